@@ -1,0 +1,189 @@
+"""A file's columns as numbers, labels and features."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sacb.arrays import Floats, Ints, Mask
+from sacb.errors import InputError
+from sacb.tables.column import Column, name_key
+from sacb.tables.numerals import ISO_DATE, LOCAL_DATE, TRUTHS, parse_dates
+
+MAX_CATEGORIES = 1_000
+# What pandas, readr and Parquet writers call a row index that had no name.
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Features:
+    """Covariates of shape (n, d), with NaN for a missing value.
+
+    Where `j` is in `categories`, column `j` holds positions in the level names `categories[j]`.
+    """
+
+    values: Floats
+    names: tuple[str, ...]
+    categories: dict[int, tuple[str, ...]]
+
+
+class Table:
+    """What `read_table` returns. A column is checked when it is asked for, so unused ones do no harm."""
+
+    def __init__(
+        self,
+        source: str,
+        columns: Sequence[Column],
+        rows: Sequence[int],
+        *,
+        decimal: str | None = None,
+        point_may_group: bool = False,
+    ) -> None:
+        self._source = source
+        self._rows = rows
+        self._decimal = decimal
+        self._point_may_group = point_may_group  # Whether 1.250 could be a thousand and more.
+        self._columns: dict[str, Column] = {}
+        for position, column in enumerate(columns):
+            if not column.name:
+                if position == 0 or not any(column.texts):
+                    continue
+                raise InputError(f"{source}: column {position + 1} has values but no name. Name or remove it")
+            if twin := self._columns.get(name_key(column.name)):
+                raise InputError(
+                    f"{source} has duplicate columns {twin.name!r} and {column.name!r}: rename one"
+                )
+            self._columns[name_key(column.name)] = column
+        self.columns = tuple(column.name for column in self._columns.values())
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def find(self, name: str) -> str:
+        """The file's own spelling of a column's name."""
+        return self._column(name).name
+
+    def numbers(self, column: str) -> Floats:
+        """A column with a finite number in every row."""
+        cells = self._column(column)
+        values = self._numbers(cells)
+        self._refuse(cells, cells.missing, "is a missing value: fill it in or remove the row")
+        self._refuse(cells, ~np.isfinite(values), "is not a finite number: correct it or remove the row")
+        return values[cells.codes]
+
+    def labels(self, column: str) -> tuple[Ints, tuple[str, ...]]:
+        """Each row's class as a position in the sorted class names, and those names."""
+        cells = self._column(column)
+        empty = np.array([not text for text in cells.texts])
+        self._refuse(
+            cells, cells.missing if cells.typed else empty, "is an empty label: fill it in or remove the row"
+        )
+        positions, names = _levels(cells, ~empty)
+        return positions[cells.codes].astype(np.int64), names
+
+    def features(self, exclude: Iterable[str] = (), categories: Iterable[str] = ()) -> Features:
+        """Every column but those in `exclude`. Those in `categories` are categories whatever they hold."""
+        excluded = {self._column(name) for name in exclude}
+        declared = {self._column(name) for name in categories}
+        kept = [c for c in self._columns.values() if c not in excluded and not _INDEX_NAME.fullmatch(c.name)]
+        values = np.empty((len(self), len(kept)))
+        levels = {}
+        for j, column in enumerate(kept):
+            quantities = None if column in declared else self._quantities(column)
+            if quantities is None:
+                quantities, levels[j] = self._category(column)
+            values[:, j] = quantities[column.codes]
+        return Features(values, tuple(column.name for column in kept), levels)
+
+    def _column(self, name: str) -> Column:
+        if column := self._columns.get(name_key(name)):
+            return column
+        nearest = difflib.get_close_matches(name_key(name), self._columns, n=1)
+        hint = f" Did you mean {self._columns[nearest[0]].name!r}?" if nearest else ""
+        listed = ", ".join(map(repr, self.columns[:50])) + (", ..." if len(self.columns) > 50 else "")
+        raise InputError(f"{self._source} has no column {name!r}.{hint} Its columns are {listed}")
+
+    def _quantities(self, column: Column) -> Floats | None:
+        """The value of each text of a feature, or None if the feature is a category."""
+        option = shlex.quote(column.name)
+        remedy = f"correct or empty it, or pass --category {option} if the column is a category"
+        values = self._numbers(column)
+        # Yes and no do not vote, or a column of yes, no and maybe would pass for numeric.
+        words = np.array([text.lower() in TRUTHS for text in column.texts])
+        strays = np.isnan(values) & ~column.missing
+        if not strays.any() or column.is_mostly(~np.isnan(values) & ~words):
+            self._refuse(column, strays, f"is not a number: {remedy}")
+            self._refuse(column, np.isinf(values), "is infinite: correct or empty it")
+            return values
+        if column.is_mostly(np.array([bool(ISO_DATE.fullmatch(text)) for text in column.texts])):
+            days = parse_dates(column.texts)
+            self._refuse(column, np.isnan(days) & ~column.missing, f"is not an ISO date: {remedy}")
+            return days
+        dates = np.array([bool(LOCAL_DATE.fullmatch(text)) for text in column.texts])
+        if column.is_mostly(dates):
+            self._refuse(
+                column,
+                dates,
+                "looks like a date or time, which is read only in the form 2024-12-31 or 2024-12-31 23:59: "
+                f"write it so, or pass --exclude {option} or --category {option}",
+            )
+        return None
+
+    def _category(self, column: Column) -> tuple[Floats, tuple[str, ...]]:
+        positions, names = _levels(column, ~column.missing)
+        if len(names) > MAX_CATEGORIES:
+            raise InputError(
+                f"{self._source}, column {column.name!r} has {len(names):,} categories, and the limit is "
+                f"{MAX_CATEGORIES:,}: group them, or pass --exclude {shlex.quote(column.name)}"
+            )
+        return positions, names
+
+    def _numbers(self, column: Column) -> Floats:
+        """The number that each text stands for, or NaN."""
+        decimal = (
+            "." if column.typed else self._decimal or column.evident_decimal or self._infer_decimal(column)
+        )
+        values = column.with_point if decimal == "." else column.with_comma
+        # Among ages or prices a "no" is a stray, not a zero.
+        if np.isin(values[~np.isnan(values)], (0, 1)).all():
+            return np.array([TRUTHS.get(t.lower(), v) for t, v in zip(column.texts, values, strict=True)])
+        return values
+
+    def _infer_decimal(self, column: Column) -> str:
+        """The decimal mark for a column that reads equally well with either."""
+        doubtful = np.isfinite(column.with_point) & np.isfinite(column.with_comma)
+        doubtful &= column.with_point != column.with_comma
+        if not doubtful.any() or not (self._point_may_group or any("," in text for text in column.texts)):
+            return "."
+        marks = {other.evident_decimal for other in self._columns.values() if not other.typed} - {None}
+        if len(marks) != 1:
+            self._refuse(
+                column,
+                doubtful,
+                "is ambiguous, as its mark may set off decimals or thousands: pass --decimal . or --decimal ,",
+            )
+        return "," if "," in marks else "."
+
+    def _refuse(self, column: Column, faulty: Mask, complaint: str) -> None:
+        """Raise for the first row whose text is marked as faulty, if there is one."""
+        if not faulty.any():
+            return
+        first, *others = np.flatnonzero(faulty[column.codes])
+        text = column.texts[column.codes[first]]
+        cell = repr(text[:60]) if text else "the cell"
+        more = f" ({len(others) + 1:,} such rows in all)" if others else ""
+        raise InputError(
+            f"{self._source}, row {self._rows[first]}, column {column.name!r}: {cell} {complaint}{more}"
+        )
+
+
+def _levels(column: Column, present: Mask) -> tuple[Floats, tuple[str, ...]]:
+    """Each text's position among the sorted names, NaN unless `present`, and those names."""
+    names = sorted({text for text, keep in zip(column.texts, present, strict=True) if keep})
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names):
+        names.sort(key=float)
+    position = {name: float(i) for i, name in enumerate(names)}
+    return np.array([position.get(text, np.nan) for text in column.texts]), tuple(names)
