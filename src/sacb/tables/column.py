@@ -59,6 +59,11 @@ class Column:
         )
         return None if point == comma else "." if point > comma else ","
 
+    @property
+    def looks_numeric(self) -> bool:
+        """Either mark counts, so that the wrong one cannot turn numbers into a category."""
+        return self.is_mostly(~np.isnan(self.with_point) | ~np.isnan(self.with_comma))
+
     def is_mostly(self, matches: Mask) -> bool:
         """Whether half of the filled cells, or half of their distinct texts, are among `matches`."""
         filled = ~self.missing

@@ -5,6 +5,7 @@ every line as one cell, without a word; and it does not say which line a cell ca
 """
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -32,15 +33,15 @@ class Layout:
     separator: str
     names: list[str]
     rows: list[int]  # The line on which each row of data starts, from 1.
-    body: str  # Those rows and nothing else.
+    body: str  # Those rows and nothing else, as standard CSV.
 
 
 def find_layout(source: str, lines: list[str]) -> Layout:
     """Locate the table, and check that every row below the header fits it."""
-    if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.I):
+    if declared := re.fullmatch(r'"?sep=([^\w"])"?[,;\s]*', lines[0], re.I):
         separator, lines = declared[1], ["\n", *lines[1:]]
     else:
-        separator = max(SEPARATORS, key=lambda candidate: _regularity(_sample(lines, candidate)))
+        separator = max(SEPARATORS, key=lambda candidate: _fit(_sample(lines, candidate)))
     sample = _sample(lines, separator)
     if not sample:
         raise InputError(f"{source} has no table: it needs a header row and rows of data")
@@ -48,7 +49,8 @@ def find_layout(source: str, lines: list[str]) -> Layout:
     if all(is_number(cell) for cell in header.cells) and header.cells[:2] != ["0", "1"]:
         raise InputError(f"{source}, row {header.start + 1} holds numbers: add a header row of column names")
 
-    rows, body = [], []
+    rows, body = [], io.StringIO()
+    writer = csv.writer(body, lineterminator="\n")
     next_line = header.stop
     try:
         for record in _records(lines, separator, header.stop, strict=True):
@@ -59,14 +61,15 @@ def find_layout(source: str, lines: list[str]) -> Layout:
                     f"and put quotes around cells that contain {separator!r}"
                 )
             rows.append(record.start + 1)
-            body += lines[record.start : record.stop]
+            writer.writerow(record.cells)
             next_line = record.stop
     except csv.Error as error:
+        row = next(i + 1 for i in range(next_line, len(lines)) if lines[i].strip(f" {separator}\n"))
         raise InputError(
-            f"{source}, row {next_line + 1} has a quote that does not end with its cell ({error}): "
+            f"{source}, row {row} has a quote that does not end with its cell ({error}): "
             "close the quote, or export the file again if it was cut short"
         ) from error
-    return Layout(separator, header.cells, rows, "".join(body))
+    return Layout(separator, header.cells, rows, body.getvalue())
 
 
 def _records(lines: list[str], separator: str, first: int = 0, *, strict: bool = False) -> Iterator[Record]:
@@ -89,18 +92,23 @@ def _sample(lines: list[str], separator: str) -> list[Record]:
     return sample
 
 
-def _regularity(sample: list[Record]) -> int:
-    """How many records share one width of two cells or more."""
+def _fit(sample: list[Record]) -> tuple[bool, int]:
+    """Rank a separator: whether it yields a rectangle, then how many records share one width."""
     widths = Counter(len(record.cells) for record in sample if len(record.cells) > 1)
-    return max(widths.values(), default=0)
+    if not widths:
+        return False, 0
+    header = _find_header(sample)
+    below = {len(record.cells) for record in sample if record.start > header.start}
+    return len(header.cells) > 1 and below == {len(header.cells)}, max(widths.values())
 
 
 def _find_header(sample: list[Record]) -> Record:
     """The first record that names the columns in use. Titles and notes above it are narrower."""
     filled = [{i for i, cell in enumerate(record.cells) if cell.strip()} for record in sample]
-    counts = Counter(i for positions in filled for i in positions)
+    lower_half = filled[len(filled) // 2 :]
+    counts = Counter(i for positions in lower_half for i in positions)
     # The first column may be a row index without a name.
-    used = {i for i, count in counts.items() if i > 0 and 2 * count >= len(sample)}
+    used = {i for i, count in counts.items() if i > 0 and 2 * count >= len(lower_half)}
     first = next((i for i, positions in enumerate(filled) if positions >= used), 0)
     # A record with numbers below one without is data under a faulty header, and must not replace it.
     if any(is_number(cell) for cell in sample[first].cells):

@@ -45,7 +45,11 @@ def parse_numbers(texts: Sequence[str], decimal: str) -> Floats:
     if currency := _CURRENCY.search(joined):
         symbol = re.compile(rf"\s?{re.escape(currency[0])}\s?")
         texts = [symbol.sub("", text, count=1) for text in texts]
-    return np.array([_parse_number(text, decimal) for text in texts], dtype=np.float64)
+    values = np.array([_parse_number(text, decimal) for text in texts], dtype=np.float64)
+    # Beside 12%, a plain 12 could mean either. The rarer form is the stray; zero is zero in both.
+    percent = np.array(["%" in text for text in texts], dtype=bool)
+    values[(percent != (2 * percent.sum() > len(texts))) & (values != 0)] = np.nan
+    return values
 
 
 def _parse_number(text: str, decimal: str) -> float:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import tempfile
 import zlib
 from pathlib import Path
@@ -19,7 +20,7 @@ MAX_BYTES = 500_000_000
 MAX_CELLS = 50_000_000
 MAX_COLUMNS = 10_000
 _OFFLINE = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false"}
-_NUMBER_TYPES = ("int", "float", "double", "decimal")
+_NUMBER_TYPE = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|float|double|decimal")
 
 
 def read_table(path: str | os.PathLike[str], *, decimal: str | None = None) -> Table:
@@ -39,6 +40,10 @@ def read_table(path: str | os.PathLike[str], *, decimal: str | None = None) -> T
         except duckdb.Error as error:
             cause = str(error).splitlines()[0].replace(str(Path(folder, "table")), source)
             raise InputError(f"{source} is damaged or cut short ({cause}): export it again") from error
+        except OSError as error:
+            raise InputError(
+                f"cannot copy {source} to {folder}: {error.strerror}. Set TMPDIR to a folder with room"
+            ) from error
 
 
 def _read_bytes(source: str) -> bytes:
@@ -93,16 +98,14 @@ def _read_delimited(
     fields = {f"c{i}": "VARCHAR" for i in range(len(layout.names))}
     cells = database.execute(
         """SELECT coalesce(COLUMNS(*), '') FROM read_csv(
-            ?, delim = ?, columns = ?, quote = '"', escape = '"', header = false, auto_detect = false,
-            hive_partitioning = false)""",
-        [str(copy), layout.separator, fields],
+            ?, delim = ',', columns = ?, quote = '"', escape = '"', header = false, auto_detect = false,
+            hive_partitioning = false, parallel = false)""",
+        [str(copy), fields],
     ).fetchnumpy()
     columns = [
         Column.from_cells(name, np.asarray(texts))
         for name, texts in zip(layout.names, cells.values(), strict=True)
     ]
-    if len(columns[0].codes) != len(layout.rows):
-        raise InputError(f"{source} has quotes that leave its rows in doubt: export it again")
     return Table(source, columns, layout.rows, decimal=decimal, point_may_group=layout.separator == ";")
 
 
@@ -114,7 +117,7 @@ def _read_parquet(
     _check_size(source, len(stored), len(stored.columns))
     cells = stored.project("coalesce(COLUMNS(*)::VARCHAR, '')").fetchnumpy()
     columns = [
-        Column.from_cells(name, np.asarray(texts), typed=any(word in kind.id for word in _NUMBER_TYPES))
+        Column.from_cells(name, np.asarray(texts), typed=bool(_NUMBER_TYPE.fullmatch(kind.id)))
         for name, kind, texts in zip(stored.columns, stored.types, cells.values(), strict=True)
     ]
     return Table(source, columns, range(1, len(columns[0].codes) + 1), decimal=decimal)

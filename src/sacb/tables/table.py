@@ -71,7 +71,7 @@ class Table:
         cells = self._column(column)
         values = self._numbers(cells)
         self._refuse(cells, cells.missing, "is a missing value: fill it in or remove the row")
-        self._refuse(cells, ~np.isfinite(values), "is not a finite number: correct it or remove the row")
+        self._refuse(cells, ~np.isfinite(values), f"is not a finite number{self._as_told()}: correct it")
         return values[cells.codes]
 
     def labels(self, column: str) -> tuple[Ints, tuple[str, ...]]:
@@ -111,11 +111,9 @@ class Table:
         option = shlex.quote(column.name)
         remedy = f"correct or empty it, or pass --category {option} if the column is a category"
         values = self._numbers(column)
-        # Yes and no do not vote, or a column of yes, no and maybe would pass for numeric.
-        words = np.array([text.lower() in TRUTHS for text in column.texts])
         strays = np.isnan(values) & ~column.missing
-        if not strays.any() or column.is_mostly(~np.isnan(values) & ~words):
-            self._refuse(column, strays, f"is not a number: {remedy}")
+        if not strays.any() or column.looks_numeric:
+            self._refuse(column, strays, f"is not a number{self._as_told()}: {remedy}")
             self._refuse(column, np.isinf(values), "is infinite: correct or empty it")
             return values
         if column.is_mostly(np.array([bool(ISO_DATE.fullmatch(text)) for text in column.texts])):
@@ -163,15 +161,18 @@ class Table:
             self._refuse(
                 column,
                 doubtful,
-                "is ambiguous, as its mark may set off decimals or thousands: pass --decimal . or --decimal ,",
+                "is ambiguous (decimals or thousands?): pass --decimal . or --decimal ,",
             )
         return "," if "," in marks else "."
+
+    def _as_told(self) -> str:
+        return f" under --decimal {self._decimal!r}" if self._decimal else ""
 
     def _refuse(self, column: Column, faulty: Mask, complaint: str) -> None:
         """Raise for the first row whose text is marked as faulty, if there is one."""
         if not faulty.any():
             return
-        first, *others = np.flatnonzero(faulty[column.codes])
+        first, *others = np.flatnonzero(faulty[column.codes]).tolist()
         text = column.texts[column.codes[first]]
         cell = repr(text[:60]) if text else "the cell"
         more = f" ({len(others) + 1:,} such rows in all)" if others else ""

@@ -1,0 +1,264 @@
+"""Files as people save them give the clean file's result, or one message that names the cause."""
+
+import gzip
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from sacb.errors import InputError
+from sacb.tables import Table, read_table, reading
+
+CLEAN = "age,basket,channel,label\n41,62.5,web,b\n35,,café,a\n29,-1104.75,NA,b\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+HEADER, *ROWS = CLEAN.splitlines(keepends=True)
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+
+
+def read(content: str | bytes, *, name: str = "t.csv", decimal: str | None = None) -> Table:
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_table(name, decimal=decimal)
+
+
+def column(*cells: str, separator: str = ",", decimal: str | None = None) -> Table:
+    """A table of the given cells under `x`, beside a label."""
+    rows = "".join(f'"{cell}"{separator}a\n' for cell in cells)
+    return read(f"x{separator}label\n{rows}", decimal=decimal)
+
+
+def parquet(query: str) -> bytes:
+    with duckdb.connect() as database:
+        database.sql(query).write_parquet("made.parquet")
+    return Path("made.parquet").read_bytes()
+
+
+def assert_clean(table: Table) -> None:
+    features = table.features(exclude=["label"])
+    assert len(table) == 3
+    assert features.names == ("age", "basket", "channel")
+    assert features.categories == {2: ("café", "web")}
+    assert features.values.flags.c_contiguous
+    assert_array_equal(features.values, [[41, 62.5, 1], [35, np.nan, 0], [29, -1104.75, np.nan]])
+    codes, names = table.labels("label")
+    assert (codes.tolist(), names) == ([1, 0, 1], ("a", "b"))
+
+
+ORDINARY: dict[str, str | bytes] = {
+    "clean": CLEAN,
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "semicolons": SEMICOLONS,
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "no last line end": CLEAN.rstrip(),
+    "titles": "Offers\nSpring\nDraft\nSecret\nExported by,Ann\n\n" + CLEAN,
+    "padded titles": "Offers,,,\nYear,2024,,\n,,,\n" + CLEAN,
+    "commas in titles": "Offers, spring\nAnn, Bo\nParis, France\n" + SEMICOLONS,
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,,\n"),
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "padding": CLEAN.replace(",", " , "),
+    "quotes": CLEAN.replace("web", '"web"').replace("-1104.75", '"-1,104.75"'),
+    "space before quote": CLEAN.replace("web", ' "web"'),
+    "spaces before quote": CLEAN.replace("web", '   "web"'),
+    "decomposed accent": CLEAN.replace("é", "e\u0301"),
+    "pandas index": "," + HEADER + "".join(f"{i},{row}" for i, row in enumerate(ROWS)),
+    "pandas index saved twice": ",Unnamed: 0," + HEADER + "".join(f"{i},{i},{r}" for i, r in enumerate(ROWS)),
+    "R index": '"",' + HEADER + "".join(f'"{i + 1}",{row}' for i, row in enumerate(ROWS)),
+}
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+def test_ordinary_files_read_like_the_clean_one(kind: str) -> None:
+    assert_clean(read(ORDINARY[kind]))
+
+
+@pytest.mark.parametrize("name", ["t*.csv", "t[1].csv", 'it\'s "é".csv', "plain.gz"])
+def test_a_name_is_only_a_name(name: str) -> None:
+    Path("t1.csv").write_text("other\n1\n")
+    assert_clean(read(CLEAN, name=name))
+
+
+BROKEN: dict[str, tuple[str | bytes, str]] = {
+    "empty": ("", "is empty"),
+    "blank": ("\n \n", "has no table"),
+    "header only": (HEADER, "no rows"),
+    "no header": ("1,2\n3,4\n", "add a header row"),
+    "short row": (CLEAN + "\n50,1\n", "row 6 has 2 cells but the header in row 1 has 4"),
+    "long rows": ("a,b\n1,2\n3,4,5\n6,7,8\n", "row 3 has 3 cells"),
+    "short header": ("a,b\n1,2,x\n3,4,y\n", "row 2 has 3 cells"),
+    "open quote": ('a,b\n1,"x\n2,y\n', "row 2 has a quote"),
+    "open quote in last row": ('a,b\n1,x\n\n2,"y', "row 4 has a quote"),
+    "duplicate names": ("Age,age \n1,2\n", "duplicate columns 'Age' and 'age'"),
+    "unnamed column": ("a,,c\n1,2,x\n3,4,y\n", "column 2 has values but no name"),
+    "latin-1": (CLEAN.encode("latin-1"), "save it as CSV UTF-8"),
+    "utf-16": (CLEAN.encode("utf-16"), "save it as CSV UTF-8"),
+    "truncated gzip": (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated gzip"),
+}
+
+
+@pytest.mark.parametrize("kind", BROKEN)
+def test_broken_files_name_the_cause(kind: str) -> None:
+    content, message = BROKEN[kind]
+    with pytest.raises(InputError, match=f"t.csv.*{message}"):
+        read(content)
+
+
+@pytest.mark.parametrize(("path", "message"), [("absent.csv", "No such file"), (".", "is a folder")])
+def test_paths_that_are_not_files(path: str, message: str) -> None:
+    with pytest.raises(InputError, match=message):
+        read_table(path)
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS"])
+def test_size_limits(limit: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(reading, limit, 3)
+    with pytest.raises(InputError, match="limit"):
+        read(CLEAN)
+
+
+def test_quoted_cells_keep_their_text_and_rows_keep_their_numbers() -> None:
+    table = read('Title\n\nx,label\n1,"a, ""b""\n\nc"\n#2,#d\n')
+    assert table.labels("label")[1] == ("#d", 'a, "b"\n\nc')
+    with pytest.raises(InputError, match=r"t\.csv, row 7, column 'x': '#2'"):
+        table.numbers("x")
+
+
+def test_a_separator_inside_every_text_does_not_split_it() -> None:
+    assert read("x,tags\n1,a|b;c\n2,d|e;f\n").labels("tags")[1] == ("a|b;c", "d|e;f")
+
+
+def test_small_shapes() -> None:
+    assert read("x\n1\n2.5\n").numbers("x").tolist() == [1, 2.5]
+    assert read("0,1,label\n5,6,a\n").columns == ("0", "1", "label")
+    assert read("label\na\n").features(["label"]).values.shape == (1, 0)
+
+
+def test_find() -> None:
+    table = read("Basket Size,label\n1,a\n")
+    assert table.find(" basket_size") == "Basket Size"
+    with pytest.raises(InputError, match=r"Did you mean 'label'\? Its columns are 'Basket Size', 'label'"):
+        table.features(exclude=["lable"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1e-3", "+2", ".5", "1.250"], [0.001, 2, 0.5, 1.25]),
+        (["1,250", "1,000,000"], [1250, 1e6]),
+        (["1,250", "0,5"], [1.25, 0.5]),
+        (["1.250,5", "1\u202f000,5"], [1250.5, 1000.5]),
+        (["$1,250.50", "-$3", "($4)", "−5"], [1250.5, -3, -4, -5]),
+        (["12%", "2.5 %", "0"], [0.12, 0.025, 0]),
+        (["TRUE", "no", "Yes", "false", "1"], [1, 0, 1, 0, 1]),
+    ],
+)
+def test_spellings_of_numbers(cells: list[str], expected: list[float]) -> None:
+    table = column(*cells)
+    assert_allclose(table.numbers("x"), expected)
+    assert_allclose(table.features(["label"]).values[:, 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("cell", "separator", "point", "comma"), [("1,250", ",", 1250, 1.25), ("1.250", ";", 1.25, 1250)]
+)
+def test_ambiguous_numbers_need_the_option(cell: str, separator: str, point: float, comma: float) -> None:
+    with pytest.raises(InputError, match=r"row 3.*ambiguous.*--decimal"):
+        column("7", cell, separator=separator).numbers("x")
+    assert column(cell, separator=separator, decimal=".").numbers("x")[0] == point
+    assert column(cell, separator=separator, decimal=",").numbers("x")[0] == comma
+
+
+def test_another_column_settles_the_decimal_mark() -> None:
+    assert read("x;y\n1,250;0,5\n").numbers("x")[0] == 1.25
+    assert read("x;y\n1,250;0.5\n").numbers("x")[0] == 1250
+
+
+def test_the_wrong_decimal_mark_does_not_make_a_category() -> None:
+    with pytest.raises(InputError, match="not a number under --decimal ','"):
+        column("1.5", "2.5", decimal=",").features()
+    with pytest.raises(InputError, match="--decimal must be"):
+        read(CLEAN, decimal=";")
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "nan", "inf", "1e999", "#DIV/0!"])
+def test_required_numbers(cell: str) -> None:
+    with pytest.raises(InputError, match=r"t\.csv, row 3, column 'x'"):
+        column("1", cell, "2").numbers("x")
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "about 62", "no", "1_2", "62%", "€4", "2,5"])
+def test_a_stray_cell_is_named(cell: str) -> None:
+    table = column("$1.5", cell, "20.5", "3.5")
+    with pytest.raises(InputError, match=r"row 3, column 'x'.*--category x") as refusal:
+        table.features()
+    assert repr(cell) in str(refusal.value)
+    assert cell in table.features(categories=["X"]).categories[0]
+    assert table.features(exclude=["x"]).names == ("label",)
+
+
+def test_infinite_features_are_refused() -> None:
+    with pytest.raises(InputError, match=r"row 3.*infinite"):
+        column("1", "-Infinity").features()
+
+
+def test_yes_and_no_among_other_words_are_categories() -> None:
+    assert column("yes", "no", "maybe").features().categories[0] == ("maybe", "no", "yes")
+
+
+def test_labels() -> None:
+    codes, names = column("None", " NA ", "NA", "b").labels("x")
+    assert (codes.tolist(), names) == ([1, 0, 0, 2], ("NA", "None", "b"))
+    assert column("10", "2", "01").labels("x")[1] == ("01", "2", "10")
+    with pytest.raises(InputError, match=r"row 3.*empty label"):
+        column("a", " ").labels("x")
+
+
+def test_iso_dates_are_days_since_1970() -> None:
+    features = column("1970-01-03", "", "1970-01-02T12:00:00Z", "1970-01-02 08:00+02:00").features(["label"])
+    assert_array_equal(features.values[:, 0], [2, np.nan, 1.5, 1.25])
+    with pytest.raises(InputError, match="'2024-02-30' is not an ISO date"):
+        column("2024-02-28", "2024-02-30").features()
+
+
+@pytest.mark.parametrize("cell", ["01/02/2024", "1.2.2024", "3 Jan 2024", "Jan 3, 2024", "12:30"])
+def test_other_dates_are_refused(cell: str) -> None:
+    with pytest.raises(InputError, match=r"looks like a date.*--exclude x"):
+        column(cell).features()
+
+
+def test_limit_on_categories() -> None:
+    names = [f"user{i}" for i in range(1001)]
+    assert len(column(*names[:1000]).features().categories[0]) == 1000
+    with pytest.raises(InputError, match=r"1,001 categories.*--exclude x"):
+        column(*names).features()
+
+
+def test_parquet() -> None:
+    content = parquet(
+        """FROM (VALUES (41, 62.5::DOUBLE, 'web', 'b', 7), (35, NULL, 'café', 'a', 8),
+        (29, -1104.75, NULL, 'b', 9)) t(age, basket, channel, label, __index_level_0__)"""
+    )
+    assert_clean(read(content, name="t[1]*.parquet"))
+    with pytest.raises(InputError, match=r"t\.csv is damaged or cut short"):
+        read(content[:-20])
+
+
+def test_parquet_types() -> None:
+    content = parquet(
+        """SELECT 1.250 AS price, 1 / 3 AS third, true AS member, DATE '1970-01-03' AS joined,
+        TIMESTAMPTZ '1970-01-02 12:00:00+00' AS seen, 'nan'::DOUBLE AS gap"""
+    )
+    table = read(content, decimal=",")
+    assert_array_equal(table.features().values, [[1.25, 1 / 3, 1, 2, 1.5, np.nan]])
+    with pytest.raises(InputError, match=r"row 1.*empty label"):
+        table.labels("gap")
