@@ -1,0 +1,48 @@
+"""Regular grids on the unit cube, for kernels. Cells and points are numbered with the last axis fastest."""
+
+import math
+
+from sacb.arrays import Floats, Ints
+from sacb.compiling import inlined
+
+
+@inlined
+def cell_of(x: Floats, bins: int) -> int:
+    cell, axis = min(int(x[0] * bins), bins - 1), 1
+    while axis < len(x):
+        cell = cell * bins + min(int(x[axis] * bins), bins - 1)
+        axis += 1
+    return cell
+
+
+@inlined
+def place(index: int, count: int, first: float, step: float, point: Floats) -> None:
+    """Write the position of a point of the grid that has `count` points an axis, from `first` on."""
+    for axis in range(len(point) - 1, -1, -1):
+        point[axis] = first + (index % count) * step
+        index //= count
+
+
+@inlined
+def open_box(x: Floats, radius: float, count: int, first: float, step: float, box: Ints) -> int:
+    """Find the grid's points within `radius` of `x` on every axis, and return how many there are."""
+    total = 1
+    for axis in range(len(x)):
+        low = max(math.ceil((x[axis] - radius - first) / step), 0)
+        high = min(math.floor((x[axis] + radius - first) / step), count - 1)
+        box[axis, 0] = low
+        box[axis, 1] = max(high - low + 1, 0)
+        total *= box[axis, 1]
+    return total
+
+
+@inlined
+def box_point(box: Ints, member: int, count: int, first: float, step: float, point: Floats) -> int:
+    """Write the position of one of an opened box's points, and return its number in the whole grid."""
+    index = 0
+    for axis in range(len(point)):
+        position = box[axis, 0] + member % box[axis, 1]
+        member //= box[axis, 1]
+        point[axis] = first + position * step
+        index = index * count + position
+    return index

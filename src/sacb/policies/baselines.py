@@ -1,0 +1,47 @@
+"""Policies that learn nothing, to measure the others against."""
+
+from typing import Unpack
+
+import numpy as np
+
+from sacb import arguments
+from sacb.arrays import Floats, Mask
+from sacb.compiling import inlined
+from sacb.policies.base import Options
+from sacb.policies.compiled import CompiledPolicy, Loops, State
+
+
+@inlined
+def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
+    favourite = state[0][0]
+    anyone = favourite < 0 or not eligible[favourite]
+    for arm in range(len(weights)):
+        weights[arm] = eligible[arm] if anyone else arm == favourite
+
+
+@inlined
+def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
+    return False
+
+
+class Uniform(CompiledPolicy):
+    """Every arm with the same probability."""
+
+    name = "uniform"
+    takes_missing = True
+    loops = Loops(_weigh, _update, cube=False)
+
+    def __init__(self, arms: int, dim: int, **options: Unpack[Options]) -> None:
+        super().__init__(arms, dim, **options)
+        self._hold(favourite=np.array([-1]))
+
+
+class Fixed(Uniform):
+    """Always the same arm, when it is eligible."""
+
+    name = "fixed"
+
+    def __init__(self, arms: int, dim: int, *, arm: int = 0, **options: Unpack[Options]) -> None:
+        super().__init__(arms, dim, **options)
+        self.arm = arguments.whole("arm", arm, 0, self.arms - 1)
+        self._hold(favourite=np.array([self.arm]))

@@ -1,0 +1,134 @@
+"""What callers hand to a policy, checked and turned into arrays before any state changes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sacb import arguments
+from sacb.arguments import MAX_MAGNITUDE
+from sacb.arrays import Floats, Ints, Mask
+from sacb.errors import InputError
+
+
+def feature_names(names: Any, dim: int) -> tuple[str, ...]:
+    if isinstance(names, str) or not np.iterable(names):
+        raise InputError(f"features must be a list of {dim} names, not {names!r}")
+    texts = tuple(map(str, names))
+    if len(texts) != dim or len(set(map(_plain, texts))) != dim:
+        raise InputError(f"the policy needs {dim} features with different names, not {list(texts)}")
+    return texts
+
+
+def feature_bounds(bounds: Any, dim: int) -> tuple[tuple[float, float], ...]:
+    pairs = arguments.floats("bounds", bounds)
+    if pairs.shape not in ((2,), (dim, 2)):
+        raise InputError(f"bounds must be one (low, high) pair, or one for each of the {dim} features")
+    rows = np.broadcast_to(pairs, (dim, 2)).tolist()
+    return tuple(arguments.interval("bounds", pair, -MAX_MAGNITUDE, MAX_MAGNITUDE) for pair in rows)
+
+
+def named_columns(x: Any) -> Mapping[Any, Any] | None:
+    """The columns of a frame, or the entries of a dict or of a frame's row. None if `x` has no names."""
+    if isinstance(x, np.ndarray | list | tuple):
+        return None
+    if isinstance(x, Mapping):
+        return x
+    import narwhals
+
+    native = narwhals.from_native(x, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(native, narwhals.DataFrame):
+        return {name: native.get_column(name).to_numpy() for name in native.columns}
+    if isinstance(native, narwhals.Series) and native.implementation.is_pandas_like():
+        return x.to_dict() if all(isinstance(label, str) for label in x.index) else None
+    return None
+
+
+def pick_columns(columns: Mapping[Any, Any], features: Sequence[str]) -> list[Any]:
+    picked = []
+    for feature in features:
+        matches = [name for name in columns if _plain(str(name)) == _plain(feature)]
+        if len(matches) != 1:
+            count = "more than one" if matches else "no"
+            raise InputError(f"x has {count} column {feature!r}: its columns are {list(columns)}")
+        picked.append(columns[matches[0]])
+    return picked
+
+
+def stack_columns(columns: Sequence[Any], features: Sequence[str]) -> Floats:
+    arrays = [arguments.floats(f"feature {name!r}", c) for name, c in zip(features, columns, strict=True)]
+    if len({array.shape for array in arrays}) > 1:
+        raise InputError("the columns of x must all have the same length")
+    return np.stack(arrays, axis=-1)
+
+
+def contexts(x: Any, dim: int) -> tuple[Floats, bool]:
+    """The contexts as rows, and whether `x` was a single row."""
+    array = arguments.floats("x", x)
+    if array.shape == (dim,) or (array.shape == () and dim == 1):
+        return array.reshape(1, dim), True
+    if array.shape == (0,) or (array.ndim == 2 and array.shape[1] == dim):
+        return array.reshape(-1, dim), False
+    raise InputError(f"x must have shape ({dim},) for one row or (n, {dim}) for many, not {array.shape}")
+
+
+def refuse_contexts(rows: Floats, refused: Mask, features: Sequence[str] | None, remedy: str) -> None:
+    if refused.any():
+        row, column = np.argwhere(refused)[0]
+        feature = repr(features[column]) if features else column
+        raise InputError(f"x is {rows[row, column]:g} in row {row}, feature {feature}: {remedy}")
+
+
+def arms(values: Any, count: int, rows: int) -> Ints:
+    array = _one_a_row("arms", values, rows)
+    refused = ~((array >= 0) & (array < count) & (array == np.floor(array)))
+    if refused.any():
+        row = int(refused.argmax())
+        raise InputError(f"arms has {array[row]:g} in row {row}: arms are numbered from 0 to {count - 1}")
+    return array.astype(np.int64)
+
+
+def rewards(values: Any, low: float, high: float, rows: int) -> Floats:
+    array = _one_a_row("rewards", values, rows)
+    refused = ~((array >= low) & (array <= high))
+    if refused.any():
+        row = int(refused.argmax())
+        rule = f"lie in the range {low:g} to {high:g}" if np.isfinite(array[row]) else "be finite numbers"
+        raise InputError(f"rewards has {array[row]:g} in row {row}: rewards must {rule}")
+    return array
+
+
+def eligibility(eligible: Any, count: int, rows: int) -> Mask:
+    """A mask with one row for all contexts, or one for each, from masks or lists of arm numbers."""
+    if eligible is None:
+        return np.ones((1, count), dtype=np.bool_)
+    if not np.iterable(eligible):
+        raise InputError(f"eligible must be a list of arms, or one list for each row, not {eligible!r}")
+    lists = list(eligible)
+    if not (lists and np.iterable(lists[0])):
+        return _mask(lists, count).reshape(1, count)
+    if len(lists) != rows:
+        raise InputError(f"eligible has {len(lists)} lists for {rows} rows of x")
+    return np.array([_mask(row, count) for row in lists])
+
+
+def _mask(eligible: Any, count: int) -> Mask:
+    listed = np.asarray(list(eligible) if np.iterable(eligible) else None)
+    if listed.dtype == np.bool_ and listed.shape == (count,) and listed.any():
+        return listed
+    if listed.ndim != 1 or listed.dtype.kind not in "iu" or listed.min() < 0 or listed.max() >= count:
+        raise InputError(f"eligible must list at least one arm from 0 to {count - 1}, not {eligible!r}")
+    mask = np.zeros(count, dtype=np.bool_)
+    mask[listed] = True
+    return mask
+
+
+def _one_a_row(name: str, values: Any, rows: int) -> Floats:
+    array = np.atleast_1d(arguments.floats(name, values))
+    if array.shape != (rows,):
+        raise InputError(f"{name} must have one entry for each of the {rows} rows of x, not {array.shape}")
+    return array
+
+
+def _plain(name: str) -> str:
+    return "".join(name.casefold().replace("_", " ").split())
