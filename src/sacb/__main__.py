@@ -1,0 +1,3 @@
+from sacb.cli import main
+
+main()

@@ -1,0 +1,46 @@
+"""The `sacb` command: arguments in, tables out."""
+
+import io
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from sacb.cli import comparing, listing
+from sacb.errors import InputError
+
+app = typer.Typer(
+    help="Contextual bandits that need no smoothness setting. Start with: sacb simulate",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command()(comparing.simulate)
+app.command()(comparing.replay)
+app.command("list")(listing.list_names)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"sacb {version('sacb')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="sacb")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,137 @@
+"""`sacb simulate` and `sacb replay`."""
+
+from typing import Annotated
+
+import typer
+
+import sacb
+from sacb.cli import options, terminal
+from sacb.cli.outputs import PlotFiles
+from sacb.experiments.labelled import BEST_ARM, UNIFORM
+
+_TELLING_PROBLEM = "study-1"
+_SIMULATED = ["sacb-published", "abse-published:smoothness=0.9", "abse-published:smoothness=0.5", "uniform"]
+_REPLAYED = ["sacb-published", "abse-published"]
+
+Policies = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--policy", metavar="SPEC", help="name or name:key=value,key=value. Repeatable. See: sacb list"
+    ),
+]
+Horizon = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", parser=options.count, help="Steps in a run. By default the problem's own, or all rows."
+    ),
+]
+Runs = Annotated[int, typer.Option(metavar="N", help="Independent runs of each policy.")]
+Batch = Annotated[
+    int, typer.Option(metavar="N", help="Hold rewards back until this many decisions are made.")
+]
+
+
+def simulate(
+    problem: Annotated[
+        str, typer.Argument(metavar="[PROBLEM]", help="name or name:key=value. See: sacb list")
+    ] = _TELLING_PROBLEM,
+    policy: Policies = None,
+    horizon: Horizon = None,
+    runs: Runs = 10,
+    seed: options.Seed = 0,
+    batch: Batch = 1,
+    workers: options.Workers = None,
+    as_json: options.AsJson = False,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Compare policies on a simulated problem.
+
+    All see the same contexts and noise. Regret is the mean reward lost against always choosing the best arm.
+
+    Example: sacb simulate power:smoothness=0.7 --policy sacb-published --policy uniform --horizon 1e6
+    """
+    files = PlotFiles(out, "regret", overwrite) if out else None
+    with terminal.progress_bar("Simulating") as progress:
+        results = sacb.simulate(
+            problem,
+            policy or _SIMULATED,
+            horizon,
+            runs,
+            seed,
+            batch=batch,
+            workers=workers,
+            progress=progress,
+        )
+    _report(results, as_json, files)
+
+
+def replay(
+    file: options.File,
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="The column that holds each row's class.")],
+    policy: Policies = None,
+    horizon: Horizon = None,
+    runs: Runs = 5,
+    seed: options.Seed = 0,
+    batch: Batch = 1,
+    workers: options.Workers = None,
+    exclude: options.Exclude = None,
+    category: options.Category = None,
+    decimal: options.Decimal = None,
+    as_json: options.AsJson = False,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Compare policies on a labelled table.
+
+    The arms are the classes and the rows are shuffled. A policy learns only whether its own answer was right,
+    and its regret is the number of wrong answers. Uniform play and the best single arm are shown beside it.
+
+    Example: sacb replay customers.csv --label segment --exclude id --out results
+    """
+    files = PlotFiles(out, "regret", overwrite, file) if out else None
+    data = sacb.LabelledData(file, label, exclude=exclude or (), categories=category or (), decimal=decimal)
+    terminal.note(f"Features: {', '.join(data.features.names)}")
+    terminal.note(f"Arms: {', '.join(data.classes)}. The best single arm is {data.classes[data.best_arm]}.")
+    with terminal.progress_bar("Replaying") as progress:
+        results = sacb.replay(
+            data, policy or _REPLAYED, horizon, runs, seed, batch=batch, workers=workers, progress=progress
+        )
+    _report(results, as_json, files)
+
+
+def _report(results: sacb.Results, as_json: bool, files: PlotFiles | None) -> None:
+    records = results.records()
+    steps, runs = int(results.checkpoints[-1]), len(results.runs[records[0]["name"]])
+    if as_json:
+        terminal.print_json(
+            {
+                "problem": results.name,
+                "horizon": steps,
+                "runs": runs,
+                "policies": [record for record in records if record["name"] not in (UNIFORM, BEST_ARM)],
+                "baselines": [record for record in records if record["name"] in (UNIFORM, BEST_ARM)],
+            }
+        )
+    else:
+        terminal.say(f"{results.name}: {runs} run{'s' * (runs > 1)} of {steps:,} decisions\n")
+        terminal.print_chart(
+            results.checkpoints, [results.regret(name).mean(axis=0) for name in results.runs]
+        )
+        rows = [
+            [
+                terminal.marker(index),
+                record["name"],
+                terminal.figure(record["regret"]),
+                " to ".join(map(terminal.figure, record["interval"] or ())),
+                "" if record["smoothness"] is None else f"{record['smoothness']:.2f}",
+                terminal.figure(record["hand_over_step"]),
+                f"{record['seconds']:.2f}",
+            ]
+            for index, record in enumerate(records)
+        ]
+        terminal.print_table(["", "Policy", "Regret", "95% interval", "β found", "At step", "CPU s"], rows, 2)
+    for text in results.notes():
+        terminal.note(text)
+    if files:
+        files.write(results.plot(), results.frame())

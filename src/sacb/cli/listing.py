@@ -1,0 +1,39 @@
+"""`sacb list`."""
+
+import inspect
+from typing import Any
+
+from sacb import specs
+from sacb.cli import options, terminal
+from sacb.experiments.entrants import SUPPLIED
+from sacb.policies import POLICIES
+from sacb.problems import PROBLEMS
+
+
+def list_names(as_json: options.AsJson = False) -> None:
+    """List the problems and policies, with their keys."""
+    listing: dict[str, list[dict[str, Any]]] = {
+        kind: [
+            {
+                "name": name,
+                "about": (inspect.getdoc(factory) or "").partition("\n")[0],
+                "keys": specs.keys(factory, SUPPLIED),
+            }
+            for name, factory in known.items()
+        ]
+        for kind, known in (("problems", PROBLEMS), ("policies", dict(sorted(POLICIES.items()))))
+    }
+    if as_json:
+        terminal.print_json(listing)
+        return
+    for kind, entries in listing.items():
+        rows = [
+            (
+                entry["name"],
+                entry["about"],
+                " ".join(f"{k}={specs.spell(v)}" for k, v in entry["keys"].items()),
+            )
+            for entry in entries
+        ]
+        terminal.print_table([kind.capitalize(), "What it is", "Keys and defaults"], rows, 3)
+    terminal.say("Name one as name or name:key=value,key=value. Write a range as low..high.")

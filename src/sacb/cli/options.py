@@ -1,0 +1,36 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def count(text: str) -> int:
+    """A whole number, also as 2e6 or 2,000,000."""
+    value = float(str(text).replace(",", ""))
+    if not value.is_integer():
+        raise typer.BadParameter(f"{text} is not a whole number")
+    return int(value)
+
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A table: CSV or TSV, gzip, or Parquet.")]
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="A column that is no feature. Repeatable.")
+]
+Category = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="A column to read as categories. Repeatable.")
+]
+Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, where it is ambiguous.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Fixes every random draw.")]
+Workers = Annotated[
+    int | None, typer.Option(metavar="N", help="By default one a core. Results do not depend on it.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="PATH", help="A folder for the plot and its CSV, or the name of a .png, .svg or .pdf."
+    ),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Let --out replace existing files.")]

@@ -1,0 +1,1 @@
+"""Running policies on problems and on data."""

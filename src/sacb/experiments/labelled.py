@@ -1,0 +1,82 @@
+"""A labelled table as a bandit: the arms are the classes, and the right one pays 1."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sacb import arguments
+from sacb.errors import InputError
+from sacb.experiments.cube import RankMap
+from sacb.experiments.entrants import entrants
+from sacb.experiments.results import Results
+from sacb.experiments.runner import CHUNK, Progress, Rows, World, compare
+from sacb.files import StrPath
+
+UNIFORM = "uniform play"
+BEST_ARM = "best single arm"
+
+
+class LabelledData:
+    """The features and classes of a file. Every column but the label and those excluded is a feature."""
+
+    def __init__(
+        self,
+        path: StrPath,
+        label: str,
+        *,
+        exclude: Iterable[str] = (),
+        categories: Iterable[str] = (),
+        decimal: str | None = None,
+    ) -> None:
+        from sacb.tables import read_table
+
+        table = read_table(path, decimal=decimal)
+        self.name = Path(path).name
+        self.labels, self.classes = table.labels(label)
+        if not 2 <= len(self.classes) <= arguments.MAX_ARMS:
+            raise InputError(
+                f"{path}: a label needs from 2 to {arguments.MAX_ARMS:,} classes, "
+                f"but column {label!r} has {len(self.classes):,}"
+            )
+        self.features = table.features([label, *exclude], categories)
+        if not self.features.names:
+            raise InputError(f"{path} has no feature column besides the label")
+        self.best_arm = int(np.bincount(self.labels).argmax())
+
+    def world(self, horizon: int | None = None) -> World:
+        """Each run plays the rows in its own shuffled order, and stops after `horizon` of them."""
+        values, rows = self.features.values, len(self.labels)
+        steps = rows if horizon is None else arguments.whole("horizon", horizon, 1, rows)
+        payoffs = np.eye(len(self.classes))
+
+        def draw(seed: np.random.SeedSequence) -> Iterator[Rows]:
+            order = np.random.default_rng(seed).permutation(rows)[:steps]
+            for start in range(0, steps, CHUNK):
+                chunk = order[start : start + CHUNK]
+                rewards = payoffs[self.labels[chunk]]
+                yield Rows(values[chunk], rewards, rewards)
+
+        categories = tuple(self.features.categories)
+        return World(self.name, len(self.classes), values.shape[1], steps, draw, RankMap(values), categories)
+
+
+def replay(
+    data: LabelledData,
+    policies: Any,
+    horizon: int | None = None,
+    runs: int = 5,
+    seed: int = 0,
+    *,
+    batch: int = 1,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Results:
+    """Play policies through labelled rows, beside uniform play and the best single arm.
+
+    Regret is the number of wrong answers. The arguments are those of `simulate`.
+    """
+    makers = entrants(policies) | entrants({UNIFORM: "uniform", BEST_ARM: f"fixed:arm={data.best_arm}"})
+    world = data.world(horizon)
+    return compare(world, makers, runs=runs, seed=seed, batch=batch, workers=workers, progress=progress)

@@ -1,0 +1,195 @@
+"""Plays policies through the same draws, run by run, on all cores.
+
+Workers are threads: kernels and NumPy release the interpreter's lock, and users' functions need no pickling.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sacb import arguments
+from sacb.arrays import Floats, Ints
+from sacb.compiling import cpu_seconds, kernel
+from sacb.errors import InputError
+from sacb.experiments.entrants import Maker, play
+from sacb.experiments.results import Results, Run
+from sacb.policies import Policy
+
+# Rows drawn at a time: few enough to stay in the processor's cache. Changing it changes every seed's draws.
+CHUNK = 16_384
+MAX_RUNS = 100_000
+_CHECKPOINTS = 100
+Progress = Callable[[int, int], None]
+
+
+class Rows(NamedTuple):
+    contexts: Floats
+    means: Floats
+    rewards: Floats
+
+
+@dataclass(frozen=True)
+class World:
+    """What policies are played on. `draw` yields one run's rows, `horizon` in all."""
+
+    name: str
+    arms: int
+    dim: int
+    horizon: int
+    draw: Callable[[np.random.SeedSequence], Iterator[Rows]]
+    to_cube: Callable[[Floats], Floats] | None = None
+    categories: tuple[int, ...] = ()
+
+    def make(self, name: str, maker: Maker, seed: int) -> Any:
+        """A fresh policy for this world."""
+        try:
+            policy = maker(
+                arms=self.arms, dim=self.dim, horizon=self.horizon, seed=seed, categories=self.categories
+            )
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+        if not (hasattr(policy, "choose") and hasattr(policy, "learn")):
+            raise InputError(f"{name} must have the methods choose(x) and learn(x, arm, reward)")
+        if isinstance(policy, Policy) and (policy.arms, policy.dim) != (self.arms, self.dim):
+            raise InputError(f"{name} must have arms={self.arms} and dim={self.dim} to play {self.name}")
+        return policy
+
+
+def compare(
+    world: World,
+    makers: dict[str, Maker],
+    *,
+    runs: int,
+    seed: int,
+    batch: int,
+    workers: int | None,
+    progress: Progress | None,
+) -> Results:
+    runs = arguments.whole("runs", runs, 1, MAX_RUNS)
+    seed = arguments.whole("seed", seed, 0)
+    batch = min(arguments.whole("batch", batch, 1), world.horizon)
+    held = batch * (world.dim + 2 * world.arms) * 16
+    arguments.refuse_large_state(held, f"a batch of {batch:,} steps", "choose a smaller batch")
+    workers = _cores() if workers is None else arguments.whole("workers", workers, 1, 1024)
+    for name, maker in makers.items():
+        world.make(name, maker, 0)
+
+    comparison = _Comparison(world, seed, batch)
+    # Policies of one run share its draws, unless there are too few runs to keep the workers busy.
+    groups = [makers] if runs >= workers else [{name: maker} for name, maker in makers.items()]
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            tasks = [pool.submit(comparison.play_run, run, group) for run in range(runs) for group in groups]
+            pending = set(tasks)
+            while pending:
+                finished, pending = wait(pending, 0.1, FIRST_EXCEPTION)
+                for task in finished:
+                    task.result()
+                if progress:
+                    progress(comparison.steps, runs * len(makers) * world.horizon)
+        finally:
+            comparison.stop.set()
+            pool.shutdown(cancel_futures=True)
+    return Results(world.name, comparison.checkpoints, [run for task in tasks for run in task.result()])
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Comparison:
+    def __init__(self, world: World, seed: int, batch: int) -> None:
+        self.world, self.seed, self.batch = world, seed, batch
+        self.checkpoints = np.unique(np.geomspace(1, world.horizon, _CHECKPOINTS).round().astype(np.int64))
+        self.stop = threading.Event()
+        self.steps = 0
+        self._counting = threading.Lock()
+
+    def play_run(self, run: int, makers: dict[str, Maker]) -> list[Run]:
+        """Seeds depend on the run alone, so neither the workers nor the other policies change a result."""
+        world_seed, policy_seed = np.random.SeedSequence(self.seed, spawn_key=(run,)).spawn(2)
+        seed = int(policy_seed.generate_state(1)[0])
+        players = [_Player(self.world, name, maker, seed, self.checkpoints) for name, maker in makers.items()]
+        start = cpu_seconds()
+        for rows in _whole_batches(self.world.draw(world_seed), self.batch):
+            for player in players:
+                if self.stop.is_set():
+                    return []
+                player.play(rows, self.batch)
+            with self._counting:
+                self.steps += len(players) * len(rows.means)
+        drawing = cpu_seconds() - start - sum(player.seconds for player in players)
+        return [player.outcome(run, drawing) for player in players]
+
+
+class _Player:
+    def __init__(self, world: World, name: str, maker: Maker, seed: int, checkpoints: Ints) -> None:
+        self.name, self.checkpoints = name, checkpoints
+        self.policy = world.make(name, maker, seed)
+        on_cube = getattr(self.policy, "needs_cube", False) and getattr(self.policy, "bounds", None) is None
+        self.to_cube = world.to_cube if on_cube else None
+        self.regret = np.zeros(len(checkpoints))
+        self.total = self.seconds = self.policy_seconds = 0.0
+        self.steps = 0
+
+    def play(self, rows: Rows, batch: int) -> None:
+        start = cpu_seconds()
+        contexts = self.to_cube(rows.contexts) if self.to_cube else rows.contexts
+        arms = play(self.policy, contexts, rows.rewards, batch)
+        self.policy_seconds += cpu_seconds() - start
+        self.total = _score(rows.means, arms, self.steps, self.total, self.checkpoints, self.regret)
+        self.steps += len(arms)
+        self.seconds += cpu_seconds() - start
+
+    def outcome(self, run: int, drawing: float) -> Run:
+        return Run(
+            policy=self.name,
+            run=run,
+            regret=self.regret,
+            seconds=self.seconds + drawing,
+            policy_seconds=self.policy_seconds,
+            smoothness=getattr(self.policy, "estimated_smoothness", None),
+            hand_over_step=getattr(self.policy, "hand_over_step", None),
+            still_sampling=getattr(self.policy, "phase", None) == "sampling",
+        )
+
+
+@kernel
+def _score(means: Floats, arms: Ints, steps: int, total: float, checkpoints: Ints, regret: Floats) -> float:
+    upcoming = 0
+    while checkpoints[upcoming] <= steps:
+        upcoming += 1
+    for row in range(len(arms)):
+        best = means[row, 0]
+        for arm in range(1, means.shape[1]):
+            best = max(best, means[row, arm])
+        total += best - means[row, arms[row]]
+        if steps + row + 1 == checkpoints[upcoming]:
+            regret[upcoming] = total
+            upcoming += 1
+    return total
+
+
+def _whole_batches(chunks: Iterator[Rows], batch: int) -> Iterator[Rows]:
+    """The same rows, cut only between batches."""
+    held: list[Rows] = []
+    count = 0
+    for chunk in chunks:
+        held.append(chunk)
+        count += len(chunk.means)
+        if count >= batch:
+            rows, cut = _joined(held), count - count % batch
+            yield Rows(*(part[:cut] for part in rows))
+            count -= cut
+            held = [Rows(*(part[cut:] for part in rows))] if count else []
+    if held:
+        yield _joined(held)
+
+
+def _joined(chunks: list[Rows]) -> Rows:
+    return chunks[0] if len(chunks) == 1 else Rows(*map(np.concatenate, zip(*chunks, strict=True)))

@@ -1,0 +1,76 @@
+"""Comparing policies on a problem with known payoffs."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from sacb import arguments, problems
+from sacb.arrays import Floats
+from sacb.errors import InputError
+from sacb.experiments.cube import RankMap
+from sacb.experiments.entrants import entrants
+from sacb.experiments.results import Results
+from sacb.experiments.runner import CHUNK, Progress, Rows, World, compare
+from sacb.problems import Problem
+
+_PILOT_ROWS = 20_000
+
+
+def simulate(
+    problem: Problem | str,
+    policies: Any,
+    horizon: int | None = None,
+    runs: int = 10,
+    seed: int = 0,
+    *,
+    batch: int = 1,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Results:
+    """Play each policy on the same contexts and noise, and record its regret.
+
+    Args:
+        problem: A `Problem`, or the spec of a built-in one.
+        policies: A list of policies, or a dict from names to them. Each is a spec such as
+            "abse:smoothness=0.5", an object with `choose` and `learn`, which is copied for each run, or a
+            class or function that makes one from any of `arms`, `dim`, `horizon` and `seed`.
+        horizon: Steps in a run. By default the problem's own.
+        batch: Rewards are held back until this many decisions have been made.
+        workers: By default one for each core. The results do not depend on it.
+        progress: Called now and then with the steps done and the steps in all.
+    """
+    world = simulated_world(problem, horizon)
+    return compare(
+        world, entrants(policies), runs=runs, seed=seed, batch=batch, workers=workers, progress=progress
+    )
+
+
+def simulated_world(given: Problem | str, horizon: int | None) -> World:
+    problem = problems.problem(given) if isinstance(given, str) else given
+    if not isinstance(problem, Problem):
+        raise InputError(f"problem must be a sacb.Problem or the name of one, not {problem!r}")
+    steps = arguments.whole(
+        "horizon", problem.horizon if horizon is None else horizon, 1, arguments.MAX_HORIZON
+    )
+
+    def draw(seed: np.random.SeedSequence) -> Iterator[Rows]:
+        for_payoffs, for_contexts, for_noise = (
+            np.random.Generator(np.random.SFC64(s)) for s in seed.spawn(3)
+        )
+        instance = problem.for_run(for_payoffs)
+        for start in range(0, steps, CHUNK):
+            contexts = instance.draw_contexts(for_contexts, min(CHUNK, steps - start))
+            means = instance.means(contexts)
+            yield Rows(contexts, means, instance.draw_rewards(for_noise, means))
+
+    return World(problem.name, problem.arms, problem.dim, steps, draw, _cube_map(problem))
+
+
+def _cube_map(problem: Problem) -> Callable[[Floats], Floats] | None:
+    if problem.contexts is None:
+        return None
+    pilot = problem.draw_contexts(np.random.default_rng(0), _PILOT_ROWS)
+    if 0 <= pilot.min() <= pilot.max() <= 1:
+        return lambda x: np.clip(x, 0, 1)
+    return RankMap(pilot)

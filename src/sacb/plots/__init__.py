@@ -1,0 +1,1 @@
+"""Figures drawn from plain arrays. Imported only when a figure is asked for."""

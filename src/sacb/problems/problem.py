@@ -1,0 +1,108 @@
+"""A simulated world: where contexts come from, what each arm pays, and how noisy rewards are."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sacb import arguments
+from sacb.arrays import Floats
+from sacb.compiling import kernel
+from sacb.errors import InputError
+
+Payoffs = Callable[[Floats], Any]
+Contexts = Callable[[np.random.Generator, int], Any]
+
+
+class Problem:
+    """A contextual bandit problem with known mean payoffs.
+
+    Args:
+        payoffs: A NumPy function from contexts (n, d) to mean rewards (n, K).
+        dim: d, the number of features.
+        noise: "bernoulli" for rewards of 0 or 1, or the standard deviation of Gaussian noise.
+        contexts: A function of a NumPy generator and n that draws (n, d). By default uniform on the cube.
+        horizon: The number of steps to simulate when none is given.
+        name: The title of tables and plots.
+    """
+
+    def __init__(
+        self,
+        payoffs: Payoffs,
+        dim: int = 1,
+        noise: str | float = "bernoulli",
+        *,
+        contexts: Contexts | None = None,
+        horizon: int = 20_000,
+        name: str = "problem",
+    ) -> None:
+        if not callable(payoffs):
+            raise InputError("payoffs must be a function from contexts (n, d) to mean rewards (n, K)")
+        if contexts is not None and not callable(contexts):
+            raise InputError("contexts must be a function of a generator and n that returns (n, d)")
+        if isinstance(noise, str) and noise != "bernoulli":
+            raise InputError(
+                f"noise must be 'bernoulli', or a number: the σ of Gaussian noise, not {noise!r}"
+            )
+        self.payoffs = payoffs
+        self.dim = arguments.whole("dim", dim, 1, arguments.MAX_DIM)
+        self.noise = noise if isinstance(noise, str) else arguments.number("noise", noise)
+        self.contexts = contexts
+        self.horizon = arguments.whole("horizon", horizon, 1, arguments.MAX_HORIZON)
+        self.name = name
+        shape = np.shape(payoffs(self.draw_contexts(np.random.default_rng(0), 7)))
+        if len(shape) != 2 or shape[0] != 7 or shape[1] < 2:
+            raise InputError(f"payoffs must return (n, K) with K ≥ 2, but for 7 contexts it returned {shape}")
+        self.arms = arguments.whole("the number of arms", shape[1], 2, arguments.MAX_ARMS)
+
+    def for_run(self, generator: np.random.Generator) -> "Problem":
+        """The problem that one run faces. Override it to draw fresh payoffs for each run."""
+        return self
+
+    def draw_contexts(self, generator: np.random.Generator, n: int) -> Floats:
+        if self.contexts is None:
+            return generator.random((n, self.dim))
+        x = arguments.floats("contexts", self.contexts(generator, n))
+        if x.shape != (n, self.dim) and (x.shape, self.dim) != ((n,), 1):
+            raise InputError(f"contexts must return shape {(n, self.dim)}, not {x.shape}")
+        return x.reshape(n, self.dim)
+
+    def means(self, x: Floats) -> Floats:
+        """The payoffs at `x`, checked."""
+        # A copy, since a function that works in place would change what the policies see.
+        means = arguments.floats("payoffs", self.payoffs(x.copy()))
+        if means.shape != (len(x), self.arms):
+            raise InputError(f"payoffs must return shape {(len(x), self.arms)}, not {means.shape}")
+        bernoulli = self.noise == "bernoulli"
+        low, high = (-1e-12, 1 + 1e-12) if bernoulli else (-arguments.MAX_MAGNITUDE, arguments.MAX_MAGNITUDE)
+        if not arguments.all_within(means, low, high):
+            row, arm = np.argwhere(~((means >= low) & (means <= high)))[0]
+            rule = "lie in [0, 1] for Bernoulli rewards" if bernoulli else "be finite"
+            raise InputError(f"arm {arm} pays {means[row, arm]:g} at x = {x[row]}, but payoffs must {rule}")
+        return means
+
+    def draw_rewards(self, generator: np.random.Generator, means: Floats) -> Floats:
+        """Every arm's reward. The arms of a row share one draw, since a policy sees only one of them."""
+        rewards = np.empty_like(means)
+        if isinstance(self.noise, str):
+            _toss(means, generator.random(len(means)), rewards)
+        else:
+            _perturb(means, self.noise, generator.standard_normal(len(means)), rewards)
+        return rewards
+
+    def __repr__(self) -> str:
+        return f"<Problem {self.name!r}: {self.arms} arms, dim={self.dim}, noise={self.noise!r}>"
+
+
+@kernel
+def _toss(means: Floats, uniforms: Floats, rewards: Floats) -> None:
+    for arm in range(means.shape[1]):
+        for row in range(len(means)):
+            rewards[row, arm] = uniforms[row] < means[row, arm]
+
+
+@kernel
+def _perturb(means: Floats, sigma: float, normals: Floats, rewards: Floats) -> None:
+    for arm in range(means.shape[1]):
+        for row in range(len(means)):
+            rewards[row, arm] = means[row, arm] + sigma * normals[row]

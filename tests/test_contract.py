@@ -1,0 +1,129 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import wavy_rows
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sacb
+from sacb.policies import POLICIES
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize("name", list(POLICIES))
+def test_every_policy_keeps_the_contract(name):
+    sacb.check_policy(POLICIES[name])
+
+
+class Greedy(sacb.Policy):
+    """A user's policy in plain Python."""
+
+    def __init__(self, arms, dim, **options):
+        super().__init__(arms, dim, **options)
+        self.totals, self.pulls = np.zeros(arms), np.ones(arms)
+
+    def _weights(self, contexts, eligible):
+        means = self.totals / self.pulls
+        return np.broadcast_to((1 + 9 * (means == means.max())) * eligible, (len(contexts), self.arms))
+
+    def _update(self, contexts, arms, rewards):
+        np.add.at(self.totals, arms, rewards)
+        np.add.at(self.pulls, arms, 1)
+
+    def _state(self):
+        return {"totals": self.totals, "pulls": self.pulls}
+
+    def _restore(self, state):
+        self.totals, self.pulls = state["totals"], state["pulls"]
+
+
+@pytest.fixture
+def alone():
+    """Lets a test register policies, with none of the package's own in the way."""
+    kept = dict(POLICIES)
+    POLICIES.clear()
+    yield
+    POLICIES.clear()
+    POLICIES.update(kept)
+
+
+def test_the_checker_finds_and_passes_a_users_policy(alone):
+    type("Mine", (Greedy,), {"name": "mine"})
+    assert sacb.check_policies() == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("check", "fault"),
+    [
+        ("resumes_exactly_after_saving", {"_restore": lambda self, state: None}),
+        ("respects_eligibility", {"_weights": lambda self, x, eligible: np.ones((len(x), self.arms))}),
+        ("probabilities_match_the_draws", {"_choose": lambda self, x, eligible: np.zeros(len(x), int)}),
+        ("refusals_leave_no_trace", {"_learn_row": lambda self, row, arm, reward: True}),
+    ],
+)
+def test_the_checker_catches_a_fault(alone, check, fault):
+    with pytest.raises(sacb.ContractError, match=check):
+        sacb.check_policy(type("Faulty", (Greedy,), {"name": "faulty", **fault}), [check])
+
+
+@pytest.mark.parametrize("name", list(POLICIES))
+def test_files_of_format_1_keep_opening(name):
+    expected = json.loads((FIXTURES / "policies-1" / "decisions.json").read_text())[name]
+    policy = sacb.load(FIXTURES / "policies-1" / f"{name}.sacb")
+    x, rewards = wavy_rows(policy.arms, policy.dim, len(expected), seed=1)
+    assert "".join(map(str, policy.play(x, rewards))) == expected
+
+
+@given(position=st.integers(0, 10**6), bit=st.integers(0, 7))
+def test_a_flipped_bit_is_refused_or_harmless(tmp_path_factory, position, bit):
+    whole, file = FIXTURES / "policies-1" / "abse-published.sacb", tmp_path_factory.mktemp("flip") / "policy"
+    damaged = bytearray(whole.read_bytes())
+    damaged[position % len(damaged)] ^= 1 << bit
+    file.write_bytes(damaged)
+    try:
+        policy = sacb.load(file)
+    except sacb.InputError as error:
+        assert "damaged" in str(error)
+    else:
+        rows = wavy_rows(policy.arms, policy.dim, 200)
+        assert (policy.play(*rows) == sacb.load(whole).play(*rows)).all()
+
+
+def test_a_newer_or_missing_file_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "new", "w") as archive:
+        archive.writestr("header.json", '{"format": "sacb-policy", "version": 99}')
+    with pytest.raises(sacb.InputError, match="newer sacb"):
+        sacb.load(tmp_path / "new")
+    with pytest.raises(sacb.InputError, match="No such file"):
+        sacb.load(tmp_path / "absent")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, alone):
+    policy = type("Odd", (Greedy,), {"name": "odd"})(2, 1)
+    policy.save(tmp_path / "policy")
+    before = (tmp_path / "policy").read_bytes()
+    policy.pulls = object()
+    with pytest.raises(sacb.InputError, match="cannot save"):
+        policy.save(tmp_path / "policy")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
+
+
+def test_named_rows_of_any_kind_are_read_by_name():
+    policy = sacb.ABSE(2, 2, 5000, features=["a", "b"], seed=0)
+    x = np.random.default_rng(0).random((5000, 2))
+    policy.play(x, np.column_stack([x[:, 0], 1 - x[:, 0]]))
+    frame = pl.DataFrame({"b": [0.05], "id": ["x"], "a": [0.95]})
+    assert policy.choose({"B": 0.05, "A": 0.95}) == policy.choose(frame)[0] == 0
+    assert policy.choose({"b": 0.95, "a": 0.05}) == 1
+
+
+def test_a_frame_is_never_matched_to_arrays_by_position():
+    policy = sacb.ABSE(2, 2, 100)
+    policy.learn([0.1, 0.2], 0, 1.0)
+    with pytest.raises(sacb.InputError, match="features="):
+        policy.choose({"a": 0.1, "b": 0.2})

@@ -1,0 +1,31 @@
+"""The examples in the README and the docs run, and their links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from sacb.policies import POLICIES
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, command):
+    text, namespace, policies = page.read_text(encoding="utf-8"), {"__name__": "docs"}, dict(POLICIES)
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    try:
+        for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+            if language == "python":
+                exec(compile(block, page.name, "exec"), namespace)
+            for line in (
+                re.findall(r"^sacb (.*)", block.replace("\\\n", ""), re.MULTILINE) if language == "sh" else ()
+            ):
+                run = command(*shlex.split(line, comments=True))
+                assert run.status == 0, run.err
+    finally:
+        POLICIES.clear()
+        POLICIES.update(policies)

@@ -1,0 +1,82 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import reference
+from helpers import assert_same_decisions, wavy_rows
+
+import sacb
+from sacb.policies import PublishedSACB
+
+SHAPES = [(2, 1), (3, 1), (2, 2), (3, 2)]
+
+
+@pytest.mark.parametrize(("arms", "dim"), SHAPES)
+def test_abse_decides_as_the_reference(arms, dim):
+    settings = {"horizon": 6000, "smoothness": 0.8, "lipschitz": 1.0, "gamma": 0.3}
+    plain = reference.ABSE(arms, dim, **settings)
+    make = partial(sacb.ABSE.published, arms, dim, seed=3, **settings)
+    assert_same_decisions(make, plain, *wavy_rows(arms, dim, 6000))
+    assert max(depth for depth, _ in plain.cells) >= 2
+    assert any(len(cell.samples) < arms for cell in plain.cells.values())
+
+
+@pytest.mark.parametrize("wait", [False, True])
+@pytest.mark.parametrize(("arms", "dim"), SHAPES)
+def test_sacb_decides_as_the_reference(arms, dim, wait):
+    gamma = 0.15 if dim == 1 else 0.02
+    settings = {
+        "smoothness": (0.7, 1.0),
+        "q": 1.3,
+        "gamma": gamma,
+        "undersmoothing": 0.08,
+        "grid": 5,
+        "wait": wait,
+    }
+    base = partial(reference.ABSE, arms, dim, 6000, lipschitz=0.5, gamma=0.25)
+    plain = reference.SACB(arms, dim, 6000, base=base, **settings)
+    make = partial(PublishedSACB, arms, dim, 6000, lipschitz=0.5, base_gamma=0.25, seed=3, **settings)
+    policy = assert_same_decisions(make, plain, *wavy_rows(arms, dim, 6000))
+    assert policy.phase == "handed over"
+    assert 50 < policy.hand_over_step == plain.steps < 5000
+    assert policy.unclipped_smoothness == pytest.approx(plain.unclipped)
+    assert policy.estimated_smoothness == policy.base.smoothness == pytest.approx(plain.base.beta)
+
+
+@pytest.mark.parametrize(
+    ("problem", "tolerance", "figures"),
+    [
+        ("study-1", 0.03, {0.4: 22_040, 0.9: 16_330, 1.0: 14_580}),
+        ("study-2", 0.06, {0.4: 1_680, 0.5: 2_960, 1.0: 8_490}),
+    ],
+)
+def test_abse_matches_the_authors_code(problem, tolerance, figures):
+    results = sacb.simulate(problem, [f"abse-published:smoothness={beta}" for beta in figures], runs=4)
+    assert results.summary()["regret"].tolist() == pytest.approx(list(figures.values()), rel=tolerance)
+
+
+def test_sacb_matches_the_authors_study():
+    (record,) = sacb.simulate("study-1", ["sacb-published"], runs=20).records()
+    assert 17_500 < record["regret"] < 20_500
+    assert record["smoothness"] >= 0.85
+
+
+def test_sacb_says_when_sampling_never_ended():
+    results = sacb.simulate("flat", ["sacb-published"], horizon=2000, runs=2)
+    assert results.records()[0]["smoothness"] is None
+    assert "never ended in 2 of 2 runs" in repr(results)
+    assert "sampling has not ended" in repr(PublishedSACB(2, 1, 2000))
+
+
+def test_sacb_ends_at_the_last_round_if_the_test_never_fires():
+    # T = 3, q = 2: g = 1 and r̄ = ⌈2 + 8 log₂ ln 3⌉ = 4. Rounds 1 to 4 take 30 rewards of 2 arms in 2 cells.
+    policy = PublishedSACB(2, 1, 3, (0.5, 1.0), q=2, seed=0)
+    policy.play(np.tile([[0.2], [0.8]], (100, 1)), np.zeros((200, 2)))
+    assert policy.hand_over_step == 120
+
+
+def test_a_high_dimension_works_or_is_refused_at_once():
+    x, rewards = wavy_rows(2, 30, 3000)
+    assert set(sacb.ABSE.published(2, 30, 3000).play(x, rewards)) == {0, 1}
+    with pytest.raises(sacb.InputError, match="limit"):
+        PublishedSACB(2, 30, 3000)

@@ -1,0 +1,86 @@
+from typing import ClassVar
+
+import numpy as np
+import pytest
+from helpers import run_python
+
+import sacb
+
+POLICIES = ["sacb-published", "abse-published", "uniform"]
+
+
+class Recorder:
+    calls: ClassVar[list] = []
+
+    def choose(self, x):
+        self.calls.append("choose")
+        return int(x[0] > 0.25)
+
+    def learn(self, x, arm, reward):
+        self.calls.append("learn")
+
+
+def test_regret_uses_mean_payoffs_at_log_spaced_checkpoints():
+    results = sacb.simulate("flat", ["fixed:arm=2"], horizon=50_000, runs=2)
+    steps = results.checkpoints
+    assert (steps[0], steps[-1]) == (1, 50_000)
+    assert np.ptp(np.diff(np.log(steps[-40:]))) < 0.01
+    assert results.regret("fixed:arm=2")[1] == pytest.approx(0.15 * steps)
+    assert results.frame().iloc[-1].tolist() == ["fixed:arm=2", 1, 50_000, pytest.approx(7500)]
+
+
+def test_results_depend_on_neither_workers_nor_company():
+    frames = [sacb.simulate("waves", POLICIES, 40_000, 3, workers=n).frame() for n in (1, 2, 5)]
+    assert frames[0].equals(frames[1]) and frames[0].equals(frames[2])
+    alone = sacb.simulate("waves", ["uniform"], 40_000, 3).frame()
+    assert alone["regret"].tolist() == frames[0].query("policy == 'uniform'")["regret"].tolist()
+    assert not alone.equals(sacb.simulate("waves", ["uniform"], 40_000, 3, seed=1).frame())
+
+
+def test_a_plain_python_policy_gets_rewards_in_batches():
+    Recorder.calls.clear()
+    results = sacb.simulate("power", [Recorder], horizon=40_000, runs=1, batch=17_000)
+    assert Recorder.calls == [call for n in (17_000, 17_000, 6000) for call in ["choose"] * n + ["learn"] * n]
+    assert results.records()[0]["regret"] == 0
+    assert results.records()[0]["interval"] is None
+
+
+def test_a_policy_object_is_copied_and_reseeded_for_each_run():
+    policy = sacb.ABSE.published(3, 1, 5000, seed=0)
+    results = sacb.simulate("waves", {"object": policy, "spec": "abse-published"}, 5000, 2)
+    assert np.array_equal(results.regret("object"), results.regret("spec"))
+    assert policy.probabilities([0.1]) == pytest.approx([1 / 3] * 3)
+
+
+def test_the_interval_is_students():
+    results = sacb.simulate("power", ["uniform"], 1000, 5)
+    final, row = results.regret("uniform")[:, -1], results.summary().loc["uniform"]
+    half = 2.776445 * final.std(ddof=1) / 5**0.5
+    assert [row["low"], row["high"]] == pytest.approx([final.mean() - half, final.mean() + half])
+    axes = results.plot().axes[0]
+    assert axes.lines[0].get_ydata()[-1] == pytest.approx(final.mean())
+    assert len(axes.collections) == 1
+
+
+def test_contexts_in_natural_units_reach_cube_policies_by_rank():
+    problem = sacb.Problem(
+        lambda x: np.hstack([x > 40, x <= 40]), contexts=lambda generator, n: generator.lognormal(3.7, 1, n)
+    )
+    abse, uniform = sacb.simulate(problem, ["abse", "uniform"], 20_000, 1).summary()["regret"]
+    assert abse < 0.1 * uniform
+
+
+def test_import_loads_no_table_or_plot_library_and_a_second_start_compiles_nothing():
+    script = """
+import sys, sacb
+from numba.core import event
+assert not {"pandas", "matplotlib", "duckdb", "narwhals"} & set(sys.modules)
+with event.install_recorder("numba:compile") as compiles:
+    sacb.simulate("study-2", ["sacb-published", "uniform"], 100_000, 1)
+    policy = sacb.ABSE.published(2, 1, 100)
+    policy.learn([0.5], policy.choose([0.5]), 1.0)
+print(len(compiles.buffer))
+"""
+    run_python("-c", script)
+    second = run_python("-c", script)
+    assert second.stdout == "0\n", second.stderr
