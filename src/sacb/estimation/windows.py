@@ -1,0 +1,108 @@
+"""How much each degree improves a polynomial fit, in overlapping windows of one size.
+
+Rows are pooled into tiles, and a window is a block of tiles, so the cost of a window does not grow with
+its rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sacb.arrays import Floats, Ints
+from sacb.compiling import kernel
+from sacb.estimation.lattice import cell_of
+from sacb.estimation.polynomials import add_sample, factorise, fill_terms
+
+# The columns of a tile's sums. Those of the coordinates follow.
+_ROWS, _VALUE, _SQUARE, _NOISE, _POSITION = range(5)
+# Windows start at every tile while there are at most this many tiles, and then at every second one.
+_DENSE_TILES = 400
+
+
+@dataclass(frozen=True)
+class Windows:
+    """One entry for each window whose rows determine the whole polynomial."""
+
+    rows: Floats
+    noise: Floats  # The mean of the rows' noise variances.
+    residual: Floats  # The sum of squares that the whole polynomial leaves.
+    gains: Floats  # (windows, monomials): the sum of squares that each monomial adds to the earlier ones.
+    overlap: float  # How many windows share a point.
+
+
+def fit_windows(x: Floats, y: Floats, noise: Floats, table: Ints, tiles: int, span: int) -> Windows:
+    """Fit windows of `span` tiles an axis, out of `tiles`. They reach both edges and never cross one."""
+    dim, monomials = x.shape[1], len(table)
+    sums = np.zeros((tiles**dim, _POSITION + dim))
+    _pool(x, y, noise, tiles, sums)
+    stride = 1 if tiles**dim <= _DENSE_TILES else 2
+    starts = np.append(np.arange(0, tiles - span, stride), tiles - span)
+    fits = np.zeros((len(starts) ** dim, 3 + monomials))
+    corners, members = _block(starts, tiles, dim), _block(np.arange(span), tiles, dim)
+    window, factor = np.empty((2, monomials + 1, monomials + 1))
+    kept = _fit(sums, corners, members, span / tiles, table, np.empty(monomials + 1), window, factor, fits)
+    fits = fits[:kept]
+    return Windows(fits[:, 0], fits[:, 1], fits[:, 2], fits[:, 3:], (span / stride) ** dim)
+
+
+def _block(positions: Ints, tiles: int, dim: int) -> Ints:
+    """The numbers of the tiles that have one of these positions on every axis."""
+    numbers = positions
+    for _ in range(dim - 1):
+        numbers = (numbers[:, None] * tiles + positions).ravel()
+    return numbers
+
+
+@kernel
+def _pool(x: Floats, y: Floats, noise: Floats, tiles: int, sums: Floats) -> None:
+    """Leave in each tile its count, mean value, mean position, and sums of squares and of noise."""
+    for row in range(len(x)):
+        tile = cell_of(x[row], tiles)
+        sums[tile, _ROWS] += 1.0
+        sums[tile, _VALUE] += y[row]
+        sums[tile, _SQUARE] += y[row] * y[row]
+        sums[tile, _NOISE] += noise[row]
+        for axis in range(x.shape[1]):
+            sums[tile, _POSITION + axis] += x[row, axis]
+    for tile in range(len(sums)):
+        share = 1.0 / max(sums[tile, _ROWS], 1.0)
+        sums[tile, _SQUARE] -= sums[tile, _VALUE] ** 2 * share
+        sums[tile, _VALUE] *= share
+        for axis in range(x.shape[1]):
+            sums[tile, _POSITION + axis] *= share
+
+
+@kernel
+def _fit(
+    sums: Floats,
+    corners: Ints,
+    members: Ints,
+    side: float,
+    table: Ints,
+    terms: Floats,
+    window: Floats,
+    factor: Floats,
+    fits: Floats,
+) -> int:
+    last, kept = len(table), 0
+    for corner in corners:
+        window[:] = 0.0
+        noise, within, anchor = 0.0, 0.0, -1
+        for member in members:
+            tile = corner + member
+            if sums[tile, _ROWS] > 0.0:
+                anchor = tile if anchor < 0 else anchor
+                value = sums[tile, _VALUE] - sums[anchor, _VALUE]
+                fill_terms(table, sums[tile, _POSITION:], sums[anchor, _POSITION:], side, value, terms)
+                add_sample(window, terms, sums[tile, _ROWS])
+                noise += sums[tile, _NOISE]
+                within += sums[tile, _SQUARE]
+        rows = window[0, 0]
+        if rows >= 2 * last and factorise(window, factor) == last:
+            fits[kept, 0] = rows
+            fits[kept, 1] = noise / rows
+            fits[kept, 2] = max(within, 0.0) + factor[last, last] ** 2
+            for monomial in range(last):
+                fits[kept, 3 + monomial] = factor[last, monomial] ** 2
+            kept += 1
+    return kept
