@@ -2,64 +2,115 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sacb import arguments
 from sacb.arrays import Floats
-from sacb.estimation.bias import MAX_JOINT_DIM, measure_bias, roughest
+from sacb.estimation.bias import MAX_JOINT_DIM, Profile, measure_bias, roughest
+from sacb.estimation.estimate import SmoothnessEstimate
+from sacb.estimation.exponent import find_exponent
 from sacb.estimation.polynomials import degree_for
-from sacb.estimation.slopes import slope_likelihood
+from sacb.estimation.samples import checked_sample
 
+__all__ = ["SmoothnessEstimate", "estimate_jointly", "estimate_smoothness"]
 
-@dataclass(frozen=True)
-class SmoothnessEstimate:
-    smoothness: float
-    interval: tuple[float, float]
-    lipschitz: float
-    noise: float
-    conclusive: bool
-    reason: str | None
+_LEAST_ROWS = 50
+_LEAST_DISTINCT = 48
+# A conclusive interval is at most this wide, or this share of β̂ where that is above 1.
+_WIDEST = 0.4
 
 
 def estimate_smoothness(x: Any, y: Any, smoothness: tuple[float, float] = (0.1, 1.0)) -> SmoothnessEstimate:
-    y = arguments.floats("y", y)
-    x = arguments.floats("x", x).reshape(len(y), -1)
-    x = (x - x.min(axis=0)) / np.maximum(np.ptp(x, axis=0), 1e-300)
-    return estimate_jointly([(x, y)], arguments.smoothness_range(smoothness))
+    """Estimate the Hölder exponent β of the mean of `y` as a function of `x`.
+
+    Args:
+        x: Features of shape (n,) or (n, d), in any units. Each is rescaled linearly by its range.
+        y: Values of shape (n,), in any units.
+        smoothness: The range in which to look for β.
+    """
+    bounds = arguments.smoothness_range(smoothness)
+    x, y = checked_sample(x, y)
+    if len(x):
+        extent = np.ptp(x, axis=0)
+        x = (x - x.min(axis=0)) / np.where(extent > 0, extent, 1.0)
+    return estimate_jointly([(x, y)], bounds)
 
 
 def estimate_jointly(
     samples: Sequence[tuple[Floats, Floats]], smoothness: tuple[float, float]
 ) -> SmoothnessEstimate:
-    low, high = smoothness
-    samples = [(x.reshape(len(y), -1), y) for x, y in samples if len(y) > 2]
-    unit = max((float(y.std()) for _, y in samples), default=0.0) or 1.0
-    views = [
-        (np.ascontiguousarray(part), (y - y.mean()) / unit)
-        for x, y in samples
-        for part in ([x] if x.shape[1] <= MAX_JOINT_DIM else x.T[:, :, None])
+    """One estimate for the roughest of several functions, from finite samples (x, y) on the unit cube.
+
+    The noise is that of the noisiest.
+    """
+    low, high = map(float, smoothness)
+    # Dividing by the range first keeps the squares of tiny values from vanishing.
+    unit = max((float(np.ptp(y)) for _, y in samples if len(y)), default=0.0) or 1.0
+    scaled = [(x.reshape(len(y), -1), (y - y[0]) / unit) for x, y in samples if len(y)]
+    usable = [(x, y) for x, y in scaled if len(y) >= _LEAST_ROWS]
+    axes = [axis for axis in range(usable[0][0].shape[1] if usable else 0) if _distinct(usable, axis, 2)]
+    if not axes:
+        reason = "no feature varies" if usable else f"there are fewer than {_LEAST_ROWS} rows"
+        noise = unit * max((float(y.std()) for _, y in scaled), default=0.0)
+        return SmoothnessEstimate(high, (low, high), 0.0, noise, False, reason)
+
+    obstacle = _obstacle(usable, axes)
+    # Averaging over the other features can only smooth a function, but it is the best guess left.
+    views = [[axis] for axis in axes] if obstacle else [axes]
+    profiles = [
+        [measure_bias(np.ascontiguousarray(x[:, view]), y, max(int(high), 1)) for view in views]
+        for x, y in usable
     ]
-    measured = [measure_bias(x, y, max(int(high), 1)) for x, y in views]
-    noise = unit * math.sqrt(max((variance for _, variance in measured), default=0.0))
-    curves = [
-        [bias for bias in roughest(arms) if bias.clear]
-        for arms in zip(*(curves for curves, _ in measured), strict=True)
-    ]
-    grid = np.linspace(low - 0.5, high + 1, 800)
-    belief = np.ones(len(grid))
-    for degree, curve in enumerate(curves):
-        if len(curve) >= 3:
-            belief *= slope_likelihood(curve, np.minimum(grid, degree + 1)) + 0.01
-    below, middle, above = np.interp([0.05, 0.5, 0.95], belief.cumsum() / belief.sum(), grid).clip(low, high)
-    conclusive = any(len(curve) >= 3 for curve in curves)
-    if not conclusive:
-        below, middle, above = low, high, high
-    curve = curves[min(degree_for(middle), len(curves) - 1)] if curves else []
-    lipschitz = unit * max((12**0.5 * bias.peak / bias.side**middle for bias in curve), default=0.0)
-    reason = None if conclusive else "too few scales stand clear of the noise"
+    variance = max(min(profile.variance for profile in sample) for sample in profiles)
+    profile = roughest([profile for sample in profiles for profile in sample])
+    exponent = find_exponent(profile, len(views[0]), low, high)
+    reason = obstacle or exponent.doubt
+    interval = (low, high) if reason else exponent.interval
+    if not reason and interval[1] - interval[0] > _WIDEST * max(exponent.value, 1):
+        reason = "the scales that stand clear of the noise are too few, or too far from a straight line"
+    curve = (profile.average if exponent.averaged else profile.worst)[exponent.degree]
     return SmoothnessEstimate(
-        float(middle), (float(below), float(above)), float(lipschitz), noise, conclusive, reason
+        smoothness=exponent.value,
+        interval=interval,
+        lipschitz=unit * _lipschitz(profile, exponent.value),
+        noise=unit * math.sqrt(variance) if any(y.any() for _, y in usable) else 0.0,
+        conclusive=reason is None,
+        reason=reason,
+        degree=exponent.degree,
+        averaged=exponent.averaged,
+        scales=tuple(bias.side for bias in curve),
+        bias=tuple(unit * bias.size for bias in curve),
+        floor=tuple(unit * bias.floor for bias in curve),
+        clear=tuple(bias.clear for bias in curve),
     )
+
+
+def _obstacle(samples: Sequence[tuple[Floats, Floats]], axes: list[int]) -> str | None:
+    """Why these features cannot be looked at together, if they cannot."""
+    if len(axes) > MAX_JOINT_DIM:
+        return (
+            f"{len(axes)} features are too many for windows to shrink (the limit is {MAX_JOINT_DIM}), "
+            "so each was looked at alone"
+        )
+    if not all(_distinct(samples, axis, _LEAST_DISTINCT) for axis in axes):
+        return f"a feature has fewer than {_LEAST_DISTINCT} distinct values, too few to show fine scales"
+    return None
+
+
+def _distinct(samples: Sequence[tuple[Floats, Floats]], axis: int, count: int) -> bool:
+    """Whether a feature has this many distinct values in some sample. The first rows usually settle it."""
+    return any(len(np.unique(x[:rows, axis])) >= count for rows in (100, None) for x, _ in samples)
+
+
+def _lipschitz(profile: Profile, exponent: float) -> float:
+    degree = min(degree_for(exponent), len(profile.worst) - 1)
+    # The ratio of range to root mean square: that of x^β for constants, and between a parabola's and a
+    # cusp's above them. Below β = 0.3 a spike too thin for any window to see would set it.
+    shape = max(exponent, 0.3)
+    ratio = (1 + shape) * math.sqrt(1 + 2 * shape) / shape if exponent <= 1 else 4.0
+    worst = [bias for bias in profile.worst[degree] if bias.clear]
+    average = [bias for bias in profile.average[degree] if bias.clear]
+    sizes = (max(bias.size - bias.error, 0) / bias.side**exponent for bias in worst + average)
+    return ratio * max(sizes, default=0.0)

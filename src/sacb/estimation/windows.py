@@ -14,9 +14,9 @@ from sacb.estimation.lattice import cell_of
 from sacb.estimation.polynomials import add_sample, factorise, fill_terms
 
 # The columns of a tile's sums. Those of the coordinates follow.
-_ROWS, _VALUE, _SQUARE, _NOISE, _POSITION = range(5)
+_ROWS, _VALUE, _NOISE, _NOISE_AROUND, _POSITION = range(5)
 # Windows start at every tile while there are at most this many tiles, and then at every second one.
-_DENSE_TILES = 400
+_DENSE_TILES = 200
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,9 @@ class Windows:
 
     rows: Floats
     noise: Floats  # The mean of the rows' noise variances.
-    residual: Floats  # The sum of squares that the whole polynomial leaves.
+    noise_around: Floats  # The same for the rows' surroundings, which is steadier in a small window.
+    residual: Floats  # The sum of squares that the whole polynomial leaves among the tiles' means.
+    freedom: Floats  # The residual's degrees of freedom.
     gains: Floats  # (windows, monomials): the sum of squares that each monomial adds to the earlier ones.
     overlap: float  # How many windows share a point.
 
@@ -37,12 +39,14 @@ def fit_windows(x: Floats, y: Floats, noise: Floats, table: Ints, tiles: int, sp
     _pool(x, y, noise, tiles, sums)
     stride = 1 if tiles**dim <= _DENSE_TILES else 2
     starts = np.append(np.arange(0, tiles - span, stride), tiles - span)
-    fits = np.zeros((len(starts) ** dim, 3 + monomials))
+    fits = np.zeros((len(starts) ** dim, 5 + monomials))
     corners, members = _block(starts, tiles, dim), _block(np.arange(span), tiles, dim)
     window, factor = np.empty((2, monomials + 1, monomials + 1))
     kept = _fit(sums, corners, members, span / tiles, table, np.empty(monomials + 1), window, factor, fits)
     fits = fits[:kept]
-    return Windows(fits[:, 0], fits[:, 1], fits[:, 2], fits[:, 3:], (span / stride) ** dim)
+    return Windows(
+        fits[:, 0], fits[:, 1], fits[:, 2], fits[:, 3], fits[:, 4], fits[:, 5:], (span / stride) ** dim
+    )
 
 
 def _block(positions: Ints, tiles: int, dim: int) -> Ints:
@@ -55,18 +59,17 @@ def _block(positions: Ints, tiles: int, dim: int) -> Ints:
 
 @kernel
 def _pool(x: Floats, y: Floats, noise: Floats, tiles: int, sums: Floats) -> None:
-    """Leave in each tile its count, mean value, mean position, and sums of squares and of noise."""
+    """Leave in each tile its count, mean value, mean position, and total noise."""
     for row in range(len(x)):
         tile = cell_of(x[row], tiles)
         sums[tile, _ROWS] += 1.0
         sums[tile, _VALUE] += y[row]
-        sums[tile, _SQUARE] += y[row] * y[row]
-        sums[tile, _NOISE] += noise[row]
+        sums[tile, _NOISE] += noise[row, 0]
+        sums[tile, _NOISE_AROUND] += noise[row, 1]
         for axis in range(x.shape[1]):
             sums[tile, _POSITION + axis] += x[row, axis]
     for tile in range(len(sums)):
         share = 1.0 / max(sums[tile, _ROWS], 1.0)
-        sums[tile, _SQUARE] -= sums[tile, _VALUE] ** 2 * share
         sums[tile, _VALUE] *= share
         for axis in range(x.shape[1]):
             sums[tile, _POSITION + axis] *= share
@@ -87,7 +90,7 @@ def _fit(
     last, kept = len(table), 0
     for corner in corners:
         window[:] = 0.0
-        noise, within, anchor = 0.0, 0.0, -1
+        noise, around, filled, anchor = 0.0, 0.0, 0, -1
         for member in members:
             tile = corner + member
             if sums[tile, _ROWS] > 0.0:
@@ -96,13 +99,16 @@ def _fit(
                 fill_terms(table, sums[tile, _POSITION:], sums[anchor, _POSITION:], side, value, terms)
                 add_sample(window, terms, sums[tile, _ROWS])
                 noise += sums[tile, _NOISE]
-                within += sums[tile, _SQUARE]
+                around += sums[tile, _NOISE_AROUND]
+                filled += 1
         rows = window[0, 0]
-        if rows >= 2 * last and factorise(window, factor) == last:
+        if rows >= last + 3 and filled > last and factorise(window, factor) == last:
             fits[kept, 0] = rows
             fits[kept, 1] = noise / rows
-            fits[kept, 2] = max(within, 0.0) + factor[last, last] ** 2
+            fits[kept, 2] = around / rows
+            fits[kept, 3] = factor[last, last] ** 2
+            fits[kept, 4] = filled - last
             for monomial in range(last):
-                fits[kept, 3 + monomial] = factor[last, monomial] ** 2
+                fits[kept, 5 + monomial] = factor[last, monomial] ** 2
             kept += 1
     return kept

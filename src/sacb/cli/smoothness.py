@@ -1,0 +1,95 @@
+"""`sacb smoothness`."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+import typer
+
+from sacb import arguments
+from sacb.cli import options, terminal
+from sacb.cli.outputs import PlotFiles
+from sacb.errors import InputError
+from sacb.estimation.smoothness import SmoothnessEstimate, estimate_smoothness
+
+if TYPE_CHECKING:
+    from sacb.tables import Features, Table
+
+
+def smoothness(
+    file: options.File,
+    value: Annotated[str, typer.Option(metavar="COLUMN", help="The column whose smoothness is wanted.")],
+    span: Annotated[
+        str, typer.Option("--smoothness", metavar="LOW..HIGH", help="The range in which to look.")
+    ] = "0.1..1",
+    exclude: options.Exclude = None,
+    decimal: options.Decimal = None,
+    as_json: options.AsJson = False,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Estimate how smoothly one column depends on the others.
+
+    The smoothness β is near 0 for a jump, 0.5 for a square root, 1 for a kink, and higher for a function with
+    derivatives. It takes thousands of rows, and at most three features.
+
+    Example: sacb smoothness sales.csv --value revenue --exclude id --out results
+    """
+    from sacb.tables import read_table
+
+    bounds = _bounds(span)
+    files = PlotFiles(out, "smoothness", overwrite, file) if out else None
+    table = read_table(file, decimal=decimal)
+    values = table.numbers(value)
+    features = _numeric_features(file, table, [value, *(exclude or ())])
+    terminal.note(f"Features: {', '.join(features.names)}")
+    estimate = estimate_smoothness(features.values, values, bounds)
+    if as_json:
+        terminal.print_json({**asdict(estimate), "features": features.names, "rows": len(values)})
+    else:
+        terminal.say(f"{table.find(value)}: {len(values):,} rows\n")
+        _describe(estimate)
+    if estimate.conclusive and estimate.smoothness == bounds[1] < arguments.MAX_SMOOTHNESS:
+        terminal.note("That is the top of the range, so the truth may be higher: widen --smoothness to see.")
+    if files:
+        files.write(estimate.plot(), estimate.frame())
+
+
+def _bounds(span: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, span.split(".."))
+    except ValueError:
+        raise InputError(f"--smoothness must be a range such as 0.1..2, not {span!r}") from None
+    return arguments.smoothness_range((low, high))
+
+
+def _numeric_features(file: Path, table: "Table", exclude: list[str]) -> "Features":
+    features = table.features(exclude=exclude)
+    if not features.names:
+        raise InputError(f"{file} has no feature left: it needs a column of numbers besides --value")
+    if texts := [features.names[column] for column in features.categories]:
+        remedy = " ".join(f"--exclude {shlex.quote(name)}" for name in texts)
+        raise InputError(
+            f"{file} has text in {', '.join(map(repr, texts))}, and smoothness needs numbers: pass {remedy}"
+        )
+    for name, column in zip(features.names, features.values.T, strict=True):
+        if len(missing := np.flatnonzero(np.isnan(column))):
+            raise InputError(
+                f"{file}, column {name!r} has a missing value in {len(missing):,} of its rows, first in row "
+                f"{missing[0] + 1:,} below the header: fill them in, remove those rows, or pass "
+                f"--exclude {shlex.quote(name)}"
+            )
+    return features
+
+
+def _describe(estimate: SmoothnessEstimate) -> None:
+    low, high = estimate.interval
+    if estimate.reason:
+        terminal.say(f"The data cannot tell: {estimate.reason}.\n")
+    guess = "" if estimate.conclusive else " (only a guess)"
+    terminal.say(f"Smoothness β   {estimate.smoothness:.2f}{guess}")
+    terminal.say(f"90% interval   {low:.2f} to {high:.2f}")
+    terminal.say(f"Constant L     {terminal.figure(estimate.lipschitz)}")
+    terminal.say(f"Noise σ        {terminal.figure(estimate.noise)}")
