@@ -69,12 +69,15 @@ def find_exponent(profile: Profile, dim: int, low: float, high: float) -> Expone
 
 
 def _belief_from_average(curve: Curve, degree: int, grid: Floats) -> Floats:
-    slopes = np.minimum(grid, degree + 1)
-    # The smoother a function, the longer its coarse terms linger.
-    density = slope_density(_tail(_clear(curve), 0), slopes, 0.01 + 0.04 * np.clip(slopes, 0, 1) ** 2)
+    tail = _tail(_clear(curve), 0)
+    # The widest windows are too few to average out where the function's features happen to lie.
+    tail = tail[min(sum(bias.side > 0.4 for bias in tail), max(len(tail) - 5, 0)) :]
+    # The smoother a function, the longer its coarse terms linger, and they tend to flatten the curve.
+    lingering = np.clip(grid, 0, 1) ** 2
+    density = slope_density(tail, np.minimum(grid - 0.03 * lingering, degree + 1), 0.01 + 0.04 * lingering)
     # A slope beyond either end of the grid belongs to that end.
     missing = max(1 - float(density.sum() * (grid[1] - grid[0])), 1e-9) / (grid[1] - grid[0])
-    finest, coarser = _clear(curve)[-1], _clear(curve)[-_LEAST_SCALES]
+    finest, coarser = tail[-1], tail[-_LEAST_SCALES]
     steep = math.log(finest.size / coarser.size) / math.log(finest.side / coarser.side) > grid.mean()
     density[-1 if steep else 0] += missing
     return density / density.sum()
@@ -115,7 +118,7 @@ def _spread(profile: Profile, dim: int) -> tuple[int, float]:
             if average.clear and worst.clear
         ]
         if len(shares) > _LEAST_SCALES and shares[-1][0] < 0.3 and _tail(_clear(profile.average[degree]), 0):
-            bar = 0.68 if dim == 1 else 0.45
+            bar = 0.62 if dim == 1 else 0.45
             margins = [math.log(share / max(bar * side**0.75, 0.025)) for side, share in shares[-3:]]
             return degree, (1 + math.tanh(5 * sum(margins) / len(margins))) / 2
     return 0, 0.0

@@ -52,9 +52,9 @@ def estimate_jointly(
     usable = [(x, y) for x, y in scaled if len(y) >= _LEAST_ROWS]
     axes = [axis for axis in range(usable[0][0].shape[1] if usable else 0) if _distinct(usable, axis, 2)]
     if not axes:
-        reason = "no feature varies" if usable else f"there are fewer than {_LEAST_ROWS} rows"
+        lack = "no feature varies" if usable else f"there are fewer than {_LEAST_ROWS} rows"
         noise = unit * max((float(y.std()) for _, y in scaled), default=0.0)
-        return SmoothnessEstimate(high, (low, high), 0.0, noise, False, reason)
+        return SmoothnessEstimate(high, (low, high), 0.0, noise, False, lack)
 
     obstacle = _obstacle(usable, axes)
     # Averaging over the other features can only smooth a function, but it is the best guess left.

@@ -15,7 +15,7 @@ def plot_smoothness(estimate: SmoothnessEstimate) -> Figure:
     low, high = estimate.interval
     title = f"Smoothness {estimate.smoothness:.2f} (90% interval {low:.2f} to {high:.2f})"
     if estimate.reason:
-        title = textwrap.fill(f"Inconclusive ({low:.2f} to {high:.2f}): {estimate.reason}", 85)
+        title = textwrap.fill(f"Inconclusive, {low:.2f} to {high:.2f} ({estimate.reason})", 85)
     fits = _FITS[estimate.degree] if estimate.degree < len(_FITS) else f"fits of degree {estimate.degree}"
     where = "average" if estimate.averaged else "worst"
     figure, axes = new_figure(
