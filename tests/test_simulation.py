@@ -52,6 +52,18 @@ def test_a_policy_object_is_copied_and_reseeded_for_each_run():
     assert policy.probabilities([0.1]) == pytest.approx([1 / 3] * 3)
 
 
+def test_a_plain_objects_generator_is_reseeded_for_each_run():
+    class Coin(Recorder):
+        def choose(self, x):
+            return self.generator.integers(2)
+
+    coin = Coin()
+    coin.generator = np.random.default_rng()
+    first, again = (sacb.simulate("flat", [coin], 2000, 3).regret("Coin")[:, -1].tolist() for _ in range(2))
+    assert first == again
+    assert len(set(first)) == 3
+
+
 def test_the_interval_is_students():
     results = sacb.simulate("power", ["uniform"], 1000, 5)
     final, row = results.regret("uniform")[:, -1], results.summary().loc["uniform"]

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,8 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
     draft = target.parent / f".{secrets.token_hex(8)}.part"
     try:
         with draft.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sacb.cli import comparing, listing
+from sacb.cli import comparing, listing, smoothness
 from sacb.errors import InputError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(comparing.simulate)
 app.command()(comparing.replay)
+app.command()(smoothness.smoothness)
 app.command("list")(listing.list_names)
 
 

@@ -9,9 +9,9 @@ from sacb.cli import options, terminal
 from sacb.cli.outputs import PlotFiles
 from sacb.experiments.labelled import BEST_ARM, UNIFORM
 
-_TELLING_PROBLEM = "study-1"
-_SIMULATED = ["sacb-published", "abse-published:smoothness=0.9", "abse-published:smoothness=0.5", "uniform"]
-_REPLAYED = ["sacb-published", "abse-published"]
+_TELLING_PROBLEM = "power"
+_SIMULATED = ["sacb", "abse:smoothness=0.5", "abse:smoothness=0.2", "sacb-published"]
+_REPLAYED = ["sacb", "abse"]
 
 Policies = Annotated[
     list[str] | None,
@@ -25,9 +25,14 @@ Horizon = Annotated[
         metavar="N", parser=options.count, help="Steps in a run. By default the problem's own, or all rows."
     ),
 ]
-Runs = Annotated[int, typer.Option(metavar="N", help="Independent runs of each policy.")]
+Runs = Annotated[
+    int, typer.Option(metavar="N", parser=options.count, help="Independent runs of each policy.")
+]
 Batch = Annotated[
-    int, typer.Option(metavar="N", help="Hold rewards back until this many decisions are made.")
+    int,
+    typer.Option(
+        metavar="N", parser=options.count, help="Hold rewards back until this many decisions are made."
+    ),
 ]
 
 
@@ -101,6 +106,8 @@ def replay(
 
 
 def _report(results: sacb.Results, as_json: bool, files: PlotFiles | None) -> None:
+    if files:  # First, since a closed pipe ends the command at its first line of output.
+        files.write(results.plot(), results.frame())
     records = results.records()
     steps, runs = int(results.checkpoints[-1]), len(results.runs[records[0]["name"]])
     if as_json:
@@ -133,5 +140,3 @@ def _report(results: sacb.Results, as_json: bool, files: PlotFiles | None) -> No
         terminal.print_table(["", "Policy", "Regret", "95% interval", "β found", "At step", "CPU s"], rows, 2)
     for text in results.notes():
         terminal.note(text)
-    if files:
-        files.write(results.plot(), results.frame())

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 def count(text: str) -> int:
     """A whole number, also as 2e6 or 2,000,000."""
-    value = float(str(text).replace(",", ""))
+    value = float(re.sub(r",(?=\d{3}\b)", "", str(text)))
     if not value.is_integer():
         raise typer.BadParameter(f"{text} is not a whole number")
     return int(value)

@@ -23,6 +23,8 @@ class PlotFiles:
             self.plot, self.csv = out, out.with_suffix(".csv")
         elif out.suffix.lower() == ".csv":
             self.plot, self.csv = out.with_suffix(".png"), out
+        elif out.suffix.lower() in (".jpg", ".jpeg", ".gif", ".html", ".json"):
+            raise InputError(f"--out takes a folder or a file ending in {', '.join(_PICTURES)}, not {out}")
         else:
             self.plot, self.csv = out / f"{stem}.png", out / f"{stem}.csv"
         for path in (self.plot, self.csv):

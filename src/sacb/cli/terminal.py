@@ -1,6 +1,7 @@
 """Results go to standard output, and progress and notes to standard error. Nothing is read as markup."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -46,7 +47,9 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], te
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
         table.add_row(*row)
-    _console().print(table)
+    console = _console()
+    console.width = max(console.width, 80)  # Narrower than this, words and figures would be cut up.
+    console.print(table)
 
 
 def figure(value: float | None) -> str:
@@ -62,22 +65,27 @@ def marker(index: int) -> Text:
 def print_chart(steps: Ints, curves: Sequence[Floats]) -> None:
     """Rising curves in letters. Where curves meet they take turns."""
     top = max(curve[-1] for curve in curves) or 1.0
-    at = np.linspace(0, steps[-1], _CHART_COLUMNS)
+    columns = max(min(_CHART_COLUMNS, _console().width - 14), 10)
+    at = np.linspace(0, steps[-1], columns)
     heights = np.array([np.interp(at, steps, curve) for curve in curves]) / top * (_CHART_ROWS - 1)
     for row in reversed(range(_CHART_ROWS)):
         label = {_CHART_ROWS - 1: figure(top), _CHART_ROWS // 2: "regret", 0: "0"}.get(row, "")
         line = Text(f"{label:>11} |")
-        for column in range(_CHART_COLUMNS):
+        for column in range(columns):
             here = np.flatnonzero(heights[:, column].round() == row)
             line.append(marker(int(here[column % len(here)])) if len(here) else " ")
         line.rstrip()
         say(line)
-    say(f"{'':>11} +{f' {steps[-1]:,} decisions':->{_CHART_COLUMNS}}")
+    say(f"{'':>11} +{f' {steps[-1]:,} decisions':->{columns}}")
 
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     console = _console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(f"{title} (a first run also compiles)", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total if done else None)
+    try:
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task(f"{title} (a first run also compiles)", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total if done else None)
+    except KeyboardInterrupt:
+        note("Stopped.")
+        os._exit(130)  # An ordinary exit would wait for any worker that is compiling.

@@ -1,6 +1,8 @@
 """The policies in a comparison: however they were given, each can be made afresh for a run and played."""
 
 import copy
+import random
+import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral
@@ -56,20 +58,30 @@ def _maker(policy: Any) -> Maker:
 
 
 def _copy(policy: Any, *, seed: int, **_: Any) -> Any:
-    twin = copy.deepcopy(policy)
-    if isinstance(twin, Policy):
-        twin._reseed(seed)
+    """A copy with new random streams, lest every run repeat the same draws and the interval be too narrow."""
+    parts: dict[int, Any] = {}
+    twin = copy.deepcopy(policy, parts)
+    seeds = random.Random(seed)
+    for part in list(parts.values()):
+        if isinstance(part, Policy):
+            part._reseed(seed if part is twin else seeds.getrandbits(32))
+        elif isinstance(part, random.Random | np.random.RandomState):
+            part.seed(seeds.getrandbits(32))
+        elif isinstance(part, np.random.Generator):
+            part.bit_generator.state = type(part.bit_generator)(seeds.getrandbits(32)).state
     return twin
 
 
-def play(policy: Any, contexts: Floats, rewards: Floats, batch: int) -> Ints:
+def play(policy: Any, contexts: Floats, rewards: Floats, batch: int, stop: threading.Event) -> Ints:
     """The arms that a policy chooses. One with no `play` of its own is called one row at a time."""
     if isinstance(policy, Policy):
         return policy.play(contexts, rewards, batch)
     contexts = contexts.copy()  # The other policies share these rows.
-    arms = np.empty(len(contexts), dtype=np.int64)
+    arms = np.zeros(len(contexts), dtype=np.int64)
     count = rewards.shape[1]
     for start in range(0, len(arms), batch):
+        if stop.is_set():
+            break
         rows = range(start, min(start + batch, len(arms)))
         for row in rows:
             arm = policy.choose(contexts[row])

@@ -1,5 +1,6 @@
 """A labelled table as a bandit: the arms are the classes, and the right one pays 1."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,11 @@ class LabelledData:
     ) -> None:
         from sacb.tables import read_table
 
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"give the path of a table, not a {type(path).__name__}")
+        exclude, categories = (
+            [names] if isinstance(names, str) else names for names in (exclude, categories)
+        )
         table = read_table(path, decimal=decimal)
         self.name = Path(path).name
         self.labels, self.classes = table.labels(label)
@@ -77,6 +83,8 @@ def replay(
 
     Regret is the number of wrong answers. The arguments are those of `simulate`.
     """
+    if not isinstance(data, LabelledData):
+        raise InputError("data must be a sacb.LabelledData(path, label)")
     makers = entrants(policies) | entrants({UNIFORM: "uniform", BEST_ARM: f"fixed:arm={data.best_arm}"})
     world = data.world(horizon)
     return compare(world, makers, runs=runs, seed=seed, batch=batch, workers=workers, progress=progress)

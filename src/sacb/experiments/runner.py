@@ -82,19 +82,19 @@ def compare(
     comparison = _Comparison(world, seed, batch)
     # Policies of one run share its draws, unless there are too few runs to keep the workers busy.
     groups = [makers] if runs >= workers else [{name: maker} for name, maker in makers.items()]
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            tasks = [pool.submit(comparison.play_run, run, group) for run in range(runs) for group in groups]
-            pending = set(tasks)
-            while pending:
-                finished, pending = wait(pending, 0.1, FIRST_EXCEPTION)
-                for task in finished:
-                    task.result()
-                if progress:
-                    progress(comparison.steps, runs * len(makers) * world.horizon)
-        finally:
-            comparison.stop.set()
-            pool.shutdown(cancel_futures=True)
+    pool = ThreadPoolExecutor(workers)
+    try:
+        tasks = [pool.submit(comparison.play_run, run, group) for run in range(runs) for group in groups]
+        pending = set(tasks)
+        while pending:
+            finished, pending = wait(pending, 0.1, FIRST_EXCEPTION)
+            for task in finished:
+                task.result()
+            if progress:
+                progress(comparison.steps, runs * len(makers) * world.horizon)
+    finally:
+        comparison.stop.set()
+        pool.shutdown(wait=False, cancel_futures=True)
     return Results(world.name, comparison.checkpoints, [run for task in tasks for run in task.result()])
 
 
@@ -120,7 +120,7 @@ class _Comparison:
             for player in players:
                 if self.stop.is_set():
                     return []
-                player.play(rows, self.batch)
+                player.play(rows, self.batch, self.stop)
             with self._counting:
                 self.steps += len(players) * len(rows.means)
         drawing = cpu_seconds() - start - sum(player.seconds for player in players)
@@ -137,10 +137,10 @@ class _Player:
         self.total = self.seconds = self.policy_seconds = 0.0
         self.steps = 0
 
-    def play(self, rows: Rows, batch: int) -> None:
+    def play(self, rows: Rows, batch: int, stop: threading.Event) -> None:
         start = cpu_seconds()
         contexts = self.to_cube(rows.contexts) if self.to_cube else rows.contexts
-        arms = play(self.policy, contexts, rows.rewards, batch)
+        arms = play(self.policy, contexts, rows.rewards, batch, stop)
         self.policy_seconds += cpu_seconds() - start
         self.total = _score(rows.means, arms, self.steps, self.total, self.checkpoints, self.regret)
         self.steps += len(arms)

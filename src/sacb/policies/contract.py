@@ -215,7 +215,7 @@ def refusals_leave_no_trace(subject: Subject) -> None:
             policy.learn(x, arm, reward)
         with subject.refusal(policy, f"a batch that ends in ({x}, {arm}, {reward})"):
             policy.learn([good, x], [0, arm], [1.0, reward])
-    for x, eligible in [(x, None) for x in contexts] + [(good, []), (good, [_ARMS])]:
+    for x, eligible in [(x, None) for x in contexts] + [(good, []), (good, [_ARMS]), (good, [0, 0, 1])]:
         with subject.refusal(policy, f"choose({x}, {eligible})"):
             policy.choose(x, eligible)
     with subject.refusal(policy, "a batch with too few rewards"):

@@ -102,7 +102,9 @@ def eligibility(eligible: Any, count: int, rows: int) -> Mask:
     """A mask with one row for all contexts, or one for each, from masks or lists of arm numbers."""
     if eligible is None:
         return np.ones((1, count), dtype=np.bool_)
-    if not np.iterable(eligible):
+    if hasattr(eligible, "to_numpy"):
+        eligible = eligible.to_numpy()
+    if not np.iterable(eligible) or isinstance(eligible, Mapping):
         raise InputError(f"eligible must be a list of arms, or one list for each row, not {eligible!r}")
     lists = list(eligible)
     if not (lists and np.iterable(lists[0])):
@@ -113,13 +115,17 @@ def eligibility(eligible: Any, count: int, rows: int) -> Mask:
 
 
 def _mask(eligible: Any, count: int) -> Mask:
-    listed = np.asarray(list(eligible) if np.iterable(eligible) else None)
+    listed = np.asarray(
+        list(eligible) if np.iterable(eligible) and not isinstance(eligible, Mapping) else None
+    )
     if listed.dtype == np.bool_ and listed.shape == (count,) and listed.any():
         return listed
     if listed.ndim != 1 or listed.dtype.kind not in "iu" or listed.min() < 0 or listed.max() >= count:
         raise InputError(f"eligible must list at least one arm from 0 to {count - 1}, not {eligible!r}")
     mask = np.zeros(count, dtype=np.bool_)
     mask[listed] = True
+    if mask.sum() < len(listed):
+        raise InputError(f"eligible lists an arm twice in {eligible!r}: a mask must hold True and False")
     return mask
 
 
