@@ -5,6 +5,8 @@ Each has `allowed(x)`, the arms that it may pull next, and `learn(x, arm, reward
 
 import itertools
 import math
+from collections import defaultdict
+from statistics import NormalDist
 
 import numpy as np
 
@@ -115,3 +117,91 @@ class SACB:
         if (fires and not self.wait) or min(self.round.values()) > self.r_last:
             self.unclipped = (self.r_last - self.shift) / (2 * self.g)
             self.base = self.make_base(min(max(self.unclipped, self.low), self.high))
+
+
+class BSE:
+    def __init__(self, arms, dim, horizon, smoothness, gamma):
+        self.bins = int((horizon / (arms * math.log(arms))) ** (1 / (2 * smoothness + dim)))
+        self.cells = defaultdict(lambda: Elimination(range(arms), horizon / self.bins**dim, gamma))
+
+    def allowed(self, x):
+        return least_pulled(self.cells[cell_of(x, self.bins)].samples)
+
+    def learn(self, x, arm, reward):
+        self.cells[cell_of(x, self.bins)].learn(arm, reward)
+
+
+class UCBogram:
+    def __init__(self, arms, dim, horizon, smoothness):
+        self.bins = int((horizon / math.log(horizon)) ** (1 / (2 * smoothness + dim)))
+        self.cells, self.t = defaultdict(lambda: [[] for _ in range(arms)]), 1
+
+    def allowed(self, x):
+        cell = self.cells[cell_of(x, self.bins)]
+        index = [sum(y) / len(y) + math.sqrt(2 * math.log(self.t) / len(y)) if y else math.inf for y in cell]
+        return {arm for arm, value in enumerate(index) if value == max(index)}
+
+    def learn(self, x, arm, reward):
+        self.cells[cell_of(x, self.bins)][arm].append(reward)
+        self.t += 1
+
+
+class SmoothBandit:
+    """The epoch form, without its test of regularity."""
+
+    def __init__(self, arms, dim, horizon, smoothness, concentration, bins):
+        self.power, self.degree, self.bins = 2 * smoothness + dim, math.ceil(smoothness) - 1, bins
+        self.length = lambda k: math.ceil(
+            8 * (math.log(horizon * bins**dim) * 4**k / concentration) ** (self.power / (2 * smoothness))
+            + 8 * math.log(horizon)
+        )
+        self.active = {cube: set(range(arms)) for cube in itertools.product(range(bins), repeat=dim)}
+        self.epoch, self.samples = 1, []
+
+    def allowed(self, x):
+        return self.active[cell_of(x, self.bins)]
+
+    def fit(self, arm, centre):
+        own = [(x, y) for x, pulled, y in self.samples if pulled == arm]
+        near = [(x, y) for x, y in own if math.dist(x, centre) <= len(own) ** (-1 / self.power)]
+        return polynomial_fit(near, centre, self.degree)
+
+    def learn(self, x, arm, reward):
+        self.samples.append((x, arm, reward))
+        if len(self.samples) == self.length(self.epoch):
+            for cube, arms in self.active.items():
+                if len(arms) > 1:
+                    fits = {arm: self.fit(arm, (np.array(cube) + 0.5) / self.bins) for arm in arms}
+                    self.active[cube] = {
+                        arm for arm in arms if max(fits.values()) - fits[arm] <= 2**-self.epoch
+                    }
+            self.epoch, self.samples = self.epoch + 1, []
+
+
+class SimpleSmoothBandit:
+    """Of degree 1, with balls around the nearest anchor and a radius reset when the samples grow by half."""
+
+    def __init__(self, arms, dim, smoothness):
+        self.arms, self.power, self.samples, self.radius, self.due = arms, 2 * smoothness + dim, [], 0.5, 1
+
+    def allowed(self, x):
+        count = math.ceil(2 / self.radius)
+        anchor = (np.array(cell_of(x, count)) + 0.5) / count
+        near = [row for row in self.samples if math.dist(row[0], anchor) <= self.radius]
+        own = [[(point, y) for point, pulled, y in near if pulled == arm] for arm in range(self.arms)]
+        if forced := {arm for arm in range(self.arms) if len(own[arm]) < 2 * (len(x) + 1)}:
+            return forced
+        fits = []
+        for rows in own:
+            design = np.array([[1, *(point - x)] for point, _ in rows])
+            solution, (squares,), *_ = np.linalg.lstsq(design, [y for _, y in rows])
+            fits.append(
+                (solution[0], squares / (len(rows) - len(x) - 1) * np.linalg.inv(design.T @ design)[0, 0])
+            )
+        z, (lead, variance) = NormalDist().inv_cdf(1 - 1 / (2 * len(self.samples) + 2)), max(fits)
+        return {arm for arm, fit in enumerate(fits) if lead - fit[0] <= z * math.sqrt(variance + fit[1])}
+
+    def learn(self, x, arm, reward):
+        self.samples.append((x, arm, reward))
+        if len(self.samples) == self.due:
+            self.radius, self.due = 0.5 * self.due ** (-1 / self.power), math.ceil(1.5 * self.due)

@@ -6,7 +6,6 @@ import reference
 from helpers import assert_same_decisions, wavy_rows
 
 import sacb
-from sacb.policies import PublishedSACB
 
 SHAPES = [(2, 1), (3, 1), (2, 2), (3, 2)]
 
@@ -35,12 +34,80 @@ def test_sacb_decides_as_the_reference(arms, dim, wait):
     }
     base = partial(reference.ABSE, arms, dim, 6000, lipschitz=0.5, gamma=0.25)
     plain = reference.SACB(arms, dim, 6000, base=base, **settings)
-    make = partial(PublishedSACB, arms, dim, 6000, lipschitz=0.5, base_gamma=0.25, seed=3, **settings)
+    make = partial(sacb.SACB.published, arms, dim, 6000, lipschitz=0.5, base_gamma=0.25, seed=3, **settings)
     policy = assert_same_decisions(make, plain, *wavy_rows(arms, dim, 6000))
     assert policy.phase == "handed over"
     assert 50 < policy.hand_over_step == plain.steps < 5000
     assert policy.unclipped_smoothness == pytest.approx(plain.unclipped)
     assert policy.estimated_smoothness == policy.base.smoothness == pytest.approx(plain.base.beta)
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+def test_sacb_of_degree_one_decides_as_the_reference(dim):
+    settings = {
+        "smoothness": (1.5, 2.0),
+        "q": 1.3,
+        "gamma": 0.3,
+        "undersmoothing": 0.3,
+        "grid": 3,
+        "wait": False,
+    }
+    plain = reference.SACB(2, dim, 6000, base=lambda beta: reference.ABSE(2, dim, 6000, 1.0), **settings)
+    x, rewards = wavy_rows(2, dim, 6000)
+    make = partial(sacb.SACB.published, 2, dim, 6000, seed=3, **settings)
+    (policy := make()).play(x, rewards)
+    assert_same_decisions(make, plain, x[: policy.hand_over_step], rewards[: policy.hand_over_step])
+    assert 50 < plain.steps == policy.hand_over_step
+    assert policy.unclipped_smoothness == pytest.approx(plain.unclipped)
+    assert isinstance(policy.base, sacb.SmoothBandit.published)
+
+
+@pytest.mark.parametrize(("arms", "dim"), SHAPES)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("BSE", {"smoothness": 1.0, "gamma": 0.4}),
+        ("UCBogram", {"smoothness": 0.7}),
+    ],
+)
+def test_grid_policies_decide_as_the_reference(name, settings, arms, dim):
+    make = partial(getattr(sacb, name).published, arms, dim, 3000, seed=3, **settings)
+    x, rewards = wavy_rows(arms, dim, 3000)
+    policy = assert_same_decisions(make, getattr(reference, name)(arms, dim, 3000, **settings), x, rewards)
+    assert rewards[np.arange(3000), policy.choose(x)].mean() > rewards.mean() + 0.03
+
+
+@pytest.mark.parametrize(("arms", "dim"), SHAPES)
+def test_smoothbandit_decides_as_the_reference(arms, dim):
+    settings = {"smoothness": 2.0, "concentration": 7.0, "bins": 7}
+    plain = reference.SmoothBandit(arms, dim, 3000, **settings)
+    make = partial(sacb.SmoothBandit.published, arms, dim, 3000, regularity=0, seed=3, **settings)
+    assert_same_decisions(make, plain, *wavy_rows(arms, dim, 3000))
+    assert plain.epoch >= 3
+    assert any(len(active) == 1 for active in plain.active.values())
+
+
+def test_smoothbandit_gives_up_an_arm_whose_region_is_too_thin():
+    # The first epoch, of 1,117 steps, leaves arm 1 only x > 0.97. The second finds the arms tied there.
+    x = np.random.default_rng(0).random((8000, 1))
+    rewards = np.zeros((8000, 2))
+    rewards[:1117, 1] = 5 * (x[:1117, 0] - 0.97) - 0.5
+    chances = []
+    for regularity in (0.0, 1.0):
+        policy = sacb.SmoothBandit.published(
+            2, 1, 8000, 2.0, concentration=1.2, regularity=regularity, seed=0
+        )
+        policy.play(x, rewards)
+        chances.append(policy.probabilities([0.99])[1])
+    assert chances == [0.5, 0.0]
+
+
+@pytest.mark.parametrize(("arms", "dim"), SHAPES)
+def test_simplified_smoothbandit_decides_as_the_reference(arms, dim):
+    make = partial(sacb.SmoothBandit.simple.published, arms, dim, 1000, 2.0, seed=3)
+    x, rewards = wavy_rows(arms, dim, 1000)
+    policy = assert_same_decisions(make, reference.SimpleSmoothBandit(arms, dim, 2.0), x, rewards)
+    assert (policy.probabilities(x).max(axis=1) == 1).mean() > 0.5
 
 
 @pytest.mark.parametrize(
@@ -65,12 +132,12 @@ def test_sacb_says_when_sampling_never_ended():
     results = sacb.simulate("flat", ["sacb-published"], horizon=2000, runs=2)
     assert results.records()[0]["smoothness"] is None
     assert "never ended in 2 of 2 runs" in repr(results)
-    assert "sampling has not ended" in repr(PublishedSACB(2, 1, 2000))
+    assert "sampling has not ended" in repr(sacb.SACB.published(2, 1, 2000))
 
 
 def test_sacb_ends_at_the_last_round_if_the_test_never_fires():
     # T = 3, q = 2: g = 1 and r̄ = ⌈2 + 8 log₂ ln 3⌉ = 4. Rounds 1 to 4 take 30 rewards of 2 arms in 2 cells.
-    policy = PublishedSACB(2, 1, 3, (0.5, 1.0), q=2, seed=0)
+    policy = sacb.SACB.published(2, 1, 3, (0.5, 1.0), q=2, seed=0)
     policy.play(np.tile([[0.2], [0.8]], (100, 1)), np.zeros((200, 2)))
     assert policy.hand_over_step == 120
 
@@ -79,4 +146,4 @@ def test_a_high_dimension_works_or_is_refused_at_once():
     x, rewards = wavy_rows(2, 30, 3000)
     assert set(sacb.ABSE.published(2, 30, 3000).play(x, rewards)) == {0, 1}
     with pytest.raises(sacb.InputError, match="limit"):
-        PublishedSACB(2, 30, 3000)
+        sacb.SACB.published(2, 30, 3000)

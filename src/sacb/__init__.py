@@ -1,15 +1,19 @@
 """Contextual bandits that need no smoothness setting."""
 
 from sacb.errors import InputError
+from sacb.estimation.regression import local_polynomial
+from sacb.estimation.smoothness import SmoothnessEstimate, estimate_smoothness
 from sacb.experiments.labelled import LabelledData, replay
 from sacb.experiments.results import Results
 from sacb.experiments.simulation import simulate
-from sacb.policies import ABSE, Fixed, Policy, Uniform, load
+from sacb.policies import ABSE, BSE, SACB, Fixed, Policy, SmoothBandit, UCBogram, Uniform, load
 from sacb.policies.contract import ContractError, check_policies, check_policy
 from sacb.problems import Problem, problem
 
 __all__ = [
     "ABSE",
+    "BSE",
+    "SACB",
     "ContractError",
     "Fixed",
     "InputError",
@@ -17,10 +21,15 @@ __all__ = [
     "Policy",
     "Problem",
     "Results",
+    "SmoothBandit",
+    "SmoothnessEstimate",
+    "UCBogram",
     "Uniform",
     "check_policies",
     "check_policy",
+    "estimate_smoothness",
     "load",
+    "local_polynomial",
     "problem",
     "replay",
     "simulate",

@@ -1,9 +1,22 @@
-"""The policies, one module each. Importing a module is what lists its policy by name."""
+"""The policies. Importing a policy's module is what lists it by name."""
 
 from sacb.policies.abse import ABSE
-from sacb.policies.abse_published import PublishedABSE
 from sacb.policies.base import POLICIES, Policy, load
 from sacb.policies.baselines import Fixed, Uniform
-from sacb.policies.sacb_published import PublishedSACB
+from sacb.policies.bse import BSE
+from sacb.policies.sacb import SACB
+from sacb.policies.smooth_epochs import SmoothBandit
+from sacb.policies.ucbogram import UCBogram
 
-__all__ = ["ABSE", "POLICIES", "Fixed", "Policy", "PublishedABSE", "PublishedSACB", "Uniform", "load"]
+__all__ = [
+    "ABSE",
+    "BSE",
+    "POLICIES",
+    "SACB",
+    "Fixed",
+    "Policy",
+    "SmoothBandit",
+    "UCBogram",
+    "Uniform",
+    "load",
+]

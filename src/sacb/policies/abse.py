@@ -11,7 +11,7 @@ from sacb.compiling import inlined
 from sacb.policies import calibration, cell_tree, elimination
 from sacb.policies.abse_published import PublishedABSE, deepest_level
 from sacb.policies.base import Options
-from sacb.policies.compiled import CompiledPolicy, Loops, State
+from sacb.policies.compiled import Loops, State
 
 # `decay` is s^β for the level's side s. `lipschitz` is NaN where the rewards' range stands in for it.
 _LEVEL = np.dtype([("horizon", "f8"), ("decay", "f8"), ("lipschitz", "f8")])
@@ -36,7 +36,7 @@ def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
     return cell_tree.is_full(state, cell, len(x))
 
 
-class ABSE(CompiledPolicy):
+class ABSE(cell_tree.TreePolicy):
     """Adaptively binned successive elimination for a known β ≤ 1, calibrated to the measured noise.
 
     A cell of side s drops an arm that trails by more than both the noise and L s^β allow, and splits when
@@ -50,7 +50,6 @@ class ABSE(CompiledPolicy):
     """
 
     name = "abse"
-    needs_cube = True
     published = PublishedABSE
     loops = Loops(cell_tree.weigh, _update, pick=cell_tree.pick)
 
@@ -79,6 +78,3 @@ class ABSE(CompiledPolicy):
         levels["lipschitz"] = self.lipschitz or np.nan
         tree = cell_tree.new_tree(self.arms, self.dim, elimination.AHEAD)
         self._hold(**tree, levels=levels, noise=calibration.new_noise(self.noise))
-
-    def _maintain(self) -> None:
-        self._hold(**cell_tree.grown(self._arrays, self.dim))

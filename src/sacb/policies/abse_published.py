@@ -11,7 +11,7 @@ from sacb.arrays import Floats
 from sacb.compiling import inlined
 from sacb.policies import cell_tree, elimination
 from sacb.policies.base import Options
-from sacb.policies.compiled import CompiledPolicy, Loops, State
+from sacb.policies.compiled import Loops, State
 
 _LEVEL = np.dtype([("horizon", "f8"), ("gamma", "f8"), ("budget", "i8")])
 _NEVER = 2**62
@@ -45,7 +45,7 @@ def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
     return cell_tree.is_full(state, cell, len(x))
 
 
-class PublishedABSE(CompiledPolicy):
+class PublishedABSE(cell_tree.TreePolicy):
     """Adaptively binned successive elimination with its paper's constants.
 
     Args:
@@ -58,7 +58,6 @@ class PublishedABSE(CompiledPolicy):
     """
 
     name = "abse-published"
-    needs_cube = True
     loops = Loops(cell_tree.weigh, _update, pick=cell_tree.pick)
 
     def __init__(
@@ -101,6 +100,3 @@ class PublishedABSE(CompiledPolicy):
             key=lambda rounds: elimination.published_width(rounds, horizon) <= tolerance,
         )
         return horizon, self.gamma, budget
-
-    def _maintain(self) -> None:
-        self._hold(**cell_tree.grown(self._arrays, self.dim))

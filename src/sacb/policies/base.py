@@ -233,10 +233,10 @@ class Policy(ABC):
         return inputs.stack_columns(columns, features)
 
 
-def revive(snapshot: dict[str, Any]) -> Policy:
+def revive(snapshot: dict[str, Any], **functions: Any) -> Policy:
     if snapshot["policy"] not in POLICIES:
         raise InputError(f"there is no policy {snapshot['policy']!r}: import the module that defines it")
-    policy = POLICIES[snapshot["policy"]](**snapshot["settings"])
+    policy = POLICIES[snapshot["policy"]](**snapshot["settings"] | functions)
     policy._restore(snapshot["state"])
     policy._stream, policy._has_learned = snapshot["stream"], snapshot["has_learned"]
     return policy
@@ -248,7 +248,10 @@ def load(path: StrPath, **expected: Any) -> Policy:
     Any settings given, such as `arms=3`, are compared with the file's, and a conflict is refused.
     """
     snapshot = storage.read(path)
-    policy = revive(snapshot)
+    functions = {name: expected.pop(name) for name in snapshot["settings"] if callable(expected.get(name))}
+    for name in set(snapshot.get("functions", ())) - set(functions):
+        raise InputError(f"{path} was saved with a function as its {name}: give it again as {name}=...")
+    policy = revive(snapshot, **functions)
     for name, value in expected.items():
         if name not in policy.settings:
             raise InputError(f"{path} holds the policy {policy.name}, which has no setting {name!r}")

@@ -13,8 +13,10 @@ from sacb.policies.elimination import Record
 # The rewards' extremes, and their squared deviations pooled within cells and arms.
 # `sigma` is NaN unless it is given.
 NOISE = np.dtype([(name, "f8") for name in ("low", "high", "squares", "freedom", "sigma")])
-# A variance leans on the wider one above it as if that came from this many rewards.
-_PRIOR_REWARDS = 3.0
+# A cell's variance leans on the pooled one as if that came from this many rewards.
+_PRIOR_REWARDS = 8.0
+# A few like rewards in a row must not pass for low noise: an arm dropped near the root is lost for good.
+_TRUSTED_FREEDOM = 40.0
 
 
 def new_noise(sigma: float | None) -> Array:
@@ -41,7 +43,8 @@ def spread(noise: Record) -> float:
 @inlined
 def pooled_variance(noise: Record) -> float:
     """Starts from the most that rewards of the range seen could vary."""
-    return (noise.squares + _PRIOR_REWARDS * spread(noise) ** 2 / 4) / (noise.freedom + _PRIOR_REWARDS)
+    doubt = 1.0 / (1.0 + (noise.freedom / _TRUSTED_FREEDOM) ** 2)
+    return doubt * spread(noise) ** 2 / 4 + (1.0 - doubt) * noise.squares / max(noise.freedom, 1.0)
 
 
 @inlined

@@ -7,11 +7,11 @@ a fixed grid of shortcuts saves walking the top of that path. A policy's state s
 
 import numpy as np
 
-from sacb.arrays import Array, Floats
-from sacb.compiling import helper, inlined
+from sacb.arrays import Array, Floats, Ints
+from sacb.compiling import helper, inlined, kernel
 from sacb.estimation import lattice
-from sacb.policies import elimination
-from sacb.policies.compiled import State, doubled, record
+from sacb.policies import elimination, inputs
+from sacb.policies.compiled import CompiledPolicy, State, doubled, record
 
 MAX_DEPTH = 50
 _SHORTCUT_BITS = 10
@@ -35,14 +35,6 @@ def bytes_per_cell(arms: int, dim: int) -> int:
     return elimination.CELL.itemsize + arms * elimination.ARM.itemsize + 12 * dim
 
 
-def grown(arrays: dict[str, Array], dim: int) -> dict[str, Array]:
-    """Larger copies of the arrays that have no room for another cell."""
-    full = ["nodes"] if arrays["tree"]["nodes"][0] + dim > len(arrays["nodes"]) else []
-    if arrays["tree"]["cells"][0] == len(arrays["cells"]):
-        full += ["cells", "tallies"]
-    return {name: doubled(arrays[name]) for name in full}
-
-
 @inlined
 def is_full(state: State, cell: elimination.Record, dim: int) -> bool:
     """Whether `cell`, if it is new, took the last of the room."""
@@ -64,14 +56,13 @@ def _shortcut(state: State, x: Floats) -> elimination.Record:
 def _descend(state: State, node: int, x: Floats) -> int:
     """From the node of a cell that holds `x`, to that of the deepest one."""
     nodes, cells = state[2:4]
-    while cells[nodes[node, _CELL]].split:
-        below = node
+    below, depth = node, cells[nodes[node, _CELL]].depth
+    while True:
         for axis in range(len(x)):
-            below = nodes[below, _half(x[axis], cells[nodes[node, _CELL]].depth)]
+            below = nodes[below, _half(x[axis], depth)]
             if below == 0:
                 return node
-        node = below
-    return node
+        node, depth = below, depth + 1
 
 
 @inlined
@@ -125,3 +116,28 @@ def pick(state: State, x: Floats, bits: int) -> int:
 def weigh(state: State, x: Floats, eligible: Array, weights: Floats) -> None:
     cell = find_cell(state, x)
     elimination.weigh(state[3][cell], state[4][cell], eligible, weights)
+
+
+@kernel
+def _find_depths(tree: State, contexts: Floats, depths: Ints) -> None:
+    for row in range(len(contexts)):
+        cell = tree[3][find_cell(tree, contexts[row])]
+        depths[row] = cell.depth + cell.split
+
+
+class TreePolicy(CompiledPolicy):
+    needs_cube = True
+
+    def depths(self, contexts: Floats) -> Ints:
+        """The depth of the cell around each point (n, d) of the unit cube. Its side is 2^−depth."""
+        points = np.clip(inputs.contexts(contexts, self.dim)[0], 0, 1)
+        depths = np.empty(len(points), dtype=np.int64)
+        _find_depths(self._packed[:4], np.nan_to_num(points), depths)
+        return depths
+
+    def _maintain(self) -> None:
+        arrays = self._arrays
+        if arrays["tree"]["nodes"][0] + self.dim > len(arrays["nodes"]):
+            self._hold(nodes=doubled(arrays["nodes"]))
+        if arrays["tree"]["cells"][0] == len(arrays["cells"]):
+            self._hold(cells=doubled(arrays["cells"]), tallies=doubled(arrays["tallies"]))

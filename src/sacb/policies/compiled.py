@@ -98,7 +98,7 @@ class Loops:
                     return row + 1, True
             return len(contexts), False
 
-        owner = f"{update.__module__}.{update.__name__}.{weigh.__name__}"
+        owner = ".".join(f"{rule.__module__.rpartition('.')[2]}.{rule.__name__}" for rule in (weigh, update))
         self.choose_row = self._direct("choose_row", kernel(choose_row, owner=owner, nogil=False))
         self.learn_row = self._direct("learn_row", kernel(learn_row, owner=owner, nogil=False))
         self.choose_rows = kernel(choose_rows, owner=owner)
@@ -130,6 +130,8 @@ class CompiledPolicy(Policy):
     loops: ClassVar[Loops]
     # Set by a policy that is one stage of a larger one, to stop its loops for good.
     _finished = False
+    # Arrays that kernels use only as working space.
+    _unsaved: ClassVar[tuple[str, ...]] = ()
 
     def _hold(self, **arrays: Array) -> None:
         """Set the state. The kernels get the arrays as a tuple, in the order of their first mention."""
@@ -196,13 +198,16 @@ class CompiledPolicy(Policy):
         return done
 
     def _state(self) -> dict[str, Any]:
-        return dict(self._arrays)
+        return {name: array for name, array in self._arrays.items() if name not in self._unsaved}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        for name, fresh in self._arrays.items():
-            if (state[name].dtype, state[name].shape[1:]) != (fresh.dtype, fresh.shape[1:]):
+        saved = {
+            name: np.ascontiguousarray(state[name]) for name in self._arrays if name not in self._unsaved
+        }
+        for name, array in saved.items():
+            if (array.dtype, array.shape[1:]) != (self._arrays[name].dtype, self._arrays[name].shape[1:]):
                 raise InputError(f"the saved {name} do not fit the saved settings")
-        self._hold(**{name: np.ascontiguousarray(state[name]) for name in self._arrays})
+        self._hold(**saved)
 
 
 def record(dtype: np.dtype[Any], **fields: float) -> Array:

@@ -1,13 +1,20 @@
 """The frame of Algorithm 1: one policy samples until it has estimated β, and another plays the rest."""
 
+import math
 from abc import abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sacb.arrays import Floats, Ints, Mask
 from sacb.policies.base import Policy, revive
+from sacb.policies.cell_tree import TreePolicy
 from sacb.policies.compiled import CompiledPolicy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PLOT_POINTS = {1: 2**14, 2: 2**9}
 
 
 class HandOverPolicy(Policy):
@@ -23,23 +30,50 @@ class HandOverPolicy(Policy):
     base: Policy | None = None
     estimated_smoothness: float | None = None
     hand_over_step: int | None = None
+    smoothness: tuple[float, float]
     _sampler: CompiledPolicy
 
     @property
     def phase(self) -> str:
         return "sampling" if self.base is None else "handed over"
 
+    def plot(self) -> "Figure":
+        """The cells, and who won each. Above two dimensions, a slice through the cube's centre."""
+        from sacb.plots.cells import plot_cells
+
+        side = _PLOT_POINTS[min(self.dim, 2)]
+        shape = (side,) * min(self.dim, 2)
+        points = np.full((math.prod(shape), self.dim), 0.5)
+        points[:, : len(shape)] = (np.indices(shape).reshape(len(shape), -1).T + 0.5) / side
+        in_play = self._weights(points, np.ones((1, self.arms), dtype=np.bool_)) > 0
+        winners = np.where(in_play.sum(axis=1) == 1, in_play.argmax(axis=1), -1)
+        depths = self.base.depths(points) if isinstance(self.base, TreePolicy) else np.zeros_like(winners)
+        names = self.features or [f"x{axis + 1}" for axis in range(self.dim)]
+        bounds = self.bounds or [(0.0, 1.0)] * self.dim
+        return plot_cells(self._progress(), winners.reshape(shape), depths.reshape(shape), names, bounds)
+
     def __repr__(self) -> str:
+        return f"<{super().__repr__()}: {self._progress()}>"
+
+    def _progress(self) -> str:
         if self.base is None:
-            return f"<{super().__repr__()}: sampling has not ended>"
-        return (
-            f"<{super().__repr__()}: β̂ = {self.estimated_smoothness:.3f}, "
-            f"handed over to {type(self.base).__name__} at step {self.hand_over_step:,}>"
-        )
+            return "sampling has not ended"
+        base = type(self.base).__name__
+        return f"β̂ = {self.estimated_smoothness:.2f}, handed over to {base} at step {self.hand_over_step:,}"
 
     @abstractmethod
     def _conclude(self) -> tuple[float, int, Policy]:
         """β̂, the number of rewards sampled, and the base policy, once the sampler has finished."""
+
+    @abstractmethod
+    def _base_for(self, smoothness: float) -> Policy:
+        """A fresh base policy."""
+
+    def _try_bases(self) -> None:
+        """Refuse now what a base policy would refuse in mid-run. Each family is largest at an end."""
+        low, high = self.smoothness
+        for smoothness in {low, min(max(low, math.nextafter(1, 2)), high), high}:
+            self._base_for(smoothness)
 
     def _hand_over_if_finished(self) -> None:
         if self.base is None and self._sampler._finished:

@@ -4,11 +4,11 @@ import math
 from typing import Unpack
 
 from sacb import arguments
-from sacb.errors import InputError
 from sacb.estimation.polynomials import degree_for
 from sacb.policies.abse_published import PublishedABSE
 from sacb.policies.base import Options, Policy
 from sacb.policies.hand_over import HandOverPolicy
+from sacb.policies.smooth_epochs import PublishedSmoothBandit
 from sacb.policies.two_bandwidths import TwoBandwidths
 
 _GRID_POINTS = 101
@@ -88,8 +88,7 @@ class PublishedSACB(HandOverPolicy):
             final_round=final_round,
             wait=self.wait,
         )
-        # Refuse now what the base policy would refuse in the middle of a run.
-        self._base_for(low), self._base_for(high)
+        self._try_bases()
 
     @property
     def unclipped_smoothness(self) -> float | None:
@@ -101,7 +100,7 @@ class PublishedSACB(HandOverPolicy):
 
     def _base_for(self, smoothness: float) -> Policy:
         if smoothness > 1:
-            raise InputError("the range of smoothness must end at or below 1")
+            return PublishedSmoothBandit(self.arms, self.dim, self.horizon, smoothness, seed=0)
         return PublishedABSE(
             self.arms,
             self.dim,

@@ -100,6 +100,7 @@ class TwoBandwidths(CompiledPolicy):
     """The sampling stage of published SACB. It finishes when the least r_last over the cells is known."""
 
     needs_cube = True
+    _unsaved = ("terms", "factors", "points", "box")
     loops = Loops(cell_grid.weigh, _update, pick=cell_grid.pick)
 
     def __init__(
@@ -123,7 +124,7 @@ class TwoBandwidths(CompiledPolicy):
         arguments.refuse_large_state(
             cells * arms * (grid**dim + 2) * size**2 * 8,
             f"{bins}^{dim} cells with {grid}^{dim} grid points each",
-            "use fewer features or a smaller grid",
+            "use fewer features or grid points, or the calibrated SACB",
         )
         head = record(
             _HEAD,
