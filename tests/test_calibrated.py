@@ -88,3 +88,24 @@ def test_the_plot_names_the_winners(dim):
     figure = policy.plot()
     assert {"arm 0", "arm 1"} <= {text.get_text() for text in figure.legends[0].get_texts()}
     assert f"{policy.estimated_smoothness:.2f}" in figure.axes[0].get_title("left")
+
+
+@pytest.mark.parametrize("name", ["sacb", "abse", "bse"])
+def test_rare_large_rewards_do_not_lock_out_the_best_arm(name):
+    found = 0
+    for seed in range(10):
+        generator = np.random.default_rng(seed)
+        x = generator.random((30_000, 1))
+        rewards = np.column_stack(
+            [generator.normal(0.5, 0.05, len(x)), 30.0 * (generator.random(len(x)) < 0.04)]
+        )
+        found += sacb.policies.POLICIES[name](2, 1, len(x), seed=seed).play(x, rewards)[-3000:].mean() > 0.45
+    assert found >= 9
+
+
+@pytest.mark.parametrize("name", ["sacb", "abse"])
+def test_many_features_do_not_stop_learning(name):
+    x = np.random.default_rng(0).random((5000, 20))
+    assert (
+        sacb.policies.POLICIES[name](2, 20, 5000, seed=0).play(x, np.tile([0.0, 1.0], (5000, 1)))[-500:].all()
+    )

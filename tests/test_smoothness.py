@@ -182,3 +182,11 @@ def test_command_refusals(command, text, options, message):
     run = command("smoothness", "data.csv", "--value", "y", *options)
     assert run.status == 2
     assert message in run.err
+
+
+def test_uneven_noise_on_a_smooth_curve_is_not_taken_for_roughness():
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=20_000)
+    estimate = estimate_smoothness(x, generator.random(len(x)) < 1 / (1 + np.exp(-3 * x)))
+    assert estimate.interval[1] == 1.0
+    assert estimate.smoothness > 0.8

@@ -67,7 +67,7 @@ def measure_bias(x: Floats, y: Floats, top_degree: int) -> Profile:
     }
     levels = {side: windows for side, windows in levels.items() if len(windows.rows)}
     by_neighbours = max(float(noise.mean()), _LEAST_VARIANCE)
-    variance = max(min([by_neighbours, *map(_residual_variance, levels.values())]), _LEAST_VARIANCE)
+    variance = max(by_neighbours * min([1.0, *map(_true_share_of_noise, levels.values())]), _LEAST_VARIANCE)
     degrees = range(top_degree + 1)
     profile = Profile([[] for _ in degrees], [[] for _ in degrees], variance)
     for side, windows in levels.items():
@@ -124,14 +124,14 @@ def _tile_counts(span: int, dim: int, most_windows: float) -> list[int]:
     return counts
 
 
-def _residual_variance(windows: Windows) -> float:
-    """An upper bound on the noise's variance. Where the function is steep it beats that from neighbours."""
-    freedom = float(windows.freedom.sum())
-    if freedom < 20 * windows.overlap:
+def _true_share_of_noise(windows: Windows) -> float:
+    """An upper bound, from the residuals. Where the function is steep, neighbours overstate the noise."""
+    freedom, expected = float(windows.freedom.sum()), float(windows.expected.sum())
+    if freedom < 20 * windows.overlap or expected == 0:
         return math.inf
     # Wilson and Hilferty's quantile of χ², 3.5 standard deviations down.
     spread = 2 * windows.overlap / (9 * freedom)
-    return float(windows.residual.sum()) / freedom / (1 - spread - 3.5 * math.sqrt(spread)) ** 3
+    return float(windows.residual.sum()) / expected / (1 - spread - 3.5 * math.sqrt(spread)) ** 3
 
 
 def _average(side: float, windows: Windows, gain: Floats, freedom: int, noise: Floats) -> Bias:

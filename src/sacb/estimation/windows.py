@@ -28,6 +28,7 @@ class Windows:
     noise_around: Floats  # The same for the rows' surroundings, which is steadier in a small window.
     residual: Floats  # The sum of squares that the whole polynomial leaves among the tiles' means.
     freedom: Floats  # The residual's degrees of freedom.
+    expected: Floats  # The residual that the noise of these tiles would leave.
     gains: Floats  # (windows, monomials): the sum of squares that each monomial adds to the earlier ones.
     overlap: float  # How many windows share a point.
 
@@ -39,14 +40,13 @@ def fit_windows(x: Floats, y: Floats, noise: Floats, table: Ints, tiles: int, sp
     _pool(x, y, noise, tiles, sums)
     stride = 1 if tiles**dim <= _DENSE_TILES else 2
     starts = np.append(np.arange(0, tiles - span, stride), tiles - span)
-    fits = np.zeros((len(starts) ** dim, 5 + monomials))
+    fits = np.zeros((len(starts) ** dim, 6 + monomials))
     corners, members = _block(starts, tiles, dim), _block(np.arange(span), tiles, dim)
     window, factor = np.empty((2, monomials + 1, monomials + 1))
     kept = _fit(sums, corners, members, span / tiles, table, np.empty(monomials + 1), window, factor, fits)
     fits = fits[:kept]
-    return Windows(
-        fits[:, 0], fits[:, 1], fits[:, 2], fits[:, 3], fits[:, 4], fits[:, 5:], (span / stride) ** dim
-    )
+    rows, own, around, residual, freedom, expected = fits[:, :6].T
+    return Windows(rows, own, around, residual, freedom, expected, fits[:, 6:], (span / stride) ** dim)
 
 
 def _block(positions: Ints, tiles: int, dim: int) -> Ints:
@@ -90,7 +90,7 @@ def _fit(
     last, kept = len(table), 0
     for corner in corners:
         window[:] = 0.0
-        noise, around, filled, anchor = 0.0, 0.0, 0, -1
+        noise, around, by_tile, filled, anchor = 0.0, 0.0, 0.0, 0, -1
         for member in members:
             tile = corner + member
             if sums[tile, _ROWS] > 0.0:
@@ -100,6 +100,7 @@ def _fit(
                 add_sample(window, terms, sums[tile, _ROWS])
                 noise += sums[tile, _NOISE]
                 around += sums[tile, _NOISE_AROUND]
+                by_tile += sums[tile, _NOISE] / sums[tile, _ROWS]
                 filled += 1
         rows = window[0, 0]
         if rows >= last + 3 and filled > last and factorise(window, factor) == last:
@@ -108,7 +109,8 @@ def _fit(
             fits[kept, 2] = around / rows
             fits[kept, 3] = factor[last, last] ** 2
             fits[kept, 4] = filled - last
+            fits[kept, 5] = (filled - last) * by_tile / filled
             for monomial in range(last):
-                fits[kept, 5 + monomial] = factor[last, monomial] ** 2
+                fits[kept, 6 + monomial] = factor[last, monomial] ** 2
             kept += 1
     return kept

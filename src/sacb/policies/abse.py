@@ -6,7 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Floats
+from sacb.arrays import Floats, Ints
 from sacb.compiling import inlined
 from sacb.policies import calibration, cell_tree, elimination
 from sacb.policies.abse_published import PublishedABSE, deepest_level
@@ -15,15 +15,16 @@ from sacb.policies.compiled import Loops, State
 
 # `decay` is s^β for the level's side s. `lipschitz` is NaN where the rewards' range stands in for it.
 _LEVEL = np.dtype([("horizon", "f8"), ("decay", "f8"), ("lipschitz", "f8")])
+_LEAST_ROUNDS = 4
 
 
 @inlined
 def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    cells, tallies, levels, noises = state[3:]
+    cells, tallies, levels, noise = state[3:]
     index = cell_tree.own_cell(state, x)
-    cell, row, noise = cells[index], tallies[index], noises[0]
+    cell, row = cells[index], tallies[index]
     if elimination.is_contested(cell, row, arm):
-        calibration.observe(noise, row[arm], reward)
+        calibration.observe(noise, row, arm, reward)
         if elimination.add_reward(cell, row, arm, reward):
             level = levels[cell.depth]
             lipschitz = calibration.spread(noise) if math.isnan(level.lipschitz) else level.lipschitz
@@ -69,7 +70,9 @@ class ABSE(cell_tree.TreePolicy):
         self.smoothness = arguments.positive("smoothness", smoothness, 1.0)
         self.lipschitz = None if lipschitz is None else arguments.positive("lipschitz", lipschitz)
         self.noise = None if noise is None else arguments.number("noise", noise)
-        sides = 0.5 ** np.arange(deepest_level(self.arms, self.dim, self.horizon, self.smoothness) + 1)
+        # In many dimensions k₀ would leave cells with too few rewards to decide anything.
+        fed = max(math.floor(math.log2(self.horizon / (_LEAST_ROUNDS * self.arms)) / self.dim), 0)
+        sides = 0.5 ** np.arange(deepest_level(self.arms, self.dim, self.horizon, self.smoothness, fed) + 1)
         levels = np.zeros(len(sides), dtype=_LEVEL)
         levels["horizon"] = np.maximum(self.horizon * sides**self.dim, 1)
         levels["decay"][:-1] = (
@@ -77,4 +80,12 @@ class ABSE(cell_tree.TreePolicy):
         )  # The last level cannot split, so it must decide.
         levels["lipschitz"] = self.lipschitz or np.nan
         tree = cell_tree.new_tree(self.arms, self.dim, elimination.AHEAD)
-        self._hold(**tree, levels=levels, noise=calibration.new_noise(self.noise))
+        self._hold(
+            **tree,
+            levels=levels,
+            noise=calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon),
+        )
+
+    def _warm_start(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
+        calibration.prime(self._arrays["noise"], arms, rewards)
+        self._update(contexts, arms, rewards)

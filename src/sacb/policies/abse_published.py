@@ -17,9 +17,12 @@ _LEVEL = np.dtype([("horizon", "f8"), ("gamma", "f8"), ("budget", "i8")])
 _NEVER = 2**62
 
 
-def deepest_level(arms: int, dim: int, horizon: int, smoothness: float) -> int:
+def deepest_level(
+    arms: int, dim: int, horizon: int, smoothness: float, most: int = cell_tree.MAX_DEPTH
+) -> int:
     """k₀, refusing a tree that could outgrow the limit on memory."""
     depth = max(math.ceil(math.log2(horizon / (arms * math.log(arms))) / (dim + 2 * smoothness)), 0)
+    depth = min(depth, most)
     # Half of all rewards at most can open a cell of the last level; real trees are far smaller.
     cells = min(horizon, 2 ** (depth * dim)) // 2
     remedy = "shorten the horizon, raise the smoothness or use fewer features"

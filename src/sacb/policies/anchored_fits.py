@@ -14,7 +14,6 @@ from sacb.compiling import helper, kernel
 from sacb.estimation import lattice, polynomials
 from sacb.policies import calibration
 from sacb.policies.compiled import State, record
-from sacb.policies.elimination import Record
 
 # Anchors are the centres of a grid with `count` cells an axis. `origin` is taken from rewards, for precision.
 _ANCHORS = np.dtype([("count", "i8"), ("origin", "f8")])
@@ -53,12 +52,12 @@ def new_fits(samples: Floats, radii: Floats, count: int, degree: int) -> dict[st
 
 def measured_noise(fits: dict[str, Array], samples: Floats, sigma: float | None) -> Array:
     """The residuals of all the fits, pooled."""
-    noise = calibration.new_noise(sigma)
+    windows = fits["windows"]
+    noise = calibration.new_noise(windows.shape[1], sigma, None)
     if len(samples):
-        squares, freedom = _residuals(fits["windows"], fits["factor"])
-        overlap = fits["windows"][:, :, 0, 0].sum() / len(samples)
+        overlap = windows[:, :, 0, 0].sum() / len(samples)
+        _pool_residuals(windows, fits["factor"], 1 / overlap, noise)
         noise["low"], noise["high"] = samples[:, -1].min(), samples[:, -1].max()
-        noise["squares"], noise["freedom"] = squares / overlap, freedom / overlap
     return noise
 
 
@@ -83,13 +82,12 @@ def _add_all(fits: State, samples: Floats) -> None:
 
 
 @kernel
-def _residuals(windows: Floats, factor: Floats) -> tuple[float, float]:
-    squares = freedom = 0.0
+def _pool_residuals(windows: Floats, factor: Floats, weight: float, noise: Array) -> None:
     for index in range(windows.shape[0]):
         for arm in range(windows.shape[1]):
-            freedom += windows[index, arm, 0, 0] - polynomials.factorise(windows[index, arm], factor)
-            squares += factor[-1, -1] ** 2
-    return squares, freedom
+            rank = polynomials.factorise(windows[index, arm], factor)
+            noise[arm].freedom += weight * (windows[index, arm, 0, 0] - rank)
+            noise[arm].squares += weight * factor[-1, -1] ** 2
 
 
 @helper
@@ -109,7 +107,7 @@ def fit_at(fits: State, x: Floats, arm: int) -> tuple[float, float, float, float
 @helper
 def weigh_plausible(
     fits: State,
-    noise: Record,
+    noise: Array,
     x: Floats,
     eligible: Mask,
     least: float,
@@ -125,7 +123,9 @@ def weigh_plausible(
         weights[arm] = 0.0
         if eligible[arm]:
             fit, leverage, samples, squares, freedom = fit_at(fits, x, arm)
-            variance = calibration.shrunk_variance(noise, squares, freedom) if pooled else squares / freedom
+            variance = (
+                calibration.shrunk_variance(noise, arm, squares, freedom) if pooled else squares / freedom
+            )
             bounds[arm, 0], bounds[arm, 1] = fit, variance * leverage
             weights[arm] = samples < least
             forced |= samples < least

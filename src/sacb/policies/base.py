@@ -175,6 +175,10 @@ class Policy(ABC):
             arms[rows] = self._choose(contexts[rows], everyone)
             self._update(contexts[rows], arms[rows], rewards[rows, arms[rows]])
 
+    def _warm_start(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
+        """Learn from the samples of a policy that hands over to this one."""
+        self._update(contexts, arms, rewards)
+
     def _choose_row(self, row: Floats) -> int:
         """A short cut for one unchecked row. Below 0 sends the row the long way, with all the checks."""
         return -1

@@ -29,13 +29,13 @@ def _update_as_published(state: State, x: Floats, arm: int, reward: float) -> bo
 
 @inlined
 def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    heads, cells, tallies, noises = state
+    heads, cells, tallies, noise = state
     index = lattice.cell_of(x, heads[0].bins)
     cell, row = cells[index], tallies[index]
     if elimination.is_contested(cell, row, arm):
-        calibration.observe(noises[0], row[arm], reward)
+        calibration.observe(noise, row, arm, reward)
         if elimination.add_reward(cell, row, arm, reward):
-            calibration.drop_trailing(cell, row, noises[0], heads[0].horizon, 0.0)
+            calibration.drop_trailing(cell, row, noise, heads[0].horizon, 0.0)
             elimination.next_round(cell, row)
     return False
 
@@ -108,4 +108,4 @@ class BSE(_Binned):
         super().__init__(arms, dim, **options)
         self.noise = None if noise is None else arguments.number("noise", noise)
         self._lay_grid(horizon, smoothness, bins, gamma=np.nan, ahead=elimination.AHEAD)
-        self._hold(noise=calibration.new_noise(self.noise))
+        self._hold(noise=calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon))

@@ -138,7 +138,7 @@ class SACB(HandOverPolicy):
         assert self.estimate is not None
         # A payoff strays from its mean over a cell by about half as much as it varies across it.
         base = self._base_for(self.estimate.smoothness, self.estimate.lipschitz / 2 or None)
-        base._update(*sample_log.columns(self._sampler._arrays))
+        base._warm_start(*sample_log.columns(self._sampler._arrays))
         return self.estimate.smoothness, sample_log.steps(self._sampler._arrays), base
 
     def _snapshot(self) -> dict[str, Any]:

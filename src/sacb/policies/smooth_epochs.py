@@ -40,9 +40,7 @@ def _decide_anew(
     for cube in range(len(active)):
         lattice.place(cube, bins, 0.5 / bins, 1 / bins, centre)
         active[cube] = True
-        anchored_fits.weigh_plausible(
-            fits, noise[0], centre, active[cube], len(fits[2]) + 1.0, z, True, weights
-        )
+        anchored_fits.weigh_plausible(fits, noise, centre, active[cube], len(fits[2]) + 1.0, z, True, weights)
         for arm in range(len(weights)):
             active[cube, arm] = weights[arm] > 0
 

@@ -20,7 +20,7 @@ _GROWTH = 0.5
 
 @inlined
 def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
-    head, noise = state[2][0], state[3][0]
+    head, noise = state[2][0], state[3]
     pooled = not math.isnan(head.confidence)
     anchored_fits.weigh_plausible(state[4:], noise, x, eligible, head.least, head.z, pooled, weights)
 

@@ -18,7 +18,7 @@ _HEAD = np.dtype([("bins", "i8"), ("steps", "i8"), ("exploration", "f8"), ("cali
 
 @inlined
 def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
-    heads, tallies, noises = state
+    heads, tallies, noise = state
     head, row = heads[0], tallies[lattice.cell_of(x, heads[0].bins)]
     time = 1 if head.calibrated else head.steps + 1
     for arm in range(len(row) * head.calibrated):
@@ -32,7 +32,7 @@ def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
         elif tally.pulls == 0:
             weights[arm] = math.inf
         else:
-            variance = calibration.mean_variance(noises[0], tally)
+            variance = calibration.mean_variance(noise, row, arm)
             weights[arm] = tally.total / tally.pulls + math.sqrt(confidence * variance)
         highest = max(highest, weights[arm])
     for arm in range(len(row)):
@@ -41,11 +41,11 @@ def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
 
 @inlined
 def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    heads, tallies, noises = state
-    tally = tallies[lattice.cell_of(x, heads[0].bins), arm]
-    calibration.observe(noises[0], tally, reward)
-    tally.pulls += 1
-    tally.total += reward
+    heads, tallies, noise = state
+    row = tallies[lattice.cell_of(x, heads[0].bins)]
+    calibration.observe(noise, row, arm, reward)
+    row[arm].pulls += 1
+    row[arm].total += reward
     heads[0].steps += 1
     return False
 
@@ -93,7 +93,7 @@ class PublishedUCBogram(_Ucbogram):
     ) -> None:
         super().__init__(arms, dim, **options)
         self._lay_grid(horizon, smoothness, bins, exploration, calibrated=False)
-        self._hold(noise=calibration.new_noise(1.0))
+        self._hold(noise=calibration.new_noise(self.arms, 1.0, None))
 
 
 class UCBogram(_Ucbogram):
@@ -121,4 +121,4 @@ class UCBogram(_Ucbogram):
         super().__init__(arms, dim, **options)
         self.noise = None if noise is None else arguments.number("noise", noise)
         self._lay_grid(horizon, smoothness, bins, exploration, calibrated=True)
-        self._hold(noise=calibration.new_noise(self.noise))
+        self._hold(noise=calibration.new_noise(self.arms, self.noise, self.rewards))
