@@ -6,7 +6,7 @@ from sacb.estimation.smoothness import SmoothnessEstimate, estimate_smoothness
 from sacb.experiments.labelled import LabelledData, replay
 from sacb.experiments.results import Results
 from sacb.experiments.simulation import simulate
-from sacb.policies import ABSE, BSE, SACB, Fixed, Policy, SmoothBandit, UCBogram, Uniform, load
+from sacb.policies import ABSE, BSE, SACB, Fixed, Multiscale, Policy, SmoothBandit, UCBogram, Uniform, load
 from sacb.policies.contract import ContractError, check_policies, check_policy
 from sacb.problems import Problem, problem
 
@@ -18,6 +18,7 @@ __all__ = [
     "Fixed",
     "InputError",
     "LabelledData",
+    "Multiscale",
     "Policy",
     "Problem",
     "Results",

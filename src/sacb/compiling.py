@@ -17,7 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 # Numba checks only a kernel's own file before it trusts its cache, and misses edits to helpers elsewhere.
-_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
+_SHARED = ("arguments.py", "compiling.py", "estimation/**/*.py", "policies/**/*.py")
+_SOURCES = sorted(path for pattern in _SHARED for path in Path(__file__).parent.glob(pattern))
 _SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 

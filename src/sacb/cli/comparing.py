@@ -10,8 +10,8 @@ from sacb.cli.outputs import PlotFiles
 from sacb.experiments.labelled import BEST_ARM, UNIFORM
 
 _TELLING_PROBLEM = "power"
-_SIMULATED = ["sacb", "abse:smoothness=0.5", "abse:smoothness=0.2", "sacb-published"]
-_REPLAYED = ["sacb", "abse"]
+_SIMULATED = ["multiscale", "sacb", "abse:smoothness=0.5", "abse:smoothness=0.2", "sacb-published"]
+_REPLAYED = ["multiscale", "sacb", "abse"]
 
 Policies = Annotated[
     list[str] | None,
@@ -54,7 +54,7 @@ def simulate(
 
     All see the same contexts and noise. Regret is the mean reward lost against always choosing the best arm.
 
-    Example: sacb simulate power:smoothness=0.7 --policy sacb-published --policy uniform --horizon 1e6
+    Example: sacb simulate power:smoothness=0.7 --policy sacb --policy uniform --horizon 1e6
     """
     files = PlotFiles(out, "regret", overwrite) if out else None
     with terminal.progress_bar("Simulating") as progress:

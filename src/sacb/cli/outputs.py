@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from sacb.cli import terminal
 from sacb.errors import InputError
 from sacb.files import replacing
+from sacb.tables.writing import write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +37,7 @@ class PlotFiles:
         self.plot.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self.plot) as plot, replacing(self.csv) as csv:
             figure.savefig(plot, format=self.plot.suffix[1:].lower())
-            frame.to_csv(csv, index=False)
+            write_csv(frame, csv)
         terminal.note(f"Wrote {self.plot} and {self.csv}")
 
 

@@ -70,7 +70,7 @@ class LabelledData:
 
 def replay(
     data: LabelledData,
-    policies: Any,
+    policies: Any = "multiscale",
     horizon: int | None = None,
     runs: int = 5,
     seed: int = 0,

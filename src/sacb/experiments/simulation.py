@@ -19,7 +19,7 @@ _PILOT_ROWS = 20_000
 
 def simulate(
     problem: Problem | str,
-    policies: Any,
+    policies: Any = "multiscale",
     horizon: int | None = None,
     runs: int = 10,
     seed: int = 0,

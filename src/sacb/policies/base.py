@@ -46,6 +46,7 @@ class Policy(ABC):
     name: ClassVar[str] = ""
     needs_cube: ClassVar[bool] = False
     takes_missing: ClassVar[bool] = False
+    takes_text: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if cls.__dict__.get("name"):
@@ -85,9 +86,9 @@ class Policy(ABC):
             arm = self._choose_row(row)
             if arm >= 0:
                 return arm
-        contexts, single, features = self._contexts(x)
+        contexts, single, layout = self._contexts(x)
         arms = self._choose(contexts, inputs.eligibility(eligible, self.arms, len(contexts)))
-        self.features = features
+        self._adopt(layout)
         return int(arms[0]) if single else arms
 
     def probabilities(self, x: Any, eligible: Any = None) -> Floats:
@@ -107,10 +108,11 @@ class Policy(ABC):
             and (row := self._plain_row(x)) is not None
             and self._learn_row(row, int(arms), reward)
         ):
-            contexts, _, features = self._contexts(x)
+            contexts, _, layout = self._contexts(x)
             pulled = inputs.arms(arms, self.arms, len(contexts))
-            self._update(contexts, pulled, inputs.rewards(rewards, self._lowest, self._highest, len(pulled)))
-            self.features = features
+            earned = inputs.rewards(rewards, self._lowest, self._highest, len(pulled))
+            self._adopt(layout)
+            self._update(contexts, pulled, earned)
         self._has_learned = True
 
     def play(self, x: Any, rewards: Any, batch: int = 1) -> Ints:
@@ -118,7 +120,7 @@ class Policy(ABC):
 
         The result is that of calling `choose` and then `learn` on each `batch` rows in turn.
         """
-        contexts, _, features = self._contexts(x)
+        contexts, _, layout = self._contexts(x)
         table = arguments.floats("rewards", rewards)
         if table.shape != (len(contexts), self.arms):
             raise InputError(f"rewards must have shape {(len(contexts), self.arms)}, not {table.shape}")
@@ -126,8 +128,10 @@ class Policy(ABC):
             for column in table.T:
                 inputs.rewards(column, self._lowest, self._highest, len(table))
         arms = np.empty(len(contexts), dtype=np.int64)
-        self._play(contexts, table, arguments.whole("batch", batch, 1, arguments.MAX_HORIZON), arms)
-        self.features, self._has_learned = features, True
+        batch = arguments.whole("batch", batch, 1, arguments.MAX_HORIZON)
+        self._adopt(layout)
+        self._play(contexts, table, batch, arms)
+        self._has_learned = True
         return arms
 
     def save(self, path: StrPath) -> None:
@@ -203,14 +207,14 @@ class Policy(ABC):
 
     def _plain_row(self, x: Any) -> Floats | None:
         if type(x) is not np.ndarray:
-            if type(x) not in (list, tuple) or not x or not isinstance(x[0], float):
+            if type(x) not in (list, tuple) or not all(isinstance(value, float) for value in x):
                 return None
-            x = arguments.floats("x", x)
+            x = np.array(x)
         return x if x.dtype is _FLOAT and x.shape == self._plain_shape else None
 
-    def _contexts(self, x: Any) -> tuple[Floats, bool, tuple[str, ...] | None]:
-        """Checked rows, whether `x` was a single row, and the features' names as known after this call."""
-        features = self.features
+    def _contexts(self, x: Any) -> tuple[Floats, bool, inputs.Layout]:
+        """Checked rows, whether `x` was a single row, and what it showed of the features."""
+        features, text = self.features, frozenset[int]()
         if (columns := inputs.named_columns(x)) is not None:
             if features is None and self._has_learned:
                 raise InputError(
@@ -218,11 +222,13 @@ class Policy(ABC):
                     "pass an array, or make the policy with features=[...]"
                 )
             features = features or inputs.feature_names(columns, self.dim)
-            x = self._encode(inputs.pick_columns(columns, features), features)
+            x, text = self._encode(inputs.pick_columns(columns, features), features)
+        elif self.takes_text and (cells := inputs.cells_with_text(x, self.dim)) is not None:
+            x, text = self._encode(cells, features or range(self.dim))
         rows, single = inputs.contexts(x, self.dim)
         low, high = (0.0, 1.0) if self.needs_cube else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
         if self.bounds is None and arguments.all_within(rows, low, high):
-            return rows, single, features
+            return rows, single, inputs.Layout(features, text)
         if not self.takes_missing:
             inputs.refuse_contexts(rows, np.isnan(rows), features, "this policy takes no missing values")
         inputs.refuse_contexts(rows, abs(rows) > MAX_MAGNITUDE, features, "features must be finite")
@@ -231,10 +237,17 @@ class Policy(ABC):
             remedy = "features must lie within the policy's bounds=[(low, high), ...], by default (0, 1)"
             inputs.refuse_contexts(rows, (rows < lows) | (rows > highs), features, remedy)
             rows = (rows - lows) / (highs - lows)
-        return rows, single, features
+        return rows, single, inputs.Layout(features, text)
 
-    def _encode(self, columns: Sequence[Any], features: Sequence[str]) -> Floats:
-        return inputs.stack_columns(columns, features)
+    def _encode(self, columns: Sequence[Any], names: Sequence[Any]) -> tuple[Floats, frozenset[int]]:
+        """The columns as numbers, and the positions of those that were text."""
+        pairs = zip(names, columns, strict=True)
+        return inputs.stack(
+            [arguments.floats(f"feature {name!r}", column) for name, column in pairs]
+        ), frozenset()
+
+    def _adopt(self, layout: inputs.Layout) -> None:
+        self.features = layout.features
 
 
 def revive(snapshot: dict[str, Any], **functions: Any) -> Policy:

@@ -205,7 +205,7 @@ class CompiledPolicy(Policy):
             name: np.ascontiguousarray(state[name]) for name in self._arrays if name not in self._unsaved
         }
         for name, array in saved.items():
-            if (array.dtype, array.shape[1:]) != (self._arrays[name].dtype, self._arrays[name].shape[1:]):
+            if (array.dtype, array.ndim) != (self._arrays[name].dtype, self._arrays[name].ndim):
                 raise InputError(f"the saved {name} do not fit the saved settings")
         self._hold(**saved)
 

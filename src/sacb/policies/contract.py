@@ -249,6 +249,19 @@ def resumes_exactly_after_saving(subject: Subject) -> None:
 
 
 @_check
+def a_new_arm_keeps_the_run_repeatable(subject: Subject) -> None:
+    runs = []
+    for _ in range(2):
+        policy = subject.trained()
+        if not hasattr(policy, "add_arm"):
+            return
+        _require(policy.add_arm() == _ARMS, "the new arm does not have the next number")
+        runs.append(policy.play(subject.x, np.column_stack([subject.rewards, np.full(_HORIZON, 2.0)])))
+    _require(np.array_equal(runs[0], runs[1]), "one seed gave two runs")
+    _require((runs[0] == _ARMS).mean() > 0.5, "a new arm that is the best was not taken up")
+
+
+@_check
 def refuses_damaged_and_conflicting_files(subject: Subject) -> None:
     whole = subject.saved(subject.trained())
     with _refused("an option that conflicts with the file", naming="arms"):

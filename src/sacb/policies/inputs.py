@@ -1,7 +1,7 @@
 """What callers hand to a policy, checked and turned into arrays before any state changes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,13 @@ from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
+
+
+class Layout(NamedTuple):
+    """The features' names, if known, and the positions of those that held text."""
+
+    features: tuple[str, ...] | None
+    text: frozenset[int]
 
 
 def feature_names(names: Any, dim: int) -> tuple[str, ...]:
@@ -55,8 +62,16 @@ def pick_columns(columns: Mapping[Any, Any], features: Sequence[str]) -> list[An
     return picked
 
 
-def stack_columns(columns: Sequence[Any], features: Sequence[str]) -> Floats:
-    arrays = [arguments.floats(f"feature {name!r}", c) for name, c in zip(features, columns, strict=True)]
+def cells_with_text(x: Any, dim: int) -> list[Any] | None:
+    """The columns of unnamed rows, if they are not all numbers."""
+    if isinstance(x, np.ndarray) and x.dtype.kind not in "OUT":
+        return None
+    cells = np.asarray(x, dtype=object)
+    has_text = cells.shape[-1:] == (dim,) and any(isinstance(cell, str) for cell in cells.flat)
+    return list(np.moveaxis(cells, -1, 0)) if has_text else None
+
+
+def stack(arrays: Sequence[Floats]) -> Floats:
     if len({array.shape for array in arrays}) > 1:
         raise InputError("the columns of x must all have the same length")
     return np.stack(arrays, axis=-1)

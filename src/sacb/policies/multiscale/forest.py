@@ -1,0 +1,78 @@
+"""The rough part of the model, for kernels: trees whose nodes each add a Gaussian step to their parent.
+
+The arms share the trees' shapes. For each arm a node holds the precision and the weighted sum that its
+subtree's rewards give it, so the exact posterior at a point costs one walk from the root. Variances are in
+units of the noise's. Tree i has its root in node i, and a node's two children are neighbours.
+"""
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints
+from sacb.compiling import helper, inlined
+
+# `left` is 0 in a leaf. `step` is the prior variance of the node's value about its parent's.
+# A node is `volatile` if it lies in a region where some arm's rewards vary far more than is usual.
+NODE = np.dtype([("column", "u2"), ("volatile", "u2"), ("left", "u4"), ("threshold", "f8"), ("step", "f8")])
+PRECISION, SUM = 0, 1
+MAX_DEPTH = 48
+
+
+@helper
+def find_paths(nodes: Array, z: Floats, paths: Ints) -> None:
+    """Write each tree's path to `z`, after its length."""
+    for tree in range(len(paths)):
+        paths[tree, 0], paths[tree, 1] = 1, tree
+    # All trees go down a level at a time, so that their reads from memory overlap.
+    depth, descending = 1, True
+    while descending:
+        descending = False
+        for tree in range(len(paths)):
+            index = np.uint32(paths[tree, depth])
+            node = nodes[index]
+            is_inner = node.left != 0
+            paths[tree, depth + 1] = node.left + (z[node.column] > node.threshold) if is_inner else index
+            paths[tree, 0] += is_inner
+            descending |= is_inner
+        depth += 1
+
+
+@inlined
+def volatility(nodes: Array, paths: Ints) -> float:
+    """The share of the paths that end in a volatile node."""
+    count = 0
+    for tree in range(len(paths)):
+        count += nodes[paths[tree, paths[tree, 0]]].volatile
+    return count / len(paths)
+
+
+@inlined
+def posterior(nodes: Array, evidence: Floats, paths: Ints, arm: int) -> tuple[float, float]:
+    """The mean and variance of an arm's value at the paths' end, averaged over the trees."""
+    total = variances = 0.0
+    for tree in range(len(paths)):
+        mean = variance = 0.0
+        for depth in range(1, paths[tree, 0] + 1):
+            node = np.uint32(paths[tree, depth])
+            step = nodes[node].step
+            kept = 1.0 / (1.0 + step * evidence[node, arm, PRECISION])
+            mean = kept * (mean + step * evidence[node, arm, SUM])
+            variance = kept * (kept * variance + step)
+        total, variances = total + mean, variances + variance
+    return total / len(paths), variances / len(paths)
+
+
+@helper
+def learn(nodes: Array, evidence: Floats, paths: Ints, arm: int, value: float) -> None:
+    """Add a reward at each leaf, and pass up the change in what each node tells its parent."""
+    for tree in range(len(paths)):
+        more_precision, more_sum = 1.0, value
+        for depth in range(paths[tree, 0], 0, -1):
+            node = np.uint32(paths[tree, depth])
+            step, held = nodes[node].step, evidence[node, arm]
+            before = 1.0 / (1.0 + step * held[PRECISION])
+            held[PRECISION] += more_precision
+            after = 1.0 / (1.0 + step * held[PRECISION])
+            held_sum = held[SUM]
+            held[SUM] += more_sum
+            more_sum = after * (more_sum - step * before * more_precision * held_sum)
+            more_precision *= before * after

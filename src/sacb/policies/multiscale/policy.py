@@ -1,0 +1,232 @@
+"""Multiscale: fits at every scale at once, weighed by the evidence, and refitted as the rewards grow."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+
+from sacb import arguments
+from sacb.arrays import Floats, Ints, Mask
+from sacb.compiling import helper
+from sacb.errors import InputError
+from sacb.policies import inputs, sample_log
+from sacb.policies.base import Options
+from sacb.policies.compiled import CompiledPolicy, Loops, State, record
+from sacb.policies.multiscale import categories, encoding, exploration, growing, memory, model, summary
+
+MAX_ARMS, MAX_DIM = 100, 100
+# `low` and `high` bound the rewards taken in. `ceiling` and `noise`, a variance, are standardised.
+_HEAD = np.dtype(
+    [(name, "f8") for name in ("centre", "scale", "low", "high", "ceiling", "noise", "floor", "varied")]
+)
+# The state is the sample log, the head, each arm's pulls, working space for its value, and then the model.
+_MODEL = 5
+_GROWTH, _SLOW_GROWTH, _EARLY_REWARDS, _SMALL_PROBLEM = 0.5, 1.0, 2000, 4
+_LEAST_GROWTH = 8
+_SUMMARISED_ROWS = 1000
+
+
+class Prediction(NamedTuple):
+    """Each arm's predicted mean reward, and the standard deviation of that prediction."""
+
+    mean: Floats
+    sd: Floats
+
+
+@helper
+def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
+    head, pulls, values = state[2][0], state[3], state[4]
+    volatility = model.locate(state[_MODEL:], x)
+    for arm in range(len(weights)):
+        if eligible[arm]:
+            values[arm, 0], values[arm, 1] = model.estimate(state[_MODEL:], arm)
+    exploration.weigh(head, values, pulls, volatility, eligible, weights)
+
+
+@helper
+def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
+    log, head = state[0][0], state[2][0]
+    state[3][arm] += 1
+    if not head.varied and (log.steps == 0 or reward != head.centre):
+        log.due = log.steps + 1  # The rewards have shown a scale at last.
+    else:
+        y = (min(max(reward, head.low), head.high) - head.centre) / head.scale
+        head.ceiling = head.ceiling if y <= head.ceiling else math.inf
+        model.learn(state[_MODEL:], x, arm, y)
+    return sample_log.append(state, x, arm, reward)
+
+
+class Multiscale(CompiledPolicy):
+    """The default policy: any units, no horizon, no tuning.
+
+    Each arm's payoff is modelled as a sum of parts from constant to rough, and the rewards decide how strong
+    each part is. Features may be skewed, constant or missing (NaN). `learn` on old rows is a warm start.
+
+    Args:
+        floor: The least probability of each eligible arm, which keeps a log fit for later evaluation.
+        categories: The positions, or the names in `features`, of features whose numbers are only codes.
+            Features that hold text are found without it.
+    """
+
+    name = "multiscale"
+    takes_missing = takes_text = True
+    loops = Loops(_weigh, _update, cube=False)
+    _unsaved = ("values", *model.SCRATCH)
+
+    def __init__(
+        self,
+        arms: int,
+        dim: int,
+        *,
+        floor: float = 0.0,
+        categories: Sequence[int | str] = (),
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(
+            arguments.whole("arms", arms, 2, MAX_ARMS), arguments.whole("dim", dim, 1, MAX_DIM), **options
+        )
+        self.floor = arguments.number("floor", floor, 0.0, 1.0)
+        listed = [categories] if isinstance(categories, str | int) else categories
+        self.categories = tuple(sorted({self._position(feature) for feature in listed}))
+        self._tuning = model.Tuning()
+        # The weights of the merged rows, which come first in the log, and the extremes of their rewards.
+        self._masses, self._extremes = np.zeros(0), np.zeros(0)
+        self._hold(
+            **sample_log.new_log(self.dim, due=0),
+            head=record(_HEAD, floor=self.floor),
+            pulls=np.zeros(self.arms),
+        )
+        self._refit()
+
+    def predict(self, x: Any) -> Prediction:
+        """Each arm's mean reward and its uncertainty, with shape (K,) or (n, K). Changes nothing."""
+        contexts, single, _ = self._contexts(x)
+        head = self._arrays["head"][0]
+        means, deviations = self._standardised(contexts)
+        means = head["centre"] + head["scale"] * means
+        deviations *= head["scale"] * math.sqrt(head["noise"]) if self._arrays["pulls"].any() else math.inf
+        return Prediction(means[0], deviations[0]) if single else Prediction(means, deviations)
+
+    def add_arm(self) -> int:
+        """Add an arm, of which nothing is known yet, and return its number."""
+        self.arms = arguments.whole("arms", self.arms + 1, 2, MAX_ARMS)
+        self._hold(pulls=np.append(self._arrays["pulls"], 0.0))
+        self._refit()
+        return self.arms - 1
+
+    def summary(self) -> summary.Summary:
+        """Which scale is winning, and which features matter."""
+        head = self._arrays["head"][0]
+        stride = len(sample_log.rows(self._arrays)) // _SUMMARISED_ROWS + 1
+        contexts, arms, _ = sample_log.columns(self._arrays)
+        contexts, arms = contexts[::stride].copy(), arms[::stride].copy()
+        names = self.features or [f"x{feature + 1}" for feature in range(self.dim)]
+        return summary.Summary(
+            tuple(self._arrays["pulls"].astype(int).tolist()),
+            float(head["scale"] * math.sqrt(head["noise"])),
+            *summary.scale_shares(self._parts(contexts, arms), arms, head["noise"]),
+            summary.feature_shares(contexts, names, lambda rows: self._standardised(rows)[0]),
+        )
+
+    def _standardised(self, contexts: Floats) -> tuple[Floats, Floats]:
+        means, deviations = np.empty((2, len(contexts), self.arms))
+        model.predict(self._packed[_MODEL:], contexts, means, deviations)
+        return means, deviations
+
+    def _parts(self, contexts: Floats, arms: Ints) -> Floats:
+        parts = np.zeros((len(contexts), len(summary.SCALES)))
+        model.split_by_level(self._packed[_MODEL:], contexts, arms, parts)
+        return parts
+
+    def _maintain(self) -> None:
+        if len(sample_log.rows(self._arrays)) == memory.MAX_ROWS:
+            self._refit()
+            self._merge_rows()
+        elif sample_log.is_due(self._arrays):
+            self._refit()
+        self._hold(**sample_log.grown(self._arrays))
+
+    def _weights_of_rows(self) -> Floats:
+        return np.concatenate([self._masses, np.ones(len(sample_log.rows(self._arrays)) - len(self._masses))])
+
+    def _refit(self) -> None:
+        """A refit's draws depend on the number of rewards alone, so equal rewards give an equal model."""
+        contexts, arms, rewards = sample_log.columns(self._arrays)
+        steps, weights, head = (
+            sample_log.steps(self._arrays),
+            self._weights_of_rows(),
+            self._arrays["head"][0],
+        )
+        head["low"], head["high"] = memory.tame_range(
+            memory.extremes(self._extremes, rewards[len(self._masses) :])
+        )
+        rewards = np.clip(rewards, head["low"], head["high"])
+        head["varied"] = steps and rewards.min() < rewards.max()
+        head["centre"], head["scale"] = rewards[0] if steps else 0.0, 1.0
+        if head["varied"]:
+            unit = np.ptp(rewards)  # Squares of tiny rewards would vanish.
+            head["centre"] = np.average(rewards, weights=weights)
+            head["scale"] = unit * math.sqrt((weights * ((rewards - head["centre"]) / unit) ** 2).mean())
+        y = (rewards - head["centre"]) / head["scale"]
+        # The top reward is taken for a ceiling, such as the 1 of a success, once two arms have reached it.
+        head["ceiling"] = y.max() if head["varied"] and np.ptp(arms[y == y.max()]) else math.inf
+        coding = encoding.fit(contexts, self.categories)
+        rows = memory.Rows(encoding.apply(tuple(coding.values()), contexts), arms, y, weights)
+        arrays, head["noise"], self._tuning = model.fit(
+            rows, self.arms, self._tuning, np.random.default_rng(steps)
+        )
+        self._hold(values=np.zeros((self.arms, 2)), **coding, **arrays)
+        # Refits are most of the cost of a small problem, and little of that of a large one.
+        is_small = self.arms * len(coding["columns"]) <= _SMALL_PROBLEM
+        growth = _SLOW_GROWTH if is_small and steps > _EARLY_REWARDS else _GROWTH
+        self._arrays["log"]["due"] = steps + max(int(growth * steps), _LEAST_GROWTH)
+
+    def _merge_rows(self) -> None:
+        """Halve the log by merging each arm's rows within small cells, across which the predictions agree."""
+        contexts, arms, rewards = sample_log.columns(self._arrays)
+        weights, head, samples = self._weights_of_rows(), self._arrays["head"][0], self._arrays["samples"]
+        generator = np.random.default_rng(sample_log.steps(self._arrays))
+        z = encoding.apply(self._packed[_MODEL : _MODEL + 3], contexts)
+        rows = memory.Rows(z, arms, self._parts(contexts, arms).sum(axis=1), weights)
+        mass = 4 * weights.sum() / memory.MAX_ROWS
+        while True:
+            groups = growing.grow(rows, self.arms, generator, least=2, mass=mass).leaves * self.arms + arms
+            if len(np.unique(groups)) <= memory.MAX_ROWS // 2:
+                break
+            mass *= 1.5
+        self._extremes = memory.extremes(self._extremes, rewards[len(self._masses) :])
+        samples[:, -1] = np.clip(rewards, head["low"], head["high"])
+        kept, self._masses = memory.merged(samples, weights, groups, generator)
+        samples[: len(kept)], samples[len(kept) :] = kept, 0.0
+        self._arrays["log"]["kept"] = len(kept)
+
+    def _position(self, feature: int | str) -> int:
+        if not isinstance(feature, str):
+            return arguments.whole("each of categories", feature, 0, self.dim - 1)
+        if feature not in (self.features or ()):
+            raise InputError(f"categories names {feature!r}, which must then be one of features=[...]")
+        return list(self.features or ()).index(feature)
+
+    def _encode(self, columns: Sequence[Any], names: Sequence[Any]) -> tuple[Floats, frozenset[int]]:
+        numeric = self._arrays["columns"]["feature"][self._arrays["columns"]["knots"] > 0].tolist()
+        read = [
+            categories.as_numbers(repr(name), column, feature in self.categories, feature in numeric)
+            for feature, (name, column) in enumerate(zip(names, columns, strict=True))
+        ]
+        text = frozenset(feature for feature, (_, is_text) in enumerate(read) if is_text)
+        return inputs.stack([values for values, _ in read]), text
+
+    def _adopt(self, layout: inputs.Layout) -> None:
+        super()._adopt(layout)
+        self.categories = tuple(sorted({*self.categories, *layout.text}))
+
+    def _state(self) -> dict[str, Any]:
+        extras = {"masses": self._masses, "extremes": self._extremes, "tuning": self._tuning._asdict()}
+        return super()._state() | extras
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._masses, self._extremes = state["masses"], state["extremes"]
+        self._tuning = model.Tuning(**state["tuning"])
+        self._hold(z=np.zeros(len(state["columns"])), terms=np.zeros((2, state["coefficients"].shape[1])))

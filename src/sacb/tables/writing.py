@@ -1,0 +1,21 @@
+"""Frames to CSV that a spreadsheet can open safely."""
+
+import re
+from typing import IO, TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]+$)")
+
+
+def write_csv(frame: "DataFrame", file: IO[Any]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    safe = frame.copy(deep=False)
+    for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
+        safe[name] = frame[name].map(_as_text)
+    safe.rename(columns=_as_text).to_csv(file, index=False)
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
