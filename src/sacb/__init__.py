@@ -1,5 +1,6 @@
 """Contextual bandits that need no smoothness setting."""
 
+from sacb import theory
 from sacb.errors import InputError
 from sacb.estimation.regression import local_polynomial
 from sacb.estimation.smoothness import SmoothnessEstimate, estimate_smoothness
@@ -34,4 +35,5 @@ __all__ = [
     "problem",
     "replay",
     "simulate",
+    "theory",
 ]

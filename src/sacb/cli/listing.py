@@ -16,7 +16,7 @@ def list_names(as_json: options.AsJson = False) -> None:
         kind: [
             {
                 "name": name,
-                "about": (inspect.getdoc(factory) or "").partition("\n")[0],
+                "about": (inspect.getdoc(factory) or "").partition("\n\n")[0].replace("\n", " "),
                 "keys": specs.keys(factory, SUPPLIED),
             }
             for name, factory in known.items()

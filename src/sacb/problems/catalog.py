@@ -7,9 +7,11 @@ import numpy as np
 
 from sacb import arguments, specs
 from sacb.arrays import Floats
+from sacb.problems.bumps import Bumps
 from sacb.problems.matern import Matern
 from sacb.problems.problem import Problem
 from sacb.problems.studies import study
+from sacb.problems.twins import RoughTwin, Slab
 
 Factory = TypeVar("Factory", bound=Callable[..., Problem])
 PROBLEMS: dict[str, Callable[..., Problem]] = {}
@@ -52,6 +54,57 @@ def _power(smoothness: float = 0.5, noise: str | float = "bernoulli") -> Problem
     """½ against x^β, the paper's example of self-similar payoffs."""
     exponent = arguments.positive("smoothness", smoothness, arguments.MAX_SMOOTHNESS)
     return Problem(lambda x: _against_half(x[:, 0] ** exponent), 1, noise)
+
+
+@_named("bumps")
+def _bumps(
+    smoothness: float = 0.5,
+    margin: float = 1.0,
+    dim: int = 1,
+    width: float = 0.0625,
+    height: float = 0.5,
+    noise: str | float = "bernoulli",
+    draw: int | None = None,
+) -> Problem:
+    """The minimax family: ½ against bumps of ±height·width^β on a share width^(αβ) of the cube. β is
+    smoothness and α ≤ 1/β is margin. Each run draws new signs, unless draw numbers a fixed set.
+    """
+    return Bumps(smoothness, margin, dim, width, height, noise, draw)
+
+
+@_named("smooth-instance")
+def _smooth_instance(
+    rough: float = 0.5,
+    smooth: float = 1.0,
+    margin: float = 0.5,
+    dim: int = 1,
+    horizon: int = 100_000,
+    gap: float | None = None,
+    noise: str | float = 0.01,
+) -> Problem:
+    """Arm 1 trails by gap on a volume gap^margin, then rises to a tie with exponent smooth ≤ 1. By default
+    gap is horizon^(−rough/(2·rough + dim)).
+    """
+    slab = Slab.checked(rough, smooth, margin, dim, horizon, gap)
+    return Problem(slab.payoffs, dim, noise, horizon=horizon)
+
+
+@_named("rough-twin")
+def _rough_twin(
+    rough: float = 0.5,
+    smooth: float = 1.0,
+    margin: float = 0.5,
+    dim: int = 1,
+    horizon: int = 100_000,
+    gap: float | None = None,
+    noise: str | float = 0.01,
+    width: float | None = None,
+    place: float | None = None,
+) -> Problem:
+    """smooth-instance, but for one bump where arm 1 leads by up to gap. Its width is gap^(1/rough) by
+    default. Each run hides it anew, unless place, from 0 to 1, fixes it.
+    """
+    return RoughTwin(Slab.checked(rough, smooth, margin, dim, horizon, gap), width, place, noise)
 
 
 @_named("waves")
