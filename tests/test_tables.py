@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sacb.errors import InputError
-from sacb.tables import Table, read_table, reading
+from sacb.tables import Table, limits, read_table
 
 CLEAN = "age,basket,channel,label\n41,62.5,web,b\n35,,café,a\n29,-1104.75,NA,b\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -119,9 +119,9 @@ def test_paths_that_are_not_files(path: str, message: str) -> None:
         read_table(path)
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS"])
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS", "MAX_ROWS", "MAX_LINE"])
 def test_size_limits(limit: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(reading, limit, 3)
+    monkeypatch.setattr(limits, limit, 2)
     with pytest.raises(InputError, match="limit"):
         read(CLEAN)
 

@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
-from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.arrays import Array, Floats, Mask
 from sacb.tables.numerals import parse_numbers
+from sacb.tables.texts import Texts
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 
@@ -19,24 +21,30 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
-@dataclass(frozen=True, eq=False)
+def number_text(number: float) -> str:
+    """A stored number as a person would write it: 7, not 7.0, and nothing for NaN."""
+    return "" if number != number else str(number or 0).removesuffix(".0")
+
+
 class Column:
-    """Row i holds `texts[codes[i]]`, so each distinct text is interpreted once."""
+    """Row i holds text number `codes[i]`, so a text that repeats is interpreted once.
 
-    name: str
-    texts: list[str]
-    codes: Ints
-    typed: bool = False  # The file stores numbers here, so no decimal mark is in doubt.
+    `stored` marks the texts that the file holds as numbers, whose decimal mark is not in doubt.
+    """
 
-    @classmethod
-    def from_cells(cls, name: str, cells: Array, *, typed: bool = False) -> "Column":
-        codes, distinct = pd.factorize(cells)
-        texts = [unicodedata.normalize("NFC", text.strip()) for text in distinct]
-        return cls(name.strip(), texts, codes.astype(np.int64), typed)
+    def __init__(self, name: str, texts: Texts, codes: Array, stored: Mask) -> None:
+        self.name = name
+        self.texts = texts
+        self.codes = codes
+        self.stored = stored
+
+    def where(self, test: Callable[[str], object]) -> Mask:
+        """Which texts pass a test."""
+        return np.fromiter(map(bool, map(test, self.texts)), bool, len(self.texts))
 
     @cached_property
     def missing(self) -> Mask:
-        return np.array([text.lower() in MISSING for text in self.texts])
+        return self.where(lambda text: text.lower() in MISSING)
 
     @cached_property
     def with_point(self) -> Floats:
@@ -44,16 +52,24 @@ class Column:
 
     @cached_property
     def with_comma(self) -> Floats:
-        return self._parse(",")
+        values = self._parse(",")
+        return np.where(self.stored, self.with_point, values) if self.stored.any() else values
+
+    @cached_property
+    def typed(self) -> bool:
+        return bool((self.stored | self.missing).all())
 
     @cached_property
     def evident_decimal(self) -> str | None:
         """The decimal mark under which more cells are numbers, if there is one."""
-        if not any("," in text for text in self.texts):
+        marks = [mark for mark in ".," if self.texts.use(mark)]
+        if not marks:
+            return None
+        if len(marks) == 1:
             # Stop at the first proof: most columns need never be read both ways.
-            dotted = (text for text in self.texts if "." in text)
-            if any(re.fullmatch(r"-?\d*\.(\d\d?|\d{4,})", text) for text in dotted):
-                return "."
+            proof = re.compile(rf"-?\d*[{marks[0]}](\d\d?|\d{{4,}})")
+            if any(map(proof.fullmatch, compress(self.texts, ~self.stored))):
+                return marks[0]
         point, comma = (
             np.isfinite(values)[self.codes].sum() for values in (self.with_point, self.with_comma)
         )
@@ -72,6 +88,27 @@ class Column:
 
     def _parse(self, decimal: str) -> Floats:
         values = np.full(len(self.texts), np.nan)
-        filled = np.flatnonzero(~self.missing)
-        values[filled] = parse_numbers([self.texts[i] for i in filled.tolist()], decimal)
+        filled = ~self.missing
+        values[filled] = parse_numbers(Texts(compress(self.texts, filled)), decimal)
         return values
+
+
+class NumberColumn(Column):
+    """A column that came as an array of numbers. Its texts are written only if someone asks."""
+
+    def __init__(self, name: str, present: Array, absent: Mask) -> None:
+        """`present` holds the values of the rows that are not `absent`."""
+        codes, self._distinct = pd.factorize(present, use_na_sentinel=False)
+        self.name = unicodedata.normalize("NFC", name.strip())
+        self.codes = np.full(len(absent), len(self._distinct), dtype=np.int32)
+        self.codes[~absent] = codes
+        self._gap = [np.nan] if absent.any() else []
+        self.with_point = self.with_comma = np.append(self._distinct, self._gap).astype(np.float64)
+        self.missing = np.isnan(self.with_point)
+        self.stored = ~self.missing
+
+    @cached_property
+    def texts(self) -> Texts:  # type: ignore[override]
+        texts = Texts(map(number_text, self._distinct))
+        texts.extend(map(number_text, self._gap))
+        return texts

@@ -11,9 +11,9 @@ import numpy as np
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.tables.column import Column, name_key
+from sacb.tables.limits import MAX_CATEGORIES
 from sacb.tables.numerals import ISO_DATE, LOCAL_DATE, TRUTHS, parse_dates
 
-MAX_CATEGORIES = 1_000
 # What pandas, readr and Parquet writers call a row index that had no name.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__")
 
@@ -31,7 +31,7 @@ class Features:
 
 
 class Table:
-    """What `read_table` returns. A column is checked when it is asked for, so unused ones do no harm."""
+    """Named columns. Each is checked when it is asked for, so unused ones do no harm."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Table:
         decimal: str | None = None,
         point_may_group: bool = False,
     ) -> None:
-        self._source = source
+        self.source = source
         self._rows = rows
         self._decimal = decimal
         self._point_may_group = point_may_group  # Whether 1.250 could be a thousand and more.
@@ -66,21 +66,37 @@ class Table:
         """The file's own spelling of a column's name."""
         return self._column(name).name
 
+    def place(self, index: int) -> str:
+        """How a message names the row at `index`, such as "offers.csv, row 12"."""
+        return f"{self.source}, row {self._rows[index]}"
+
+    def texts(self, column: str, *, missing: bool = False) -> list[str | None]:
+        """Each row's trimmed text. None if it is empty or, with `missing`, a marker such as NA."""
+        cells = self._column(column)
+        texts = np.fromiter((text or None for text in cells.texts), object, len(cells.texts))
+        if missing:
+            texts[cells.missing] = None
+        return texts[cells.codes].tolist()
+
     def numbers(self, column: str) -> Floats:
         """A column with a finite number in every row."""
         cells = self._column(column)
-        values = self._numbers(cells)
         self._refuse(cells, cells.missing, "is a missing value: fill it in or remove the row")
-        self._refuse(cells, ~np.isfinite(values), f"is not a finite number{self._as_told()}: correct it")
+        return self.optional_numbers(column)
+
+    def optional_numbers(self, column: str) -> Floats:
+        """A column of finite numbers, with NaN where a value is missing."""
+        cells = self._column(column)
+        values = self._numbers(cells)
+        strays = ~np.isfinite(values) & ~cells.missing
+        self._refuse(cells, strays, f"is not a finite number{self._as_told()}: correct it")
         return values[cells.codes]
 
     def labels(self, column: str) -> tuple[Ints, tuple[str, ...]]:
         """Each row's class as a position in the sorted class names, and those names."""
         cells = self._column(column)
-        empty = np.array([not text for text in cells.texts])
-        self._refuse(
-            cells, cells.missing if cells.typed else empty, "is an empty label: fill it in or remove the row"
-        )
+        empty = ~cells.where(bool)
+        self._refuse(cells, empty, "is an empty label: fill it in or remove the row")
         positions, names = _levels(cells, ~empty)
         return positions[cells.codes].astype(np.int64), names
 
@@ -104,7 +120,7 @@ class Table:
         nearest = difflib.get_close_matches(name_key(name), self._columns, n=1)
         hint = f" Did you mean {self._columns[nearest[0]].name!r}?" if nearest else ""
         listed = ", ".join(map(repr, self.columns[:50])) + (", ..." if len(self.columns) > 50 else "")
-        raise InputError(f"{self._source} has no column {name!r}.{hint} Its columns are {listed}")
+        raise InputError(f"{self.source} has no column {name!r}.{hint} Its columns are {listed}")
 
     def _quantities(self, column: Column) -> Floats | None:
         """The value of each text of a feature, or None if the feature is a category."""
@@ -116,11 +132,11 @@ class Table:
             self._refuse(column, strays, f"is not a number{self._as_told()}: {remedy}")
             self._refuse(column, np.isinf(values), "is infinite: correct or empty it")
             return values
-        if column.is_mostly(np.array([bool(ISO_DATE.fullmatch(text)) for text in column.texts])):
+        if column.is_mostly(column.where(ISO_DATE.fullmatch)):
             days = parse_dates(column.texts)
             self._refuse(column, np.isnan(days) & ~column.missing, f"is not an ISO date: {remedy}")
             return days
-        dates = np.array([bool(LOCAL_DATE.fullmatch(text)) for text in column.texts])
+        dates = column.where(LOCAL_DATE.fullmatch)
         if column.is_mostly(dates):
             self._refuse(
                 column,
@@ -134,27 +150,30 @@ class Table:
         positions, names = _levels(column, ~column.missing)
         if len(names) > MAX_CATEGORIES:
             raise InputError(
-                f"{self._source}, column {column.name!r} has {len(names):,} categories, and the limit is "
+                f"{self.source}, column {column.name!r} has {len(names):,} categories, and the limit is "
                 f"{MAX_CATEGORIES:,}: group them, or pass --exclude {shlex.quote(column.name)}"
             )
         return positions, names
 
     def _numbers(self, column: Column) -> Floats:
         """The number that each text stands for, or NaN."""
-        decimal = (
-            "." if column.typed else self._decimal or column.evident_decimal or self._infer_decimal(column)
-        )
+        if column.typed:
+            return column.with_point
+        decimal = self._decimal or column.evident_decimal or self._infer_decimal(column)
         values = column.with_point if decimal == "." else column.with_comma
         # Among ages or prices a "no" is a stray, not a zero.
         if np.isin(values[~np.isnan(values)], (0, 1)).all():
-            return np.array([TRUTHS.get(t.lower(), v) for t, v in zip(column.texts, values, strict=True)])
+            truths = np.fromiter((TRUTHS.get(text.lower(), np.nan) for text in column.texts), np.float64)
+            return np.where(np.isnan(values), truths, values)
         return values
 
     def _infer_decimal(self, column: Column) -> str:
         """The decimal mark for a column that reads equally well with either."""
+        if not (column.texts.use(",") or (self._point_may_group and column.texts.use("."))):
+            return "."
         doubtful = np.isfinite(column.with_point) & np.isfinite(column.with_comma)
         doubtful &= column.with_point != column.with_comma
-        if not doubtful.any() or not (self._point_may_group or any("," in text for text in column.texts)):
+        if not doubtful.any():
             return "."
         marks = {other.evident_decimal for other in self._columns.values() if not other.typed} - {None}
         if len(marks) != 1:
@@ -172,13 +191,11 @@ class Table:
         """Raise for the first row whose text is marked as faulty, if there is one."""
         if not faulty.any():
             return
-        first, *others = np.flatnonzero(faulty[column.codes]).tolist()
-        text = column.texts[column.codes[first]]
+        rows = np.flatnonzero(faulty[column.codes])
+        text = column.texts.at(column.codes[rows[0]])
         cell = repr(text[:60]) if text else "the cell"
-        more = f" ({len(others) + 1:,} such rows in all)" if others else ""
-        raise InputError(
-            f"{self._source}, row {self._rows[first]}, column {column.name!r}: {cell} {complaint}{more}"
-        )
+        more = f" ({len(rows):,} such rows in all)" if len(rows) > 1 else ""
+        raise InputError(f"{self.place(rows[0])}, column {column.name!r}: {cell} {complaint}{more}")
 
 
 def _levels(column: Column, present: Mask) -> tuple[Floats, tuple[str, ...]]:

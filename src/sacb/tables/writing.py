@@ -6,7 +6,8 @@ from typing import IO, TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]+$)")
+# Text that already looks guarded is guarded again, so that reading takes off only our apostrophe.
+_FORMULA = re.compile(r"'*[=+\-@\t\r](?![\d.]+$)")
 
 
 def write_csv(frame: "DataFrame", file: IO[Any]) -> None:
@@ -15,6 +16,11 @@ def write_csv(frame: "DataFrame", file: IO[Any]) -> None:
     for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
         safe[name] = frame[name].map(_as_text)
     safe.rename(columns=_as_text).to_csv(file, index=False)
+
+
+def unguarded(text: str) -> str:
+    """Text without the apostrophe that `write_csv` gave it."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def _as_text(cell: Any) -> Any:

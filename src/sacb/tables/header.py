@@ -1,0 +1,35 @@
+"""Which of the first rows of a text file or a sheet is the header."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sacb.errors import InputError
+from sacb.tables.numerals import is_number
+
+SAMPLE_ROWS = 200
+Record = tuple[int, list[str]]  # A row that is not blank: its number and its cells.
+
+
+def find_header(sample: Sequence[Record]) -> int:
+    """The position of the first record that names the columns in use. Titles and notes are narrower."""
+    filled = [{i for i, cell in enumerate(cells) if cell.strip()} for _, cells in sample]
+    lower_half = filled[len(filled) // 2 :]
+    counts = Counter(i for positions in lower_half for i in positions)
+    # The first column may be a row index without a name.
+    used = {i for i, count in counts.items() if i > 0 and 2 * count >= len(lower_half)}
+    first = next((i for i, positions in enumerate(filled[:-1]) if positions >= used), 0)
+    # A record with numbers below one without is data under a faulty header, and must not replace it.
+    if any(map(is_number, sample[first][1])):
+        for i in range(first):
+            if len(filled[i]) > 1 and not any(map(is_number, sample[i][1])):
+                return i
+    return first
+
+
+def checked_header(source: str, sample: Sequence[Record]) -> Record:
+    if not sample:
+        raise InputError(f"{source} has no table: it needs a header row and rows of data")
+    row, names = sample[find_header(sample)]
+    if all(map(is_number, names)) and names[:2] != ["0", "1"]:
+        raise InputError(f"{source}, row {row} holds numbers: add a header row of column names")
+    return row, names

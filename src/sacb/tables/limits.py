@@ -1,0 +1,26 @@
+"""How large a table may be. Each format checks its size before it reads the cells."""
+
+from sacb.errors import InputError
+
+MAX_BYTES = 500_000_000
+MAX_CELLS = 50_000_000
+MAX_COLUMNS = 10_000
+MAX_ROWS = 10_000_000
+MAX_LINE = 2_000_000
+MAX_CATEGORIES = 1_000
+
+
+def check_bytes(source: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{source} holds more than the limit of {MAX_BYTES:,} bytes, uncompressed: "
+            "use a sample of its rows"
+        )
+
+
+def check_shape(source: str, rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InputError(
+            f"{source} has {rows:,} rows of {columns:,} columns, and the limits are {MAX_ROWS:,} rows, "
+            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells: use a part of it"
+        )
