@@ -262,3 +262,23 @@ def test_parquet_types() -> None:
     assert_array_equal(table.features().values, [[1.25, 1 / 3, 1, 2, 1.5, np.nan]])
     with pytest.raises(InputError, match=r"row 1.*empty label"):
         table.labels("gap")
+
+
+@pytest.mark.parametrize(("cell", "message"), [("Total", "row of totals"), ("#REF!", "formula's error")])
+def test_what_a_spreadsheet_adds_is_no_label(cell: str, message: str) -> None:
+    with pytest.raises(InputError, match=f"row 4.*{message}"):
+        column("a", "b", cell).labels("x")
+    assert column("Total", "a", "Total").labels("x")[1] == ("Total", "a")
+
+
+def test_formula_errors_are_no_category() -> None:
+    with pytest.raises(InputError, match=r"row 3.*formula's error"):
+        column("1", "#DIV/0!", "#VALUE!").features()
+
+
+def test_a_table_longer_than_its_batches() -> None:
+    size = 60_000
+    table = read("id;x;arm\n" + "".join(f"u{i};{i % 30_000},5;{'ab'[i % 2]}\n" for i in range(size)))
+    assert table.texts("id") == [f"u{i}" for i in range(size)]
+    assert_array_equal(table.numbers("x"), np.arange(size) % 30_000 + 0.5)
+    assert_array_equal(table.labels("arm")[0], np.arange(size) % 2)

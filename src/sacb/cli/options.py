@@ -15,7 +15,12 @@ def count(text: str) -> int:
     return int(value)
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A table: CSV or TSV, gzip, or Parquet.")]
+File = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE", help="CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not. - is standard input."
+    ),
+]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="A column that is no feature. Repeatable.")
 ]

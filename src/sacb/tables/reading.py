@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import sys
 import tempfile
 import zlib
@@ -12,8 +13,13 @@ from typing import BinaryIO
 
 from sacb.errors import InputError
 from sacb.tables.delimited import read_delimited
+from sacb.tables.json_lines import read_json_lines
 from sacb.tables.limits import check_bytes
 from sacb.tables.table import Table
+
+# Comments above the first object, and keys without double quotes, still get a message about JSON.
+_JSON = re.compile(rb"""(\xef\xbb\xbf)?\s*((#|//|```).*\n\s*)*(\[\s*\]\s*$|(\[\s*)?\{\s*(["'}]|\w+\s*:))""")
+_SHEET = re.compile(r"(.+\.xls[xm])#(.+)", re.I)
 
 
 def read_table(
@@ -29,10 +35,13 @@ def read_table(
         raise InputError(f"--decimal must be '.' or ',', not {decimal!r}")
     name = os.fspath(path)
     source = "standard input" if name == "-" else name
+    sheet = None
+    if (named := _SHEET.fullmatch(name)) and not os.path.lexists(name):
+        name, sheet = named.groups()
     # Formats are read by seeking or in two passes, which a pipe or a gzip stream does not allow.
     with tempfile.TemporaryDirectory() as folder:
         try:
-            table = _read(source, _unpack(source, name, Path(folder)), decimal)
+            table = _read(source, _unpack(source, name, Path(folder)), sheet, decimal)
         except MemoryError as error:
             raise InputError(f"{source} does not fit in memory: use a part of it") from error
         except OSError as error:
@@ -40,16 +49,26 @@ def read_table(
                 f"cannot copy {source} to {folder}: {error.strerror}. Set TMPDIR to a folder with room"
             ) from error
     if not (len(table) or allow_empty):
-        raise InputError(f"{source} has a header but no rows: add data below the header")
+        raise InputError(f"{source} has no rows: add data below the header")
     return table
 
 
-def _read(source: str, copy: Path, decimal: str | None) -> Table:
+def _read(source: str, copy: Path, sheet: str | None, decimal: str | None) -> Table:
     start = _start(copy)
     if start.startswith(b"PAR1") and b"\0" in start:
         from sacb.tables.parquet import read_parquet
 
         return Table(source, *read_parquet(source, copy), decimal=decimal)
+    if start.startswith(b"PK\x03\x04"):
+        from sacb.tables.workbook import read_workbook
+
+        return Table(source, *read_workbook(source, copy, sheet), decimal=decimal)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(
+            f"{source} is an old .xls workbook, or has a password: save it as a plain .xlsx or as CSV UTF-8"
+        )
+    if _JSON.match(start):
+        return Table(source, *read_json_lines(source, copy), decimal=decimal)
     columns, rows, separator = read_delimited(source, copy)
     return Table(source, columns, rows, decimal=decimal, point_may_group=separator == ";")
 

@@ -16,6 +16,8 @@ from sacb.tables.numerals import ISO_DATE, LOCAL_DATE, TRUTHS, parse_dates
 
 # What pandas, readr and Parquet writers call a row index that had no name.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__")
+_FORMULA_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.I)
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,11 @@ class Table:
         cells = self._column(column)
         empty = ~cells.where(bool)
         self._refuse(cells, empty, "is an empty label: fill it in or remove the row")
+        failed = cells.where(lambda text: text == "#N/A" or _FORMULA_ERROR.fullmatch(text))
+        self._refuse(cells, failed, "is a formula's error: correct it or remove the row")
+        totals = cells.where(_TOTAL.fullmatch)
+        if len(self) > 1 and np.flatnonzero(totals[cells.codes]).tolist() == [len(self) - 1]:
+            self._refuse(cells, totals, "looks like a row of totals: remove the row, or rename the label")
         positions, names = _levels(cells, ~empty)
         return positions[cells.codes].astype(np.int64), names
 
@@ -132,6 +139,9 @@ class Table:
             self._refuse(column, strays, f"is not a number{self._as_told()}: {remedy}")
             self._refuse(column, np.isinf(values), "is infinite: correct or empty it")
             return values
+        self._refuse(
+            column, column.where(_FORMULA_ERROR.fullmatch), "is a formula's error: correct or empty it"
+        )
         if column.is_mostly(column.where(ISO_DATE.fullmatch)):
             days = parse_dates(column.texts)
             self._refuse(column, np.isnan(days) & ~column.missing, f"is not an ISO date: {remedy}")
