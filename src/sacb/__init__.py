@@ -7,6 +7,16 @@ from sacb.estimation.smoothness import SmoothnessEstimate, estimate_smoothness
 from sacb.experiments.labelled import LabelledData, replay
 from sacb.experiments.results import Results
 from sacb.experiments.simulation import simulate
+from sacb.live import Bandit, Decision
+from sacb.live.errors import (
+    ConflictingRewardError,
+    ExpiredIdError,
+    ReusedIdError,
+    RewardRangeError,
+    StoreError,
+    SuccessesOnlyWarning,
+    UnknownIdError,
+)
 from sacb.policies import ABSE, BSE, SACB, Fixed, Multiscale, Policy, SmoothBandit, UCBogram, Uniform, load
 from sacb.policies.contract import ContractError, check_policies, check_policy
 from sacb.problems import Problem, problem
@@ -15,7 +25,11 @@ __all__ = [
     "ABSE",
     "BSE",
     "SACB",
+    "Bandit",
+    "ConflictingRewardError",
     "ContractError",
+    "Decision",
+    "ExpiredIdError",
     "Fixed",
     "InputError",
     "LabelledData",
@@ -23,10 +37,15 @@ __all__ = [
     "Policy",
     "Problem",
     "Results",
+    "ReusedIdError",
+    "RewardRangeError",
     "SmoothBandit",
     "SmoothnessEstimate",
+    "StoreError",
+    "SuccessesOnlyWarning",
     "UCBogram",
     "Uniform",
+    "UnknownIdError",
     "check_policies",
     "check_policy",
     "estimate_smoothness",

@@ -19,7 +19,7 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 # Numba checks only a kernel's own file before it trusts its cache, and misses edits to helpers elsewhere.
 _SHARED = ("arguments.py", "compiling.py", "estimation/**/*.py", "policies/**/*.py")
 _SOURCES = sorted(path for pattern in _SHARED for path in Path(__file__).parent.glob(pattern))
-_SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
 def inlined(function: Function) -> Function:
@@ -34,7 +34,7 @@ def helper(function: Function) -> Function:
 
 def kernel(function: Function, *, owner: str = "", nogil: bool = True) -> Function:
     """Compile a function that Python calls. Closures made from one definition need distinct owners."""
-    function.__qualname__ = f"{owner}.{function.__name__}.{_SOURCE_HASH}".lstrip(".")
+    function.__qualname__ = f"{owner}.{function.__name__}.{SOURCE_HASH}".lstrip(".")
     try:
         return cast(Function, numba.njit(function, cache=True, nogil=nogil, **_OPTIONS))
     except RuntimeError:  # Neither the install folder nor the user's cache folder is writable.

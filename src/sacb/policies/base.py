@@ -11,7 +11,7 @@ from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
-from sacb.files import StrPath
+from sacb.files import StrPath, replacing
 from sacb.policies import inputs, storage
 from sacb.policies.randomness import draw_rows, new_stream
 
@@ -136,7 +136,8 @@ class Policy(ABC):
 
     def save(self, path: StrPath) -> None:
         """Write the whole state, random stream included, for `sacb.load`."""
-        storage.write(path, self._snapshot())
+        with replacing(path) as file:
+            storage.write(file, self._snapshot())
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -182,6 +183,10 @@ class Policy(ABC):
     def _warm_start(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
         """Learn from the samples of a policy that hands over to this one."""
         self._update(contexts, arms, rewards)
+
+    def _learns_quickly(self, rewards: Floats) -> bool:
+        """Whether these next rewards can be learned with no refit of all the earlier ones."""
+        return True
 
     def _choose_row(self, row: Floats) -> int:
         """A short cut for one unchecked row. Below 0 sends the row the long way, with all the checks."""

@@ -91,6 +91,9 @@ class HandOverPolicy(Policy):
     def _choose(self, contexts: Floats, eligible: Mask) -> Ints:
         return self._stage()._choose(contexts, eligible)
 
+    def _learns_quickly(self, rewards: Floats) -> bool:
+        return self._stage()._learns_quickly(rewards)
+
     def _choose_row(self, row: Floats) -> int:
         stage = self._stage()
         return stage._choose_row(row) if stage.needs_cube else -1

@@ -1,6 +1,7 @@
 """What callers hand to a policy, checked and turned into arrays before any state changes."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
+from sacb.texts import name_key
 
 
 class Layout(NamedTuple):
@@ -22,7 +24,7 @@ def feature_names(names: Any, dim: int) -> tuple[str, ...]:
     if isinstance(names, str) or not np.iterable(names):
         raise InputError(f"features must be a list of {dim} names, not {names!r}")
     texts = tuple(map(str, names))
-    if len(texts) != dim or len(set(map(_plain, texts))) != dim:
+    if len(texts) != dim or len(set(map(name_key, texts))) != dim:
         raise InputError(f"the policy needs {dim} features with different names, not {list(texts)}")
     return texts
 
@@ -51,13 +53,16 @@ def named_columns(x: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def pick_columns(columns: Mapping[Any, Any], features: Sequence[str]) -> list[Any]:
+def pick_columns(columns: Mapping[Any, Any], features: Iterable[str], source: str = "x") -> list[Any]:
+    spellings = defaultdict(list)
+    for name in columns:
+        spellings[name_key(str(name))].append(name)
     picked = []
     for feature in features:
-        matches = [name for name in columns if _plain(str(name)) == _plain(feature)]
+        matches = spellings[name_key(feature)]
         if len(matches) != 1:
             count = "more than one" if matches else "no"
-            raise InputError(f"x has {count} column {feature!r}: its columns are {list(columns)}")
+            raise InputError(f"{source} has {count} column {feature!r}: its columns are {list(columns)}")
         picked.append(columns[matches[0]])
     return picked
 
@@ -149,7 +154,3 @@ def _one_a_row(name: str, values: Any, rows: int) -> Floats:
     if array.shape != (rows,):
         raise InputError(f"{name} must have one entry for each of the {rows} rows of x, not {array.shape}")
     return array
-
-
-def _plain(name: str) -> str:
-    return "".join(name.casefold().replace("_", " ").split())

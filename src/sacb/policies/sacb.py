@@ -49,6 +49,9 @@ class _Sampler(CompiledPolicy):
         self.estimate: SmoothnessEstimate | None = None
         self._hold(**sample_log.new_log(dim, due=math.ceil(budget / 2 ** (_ROUNDS - 1))))
 
+    def _learns_quickly(self, rewards: Floats) -> bool:
+        return not sample_log.falls_due_within(self._arrays, len(rewards))
+
     def _maintain(self) -> None:
         self._hold(**sample_log.grown(self._arrays))
         if not sample_log.is_due(self._arrays):

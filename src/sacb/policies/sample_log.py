@@ -39,6 +39,10 @@ def is_due(arrays: dict[str, Array]) -> bool:
     return steps(arrays) == arrays["log"]["due"][0]
 
 
+def falls_due_within(arrays: dict[str, Array], rewards: int) -> bool:
+    return steps(arrays) < arrays["log"]["due"][0] <= steps(arrays) + rewards
+
+
 def rows(arrays: dict[str, Array]) -> Floats:
     return arrays["samples"][: arrays["log"]["kept"][0]]
 

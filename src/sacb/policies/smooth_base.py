@@ -39,6 +39,9 @@ class RefittingPolicy(CompiledPolicy):
         count = anchored_fits.anchors_for(radius, _ANCHORS_A_RADIUS)
         return anchored_fits.new_fits(samples, np.full(self.arms, radius), count, self._degree)
 
+    def _learns_quickly(self, rewards: Floats) -> bool:
+        return not sample_log.falls_due_within(self._arrays, len(rewards))
+
     def _maintain(self) -> None:
         self._hold(**sample_log.grown(self._arrays))
         if sample_log.is_due(self._arrays):

@@ -4,12 +4,12 @@ import io
 import json
 import zipfile
 import zlib
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from sacb.errors import InputError
-from sacb.files import StrPath, replacing
+from sacb.files import StrPath
 
 FORMAT = "sacb-policy"
 VERSION = 1
@@ -17,11 +17,8 @@ _HEADER = "header.json"
 _ARRAY = "$array"
 
 
-def write(path: StrPath, snapshot: dict[str, Any]) -> None:
-    with (
-        replacing(path) as file,
-        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
+def write(file: BinaryIO, snapshot: dict[str, Any]) -> None:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 
         def store(value: Any) -> Any:
             if isinstance(value, np.generic):
@@ -37,7 +34,7 @@ def write(path: StrPath, snapshot: dict[str, Any]) -> None:
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
 
 
-def read(path: StrPath) -> dict[str, Any]:
+def read(path: StrPath | BinaryIO) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
 

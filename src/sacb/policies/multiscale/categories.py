@@ -10,6 +10,7 @@ import numpy as np
 from sacb import arguments
 from sacb.arrays import Floats
 from sacb.errors import InputError
+from sacb.texts import is_missing
 
 
 @lru_cache(maxsize=4096)
@@ -25,7 +26,7 @@ def as_numbers(name: str, column: Any, declared: bool, numeric: bool) -> tuple[F
     cells = np.asarray(column, dtype=None if isinstance(column, np.ndarray) else object)
     if cells.dtype.kind not in "OUT":
         return arguments.floats(f"feature {name}", cells), False
-    values = [None if _is_missing(cell) else cell for cell in cells.ravel().tolist()]
+    values = [None if is_missing(cell) else cell for cell in cells.ravel().tolist()]
     texts = [value for value in values if isinstance(value, str)]
     mixed = len(texts) < len(values) - values.count(None)
     if texts and not declared and (numeric or mixed or any(map(_is_numeral, set(texts)))):
@@ -37,12 +38,6 @@ def as_numbers(name: str, column: Any, declared: bool, numeric: bool) -> tuple[F
         code(value) if isinstance(value, str) else math.nan if value is None else value for value in values
     ]
     return arguments.floats(f"feature {name}", numbers).reshape(cells.shape), bool(texts)
-
-
-def _is_missing(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return not cell
-    return cell is None or type(cell).__name__ == "NAType" or (isinstance(cell, float) and math.isnan(cell))
 
 
 def _is_numeral(text: str) -> bool:

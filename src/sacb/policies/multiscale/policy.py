@@ -139,6 +139,12 @@ class Multiscale(CompiledPolicy):
         model.split_by_level(self._packed[_MODEL:], contexts, arms, parts)
         return parts
 
+    def _learns_quickly(self, rewards: Floats) -> bool:
+        head = self._arrays["head"][0]
+        has_room = len(sample_log.rows(self._arrays)) + len(rewards) < memory.MAX_ROWS
+        keeps_scale = head["varied"] or (rewards == head["centre"]).all()
+        return has_room and keeps_scale and not sample_log.falls_due_within(self._arrays, len(rewards))
+
     def _maintain(self) -> None:
         if len(sample_log.rows(self._arrays)) == memory.MAX_ROWS:
             self._refit()

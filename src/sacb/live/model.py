@@ -1,0 +1,114 @@
+"""A policy together with its place in the record. It can always be made again from the record."""
+
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sacb import specs
+from sacb.arguments import call_with_accepted
+from sacb.arrays import Floats, Ints, Mask
+from sacb.errors import InputError
+from sacb.live.setup import CATEGORY, NUMBER, Setup
+from sacb.policies import POLICIES, Multiscale, Policy, storage
+from sacb.policies.base import revive
+from sacb.policies.multiscale.categories import code
+
+_SUPPLIED = ("arms", "dim", "horizon", "seed", "categories", "family", "floor")
+PROBABILITY, ESTIMATE, SD = range(3)
+
+
+class Lessons(NamedTuple):
+    """Rewards to learn, and the cursor after them."""
+
+    x: Floats
+    arms: Ints
+    rewards: Floats
+    cursor: int
+
+
+@dataclass
+class Model:
+    """The policy's arms are those in use. `judge` gives the estimates, and is the policy if that can."""
+
+    setup: Setup
+    policy: Policy
+    judge: Multiscale
+    cursor: int = 0
+
+    @classmethod
+    def fresh(cls, setup: Setup) -> "Model":
+        categories = [position for position, kind in enumerate(setup.features.values()) if kind == CATEGORY]
+        shape: dict[str, Any] = {"arms": max(len(setup.active), 2), "dim": len(setup.features), "seed": 0}
+        factory, options = specs.resolve(setup.policy, "policy", POLICIES, _SUPPLIED)
+        unbounded = [n for n, kind in setup.features.items() if kind == NUMBER and n not in setup.bounds]
+        if factory.needs_cube and (unbounded or setup.horizon is None):
+            needs = [*["a horizon"] * (setup.horizon is None), *(f"bounds for {n!r}" for n in unbounded)]
+            raise InputError(f"the policy {setup.policy} needs {' and '.join(needs)}")
+        policy = call_with_accepted(factory, options, horizon=setup.horizon, categories=categories, **shape)
+        judge = policy if isinstance(policy, Multiscale) else Multiscale(categories=categories, **shape)
+        return cls(setup, policy, judge)
+
+    @classmethod
+    def from_bytes(cls, setup: Setup, cursor: int, saved: bytes) -> "Model":
+        policies: list[Any] = [revive(part) for part in storage.read(io.BytesIO(saved))["policies"]]
+        return cls(setup, policies[0], policies[-1], cursor)
+
+    def to_bytes(self) -> bytes:
+        storage.write(file := io.BytesIO(), {"policies": [policy._snapshot() for policy in self._learners]})
+        return file.getvalue()
+
+    def lessons(self, rows: Sequence[Sequence[Any]]) -> Lessons:
+        """A row is its number, the arm, the reward and the features. Void and retired ones teach nothing."""
+        own = {arm: position for position, arm in enumerate(self.setup.active)}
+        kept = [row for row in rows if row[2] is not None and row[1] in own]
+        arms = np.array([own[row[1]] for row in kept], dtype=np.int64)
+        return Lessons(
+            self._encode([row[3:] for row in kept]), arms, np.array([row[2] for row in kept]), rows[-1][0]
+        )
+
+    def learns_quickly(self, lessons: Lessons) -> bool:
+        return all(policy._learns_quickly(lessons.rewards) for policy in self._learners)
+
+    def learn(self, lessons: Lessons) -> None:
+        for policy in self._learners:
+            policy._update(self._for(policy, lessons.x), lessons.arms, lessons.rewards)
+        self.cursor = lessons.cursor
+
+    def outlook(self, contexts: Sequence[Sequence[Any]], eligible: Mask, trusted: bool) -> Floats:
+        """Each row's and arm's probability before the floor, estimate and standard deviation.
+
+        Arms that the model does not know, or all if it is not `trusted`, get an even share.
+        """
+        outlook = np.empty((*eligible.shape, 3))
+        outlook[:] = 0.0, math.nan, math.inf
+        outlook[..., PROBABILITY] = eligible / eligible.sum(axis=1, keepdims=True)
+        if trusted:
+            x, known = self._encode(contexts), self.setup.active
+            own = np.zeros((len(x), self.policy.arms), dtype=np.bool_)
+            own[:, : len(known)] = eligible[:, known]
+            own[:, 0] |= ~own.any(axis=1)  # The policy needs some arm, though it gets no share here.
+            weights = self.policy._weights(self._for(self.policy, x), own)
+            share = outlook[:, known, PROBABILITY].sum(axis=1) / weights.sum(axis=1)
+            parts = weights * share[:, None], *self.judge.predict(x)
+            outlook[:, known] = np.stack(parts, axis=-1)[:, : len(known)]
+        return outlook
+
+    @property
+    def _learners(self) -> list[Policy]:
+        return [self.policy] if self.policy is self.judge else [self.policy, self.judge]
+
+    def _encode(self, contexts: Sequence[Sequence[Any]]) -> Floats:
+        cells = [code(cell) if isinstance(cell, str) else cell for context in contexts for cell in context]
+        return np.array(cells, dtype=np.float64).reshape(len(contexts), len(self.setup.features))
+
+    def _for(self, policy: Policy, x: Floats) -> Floats:
+        """On the unit cube a category lies where its hash puts it, and a missing value at 0."""
+        if not policy.needs_cube:
+            return x
+        lows, highs = np.array([self.setup.bounds.get(name, (0, 1)) for name in self.setup.features]).T
+        is_category = [kind == CATEGORY for kind in self.setup.features.values()]
+        return np.nan_to_num(np.where(is_category, x / 2**48 % 1, np.clip((x - lows) / (highs - lows), 0, 1)))

@@ -1,0 +1,126 @@
+"""What callers hand to a bandit, checked and turned into what the record holds."""
+
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from sacb.arguments import MAX_MAGNITUDE
+from sacb.arrays import Mask
+from sacb.errors import InputError
+from sacb.live.errors import RewardRangeError, RowError
+from sacb.live.setup import NUMBER, Setup, label
+from sacb.policies import inputs
+from sacb.texts import is_missing
+
+Context = tuple[float | str | None, ...]
+
+
+def is_many(value: Any) -> bool:
+    return not isinstance(value, str | bytes) and np.iterable(value)
+
+
+def contexts(given: Any, setup: Setup) -> tuple[list[Context], bool]:
+    """The rows of a dict, a frame or a list of dicts, and whether they were a single context."""
+    if isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
+        rows = [inputs.pick_columns(row, setup.features, f"row {n}") for n, row in enumerate(given)]
+        return [_context(cells, setup, row) for row, cells in enumerate(rows)], False
+    if (named := inputs.named_columns(given)) is None:
+        raise InputError(f"a context must be a dict or a frame with the features {list(setup.features)}")
+    columns = inputs.pick_columns(named, setup.features, "the context")
+    if not any(map(is_many, columns)):
+        return [_context(columns, setup, 0)], True
+    if not all(map(is_many, columns)) or len({len(column) for column in columns}) > 1:
+        raise InputError("a context needs one value a feature, and a batch needs columns of one length")
+    rows = list(zip(*map(_listed, columns), strict=True))  # type: ignore[arg-type]
+    return [_context(cells, setup, row) for row, cells in enumerate(rows)], False
+
+
+def ids(given: Any) -> list[str]:
+    listed = _listed(given) if is_many(given) else [given]
+    for row, id in enumerate(listed):
+        is_inexact = isinstance(id, float) and not abs(id) < 2**53
+        if id is None or is_inexact or is_many(id) or not label(id) or type(id).__name__ == "NAType":
+            raise RowError(f"an id must be text or a whole number, not {id!r}", row)
+    return [label(id) for id in listed]
+
+
+def rewards(given: Any, count: int, setup: Setup) -> list[float]:
+    """One reward for each of `count` decisions, from as many or from one for all."""
+    listed = _listed(given) if is_many(given) else [given] * count
+    if len(listed) != count:
+        raise InputError(f"there are {len(listed):,} rewards for {count:,} decisions")
+    low, high = setup.reward_range
+    for row, reward in enumerate(listed):
+        if not _is_real(reward) or reward != reward or not low <= reward <= high:
+            rule = f"a number from {low:g} to {high:g}" if setup.rewards else "a finite number"
+            raise RewardRangeError(f"a reward must be {rule}, not {reward!r}", row)
+    return [float(reward) for reward in listed]
+
+
+def arms(given: Any, count: int, setup: Setup) -> list[int]:
+    listed = _listed(given) if is_many(given) else [given] * count
+    if len(listed) != count:
+        raise InputError(f"there are {len(listed):,} arms for {count:,} rows")
+    return [setup.position(arm, row) for row, arm in enumerate(listed)]
+
+
+def eligibility(given: Any, count: int, setup: Setup) -> Mask:
+    """Which of the arms ever known each row names, from one list for all rows or one for each."""
+    if given is None:
+        return np.ones((count, len(setup.arms)), dtype=np.bool_)
+    lists = _listed(given) if is_many(given) and not isinstance(given, Mapping) else None
+    if lists is None:
+        raise InputError(f"eligible must be a list of arms, or one list for each row, not {given!r}")
+    if not any(map(is_many, lists)):
+        lists = [lists]
+    elif len(lists) != count or not all(map(is_many, lists)):
+        raise InputError(f"eligible must hold one list of arms for each of the {count:,} rows")
+    mask = np.zeros((len(lists), len(setup.arms)), dtype=np.bool_)
+    for row, arms in enumerate(lists):
+        mask[row, [setup.position(arm, row) for arm in arms]] = True
+    return np.broadcast_to(mask, (count, len(setup.arms)))
+
+
+def _listed(values: Any) -> list[Any]:
+    if getattr(getattr(values, "dtype", None), "kind", "") in ("M", "m"):
+        return list(values)  # As a list of plain values, times would pass for whole numbers.
+    return values.tolist() if hasattr(values, "tolist") else list(values)
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, float | int | Real | Decimal | np.bool_) and not isinstance(
+        value, np.timedelta64
+    )
+
+
+def _context(cells: Any, setup: Setup, row: int) -> Context:
+    return tuple(
+        _number(cell, name, row) if kind == NUMBER else _category(cell)
+        for cell, (name, kind) in zip(cells, setup.features.items(), strict=True)
+    )
+
+
+def _number(cell: Any, name: str, row: int) -> float | None:
+    if type(cell) is float and abs(cell) <= MAX_MAGNITUDE:
+        return cell
+    if is_missing(cell):
+        return None
+    try:
+        value = float(cell) if _is_real(cell) or isinstance(cell, str) else math.nan
+    except (ValueError, OverflowError):
+        value = math.nan
+    if not abs(value) <= MAX_MAGNITUDE:
+        raise RowError(f"feature {name!r} must be a finite number or missing, not {cell!r}", row)
+    return value
+
+
+def _category(cell: Any) -> str | None:
+    if is_missing(cell):
+        return None
+    text = label(cell)
+    # Python, JSON and spreadsheets each spell these in their own way.
+    return text.lower() if text.lower() in ("true", "false") else text
