@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 
 
 def wavy_rows(arms, dim, steps, seed=0, noise=0.1):
@@ -29,3 +30,35 @@ def assert_same_decisions(make, reference, x, rewards):
 
 def run_python(*arguments, **options):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+class Clock:
+    def __init__(self):
+        self.now = 1e9
+
+    def __call__(self):
+        return self.now
+
+
+OFFERS = {"arms": ["coupon", "shipping", "none"], "features": {"age": "number", "channel": "category"}}
+CUSTOMER = {"age": 41, "channel": "app"}
+
+
+def customers(count, seed=0):
+    generator = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {"age": generator.uniform(18, 80, count), "channel": generator.choice(["app", "web"], count)}
+    )
+
+
+def best_offers(frame):
+    return np.where(frame["channel"] == "web", "none", np.where(frame["age"] < 45, "coupon", "shipping"))
+
+
+def serve(bandit, rounds, size=50, seed=0):
+    """Rewards the best offer with 1 and the others with 0. Returns the last round's share of best offers."""
+    for round in range(rounds):
+        frame = customers(size, seed + round)
+        decisions = bandit.decide(frame)
+        bandit.reward(decisions["id"], right := decisions["arm"] == best_offers(frame))
+    return right.mean()

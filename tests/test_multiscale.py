@@ -142,6 +142,13 @@ def test_codes_declared_as_categories_have_no_order():
     assert (arms == best)[-1000:].mean() > 0.99
 
 
+def test_a_large_model_resumes_exactly(tmp_path):
+    x, rewards = wavy_rows(5, 6, 1500)
+    (policy := sacb.Multiscale(5, 6, seed=0)).play(x, rewards)
+    policy.save(tmp_path / "policy")
+    assert np.array_equal(sacb.load(tmp_path / "policy").predict(x), policy.predict(x))
+
+
 def test_the_floor_holds_for_every_eligible_arm():
     x, rewards = wavy_rows(3, 1, 3000)
     policy = sacb.Multiscale(3, 1, floor=0.02, seed=0)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sacb.cli import comparing, listing, smoothness
+from sacb.cli import comparing, listing, live, setting_up, smoothness
 from sacb.errors import InputError
 
 app = typer.Typer(
@@ -21,6 +21,14 @@ app = typer.Typer(
 app.command()(comparing.simulate)
 app.command()(comparing.replay)
 app.command()(smoothness.smoothness)
+app.command()(setting_up.init)
+app.command()(live.decide)
+app.command()(live.reward)
+app.command()(live.status)
+app.command()(live.explain)
+app.command()(live.export)
+app.command()(setting_up.change)
+app.command("warm-start")(setting_up.warm_start)
 app.command("list")(listing.list_names)
 
 

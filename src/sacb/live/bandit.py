@@ -251,7 +251,7 @@ class Bandit:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Bandit {str(self._store.path)!r}: arms {self.arms}, {self._store.head().decisions:,} decisions>"
+        return f"<Bandit {str(self._store.path)!r}, with the arms {self.arms}>"
 
     def _timed(self, head: ledger.Head) -> ledger.Head:
         """Time never runs back behind the last decision, so what has expired stays expired."""

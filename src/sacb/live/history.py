@@ -19,7 +19,7 @@ _REWARD = "CASE WHEN decision IS NULL AND d.time + :wait < :now THEN :silence EL
 _JOINED = "decisions d LEFT JOIN rewards ON decision = d.number"
 
 
-def decisions(store: Store, head: ledger.Head, now: float, *, settled: bool) -> pd.DataFrame:
+def decisions(store: Store, head: ledger.Head, *, settled: bool) -> pd.DataFrame:
     """Every decision, or only those fit for evaluation, with every arm's probability."""
     setup = head.setup
     query = (
@@ -31,25 +31,25 @@ def decisions(store: Store, head: ledger.Head, now: float, *, settled: bool) -> 
     for first in range(1, max(head.decisions, 1) + 1, _PAGE):
         span = {"first": first, "last": min(first + _PAGE - 1, head.decisions)}
         with store.reading() as db:
-            rows = db.execute(f"{query} ORDER BY d.number", _timing(setup, now) | span).fetchall()
+            rows = db.execute(f"{query} ORDER BY d.number", _timing(head) | span).fetchall()
         if settled:
             # Until its wait is over, only a success would count.
             rows = [
                 r
                 for r in rows
-                if r[4] is not None and (not setup.fills_silence or setup.has_expired(r[1], now))
+                if r[4] is not None and (not setup.fills_silence or setup.has_expired(r[1], head.time))
             ]
         pages.append(_frame(rows, setup, settled))
     return pd.concat(pages, ignore_index=True)
 
 
-def counts(store: Store, head: ledger.Head, now: float) -> dict[str, Any]:
+def counts(store: Store, head: ledger.Head) -> dict[str, Any]:
     setup = head.setup
     with store.reading() as db:
         groups = db.execute(
             f"SELECT arm, {_STATUS} AS status, count(*), count({_REWARD}), total({_REWARD}) FROM {_JOINED} "
             "WHERE d.number <= :last GROUP BY arm, status",
-            _timing(setup, now) | {"last": head.decisions},
+            _timing(head) | {"last": head.decisions},
         ).fetchall()
         (past,) = db.execute("SELECT count(*) FROM past").fetchone()
 
@@ -68,8 +68,9 @@ def counts(store: Store, head: ledger.Head, now: float) -> dict[str, Any]:
     return {**tally(groups), "past": past, "arms": arms}
 
 
-def _timing(setup: Setup, now: float) -> dict[str, Any]:
-    return {"wait": setup.wait, "now": now, "silence": setup.silence if setup.fills_silence else None}
+def _timing(head: ledger.Head) -> dict[str, Any]:
+    setup = head.setup
+    return {"wait": setup.wait, "now": head.time, "silence": setup.silence if setup.fills_silence else None}
 
 
 def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:

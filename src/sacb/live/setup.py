@@ -21,7 +21,7 @@ from sacb.texts import is_missing, name_key
 NUMBER, CATEGORY = "number", "category"
 IGNORE = "ignore"
 # The columns that a history has beside the features.
-_RESERVED = ("id", "time", "arm", "probability", "reward", "status")
+RESERVED = ("id", "time", "arm", "probability", "reward", "status")
 # By default the floors of the eligible arms add up to this.
 _EXPLORED = 0.01
 _MAX_ARMS_EVER = 1_000
@@ -132,14 +132,14 @@ def _arms(given: Any) -> list[str]:
 def _features(given: Any) -> dict[str, str]:
     if not isinstance(given, Mapping) or not 1 <= len(given) <= MAX_DIM:
         raise InputError(f"features must be a dict from 1 to {MAX_DIM} names to {NUMBER!r} or {CATEGORY!r}")
-    taken = {"", *_RESERVED}
+    taken = {"", *RESERVED}
     for name, kind in given.items():
         if kind not in (NUMBER, CATEGORY):
             raise InputError(f"feature {name!r} must be a {NUMBER!r} or a {CATEGORY!r}, not {kind!r}")
         if (key := name_key(label(name))) in taken or key.startswith("probability:"):
             raise InputError(
                 f"rename or leave out the feature {name!r}: names must differ from each other, "
-                f"and from the history's columns {', '.join(_RESERVED)}"
+                f"and from the history's columns {', '.join(RESERVED)}"
             )
         taken.add(key)
     return {label(name): kind for name, kind in given.items()}

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Array
+from sacb.arrays import Array, Floats
 from sacb.estimation.polynomials import degree_for
 from sacb.policies import anchored_fits, sample_log
 from sacb.policies.compiled import CompiledPolicy

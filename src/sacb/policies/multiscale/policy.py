@@ -229,10 +229,13 @@ class Multiscale(CompiledPolicy):
 
     def _state(self) -> dict[str, Any]:
         extras = {"masses": self._masses, "extremes": self._extremes, "tuning": self._tuning._asdict()}
-        return super()._state() | extras
+        shapes = {name: self._arrays[name].shape for name in self._unsaved}
+        return super()._state() | extras | {"shapes": shapes}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         self._masses, self._extremes = state["masses"], state["extremes"]
         self._tuning = model.Tuning(**state["tuning"])
-        self._hold(z=np.zeros(len(state["columns"])), terms=np.zeros((2, state["coefficients"].shape[1])))
+        self._hold(
+            **{name: np.zeros(state["shapes"][name], self._arrays[name].dtype) for name in self._unsaved}
+        )

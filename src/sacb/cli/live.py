@@ -1,0 +1,159 @@
+"""The commands that use a bandit's store."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sacb import specs
+from sacb.cli import options, terminal
+from sacb.cli.outputs import check_writable
+from sacb.errors import InputError
+from sacb.files import replacing
+from sacb.live import Bandit, is_store, sheets
+from sacb.live.errors import SuccessesOnlyWarning
+
+Store = Annotated[Path, typer.Argument(metavar="STORE", help="The bandit's SQLite file.")]
+Rows = Annotated[Path, typer.Argument(metavar="[FILE]", help="A table. By default, standard input.")]
+_COUNTS = ("decisions", "rewarded", "pending", "silent", "void")
+
+
+@contextmanager
+def opened(store: Path) -> Iterator[Bandit]:
+    with Bandit.open(store) as bandit, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default", SuccessesOnlyWarning)
+        yield bandit
+    for warning in caught:
+        terminal.note(f"Warning: {warning.message}")
+
+
+def decide(
+    store: Store,
+    file: Rows = Path("-"),
+    id: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Your own ids, with which a rerun is harmless.")
+    ] = None,
+    eligible: Annotated[
+        list[str] | None, typer.Option(metavar="ARM", help="An arm allowed. By default all. Repeatable.")
+    ] = None,
+    decimal: options.Decimal = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Decide for each row, and print its id, arm and probability as CSV, in the rows' order.
+
+    Example: sacb decide offers.db customers.csv > decisions.csv
+    """
+    from sacb.tables import read_table
+    from sacb.tables.writing import write_csv
+
+    with (
+        opened(store) as bandit,
+        sheets.rows_of(table := read_table(file, decimal=decimal, allow_empty=True)),
+    ):
+        ids = None if id is None else table.texts(id)
+        decisions = bandit.decide(sheets.contexts(table, bandit.features), eligible or None, id=ids)
+    if as_json:
+        terminal.print_json({"decisions": decisions.to_dict("records")})
+    else:
+        write_csv(decisions, sys.stdout.buffer)
+
+
+def reward(
+    store: Store,
+    file: Rows = Path("-"),
+    id: Annotated[str, typer.Option(metavar="COLUMN", help="The decisions' ids.")] = "id",
+    reward: Annotated[str, typer.Option(metavar="COLUMN", help="Their rewards.")] = "reward",
+    skip_expired: Annotated[bool, typer.Option("--skip-expired", help="Pass over late rewards.")] = False,
+    correct: Annotated[bool, typer.Option("--correct", help="Replace earlier or expired rewards.")] = False,
+    void: Annotated[bool, typer.Option("--void", help="Leave these decisions out of learning.")] = False,
+    decimal: options.Decimal = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Record rewards by id. Sending a file twice is harmless, and a file with one bad row changes nothing.
+
+    Example: sacb reward offers.db purchases.csv --reward amount
+    """
+    from sacb.tables import read_table
+
+    if skip_expired + correct + void > 1:
+        raise InputError("give only one of --skip-expired, --correct and --void")
+    with (
+        opened(store) as bandit,
+        sheets.rows_of(table := read_table(file, decimal=decimal, allow_empty=True)),
+    ):
+        if void:
+            recorded = bandit.void(table.texts(id))
+        elif correct:
+            recorded = bandit.correct(table.texts(id), table.numbers(reward))
+        else:
+            recorded = bandit.reward(table.texts(id), table.numbers(reward), skip_expired=skip_expired)
+    if as_json:
+        terminal.print_json({"rows": len(table), "recorded": recorded})
+    else:
+        others = f". The others were known{' or expired' * skip_expired} already" * (recorded < len(table))
+        terminal.say(f"Recorded {recorded:,} of {len(table):,} rows{others}")
+
+
+def status(store: Store, as_json: options.AsJson = False) -> None:
+    """Check a store, and show its settings, its counts and what it has learned."""
+    with opened(store) as bandit:
+        found = bandit.status()
+    if as_json:
+        terminal.print_json(found)
+        return
+    settings = {name: value for name, value in found["settings"].items() if value is not None}
+    del settings["bounds"]
+    terminal.say(
+        ", ".join(f"{name} {specs.spell(value)}{' s' * (name == 'wait')}" for name, value in settings.items())
+    )
+    terminal.say("Features: " + ", ".join(f"{name} ({kind})" for name, kind in found["features"].items()))
+    named = [(name + " (retired)" * arm["retired"], arm) for name, arm in found["arms"].items()]
+    terminal.print_table(
+        ["Arm", *map(str.capitalize, _COUNTS), "Mean reward"],
+        [
+            [name, *(f"{row[count]:,}" for count in _COUNTS), terminal.figure(row["mean_reward"])]
+            for name, row in [*named, ("All arms", found)]
+        ],
+    )
+    terminal.say("Arms serve different contexts, so compare them with `sacb evaluate`, not by these means.")
+    if found["past"]:
+        terminal.say(f"Warm-started from {found['past']:,} rows.")
+    terminal.say(f"Warning: {found['warning']}" if found["warning"] else f"Learned from {found['learned']}")
+
+
+def explain(store: Store, id: Annotated[str, typer.Argument(metavar="ID", help="A decision's id.")]) -> None:
+    """Show each arm's probability, estimate and uncertainty as they were when a decision was drawn."""
+    with opened(store) as bandit:
+        outlook = bandit.explain(id)
+    rows = [[str(arm), *map(terminal.figure, row)] for arm, row in outlook.iterrows()]
+    terminal.print_table(["Arm", "Probability", "Estimate", "Standard deviation"], rows)
+
+
+def export(
+    store: Store,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, standard output.")] = None,
+    settled: Annotated[
+        bool, typer.Option("--settled", help="Only rows fit for evaluation, with every arm's probability.")
+    ] = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write the decisions, their rewards and their features as CSV."""
+    from sacb.tables.writing import write_csv
+
+    if out:
+        if is_store(out) or out.suffix.lower() in (".gz", ".json", ".jsonl", ".parquet", ".xlsx"):
+            raise InputError(f"export writes CSV, and never over a store: choose another --out than {out}")
+        check_writable(out, overwrite)
+    with opened(store) as bandit:
+        frame = bandit.log() if settled else bandit.history()
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(out) as file:
+            write_csv(frame, file)
+        terminal.note(f"Wrote {len(frame):,} rows to {out}")
+    else:
+        write_csv(frame, sys.stdout.buffer)

@@ -1,0 +1,47 @@
+"""A table's columns as a bandit takes them, with faults traced back to the file's rows."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sacb.errors import InputError
+from sacb.live.errors import RowError
+from sacb.live.setup import CATEGORY, NUMBER, RESERVED
+from sacb.texts import name_key
+
+if TYPE_CHECKING:
+    from sacb.tables import Table
+
+
+def contexts(table: "Table", features: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        name: table.optional_numbers(name) if kind == NUMBER else table.texts(name, missing=True)
+        for name, kind in features.items()
+    }
+
+
+def sampled_features(
+    table: "Table", exclude: list[str], categories: list[str]
+) -> tuple[dict[str, str], dict[str, tuple[float, float]]]:
+    """The kinds of a sample's features, and the range of each numeric one."""
+    reserved = [name for name in table.columns if name_key(name).partition(":")[0] in RESERVED]
+    found = table.features([*exclude, *reserved], categories)
+    kinds, bounds = {}, {}
+    for position, (name, values) in enumerate(zip(found.names, found.values.T, strict=True)):
+        known = values[~np.isnan(values)]
+        if not len(known) and position not in found.categories:
+            raise InputError(f"{table.source} has no value in {name!r}: pass --exclude or --category for it")
+        kinds[name] = CATEGORY if position in found.categories else NUMBER
+        if kinds[name] == NUMBER and known.min() < known.max():
+            bounds[name] = known.min(), known.max()
+    return kinds, bounds
+
+
+@contextmanager
+def rows_of(table: "Table") -> Iterator[None]:
+    try:
+        yield
+    except RowError as error:
+        raise InputError(f"{table.place(error.row)}: {error}. Nothing was recorded") from error

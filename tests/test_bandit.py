@@ -1,0 +1,260 @@
+import threading
+import warnings
+from datetime import timedelta
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from helpers import CUSTOMER, OFFERS, Clock, best_offers, customers, serve
+
+import sacb
+from sacb.policies import POLICIES
+
+
+@pytest.fixture
+def create(tmp_path):
+    made = []
+
+    def make(**settings):
+        made.append(sacb.Bandit.create(tmp_path / f"{len(made)}.db", **OFFERS | {"seed": 0} | settings))
+        return made[-1]
+
+    yield make
+    for bandit in made:
+        bandit.close()
+
+
+def test_it_learns_and_keeps_a_small_exact_chance_for_every_arm(create):
+    bandit = create()
+    assert serve(bandit, 20) > 0.9
+    outlook = bandit.explain({"age": 25, "channel": "app"})
+    assert outlook["estimate"].tolist() == pytest.approx([1, 0, 0], abs=0.3)
+    assert outlook["probability"].min() >= 0.01 / 3 - 1e-12
+    assert outlook["probability"].sum() == pytest.approx(1)
+
+
+def test_stated_probabilities_agree_with_10_000_draws(create):
+    bandit = create(floor=0.1, seed=None)
+    serve(bandit, 6)
+    decisions = bandit.decide([CUSTOMER] * 10_000)
+    stated = bandit.explain(CUSTOMER)["probability"]
+    assert decisions["probability"].tolist() == stated[decisions["arm"]].tolist()
+    assert decisions["arm"].value_counts(normalize=True)[stated.index].tolist() == pytest.approx(
+        stated, abs=0.03
+    )
+    assert stated.max() > 0.5
+
+
+def test_a_decision_is_explained_as_it_was_drawn(create):
+    bandit = create()
+    serve(bandit, 2)
+    before, decision = bandit.explain(CUSTOMER), bandit.decide(CUSTOMER)
+    serve(bandit, 3)
+    assert bandit.explain(decision).equals(before) and bandit.explain(decision.id).equals(before)
+    assert not bandit.explain(CUSTOMER).equals(before)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, dict])
+def test_batches_are_read_by_name_with_missing_and_unseen_values(create, frame):
+    bandit = create()
+    serve(bandit, 10)
+    columns = {"other": [1, 2, 3], " Channel": ["web", "fax", None], "AGE": [None, 30.0, 70.0]}
+    assert len(bandit.decide(frame(columns))) == 3
+    assert len(bandit.decide(frame({name: cells[1:2] for name, cells in columns.items()}))) == 1
+    assert bandit.decide(frame({name: [] for name in columns})).columns.tolist() == [
+        "id",
+        "arm",
+        "probability",
+    ]
+    stored = bandit.history().tail(4).fillna({"age": -1, "channel": "?"})
+    assert stored["age"].tolist() == [-1, 30, 70, 30]
+    assert stored["channel"].tolist() == ["web", "fax", "?", "fax"]
+    assert bandit.reward([], []) == 0
+
+
+def test_a_frames_index_is_kept_and_codes_are_one_category_however_typed(create):
+    bandit, frame = (
+        create(),
+        pd.DataFrame({"age": [Decimal(1), "2", pd.NA], "channel": [7, 7.0, " 7"]}, [5, 9, 2]),
+    )
+    assert bandit.decide(frame).index.tolist() == [5, 9, 2]
+    assert bandit.history()["channel"].tolist() == ["7"] * 3
+
+
+def test_eligible_arms(create):
+    listed, plain = create(), create()
+    serve(listed, 6), serve(plain, 6)
+    frame = customers(200)
+    assert (
+        listed.decide(frame, OFFERS["arms"]).drop(columns="id").equals(plain.decide(frame).drop(columns="id"))
+    )
+    chances = listed.explain({"age": 25, "channel": "app"}, ["shipping", "none"])["probability"]
+    assert (chances["coupon"], chances.sum()) == (0, pytest.approx(1))
+    own = listed.decide(frame[:2], [["none"], ["coupon"]])
+    assert (own["arm"].tolist(), own["probability"].tolist()) == (["none", "coupon"], [1, 1])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda b: b.decide({"age": 41}), sacb.InputError, "no column 'channel'"),
+        (lambda b: b.decide([41, "app"]), sacb.InputError, "dict or a frame"),
+        (lambda b: b.decide([CUSTOMER, CUSTOMER | {"age": "about 62"}]), sacb.InputError, "'age'.*about 62"),
+        (lambda b: b.decide(CUSTOMER | {"age": np.inf}), sacb.InputError, "finite"),
+        (lambda b: b.decide(CUSTOMER, []), sacb.InputError, "at least one arm"),
+        (lambda b: b.decide(CUSTOMER, ["copon"]), sacb.InputError, "no arm 'copon'"),
+        (lambda b: b.decide([CUSTOMER] * 2, id=["x", "x"]), sacb.ReusedIdError, "twice"),
+        (lambda b: b.decide(CUSTOMER | {"age": 42}, id="a"), sacb.ReusedIdError, "another context"),
+        (lambda b: b.reward(["b", "nobody"], 1), sacb.UnknownIdError, "'nobody'"),
+        (lambda b: b.reward(["b", "a"], [1, 2]), sacb.ConflictingRewardError, "has the reward 1.0"),
+        (lambda b: b.reward(["b", "b"], [1, 2]), sacb.ConflictingRewardError, "has the reward 1.0"),
+        (lambda b: b.reward("b", -1e6), sacb.RewardRangeError, "from -5 to 500"),
+        (lambda b: b.reward("b", np.nan), sacb.RewardRangeError, "nan"),
+        (lambda b: b.correct(["a", "nobody"], 2), sacb.UnknownIdError, "'nobody'"),
+        (lambda b: b.add_arm("none"), sacb.InputError, "already"),
+        (lambda b: b.configure(policy="sacb"), sacb.InputError, "a horizon and bounds for 'age'"),
+        (lambda b: b.warm_start(customers(2).assign(arm=["none", "?"], reward=1)), sacb.InputError, "no arm"),
+    ],
+)
+def test_a_refused_call_changes_nothing(create, call, error, message):
+    bandit = create(rewards=(-5, 500))
+    bandit.decide([CUSTOMER] * 2, id=["a", "b"])
+    bandit.reward("a", 1)
+    history, status = bandit.history(), bandit.status()
+    with pytest.raises(error, match=message):
+        call(bandit)
+    assert bandit.history().equals(history) and bandit.status() == status
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"arms": ["a", " a"]}, "different names"),
+        ({"arms": [str(arm) for arm in range(101)]}, "100 arms"),
+        ({"features": {"age": "float"}}, "'number' or a 'category'"),
+        ({"features": {"Reward": "number"}}, "rename"),
+        ({"wait": 60}, "needs silence"),
+        ({"silence": 0}, "needs wait"),
+        ({"wait": 60, "silence": -1, "rewards": (0, 1)}, "silence"),
+        ({"policy": "os:getcwd"}, "no policy"),
+    ],
+)
+def test_a_refused_setup_leaves_no_file(create, tmp_path, settings, message):
+    with pytest.raises(sacb.InputError, match=message):
+        create(**settings)
+    assert not list(tmp_path.iterdir())
+
+
+def test_successes_teach_nothing_until_the_wait_is_over(create):
+    clock = Clock()
+    bandit, frame = create(wait=timedelta(hours=1), silence=0, clock=clock), customers(3000)
+    decisions = bandit.decide(frame)
+    bandit.reward(decisions["id"][decisions["arm"] == best_offers(frame)], 1)
+    assert np.isinf(bandit.explain(CUSTOMER)["sd"]).all() and bandit.log().empty
+    clock.now += 3601
+    assert (bandit.decide(frame)["arm"] == best_offers(frame)).mean() > 0.95
+    assert bandit.log()["reward"].tolist() == (decisions["arm"] == best_offers(frame)).tolist()
+    late = decisions["id"][decisions["arm"] != best_offers(frame)].iloc[0]
+    clock.now -= 1000  # A clock that is set back revives nothing.
+    with pytest.raises(sacb.ExpiredIdError):
+        bandit.reward(late, 1)
+    assert bandit.reward(late, 1, skip_expired=True) == 0
+
+
+@pytest.mark.parametrize("amounts", [np.ones(2000), np.linspace(5, 90, 2000)])
+def test_hearing_only_of_successes_is_noticed_and_can_be_mended(create, amounts):
+    clock = Clock()
+    bandit, frame = create(clock=clock), customers(2000)
+    decisions = bandit.decide(frame)
+    right = decisions["arm"] == best_offers(frame)
+    with pytest.warns(sacb.SuccessesOnlyWarning):
+        bandit.reward(decisions["id"][right], amounts[right])
+    with pytest.warns(sacb.SuccessesOnlyWarning):
+        assert bandit.explain(CUSTOMER)["estimate"].isna().all()
+    with pytest.raises(sacb.InputError, match="Only successes"):
+        bandit.log()
+    clock.now += 100
+    bandit.configure(wait=60, silence=0)
+    assert bandit.status()["warning"] is None
+    assert (bandit.decide(frame)["arm"] == best_offers(frame)).mean() > 0.85
+
+
+@pytest.mark.parametrize(("reward", "share", "silence"), [(0, 0.3, None), (5, 1, None), (5, 0.3, "ignore")])
+def test_lost_or_always_positive_rewards_are_no_cause_for_alarm(create, reward, share, silence):
+    bandit, frame = create(silence=silence), customers(1000)
+    decisions = bandit.decide(frame).sample(frac=share, random_state=0)
+    with warnings.catch_warnings(action="error"):
+        bandit.reward(decisions["id"], reward + (decisions["arm"] == "coupon"))
+        assert bandit.explain(CUSTOMER)["probability"]["coupon"] > 0.8
+
+
+def test_corrections_give_the_model_of_a_record_that_was_always_right(create):
+    mended, right, frame = create(), create(), customers(300)
+    ids, rewards = [f"c{row}" for row in range(300)], np.arange(300.0) % 7
+    mended.decide(frame, id=ids), right.decide(frame, id=ids)
+    right.reward(ids[1:], rewards[1:])
+    mended.reward(ids, [400, 300, *rewards[2:]])
+    assert (mended.void("c0"), mended.correct("c1", 1), mended.correct("c1", 1)) == (1, 1, 0)
+    assert mended.explain(CUSTOMER).equals(right.explain(CUSTOMER))
+
+
+def test_arms_come_and_go_repeatably(create):
+    runs = []
+    for bandit in (create(), create()):
+        serve(bandit, 4)
+        pending = bandit.decide(CUSTOMER, ["coupon"])
+        bandit.add_arm("$x$")
+        bandit.retire_arm("coupon")
+        assert bandit.arms == ["shipping", "none", "$x$"] and bandit.reward(pending.id, 1) == 1
+        for _ in range(10):
+            decisions = bandit.decide(customers(30), ["coupon", "none", "$x$"])
+            bandit.reward(decisions["id"], 3 * (decisions["arm"] == "$x$"))
+        runs.append(bandit.log())
+    assert runs[0]["arm"].equals(runs[1]["arm"])
+    assert (runs[0]["arm"].tail(60) == "$x$").mean() > 0.9
+    assert (runs[0]["probability:$x$"][:200] == 0).all() and (runs[0]["probability:coupon"][201:] == 0).all()
+    bandit.add_arm("coupon")
+    assert bandit.explain({"age": 25, "channel": "app"})["estimate"]["coupon"] > 0.5
+
+
+def test_warm_start(create):
+    bandit, past = create(), customers(1500).assign(offer=OFFERS["arms"] * 500)
+    assert bandit.warm_start(past.assign(won=past["offer"] == best_offers(past)), "offer", "won") == 1500
+    assert bandit.history().empty and serve(bandit, 1, size=200, seed=1) > 0.9
+
+
+@pytest.mark.parametrize("policy", [name for name in POLICIES if "smoothbandit" not in name])
+def test_every_policy_serves_and_explains(create, policy):
+    bandit = create(policy=policy, horizon=4000, bounds={"age": (20, 70)})
+    share = serve(bandit, 12, size=250)
+    assert share > 0.6 or policy not in ("multiscale", "sacb", "abse")
+    assert bandit.explain({"age": None, "channel": "web"})["estimate"].idxmax() == "none" or policy == "fixed"
+    bandit.add_arm("bundle")
+    assert bandit.decide({"age": 99, "channel": None}, ["bundle"]).probability == 1
+
+
+@pytest.mark.parametrize("change", ["refit", "rebuild"])
+def test_deciding_goes_on_while_the_model_is_remade(create, tmp_path, monkeypatch, change):
+    bandit = create()
+    serve(bandit, 2)
+    other, refit = sacb.Bandit.open(tmp_path / "0.db"), sacb.Multiscale._refit
+    decisions = other.decide(customers(90))
+    reached, released = threading.Event(), threading.Event()
+
+    def slow_refit(policy):
+        if policy._arrays["pulls"].any():
+            reached.set()
+            assert released.wait(20)
+        refit(policy)
+
+    monkeypatch.setattr(sacb.Multiscale, "_refit", slow_refit)
+    work = {"refit": lambda: other.reward(decisions["id"], 0), "rebuild": lambda: other.add_arm("new")}
+    (worker := threading.Thread(target=work[change])).start()
+    assert reached.wait(20)
+    arms = {handle.decide(CUSTOMER).arm for handle in (bandit, other) for _ in range(30)}
+    assert worker.is_alive() and ("new" in arms) == (change == "rebuild")
+    released.set()
+    worker.join()
+    assert bandit.explain(CUSTOMER).equals(other.explain(CUSTOMER))

@@ -1,0 +1,99 @@
+"""A bandit's record against a dict that follows the same rules."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+from helpers import CUSTOMER, OFFERS, Clock
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+import sacb
+
+IDS, VALUES = st.sampled_from("abcdef"), st.sampled_from([0.0, 1.0, 2.0])
+WAIT = 10
+
+
+class Ledger(RuleBasedStateMachine):
+    @initialize(silence=st.sampled_from([0.0, "ignore"]))
+    def create(self, silence):
+        self.folder, self.clock, self.silence = tempfile.TemporaryDirectory(), Clock(), silence
+        self.path = Path(self.folder.name) / "store"
+        options = {"rewards": (0, 2), "wait": WAIT, "silence": silence, "clock": self.clock, "seed": 0}
+        self.handles = [sacb.Bandit.create(self.path, **OFFERS, **options), self.opened()]
+        self.decisions, self.made, self.first, self.values = {}, {}, {}, {}
+
+    def opened(self):
+        return sacb.Bandit.open(self.path, clock=self.clock)
+
+    def teardown(self):
+        for handle in self.handles:
+            handle.close()
+        self.folder.cleanup()
+
+    def is_expired(self, id):
+        return self.clock.now - self.made[id] > WAIT
+
+    @rule(ids=st.lists(IDS, unique=True))
+    def decide(self, ids):
+        for decision in self.handles[0].decide([CUSTOMER] * len(ids), id=ids).itertuples(index=False):
+            assert self.decisions.setdefault(decision.id, decision) == decision
+            self.made.setdefault(decision.id, self.clock.now)
+
+    @rule(rows=st.lists(st.tuples(IDS, VALUES | st.just(3.0)), max_size=2))
+    def reward(self, rows):
+        first, values, errors = dict(self.first), dict(self.values), []
+        for id, value in rows:
+            if value > 2:
+                errors.insert(0, sacb.RewardRangeError)
+            elif id not in self.made:
+                errors.append(sacb.UnknownIdError)
+            elif id in values:
+                errors += [sacb.ConflictingRewardError] * (value not in (values[id], first.get(id)))
+            elif self.is_expired(id):
+                errors.append(sacb.ExpiredIdError)
+            else:
+                first[id] = values[id] = value
+        batch = [id for id, _ in rows], [value for _, value in rows]
+        if errors:
+            with pytest.raises(errors[0]):
+                self.handles[0].reward(*batch)
+        else:
+            assert self.handles[0].reward(*batch) == len(values) - len(self.values)
+            self.first, self.values = first, values
+
+    @rule(id=IDS, value=VALUES | st.none())
+    def amend(self, id, value):
+        if id in self.made:
+            changed = self.handles[0].void(id) if value is None else self.handles[0].correct(id, value)
+            assert changed == (self.values.get(id, "unset") != value)
+            self.values[id] = value
+
+    @rule(seconds=st.sampled_from([5, 11]))
+    def wait(self, seconds):
+        self.clock.now += seconds
+
+    @rule(reopen=st.booleans())
+    def change_hands(self, reopen):
+        self.handles.reverse()
+        if reopen:
+            self.handles[0].close()
+            self.handles[0] = self.opened()
+
+    @invariant()
+    def the_record_is_right_and_each_reward_is_learned_once(self):
+        expected, learned = [], 0
+        for id, decision in self.decisions.items():
+            status, value = ("silent", self.silence) if self.is_expired(id) else ("pending", None)
+            if id in self.values:
+                status, value = "void" if self.values[id] is None else "rewarded", self.values[id]
+            expected.append([id, decision.arm, value if isinstance(value, float) else -1, status])
+            learned += isinstance(value, float) and (self.is_expired(id) or self.silence == "ignore")
+        history = self.handles[1].history().fillna({"reward": -1})
+        assert history[["id", "arm", "reward", "status"]].to_numpy().tolist() == expected
+        assert self.handles[1].status()["learned"].startswith(f"{learned} rewards")
+
+
+TestLedger = Ledger.TestCase
+TestLedger.settings = settings(max_examples=25, stateful_step_count=25)

@@ -1,0 +1,80 @@
+import io
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sacb
+
+ARMS = ["=1+1", "[red]"]
+
+
+@pytest.fixture
+def shop(command):
+    Path("people.csv").write_text("Order;Age;Channel;reward\n007;41,5;app;1\n008;;web;0\n009;20;NA;0\n")
+    arms = [part for arm in ARMS for part in ("--arm", arm)]
+    made = command("init", "s.db", *arms, "--sample", "people.csv", "--exclude", "order", "--rewards", "0..9")
+    assert made.status == 0 and "Left out: Order, reward" in made.err
+    return command
+
+
+def test_decide_reward_status_and_export(shop, monkeypatch):
+    decided = shop("decide", "s.db", "people.csv", "--id", "order")
+    assert shop("decide", "s.db", "people.csv", "--id", "order").out == decided.out
+    assert decided.out.startswith("id,arm,probability\n007,")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b'{"id": "008", "reward": true}\n')))
+    assert json.loads(shop("reward", "s.db", "--json").out) == {"rows": 1, "recorded": 1}
+    status = json.loads(shop("status", "s.db", "--json").out)
+    assert (status["rewarded"], status["pending"]) == (1, 2)
+    assert status["features"] == {"Age": "number", "Channel": "category"}
+    assert "[red]" in shop("status", "s.db").out and "[red]" in shop("explain", "s.db", "007").out
+    shop("decide", "s.db", "people.csv", "--eligible", "=1+1")
+    exported = pd.read_csv(io.StringIO(shop("export", "s.db").out))
+    assert exported["Age"].fillna(0).tolist()[:3] == [41.5, 0, 20] and exported["arm"].iloc[-1] == "'=1+1"
+    assert shop("export", "s.db", "--out", "s.db", "--overwrite").status == 2
+    assert shop("export", "s.db", "--settled", "--out", "log.csv").status == 0
+    assert shop("warm-start", "s.db", "log.csv").out == "Learned 1 rows\n"
+
+
+@pytest.mark.parametrize(
+    ("verb", "text", "message"),
+    [
+        ("decide", "age,channel\n30,app\n#DIV/0!,web\n", "bad.csv, row 3, column 'age'"),
+        ("reward", "id,reward\n007,1\n010,1\n", "bad.csv, row 3: no decision has the id '010'"),
+        ("reward", "id,reward\n007,1\n008,10\n", "bad.csv, row 3: a reward must be a number from 0 to 9"),
+        ("reward", "id,reward\n007,1\n,1\n", "bad.csv, row 3: an id must be"),
+        (
+            "warm-start",
+            "arm,reward,age,channel\n[red],1,3,a\nblue,1,3,a\n",
+            "bad.csv, row 3: there is no arm",
+        ),
+    ],
+)
+def test_a_file_with_one_bad_row_changes_nothing(shop, verb, text, message):
+    shop("decide", "s.db", "people.csv", "--id", "order")
+    before = shop("status", "s.db", "--json").out
+    Path("bad.csv").write_text(text)
+    refused = shop(verb, "s.db", "bad.csv")
+    assert refused.status == 2 and message in refused.err and not refused.out
+    assert shop("status", "s.db", "--json").out == before
+
+
+def test_changes_and_corrections(shop):
+    shop("decide", "s.db", "people.csv", "--id", "order")
+    Path("one.csv").write_text("id,reward\n007,2\n")
+    for change in (["--add-arm", "new"], ["--retire-arm", "[red]"], ["--wait", "1.5h", "--silence", "0"]):
+        assert shop("change", "s.db", *change).status == 0
+    shop("reward", "s.db", "people.csv", "--id", "order", "--void")
+    shop("reward", "s.db", "one.csv", "--correct")
+    with sacb.Bandit.open("s.db") as bandit:
+        assert bandit.arms == ["=1+1", "new"] and bandit.status()["settings"]["wait"] == 5400
+        assert bandit.history()["status"].tolist() == ["rewarded", "void", "void"]
+
+
+def test_the_offers_example_beats_any_single_offer(capsys):
+    example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "offers.py"))
+    earned, best_single = example["main"]()
+    assert earned > 1.1 * best_single and "coupon" in capsys.readouterr().out
