@@ -20,6 +20,9 @@ from sacb.live.errors import (
 from sacb.policies import ABSE, BSE, SACB, Fixed, Multiscale, Policy, SmoothBandit, UCBogram, Uniform, load
 from sacb.policies.contract import ContractError, check_policies, check_policy
 from sacb.problems import Problem, problem
+from sacb.sweeps.grid import sweep
+from sacb.sweeps.results import SweepResults
+from sacb.sweeps.store import stored_runs
 
 __all__ = [
     "ABSE",
@@ -43,6 +46,7 @@ __all__ = [
     "SmoothnessEstimate",
     "StoreError",
     "SuccessesOnlyWarning",
+    "SweepResults",
     "UCBogram",
     "Uniform",
     "UnknownIdError",
@@ -54,5 +58,7 @@ __all__ = [
     "problem",
     "replay",
     "simulate",
+    "stored_runs",
+    "sweep",
     "theory",
 ]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sacb.cli import comparing, listing, live, setting_up, smoothness
+from sacb.cli import comparing, listing, live, setting_up, smoothness, sweep
 from sacb.errors import InputError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(comparing.simulate)
 app.command()(comparing.replay)
+app.command()(sweep.sweep)
 app.command()(smoothness.smoothness)
 app.command()(setting_up.init)
 app.command()(live.decide)

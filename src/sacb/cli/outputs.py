@@ -41,9 +41,9 @@ class PlotFiles:
         terminal.note(f"Wrote {self.plot} and {self.csv}")
 
 
-def check_writable(path: Path, overwrite: bool) -> None:
+def check_writable(path: Path, overwrite: bool, option: str = "--out") -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {path}: choose another --out")
+        raise InputError(f"cannot write {path}: choose another {option}")
     if path.exists() and not overwrite:
-        raise InputError(f"{path} exists: choose another --out, or add --overwrite")
+        raise InputError(f"{path} exists: choose another {option}, or add --overwrite")

@@ -57,6 +57,10 @@ def _maker(policy: Any) -> Maker:
     raise InputError(f"{policy!r} is no policy: give a name, a class, or an object with choose and learn")
 
 
+def copies_an_object(maker: Maker) -> bool:
+    return isinstance(maker, partial) and maker.func is _copy
+
+
 def _copy(policy: Any, *, seed: int, **_: Any) -> Any:
     """A copy with new random streams, lest every run repeat the same draws and the interval be too narrow."""
     parts: dict[int, Any] = {}

@@ -17,6 +17,7 @@ class Run:
     """One policy's run. `seconds` is CPU time with drawing and scoring; `policy_seconds` is without."""
 
     policy: str
+    seed: int
     run: int
     regret: Floats
     seconds: float
@@ -44,7 +45,7 @@ class Results:
         """The summary as plain values, with None where there is no figure."""
         records = []
         for policy, runs in self.runs.items():
-            mean, low, high = (float(curve[-1]) for curve in self._band(policy))
+            mean, low, high = (float(curve[-1]) for curve in self.band(policy))
             records.append(
                 {
                     "name": policy,
@@ -98,13 +99,13 @@ class Results:
         """Mean regret against time with 95% bands, on linear or logarithmic axes."""
         from sacb.plots.regret import plot_regret
 
-        return plot_regret(self.name, self.checkpoints, {name: self._band(name) for name in self.runs}, log)
+        return plot_regret(self.name, self.checkpoints, {name: self.band(name) for name in self.runs}, log)
 
     def __repr__(self) -> str:
         table = self.summary()[["regret", "low", "high", "smoothness"]].round(2).to_string(index_names=False)
         return "\n".join([f"{self.name}, {self.checkpoints[-1]:,} steps", table, *self.notes()])
 
-    def _band(self, policy: str) -> tuple[Floats, Floats, Floats]:
+    def band(self, policy: str) -> tuple[Floats, Floats, Floats]:
         """The mean over runs, and Student's 95% interval for it. Regret is never negative."""
         from scipy.special import stdtrit
 

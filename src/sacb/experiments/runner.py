@@ -6,8 +6,10 @@ Workers are threads: kernels and NumPy release the interpreter's lock, and users
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +47,16 @@ class World:
     to_cube: Callable[[Floats], Floats] | None = None
     categories: tuple[int, ...] = ()
 
+    @cached_property
+    def checkpoints(self) -> Ints:
+        return np.unique(np.geomspace(1, self.horizon, _CHECKPOINTS).round().astype(np.int64))
+
+    def checked_batch(self, batch: int) -> int:
+        batch = min(arguments.whole("batch", batch, 1), self.horizon)
+        held = batch * (self.dim + 2 * self.arms) * 16
+        arguments.refuse_large_state(held, f"a batch of {batch:,} steps", "choose a smaller batch")
+        return batch
+
     def make(self, name: str, maker: Maker, seed: int) -> Any:
         """A fresh policy for this world."""
         try:
@@ -60,6 +72,38 @@ class World:
         return policy
 
 
+class Task(NamedTuple):
+    """One run of some policies, which share its draws."""
+
+    world: World
+    makers: dict[str, Maker]
+    seed: int
+    run: int
+    batch: int
+
+    @property
+    def steps(self) -> int:
+        return len(self.makers) * self.world.horizon
+
+    def play(self, stop: threading.Event, count: Callable[[int], None]) -> list[Run]:
+        """Seeds depend on the run alone, so neither the workers nor the other policies change a result."""
+        world_seed, policy_seed = np.random.SeedSequence(self.seed, spawn_key=(self.run,)).spawn(2)
+        seed = int(policy_seed.generate_state(1)[0])
+        players = [_Player(self.world, name, maker, seed) for name, maker in self.makers.items()]
+        start = cpu_seconds()
+        for rows in _whole_batches(self.world.draw(world_seed), self.batch):
+            for player in players:
+                player.play(rows, self.batch, stop)
+                if stop.is_set():
+                    return []
+            count(len(players) * len(rows.means))
+        drawing = cpu_seconds() - start - sum(player.seconds for player in players)
+        return [player.outcome(self.seed, self.run, drawing) for player in players]
+
+
+Finished = Callable[[Task, list[Run]], None]
+
+
 def compare(
     world: World,
     makers: dict[str, Maker],
@@ -72,68 +116,66 @@ def compare(
 ) -> Results:
     runs = arguments.whole("runs", runs, 1, MAX_RUNS)
     seed = arguments.whole("seed", seed, 0)
-    batch = min(arguments.whole("batch", batch, 1), world.horizon)
-    held = batch * (world.dim + 2 * world.arms) * 16
-    arguments.refuse_large_state(held, f"a batch of {batch:,} steps", "choose a smaller batch")
-    workers = _cores() if workers is None else arguments.whole("workers", workers, 1, 1024)
+    batch = world.checked_batch(batch)
+    workers = thread_count(workers)
     for name, maker in makers.items():
         world.make(name, maker, 0)
 
-    comparison = _Comparison(world, seed, batch)
-    # Policies of one run share its draws, unless there are too few runs to keep the workers busy.
-    groups = [makers] if runs >= workers else [{name: maker} for name, maker in makers.items()]
-    pool = ThreadPoolExecutor(workers)
-    try:
-        tasks = [pool.submit(comparison.play_run, run, group) for run in range(runs) for group in groups]
-        pending = set(tasks)
-        while pending:
-            finished, pending = wait(pending, 0.1, FIRST_EXCEPTION)
-            for task in finished:
-                task.result()
-            if progress:
-                progress(comparison.steps, runs * len(makers) * world.horizon)
-    finally:
-        comparison.stop.set()
-        pool.shutdown(wait=False, cancel_futures=True)
-    return Results(world.name, comparison.checkpoints, [run for task in tasks for run in task.result()])
+    tasks = spread([Task(world, makers, seed, run, batch) for run in range(runs)], workers)
+    done: dict[tuple[int, str], Run] = {}
+    play_on_threads(tasks, workers, lambda _, ran: done.update({(r.run, r.policy): r for r in ran}), progress)
+    return Results(world.name, world.checkpoints, [done[run, name] for run in range(runs) for name in makers])
 
 
-def _cores() -> int:
+def thread_count(workers: int | None) -> int:
+    if workers is not None:
+        return arguments.whole("workers", workers, 1, 1024)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Comparison:
-    def __init__(self, world: World, seed: int, batch: int) -> None:
-        self.world, self.seed, self.batch = world, seed, batch
-        self.checkpoints = np.unique(np.geomspace(1, world.horizon, _CHECKPOINTS).round().astype(np.int64))
-        self.stop = threading.Event()
-        self.steps = 0
-        self._counting = threading.Lock()
+def spread(tasks: list[Task], workers: int) -> list[Task]:
+    """Policies of one run share its draws, unless there are too few runs to keep the workers busy."""
+    if len(tasks) >= workers:
+        return tasks
+    return [task._replace(makers={name: maker}) for task in tasks for name, maker in task.makers.items()]
 
-    def play_run(self, run: int, makers: dict[str, Maker]) -> list[Run]:
-        """Seeds depend on the run alone, so neither the workers nor the other policies change a result."""
-        world_seed, policy_seed = np.random.SeedSequence(self.seed, spawn_key=(run,)).spawn(2)
-        seed = int(policy_seed.generate_state(1)[0])
-        players = [_Player(self.world, name, maker, seed, self.checkpoints) for name, maker in makers.items()]
-        start = cpu_seconds()
-        for rows in _whole_batches(self.world.draw(world_seed), self.batch):
-            for player in players:
-                if self.stop.is_set():
-                    return []
-                player.play(rows, self.batch, self.stop)
-            with self._counting:
-                self.steps += len(players) * len(rows.means)
-        drawing = cpu_seconds() - start - sum(player.seconds for player in players)
-        return [player.outcome(run, drawing) for player in players]
+
+def play_on_threads(tasks: list[Task], workers: int, finished: Finished, progress: Progress | None) -> None:
+    """Play the tasks, and pass each to `finished` in this thread as it ends. The first error stops all."""
+    stop, counting, pool = threading.Event(), threading.Lock(), ThreadPoolExecutor(workers)
+    ended: SimpleQueue[Future[list[Run]]] = SimpleQueue()
+    steps, total = 0, sum(task.steps for task in tasks)
+
+    def count(more: int) -> None:
+        nonlocal steps
+        with counting:
+            steps += more
+
+    try:
+        pending = {pool.submit(task.play, stop, count): task for task in tasks}
+        for future in pending:
+            future.add_done_callback(ended.put)
+        while pending:
+            try:
+                future = ended.get(timeout=0.1)
+            except Empty:
+                pass
+            else:
+                finished(pending.pop(future), future.result())
+            if progress:
+                progress(steps, total)
+    finally:
+        stop.set()
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class _Player:
-    def __init__(self, world: World, name: str, maker: Maker, seed: int, checkpoints: Ints) -> None:
-        self.name, self.checkpoints = name, checkpoints
+    def __init__(self, world: World, name: str, maker: Maker, seed: int) -> None:
+        self.name, self.checkpoints = name, world.checkpoints
         self.policy = world.make(name, maker, seed)
         on_cube = getattr(self.policy, "needs_cube", False) and getattr(self.policy, "bounds", None) is None
         self.to_cube = world.to_cube if on_cube else None
-        self.regret = np.zeros(len(checkpoints))
+        self.regret = np.zeros(len(self.checkpoints))
         self.total = self.seconds = self.policy_seconds = 0.0
         self.steps = 0
 
@@ -146,9 +188,10 @@ class _Player:
         self.steps += len(arms)
         self.seconds += cpu_seconds() - start
 
-    def outcome(self, run: int, drawing: float) -> Run:
+    def outcome(self, seed: int, run: int, drawing: float) -> Run:
         return Run(
             policy=self.name,
+            seed=seed,
             run=run,
             regret=self.regret,
             seconds=self.seconds + drawing,

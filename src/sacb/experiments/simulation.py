@@ -46,10 +46,15 @@ def simulate(
     )
 
 
-def simulated_world(given: Problem | str, horizon: int | None) -> World:
+def as_problem(given: Problem | str) -> Problem:
     problem = problems.problem(given) if isinstance(given, str) else given
     if not isinstance(problem, Problem):
         raise InputError(f"problem must be a sacb.Problem or the name of one, not {problem!r}")
+    return problem
+
+
+def simulated_world(given: Problem | str, horizon: int | None) -> World:
+    problem = as_problem(given)
     steps = arguments.whole(
         "horizon", problem.horizon if horizon is None else horizon, 1, arguments.MAX_HORIZON
     )

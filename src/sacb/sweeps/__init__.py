@@ -1,0 +1,1 @@
+"""Grids of simulations that are stored run by run, on local cores or on Dask."""

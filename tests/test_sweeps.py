@@ -1,0 +1,281 @@
+import importlib
+import json
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+from helpers import run_python
+
+import sacb
+from sacb.sweeps import grid
+from sacb.sweeps.fingerprint import Fingerprint
+
+FIXTURE = Path(__file__).parent / "fixtures" / "sweep-1"
+SMALL = {"problems": "waves", "policies": "uniform", "horizons": 300, "runs": 2}
+MODULE = """
+import dataclasses, enum, functools, pathlib, re
+import numba, numpy as np, sacb
+import sweep_helper
+
+class Side(enum.Enum):
+    LEFT = 0
+
+@dataclasses.dataclass
+class Settings:
+    cut: float = 0.25
+
+@numba.njit
+def root(x):
+    return x**0.5
+
+@functools.cache
+def level():
+    return float(pathlib.Path(__file__).with_name("level.txt").read_text())
+
+def payoffs(x):
+    return np.column_stack([np.full(len(x), level()), root.py_func(x[:, 0])])
+
+class Base:
+    @property
+    def cut(self):
+        return Settings().cut
+
+class Cut(Base):
+    words, pattern = {"a", "b", "c", "d"}, re.compile("a")
+
+    def __init__(self):
+        super().__init__()
+        self.shift = float(pathlib.Path(__file__).with_name("shift.txt").read_text())
+
+    def choose(self, x):
+        from sweep_late import MARGIN
+        return sweep_helper.arm(x[0] > self.cut + self.shift + MARGIN) or Side.LEFT.value
+
+    def learn(self, x, arm, reward):
+        pass
+"""
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    """A user's files, and a function that imports them afresh and sweeps."""
+    files = {
+        "sweep_own.py": MODULE,
+        "sweep_helper.py": "def arm(right):\n    return int(right) * 1\n",
+        "sweep_late.py": "MARGIN = 0.0\n",
+        "level.txt": "0.5",
+        "shift.txt": "0.0",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def run():
+        module = importlib.import_module("sweep_own")
+        results = sacb.sweep(sacb.Problem(module.payoffs), [module.Cut, "uniform"], 200, 1, out=tmp_path)
+        for name in ("sweep_own", "sweep_helper", "sweep_late"):
+            del sys.modules[name]
+        return results
+
+    return run
+
+
+def test_a_run_equals_the_simulators(tmp_path):
+    problems, policies = ["waves", "bumps"], ["abse-published", "uniform"]
+    for played in (32, 0):
+        results = sacb.sweep(problems, policies, [500, 2e4], 2, [3, 7], out=tmp_path, batch=7)
+        assert (results.played, results.reused) == (played, 32 - played)
+        assert list(results) == [(problem, horizon) for problem in problems for horizon in (500, 20_000)]
+        for (problem, horizon), cell in results.items():
+            simulated = [sacb.simulate(problem, policies, horizon, 2, seed, batch=7) for seed in (3, 7)]
+            for policy in policies:
+                assert np.array_equal(cell.regret(policy), np.vstack([s.regret(policy) for s in simulated]))
+    means = results.frame().groupby(["problem", "horizon", "policy"], sort=False)["regret"].mean()
+    assert results.summary()["regret"].tolist() == pytest.approx(means.tolist())
+
+
+@pytest.mark.parametrize(
+    ("change", "played"),
+    [
+        ({"runs": 3}, 1),
+        ({"policies": {"renamed": "uniform", "again": "uniform"}}, 0),
+        ({"policies": ["uniform", "fixed"]}, 2),
+        ({"horizons": [300, 301]}, 2),
+        ({"seeds": [0, 1]}, 2),
+        ({"batch": 2}, 2),
+        ({"problems": {"waves": "flat"}}, 2),
+        ({"policies": {"uniform": "fixed"}}, 2),
+    ],
+)
+def test_only_what_is_new_is_played(tmp_path, change, played):
+    sacb.sweep(**SMALL, out=tmp_path)
+    assert sacb.sweep(**SMALL | change, out=tmp_path).played == played
+    assert sacb.sweep(**SMALL, out=tmp_path).played == 0
+
+
+def test_runs_of_another_release_are_kept_but_not_used(tmp_path, monkeypatch):
+    sacb.sweep(**SMALL, out=tmp_path)
+    monkeypatch.setattr(grid, "LIBRARY", "another")
+    assert sacb.sweep(**SMALL, out=tmp_path).reused == 0
+    assert sacb.stored_runs(tmp_path)["library"].value_counts().tolist() == [2, 2]
+
+
+def test_an_edit_to_a_policy_changes_the_librarys_fingerprint(tmp_path):
+    package = Path(sacb.__file__).parent
+    shutil.copytree(package, tmp_path / "sacb", ignore=shutil.ignore_patterns("*.nb?"))
+    with (tmp_path / "sacb/policies/calibration.py").open("a") as file:
+        file.write("_PATIENCE = 99.0\n")
+    edited = run_python("-c", "import sacb; print(sacb.sweeps.grid.LIBRARY)", cwd=tmp_path).stdout.strip()
+    assert edited != grid.LIBRARY
+    assert edited.partition(",")[2] == grid.LIBRARY.partition(",")[2]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "played"),
+    [
+        ("sweep_own.py", "class Base", "# A comment.\nclass Base", 0),
+        ("sweep_own.py", "0.25", "0.3", 1),
+        ("sweep_own.py", "return Settings().cut", "return -Settings().cut", 1),
+        ("sweep_own.py", "x**0.5", "x**0.6", 2),
+        ("sweep_helper.py", "* 1", "* 0", 1),
+        ("sweep_late.py", "0.0", "0.1", 1),
+        ("shift.txt", "0.0", "0.1", 1),
+        ("level.txt", "0.5", "0.4", 2),
+    ],
+)
+def test_an_edit_to_a_users_files_replays_what_it_touches(own, tmp_path, file, old, new, played):
+    own()
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
+    assert own().played == played
+
+
+def test_a_users_objects_resume_in_another_process(own, tmp_path):
+    script = """
+import numpy as np, sacb, sweep_own
+class Coin(sweep_own.Cut):
+    def choose(self, x):
+        return self.generator.integers(2)
+coin = Coin()
+coin.generator = np.random.default_rng()
+policies = [sweep_own.Cut, coin, sacb.Uniform(2, 1), lambda: sacb.ABSE.published(2, 1, 200)]
+print(sacb.sweep([sacb.Problem(sweep_own.payoffs), "power"], policies, 200, 1, out=".").played)
+"""
+    assert [run_python("-c", script, cwd=tmp_path).stdout for _ in range(2)] == ["8\n", "0\n"]
+
+
+def test_closures_and_arrays_are_told_apart():
+    def closure(value):
+        return numba.njit(lambda x: x * value)
+
+    values = [
+        1,
+        1.0,
+        True,
+        "1",
+        [1],
+        (1,),
+        {1},
+        {1: 1},
+        np.ones(1),
+        np.ones((1, 1)),
+        np.float32(1),
+        np.sin,
+        np.cos,
+    ]
+    first, again = ([Fingerprint("", closure(value)).digest for value in values] for _ in range(2))
+    assert first == again
+    assert len(set(first)) == len(values)
+
+
+@pytest.mark.parametrize("name", sorted(sacb.policies.POLICIES))
+def test_a_built_in_policy_object_has_a_steady_fingerprint(name):
+    world = grid.simulated_world("power", 1000)
+
+    def digest():
+        policy = world.make(name, grid.entrants(name)[name], None)
+        return grid.policy_subject(name, grid.entrants({name: policy})[name], world).fingerprint.digest
+
+    assert digest() == digest()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[: len(text) // 2],
+        lambda text: text.replace('"regret": [', '"regret": [1.5, '),
+        lambda _: "[]",
+    ],
+)
+def test_a_damaged_run_is_played_again(tmp_path, damage):
+    first = sacb.sweep(**SMALL, out=tmp_path)
+    file = next((tmp_path / "runs").iterdir())
+    file.write_text(damage(file.read_text()))
+    (tmp_path / "runs" / ".draft.part").write_text("{")
+    again = sacb.sweep(**SMALL, out=tmp_path)
+    assert (again.played, again.reused) == (1, 1)
+    assert "damaged" in again.notes()[1]
+    assert again.frame()["regret"].equals(first.frame()["regret"])
+
+
+def test_version_1_opens():
+    run = sacb.stored_runs(FIXTURE).iloc[0]
+    assert run[["problem", "policy", "horizon", "seed", "run"]].tolist() == ["flat", "fixed:arm=2", 10, 4, 0]
+    assert run["regret"] == pytest.approx(10 * (0.55 - 0.4))
+
+
+def test_an_error_keeps_the_runs_before_it(tmp_path):
+    class Stray:
+        def choose(self, x):
+            return 2
+
+        def learn(self, x, arm, reward):
+            pass
+
+    with pytest.raises(sacb.InputError, match="chose 2"):
+        sacb.sweep(["flat", "power"], [Stray], 50, 2, out=tmp_path, workers=1)
+    assert sacb.stored_runs(tmp_path)["problem"].tolist() == ["flat", "flat"]
+
+
+def locked(x, lock=threading.Lock()):  # noqa: B008
+    return np.hstack([x, x])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"problems": []}, "at least one problem"),
+        ({"problems": ["flat", "flat"]}, "one name"),
+        ({"problems": sacb.Problem(locked)}, "holds a lock"),
+        ({"horizons": [100, 100.0]}, "only once"),
+        ({"horizons": [100, 0]}, "horizon must be"),
+        ({"seeds": 10}, "must be a list"),
+        ({"seeds": range(1000), "runs": 10_000}, "limit"),
+        ({"problems": ["flat", "power"], "policies": "fixed:arm=4"}, "fixed:arm=4"),
+        ({"client": "cluster"}, "distributed.Client"),
+        ({"cluster": ""}, "address"),
+        ({"cluster": "", "workers": 2}, "only one of"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(tmp_path, change, message):
+    with pytest.raises(sacb.InputError, match=message):
+        sacb.sweep(**SMALL | change, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_command(command):
+    line = "sweep --problem flat --policy fixed:arm=2 --horizon 1e2 --horizon 200 --runs 2 --seed 1"
+    line += " --seed 2 --out s"
+    run = command(*line.split(), "--json", "--csv", "runs.csv")
+    regrets = [cell["policies"][0]["regret"] for cell in json.loads(run.out)["results"]]
+    assert regrets == pytest.approx([15, 30])
+    assert len(Path("runs.csv").read_text().splitlines()) == 1 + 8
+    again = command(*line.split())
+    assert "fixed:arm=2" in again.out and "Found stored: 8" in again.err
+    for mistake in (["--csv", "runs.csv"], ["--out", "runs.csv"]):
+        refused = command(*line.split(), *mistake)
+        assert refused.status == 2 and "runs.csv" in refused.err
