@@ -1,45 +1,119 @@
-"""Problems and policies named in text, as `name` or `name:key=value,key=value`."""
+"""Problems and policies named in text: `name` or `module:name`, and then any `:key=value,key=value`."""
 
 import difflib
+import importlib
 import inspect
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from sacb.errors import InputError
 
-Factory = TypeVar("Factory", bound=Callable[..., Any])
+_OWN = re.compile(r"(?P<module>\w[\w.-]*):(?P<name>[^\W\d]\w*)(?:[:,](?P<keys>.*))?")
+_LIBRARIES = ("<", str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+_EMPTY = inspect.Parameter.empty
 
 
 def keys(factory: Callable[..., Any], supplied: Collection[str] = ()) -> dict[str, Any]:
     """The keys that a spec may give to `factory`, with their defaults."""
-    return {
-        name: parameter.default
-        for name, parameter in inspect.signature(factory).parameters.items()
-        if name not in supplied and parameter.default is not parameter.empty
-    }
+    parameters = _parameters(factory, supplied).items()
+    return {name: parameter.default for name, parameter in parameters if parameter.default is not _EMPTY}
 
 
 def resolve(
-    spec: str, kind: str, known: Mapping[str, Factory], supplied: Collection[str] = ()
-) -> tuple[Factory, dict[str, Any]]:
-    """The factory that `spec` names and the options that it gives."""
+    spec: str, kind: str, known: Mapping[str, Any], supplied: Collection[str] = ()
+) -> tuple[Any, dict[str, Any]]:
+    """What `spec` names, which for a user's module can be any object, and the options that it gives."""
     name, _, rest = (part.strip() for part in spec.partition(":"))
-    if name not in known:
-        close = difflib.get_close_matches(name.lower(), known, 1)
-        hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
-        raise InputError(f"there is no {kind} {name!r}: {hint}")
-    allowed = keys(known[name], supplied)
+    if name in known:
+        named = known[name]
+    elif own := _OWN.fullmatch(spec.strip()):
+        name, rest = f"{own['module']}:{own['name']}", own["keys"]
+        named = _imported(own["module"], own["name"], _hint(own["module"], kind, known))
+    else:
+        raise InputError(f"{_hint(name, kind, known)} Name your own as module:name.")
+    parameters = _parameters(named, supplied)
+    allowed = [key for key, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
+    takes_any = name not in known and len(allowed) < len(parameters)
     options = {}
     for item in rest.split(",") if rest else ():
         key, equals, text = (part.strip() for part in item.partition("="))
         if not equals or not text:
             raise InputError(f"in {spec!r}, write {item!r} as key=value, and a range as key=low..high")
-        if key not in allowed:
+        if key not in allowed and (key in supplied or not takes_any):
             raise InputError(f"{name} has no key {key!r}: its keys are {', '.join(allowed) or 'none'}")
         if key in options:
             raise InputError(f"{spec!r} gives {key} twice")
         options[key] = _parse(text)
-    return known[name], options
+    if missing := [key for key in allowed if parameters[key].default is _EMPTY and key not in options]:
+        raise InputError(
+            f"{name} must make a {kind}, but asks for {missing[0]!r}: "
+            f"if that is a setting, write {name}:{missing[0]}=VALUE"
+        )
+    return named, options
+
+
+def is_own(spec: str) -> bool:
+    """Whether `spec` has the form `module:name`."""
+    return bool(_OWN.fullmatch(spec.strip()))
+
+
+@contextmanager
+def blaming(action: str) -> Iterator[None]:
+    """Turns whatever a user's code raises into one message, which says where."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+        where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+        raise InputError(f"{action} raised {type(error).__name__}: {error}{where}") from error
+
+
+def _hint(name: str, kind: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), known, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}."
+    return f"there is no {kind} {name!r}: {hint}"
+
+
+def _imported(module: str, name: str, hint: str) -> Any:
+    if module.endswith(".py"):
+        raise InputError(f"name the module, not its file: write {module.removesuffix('.py')}:{name}")
+    # A console script's path lacks the current folder. It goes last, so that it hides no library.
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    importlib.invalidate_caches()
+    with blaming(f"importing {module}"):
+        try:
+            loaded = importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            raise InputError(f"no module {module!r} is installed or in {folder}, and {hint}") from None
+    if not hasattr(loaded, name):
+        close = difflib.get_close_matches(name, dir(loaded), 1)
+        remedy = f"did you mean {close[0]!r}?" if close else "define it there"
+        raise InputError(f"{loaded!r} has no {name!r}: {remedy}")
+    return getattr(loaded, name)
+
+
+def _parameters(named: Any, supplied: Collection[str]) -> dict[str, inspect.Parameter]:
+    try:
+        parameters = inspect.signature(named).parameters
+    except (TypeError, ValueError):  # A finished object, or a function written in C.
+        return {}
+    return {
+        name: parameter
+        for name, parameter in parameters.items()
+        if name not in supplied and parameter.kind is not parameter.VAR_POSITIONAL
+    }
 
 
 def spell(value: Any) -> str:

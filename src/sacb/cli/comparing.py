@@ -7,6 +7,7 @@ import typer
 import sacb
 from sacb.cli import options, terminal
 from sacb.cli.outputs import PlotFiles
+from sacb.cli.users_code import running
 from sacb.experiments.labelled import BEST_ARM, UNIFORM
 
 _TELLING_PROBLEM = "power"
@@ -16,7 +17,9 @@ _REPLAYED = ["multiscale", "sacb", "abse"]
 Policies = Annotated[
     list[str] | None,
     typer.Option(
-        "--policy", metavar="SPEC", help="name or name:key=value,key=value. Repeatable. See: sacb list"
+        "--policy",
+        metavar="SPEC",
+        help="name, name:key=value,key=value or module:name. Repeatable. See: sacb list",
     ),
 ]
 Horizon = Annotated[
@@ -38,7 +41,7 @@ Batch = Annotated[
 
 def simulate(
     problem: Annotated[
-        str, typer.Argument(metavar="[PROBLEM]", help="name or name:key=value. See: sacb list")
+        str, typer.Argument(metavar="[PROBLEM]", help="name, name:key=value or module:name. See: sacb list")
     ] = _TELLING_PROBLEM,
     policy: Policies = None,
     horizon: Horizon = None,
@@ -57,7 +60,7 @@ def simulate(
     Example: sacb simulate power:smoothness=0.7 --policy sacb --policy uniform --horizon 1e6
     """
     files = PlotFiles(out, "regret", overwrite) if out else None
-    with terminal.progress_bar("Simulating") as progress:
+    with terminal.progress_bar("Simulating") as progress, running([problem, *(policy or ())]):
         results = sacb.simulate(
             problem,
             policy or _SIMULATED,
@@ -98,7 +101,7 @@ def replay(
     data = sacb.LabelledData(file, label, exclude=exclude or (), categories=category or (), decimal=decimal)
     terminal.note(f"Features: {', '.join(data.features.names)}")
     terminal.note(f"Arms: {', '.join(data.classes)}. The best single arm is {data.classes[data.best_arm]}.")
-    with terminal.progress_bar("Replaying") as progress:
+    with terminal.progress_bar("Replaying") as progress, running(policy or []):
         results = sacb.replay(
             data, policy or _REPLAYED, horizon, runs, seed, batch=batch, workers=workers, progress=progress
         )

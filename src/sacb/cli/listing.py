@@ -37,3 +37,4 @@ def list_names(as_json: options.AsJson = False) -> None:
         ]
         terminal.print_table([kind.capitalize(), "What it is", "Keys and defaults"], rows, 3)
     terminal.say("Name one as name or name:key=value,key=value. Write a range as low..high.")
+    terminal.say("Name your own as module:name or module:name:key=value, with module.py in this folder.")

@@ -47,14 +47,23 @@ def _name(policy: Any) -> str:
 
 
 def _maker(policy: Any) -> Maker:
+    spec = None
+    options: dict[str, Any] = {}
     if isinstance(policy, str):
-        factory, options = specs.resolve(policy, "policy", POLICIES, SUPPLIED)
-        return partial(call_with_accepted, factory, options)
+        spec = policy
+        policy, options = specs.resolve(spec, "policy", POLICIES, SUPPLIED)
     if not isinstance(policy, type) and hasattr(policy, "choose"):
         return partial(_copy, policy)
     if callable(policy):
-        return partial(call_with_accepted, policy, {})
-    raise InputError(f"{policy!r} is no policy: give a name, a class, or an object with choose and learn")
+        return partial(_make if spec else call_with_accepted, policy, options)
+    raise InputError(
+        f"{spec or policy!r} is no policy: give a name, a class, or an object with choose and learn"
+    )
+
+
+def _make(factory: Maker, options: Mapping[str, Any], **offered: Any) -> Any:
+    with specs.blaming("making it"):
+        return call_with_accepted(factory, options, **offered)
 
 
 def copies_an_object(maker: Maker) -> bool:

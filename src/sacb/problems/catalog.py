@@ -1,5 +1,6 @@
 """The built-in problems, by name."""
 
+import copy
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from sacb import arguments, specs
 from sacb.arrays import Floats
+from sacb.errors import InputError
 from sacb.problems.bumps import Bumps
 from sacb.problems.matern import Matern
 from sacb.problems.problem import Problem
@@ -18,9 +20,17 @@ PROBLEMS: dict[str, Callable[..., Problem]] = {}
 
 
 def problem(spec: str) -> Problem:
-    """The built-in problem that `spec` names, such as "waves" or "power:smoothness=0.3,noise=0.05"."""
-    factory, options = specs.resolve(spec, "problem", PROBLEMS)
-    made = factory(**options)
+    """The problem that `spec` names, such as "waves" or "power:smoothness=0.3,noise=0.05".
+
+    Your own is "module:name", for a `Problem` or for a function or class that makes one from the keys.
+    """
+    made, options = specs.resolve(spec, "problem", PROBLEMS)
+    if callable(made):
+        with specs.blaming(f"making {spec}"):
+            made = made(**options)
+    if not isinstance(made, Problem):
+        raise InputError(f"{spec} must be a sacb.Problem or return one, but gives {type(made).__name__}")
+    made = copy.copy(made)  # A user's own object keeps its name.
     made.name = spec
     return made
 

@@ -47,6 +47,8 @@ def _draw_payoffs(generator: np.random.Generator, nu: float) -> Payoffs:
 class Matern(Problem):
     """Fresh payoffs for each run, unless `draw` numbers a fixed pair."""
 
+    finest_level = 7
+
     def __init__(self, nu: float, draw: int | None) -> None:
         self.nu = nu
         self.draw = None if draw is None else arguments.whole("draw", draw, 0)

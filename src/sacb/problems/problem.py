@@ -26,6 +26,9 @@ class Problem:
         name: The title of tables and plots.
     """
 
+    # For payoffs interpolated from a grid: the checks of `sacb.theory` stop at cells of side 2^−finest_level.
+    finest_level: int | None = None
+
     def __init__(
         self,
         payoffs: Payoffs,

@@ -1,0 +1,145 @@
+"""The Hölder exponent, from how fast the error of polynomials falls, and the constant that goes with it."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sacb.arrays import Floats
+from sacb.estimation.polynomials import degree_for
+from sacb.theory.projection import MAX_DEGREE
+from sacb.theory.surface import Surface
+
+# Two exponents this close count as the same.
+TOLERANCE = 0.1
+_FITTED, _FEWEST_FITTED, _STRETCH = 12, 4, 8
+_JUMP = 0.02
+_PAIRS, _ROUNDS = 2**15, 6
+# By degree, the share of the way to the second point over which derivatives are taken.
+_STEP = (1.0, 1e-6, 1e-4, 3e-3)
+
+
+@dataclass(frozen=True)
+class Holder:
+    """The exponent β of the roughest arm, fitted over `levels`. It is 0 for a jump.
+
+    Attributes:
+        at_least: The payoffs are smoother than can be measured, and `exponent` is a lower bound.
+        conclusive: The errors follow a power law closely enough to trust `exponent`.
+    """
+
+    exponent: float
+    at_least: bool
+    conclusive: bool
+    levels: tuple[int, int]
+    note: str = ""
+
+
+class _Fit(NamedTuple):
+    exponent: float
+    drift: float
+    first: int
+    last: int
+
+
+def decay(errors: Floats) -> float:
+    """The β of a power law 2^(−lβ) through errors at successive levels. Infinite if they vanish."""
+    if len(errors) < 2 or not errors.all():
+        return math.inf
+    return -float(np.polyfit(np.arange(len(errors)), np.log2(errors), 1)[0])
+
+
+def holder_exponent(errors: Floats, whole: bool) -> Holder:
+    """`errors` is by level and degree. It is `whole` unless the problem has no finer levels to show."""
+    fits = [_finest_fit(column) for column in errors.T]
+    # Degree p cannot see more than p + 1, so the answer is the first degree that the next does not beat.
+    best = max((fit.exponent for fit in fits if fit), default=math.inf)
+    if not fits[-1] or best > MAX_DEGREE + 1 - TOLERANCE:
+        fine = Holder(MAX_DEGREE + 1.0, True, True, (0, len(errors) - 1))
+    else:
+        fit = next(fit for fit in fits if fit and fit.exponent > best - TOLERANCE / 2)
+        span, exponent = (fit.first, fit.last), _snapped(fit.exponent)
+        if fit.drift > 2 * TOLERANCE or not whole:
+            reason = "the errors follow no steady power law" if whole else "the problem has too few levels"
+            return Holder(exponent, False, False, span, f"Only a guess: {reason}.")
+        if exponent == 0:
+            return Holder(0.0, False, True, span, "A payoff jumps, so it is not Hölder for any β.")
+        fine = Holder(exponent, False, True, span)
+    # A truncated series is rough over many levels, and only below them smooth or piecewise linear.
+    if fine.exponent >= 1 and (rough := _rough_stretch(errors, fine.exponent)):
+        below = f"{'at least ' * fine.at_least}{fine.exponent:g}"
+        note = f"At finer levels than these the roughness ends, and the exponent is {below}."
+        return Holder(_snapped(rough.exponent), False, True, (rough.first, rough.last), note)
+    return fine
+
+
+def _fit(errors: Floats, first: int, last: int) -> _Fit:
+    part = errors[first : last + 1]
+    half = len(part) // 2 + 1
+    return _Fit(decay(part), abs(decay(part[:half]) - decay(part[-half:])), first, last)
+
+
+def _finest_fit(errors: Floats) -> _Fit | None:
+    count = int(np.cumprod(errors > 0).sum())
+    fitted = min(_FITTED, max(count // 2, _FEWEST_FITTED))
+    return _fit(errors, count - fitted, count - 1) if count >= fitted else None
+
+
+def _rough_stretch(errors: Floats, limit: float) -> _Fit | None:
+    """The longest run of levels over which errors fall steadily, but more slowly than in the limit."""
+    for degree in range(min(degree_for(limit), MAX_DEGREE) + 1):
+        count = int(np.cumprod(errors[:, degree] > 0).sum())
+        for length in range(count, _STRETCH - 1, -1):
+            fits = [_fit(errors[:, degree], first, first + length - 1) for first in range(count - length + 1)]
+            steady = [
+                fit
+                for fit in fits
+                if degree + TOLERANCE / 2 < fit.exponent < min(limit, degree + 1) - TOLERANCE / 2
+                and fit.drift < TOLERANCE / 2 * min(2 * fit.exponent, 1)
+            ]
+            if steady:
+                return min(steady, key=lambda fit: fit.drift)
+    return None
+
+
+def _snapped(exponent: float) -> float:
+    """Whole numbers are where the degree changes, so an exponent a hair above one must not stay there."""
+    whole = round(exponent)
+    near = exponent < _JUMP or (whole > 0 and abs(exponent - whole) < TOLERANCE / 4)
+    return float(max(whole, 0)) if near else round(exponent, 6)
+
+
+def holder_constant(
+    surface: Surface, exponent: float, finest: int, places: Floats, generator: np.random.Generator
+) -> float:
+    """The largest |f(x) − Taylor polynomial at y| / ‖x − y‖^β that a search over pairs of points finds."""
+    count = max(_PAIRS // surface.arms, 1024)
+    shape = (count, surface.dim)
+    y = np.concatenate([np.resize(places, shape), generator.random(shape)])
+    sides = 0.5 ** generator.uniform(-1, finest, (len(y), 1))
+    x = np.clip(y + sides * np.clip(generator.uniform(-2, 2, y.shape), -1, 1), 0, 1)
+    pairs = np.concatenate([np.stack([y, x], axis=1), np.stack([x, y], axis=1)])
+    for attempt in range(_ROUNDS):
+        best = pairs[np.argsort(-_ratios(surface, exponent, finest, pairs))[:16]]
+        pairs = np.resize(best, (count, 2, surface.dim))
+        reach = abs(pairs[:, :1] - pairs[:, 1:]).max(axis=2, keepdims=True) * 0.5**attempt
+        moved = generator.random((count, 2, 1)) < 0.7
+        pairs = np.clip(pairs + moved * reach * generator.standard_normal(pairs.shape), 0, 1)
+        pairs = np.concatenate([best, pairs])
+    return float(_ratios(surface, exponent, finest, pairs).max())
+
+
+def _ratios(surface: Surface, exponent: float, finest: int, pairs: Floats) -> Floats:
+    y, x = pairs[:, 0], pairs[:, 1]
+    degree = degree_for(exponent)
+    step = _STEP[degree]
+    # Newton's series through points close to y, on the way to x, stands in for Taylor's.
+    differences = surface(y + step * np.arange(degree + 1)[:, None, None] * (x - y))
+    left, factor = surface(x), 1.0
+    for order in range(degree + 1):
+        left = left - factor * differences[0]
+        differences, factor = np.diff(differences, axis=0), factor * (1 / step - order) / (order + 1)
+    error, distance = abs(left).max(axis=1), abs(x - y).max(axis=1)
+    trusted = (error > 100 * surface.rounding / step**degree) & (distance >= 0.5**finest)
+    return trusted * error / np.maximum(distance, 0.5**finest) ** exponent

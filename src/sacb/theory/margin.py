@@ -1,0 +1,88 @@
+"""The margin exponent: how fast P(0 < gap ≤ δ) falls with δ."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sacb.arrays import Floats
+from sacb.theory.surface import Surface, even_points
+
+_LOG2_CONTEXTS = 20
+_VALUES_AT_ONCE = 2**18
+_TAIL_SHARE, _SHORTEST_TAIL = 1 / 256, 512
+
+
+@dataclass(frozen=True)
+class Margin:
+    """α and C₀ in P(0 < gap ≤ δ) ≤ C₀ δ^α. The gap is the best payoff's lead over the next lower one.
+
+    Attributes:
+        exponent: Infinite if no gap comes close to 0, and None if too few contexts have a gap.
+        ties: The share of contexts at which all arms pay the same.
+        gaps: Values of δ, for which `shares` holds P(0 < gap ≤ δ).
+    """
+
+    exponent: float | None
+    constant: float | None
+    conclusive: bool
+    ties: float
+    gaps: tuple[float, ...]
+    shares: tuple[float, ...]
+    note: str = ""
+
+
+def margin_exponent(surface: Surface, generator: np.random.Generator) -> Margin:
+    everywhere = _gaps(surface, generator)
+    gaps, total = np.sort(everywhere[np.isfinite(everywhere)]), len(everywhere)
+    ties = 1 - len(gaps) / total
+    if not len(gaps):
+        return Margin(math.inf, None, True, ties, (), (), "All arms tie at every context tried.")
+    shown = np.unique(gaps[np.geomspace(min(16, len(gaps)), len(gaps), 60).round().astype(int) - 1])
+    shares = np.searchsorted(gaps, shown, side="right") / total
+    exponent, conclusive, note = _tail_exponent(gaps, 100 * surface.rounding)
+    constant = None
+    if exponent is not None and exponent < math.inf:
+        # Among the very smallest gaps, the shares are mostly chance.
+        sure = shares * total >= _SHORTEST_TAIL / 2
+        logarithm = (np.log(shares[sure]) - exponent * np.log(shown[sure])).max()
+        constant = math.exp(min(logarithm, 700))
+    return Margin(exponent, constant, conclusive, ties, tuple(shown.tolist()), tuple(shares.tolist()), note)
+
+
+def _gaps(surface: Surface, generator: np.random.Generator) -> Floats:
+    """The gaps at contexts from the problem's own distribution: infinite where all arms tie."""
+    problem = surface.problem
+    if problem.contexts is None:
+        contexts = even_points(generator, surface.dim, _LOG2_CONTEXTS)
+    else:
+        contexts = problem.draw_contexts(generator, 2**_LOG2_CONTEXTS)
+    gaps = []
+    for rows in np.array_split(contexts, len(contexts) * surface.arms // _VALUES_AT_ONCE):
+        means = np.ascontiguousarray(problem.means(rows).T)
+        behind = means.max(axis=0) - means
+        gaps.append(np.where(behind > surface.rounding, behind, np.inf).min(axis=0))
+    return np.concatenate(gaps)
+
+
+def _tail_exponent(gaps: Floats, floor: float) -> tuple[float | None, bool, str]:
+    if len(gaps) < 2 * _SHORTEST_TAIL:
+        return None, False, f"Only {len(gaps):,} of the contexts tried have a gap, which is too few."
+    # With a small α many gaps are lost to rounding. The counts in bands above it do not depend on those.
+    lower, upper = np.diff(np.searchsorted(gaps, floor * np.array([1, 1e3, 1e6])))
+    if gaps[0] < floor < 1e-9 * gaps[-1] and min(lower, upper) >= _SHORTEST_TAIL:
+        exponent = max(math.log(upper / lower, 1e3), 0.0)
+        return exponent, False, "Only a guess: many gaps are as small as rounding errors."
+    tail = max(int(len(gaps) * _TAIL_SHARE), 2 * _SHORTEST_TAIL)
+    exponent, nearer, nearest = (_hill(gaps[: tail // part]) for part in (1, 4, 32))
+    if nearest > min(3 * exponent, 1e3):
+        return math.inf, True, f"No gap lies between 0 and {gaps[0]:.3g}, so every α holds."
+    if abs(nearer / exponent - 1) > 0.2:
+        return nearer, False, f"Only a guess: it moves from {exponent:.2f} to {nearer:.2f} as δ falls."
+    return exponent, True, ""
+
+
+def _hill(smallest: Floats) -> float:
+    """Hill's estimate of α from the smallest gaps, in rising order."""
+    spread = float(np.log(smallest[-1] / smallest).mean())
+    return 1 / spread if spread else math.inf
