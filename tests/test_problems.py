@@ -66,3 +66,44 @@ def test_matern_draws_have_the_matern_covariance():
 def test_bad_payoffs_are_refused(payoffs, message):
     with pytest.raises(sacb.InputError, match=message):
         sacb.simulate(sacb.Problem(payoffs), ["uniform"], 100, 1)
+
+
+@pytest.mark.parametrize(("beta", "alpha", "dim"), [(0.5, 1, 1), (0.25, 2, 2), (2, 0.25, 2)])
+def test_bumps_have_their_height_and_share_and_fresh_signs(beta, alpha, dim):
+    problem = sacb.problem(f"bumps:smoothness={beta},margin={alpha},dim={dim},width={1 / 256}")
+    centres = (np.indices([256] * dim).reshape(dim, -1).T + 0.5) / 256
+    generator = np.random.default_rng(0)
+    first, second = (problem.for_run(generator).means(centres)[:, 1] - 0.5 for _ in range(2))
+    bumps = first != 0
+    assert bumps.mean() == 1 / 16
+    assert abs(first[bumps]) == pytest.approx(0.5 * 256**-beta)
+    for signs in (np.sign(first), np.sign(first * second)):
+        assert abs(signs.sum()) < 3.5 * bumps.sum() ** 0.5
+
+
+def test_the_twin_differs_in_one_bump_that_moves():
+    x, generator = np.linspace(0, 1, 2**16 + 1)[:, None], np.random.default_rng(0)
+    smooth = sacb.problem("smooth-instance:horizon=65536").means(x)
+    assert smooth[[0, 2**14, 2**14 + 2**11, -1], 1] == pytest.approx([7 / 16, 7 / 16, 15 / 32, 0.5])
+    twins = [sacb.problem("rough-twin:horizon=65536").for_run(generator).means(x) for _ in range(2)]
+    for twin in twins:
+        assert (twin != smooth).any(axis=1).mean() == pytest.approx(1 / 256, rel=0.01)
+        assert twin.max() == pytest.approx(9 / 16, abs=1e-3)
+    assert twins[0].argmax() != twins[1].argmax()
+
+
+def test_a_policy_tuned_to_the_smooth_instance_misses_the_bump():
+    smooth, twin = (
+        sacb.simulate(spec, ["abse:smoothness=1,lipschitz=1"], runs=8).records()[0]["regret"]
+        for spec in ("smooth-instance", "rough-twin")
+    )
+    # Arm 1 leads on half the bump's width, by two thirds of the gap on average.
+    assert twin - smooth == pytest.approx(1e5 * 1e5**-0.5 * 1e5**-0.25 / 3, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "spec", ["bumps:margin=3", "bumps:width=0", "bumps:dim=99", "rough-twin:rough=1", "rough-twin:width=0.9"]
+)
+def test_impossible_instances_are_refused(spec):
+    with pytest.raises(sacb.InputError):
+        sacb.problem(spec)

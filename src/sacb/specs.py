@@ -30,11 +30,11 @@ def resolve(
 ) -> tuple[Any, dict[str, Any]]:
     """What `spec` names, which for a user's module can be any object, and the options that it gives."""
     name, _, rest = (part.strip() for part in spec.partition(":"))
-    if name in known:
-        named = known[name]
-    elif own := _OWN.fullmatch(spec.strip()):
+    if own := _own(spec, known):
         name, rest = f"{own['module']}:{own['name']}", own["keys"]
         named = _imported(own["module"], own["name"], _hint(own["module"], kind, known))
+    elif name in known:
+        named = known[name]
     else:
         raise InputError(f"{_hint(name, kind, known)} Name your own as module:name.")
     parameters = _parameters(named, supplied)
@@ -58,23 +58,26 @@ def resolve(
     return named, options
 
 
-def is_own(spec: str) -> bool:
-    """Whether `spec` has the form `module:name`."""
-    return bool(_OWN.fullmatch(spec.strip()))
-
-
 @contextmanager
-def blaming(action: str) -> Iterator[None]:
-    """Turns whatever a user's code raises into one message, which says where."""
+def blaming(verb: str, *named: str) -> Iterator[None]:
+    """If any spec names a user's code, turns whatever is raised into one message that says where."""
     try:
         yield
-    except InputError:
-        raise
     except (Exception, SystemExit) as error:
+        own = [spec for spec in named if _OWN.fullmatch(spec.strip())]
+        if isinstance(error, InputError) or not own:
+            raise
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
         where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+        action = f"{verb} {' with '.join(own)}"
         raise InputError(f"{action} raised {type(error).__name__}: {error}{where}") from error
+
+
+def _own(spec: str, known: Collection[str]) -> re.Match[str] | None:
+    """A built-in name is taken for a module only if it is a file here, as pricing.py might be."""
+    own = _OWN.fullmatch(spec.strip())
+    return own if own and (own["module"] not in known or Path(f"{own['module']}.py").exists()) else None
 
 
 def _hint(name: str, kind: str, known: Collection[str]) -> str:
@@ -86,17 +89,22 @@ def _hint(name: str, kind: str, known: Collection[str]) -> str:
 def _imported(module: str, name: str, hint: str) -> Any:
     if module.endswith(".py"):
         raise InputError(f"name the module, not its file: write {module.removesuffix('.py')}:{name}")
-    # A console script's path lacks the current folder. It goes last, so that it hides no library.
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
+    # A console script's path lacks the current folder.
+    folder = str(Path.cwd())
+    sys.path.insert(0, folder)
     importlib.invalidate_caches()
-    with blaming(f"importing {module}"):
+    with blaming("importing", f"{module}:{name}"):
         try:
             loaded = importlib.import_module(module)
         except ModuleNotFoundError as error:
             if not f"{module}.".startswith(f"{error.name}."):
                 raise
             raise InputError(f"no module {module!r} is installed or in {folder}, and {hint}") from None
+        finally:
+            # From now on it comes last: the module can still import its neighbours, but they hide no library.
+            sys.path.remove(folder)
+            if folder not in sys.path:
+                sys.path.append(folder)
     if not hasattr(loaded, name):
         close = difflib.get_close_matches(name, dir(loaded), 1)
         remedy = f"did you mean {close[0]!r}?" if close else "define it there"

@@ -17,7 +17,7 @@ def list_names(as_json: options.AsJson = False) -> None:
             {
                 "name": name,
                 "about": (inspect.getdoc(factory) or "").partition("\n\n")[0].replace("\n", " "),
-                "keys": specs.keys(factory, SUPPLIED),
+                "keys": specs.keys(factory, SUPPLIED if known is not PROBLEMS else ()),
             }
             for name, factory in known.items()
         ]

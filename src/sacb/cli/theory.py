@@ -11,7 +11,6 @@ from sacb.cli.outputs import PlotFiles
 from sacb.cli.users_code import running
 from sacb.theory import Assumptions
 
-_VERDICTS = {True: "yes", False: "no", None: "cannot tell"}
 _LEVELS_SHOWN = 13
 
 
@@ -86,7 +85,7 @@ def _findings(found: Assumptions) -> list[tuple[str, str, str]]:
         ("Hölder constant L", terminal.figure(found.lipschitz) or "none", f"{at}."),
         ("Margin exponent α", alpha, f"{margin.note} {ties}".strip()),
         ("Margin constant C₀", terminal.figure(margin.constant), ""),
-        ("Self-similar", _VERDICTS[similarity.holds], f"{at}, degree {degrees}. {similarity.note}"),
+        ("Self-similar", similarity.verdict, f"{at}, degree {degrees}. {similarity.note}"),
         ("Constant b", terminal.figure(similarity.b), ""),
         ("First level l₀", terminal.figure(similarity.l0), ""),
     ]

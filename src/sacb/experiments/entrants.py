@@ -46,23 +46,18 @@ def _name(policy: Any) -> str:
     return getattr(policy, "name", "") or getattr(policy, "__name__", type(policy).__name__)
 
 
-def _maker(policy: Any) -> Maker:
-    spec = None
-    options: dict[str, Any] = {}
-    if isinstance(policy, str):
-        spec = policy
-        policy, options = specs.resolve(spec, "policy", POLICIES, SUPPLIED)
+def _maker(given: Any) -> Maker:
+    named = isinstance(given, str)
+    policy, options = specs.resolve(given, "policy", POLICIES, SUPPLIED) if named else (given, {})
     if not isinstance(policy, type) and hasattr(policy, "choose"):
         return partial(_copy, policy)
     if callable(policy):
-        return partial(_make if spec else call_with_accepted, policy, options)
-    raise InputError(
-        f"{spec or policy!r} is no policy: give a name, a class, or an object with choose and learn"
-    )
+        return partial(_make, given, policy, options) if named else partial(call_with_accepted, policy, {})
+    raise InputError(f"{given!r} is no policy: give a name, a class, or an object with choose and learn")
 
 
-def _make(factory: Maker, options: Mapping[str, Any], **offered: Any) -> Any:
-    with specs.blaming("making it"):
+def _make(spec: str, factory: Maker, options: Mapping[str, Any], **offered: Any) -> Any:
+    with specs.blaming("making", spec):
         return call_with_accepted(factory, options, **offered)
 
 

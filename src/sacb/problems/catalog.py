@@ -26,7 +26,7 @@ def problem(spec: str) -> Problem:
     """
     made, options = specs.resolve(spec, "problem", PROBLEMS)
     if callable(made):
-        with specs.blaming(f"making {spec}"):
+        with specs.blaming("making", spec):
             made = made(**options)
     if not isinstance(made, Problem):
         raise InputError(f"{spec} must be a sacb.Problem or return one, but gives {type(made).__name__}")

@@ -10,7 +10,7 @@ from sacb import arguments
 from sacb.arrays import Floats
 from sacb.errors import InputError
 from sacb.estimation.polynomials import degree_for
-from sacb.theory.holder import TOLERANCE, Holder, holder_constant, holder_exponent
+from sacb.theory.holder import TOLERANCE, Holder, holder_constant, holder_exponent, interpolated_exponent
 from sacb.theory.margin import Margin, margin_exponent
 from sacb.theory.projection import FINEST_LEVEL, MAX_DEGREE, projection_errors
 from sacb.theory.similarity import SelfSimilarity, self_similarity
@@ -79,7 +79,8 @@ def check(
     Args:
         problem: A `sacb.Problem` with at most 10 features.
         smoothness: The β, up to 4, at which to give L and test self-similarity. By default the measured
-            exponent, or 1 for payoffs that are too smooth to measure.
+            exponent, but at most `degree` + 1, or 1 if that is not given and the exponent cannot be
+            measured.
         degree: The highest degree that self-similarity must hold for: ⌈β̄⌉ − 1 for a policy that allows for
             smoothness up to β̄. By default that of β itself.
         horizon: The T that decides which levels can be reached. By default the problem's own.
@@ -96,10 +97,12 @@ def check(
 
     surface = Surface(problem.for_run(generator), generator)
     errors = projection_errors(surface, problem.finest_level or FINEST_LEVEL, generator)
-    holder = holder_exponent(errors.windows.max(axis=2), whole=problem.finest_level is None)
+    holder = (interpolated_exponent if problem.finest_level else holder_exponent)(errors.windows.max(axis=2))
     if smoothness is None:
-        highest = MAX_DEGREE if degree is None else degree
-        smoothness = min(holder.exponent, (degree or 0) + 1.0 if holder.at_least else highest + 1.0)
+        measured = holder.conclusive and not holder.at_least
+        smoothness = (
+            holder.exponent if measured and degree is None else min(holder.exponent, (degree or 0) + 1.0)
+        )
     lipschitz = None
     if holder.exponent > 0 and smoothness <= holder.exponent + TOLERANCE / 2:
         lipschitz = holder_constant(surface, smoothness, holder.levels[1], errors.places, generator)
@@ -112,7 +115,7 @@ def check(
         smoothness=smoothness,
         lipschitz=lipschitz,
         margin=margin_exponent(surface, generator),
-        self_similarity=self_similarity(errors.cells, holder, smoothness, degree, problem.dim, horizon),
+        self_similarity=self_similarity(errors, holder, smoothness, degree, problem.dim, horizon),
         notes=_notes(problem, surface),
         errors=errors.cells.max(axis=2),
     )

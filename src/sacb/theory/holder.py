@@ -50,28 +50,36 @@ def decay(errors: Floats) -> float:
     return -float(np.polyfit(np.arange(len(errors)), np.log2(errors), 1)[0])
 
 
-def holder_exponent(errors: Floats, whole: bool) -> Holder:
-    """`errors` is by level and degree. It is `whole` unless the problem has no finer levels to show."""
-    fits = [_finest_fit(column) for column in errors.T]
-    # Degree p cannot see more than p + 1, so the answer is the first degree that the next does not beat.
-    best = max((fit.exponent for fit in fits if fit), default=math.inf)
-    if not fits[-1] or best > MAX_DEGREE + 1 - TOLERANCE:
+def holder_exponent(errors: Floats) -> Holder:
+    """The exponent from errors by level and degree."""
+    fits = [fit for column in errors.T if (fit := _finest_fit(column))]
+    if len(fits) <= MAX_DEGREE or fits[-1].exponent > MAX_DEGREE + 1 - TOLERANCE:
         fine = Holder(MAX_DEGREE + 1.0, True, True, (0, len(errors) - 1))
     else:
-        fit = next(fit for fit in fits if fit and fit.exponent > best - TOLERANCE / 2)
+        # The highest degree is the least misled by a smooth trend. A lower one that agrees has more levels.
+        fit = next(fit for fit in fits if abs(fit.exponent - fits[-1].exponent) < TOLERANCE / 2)
         span, exponent = (fit.first, fit.last), _snapped(fit.exponent)
-        if fit.drift > 2 * TOLERANCE or not whole:
-            reason = "the errors follow no steady power law" if whole else "the problem has too few levels"
-            return Holder(exponent, False, False, span, f"Only a guess: {reason}.")
-        if exponent == 0:
-            return Holder(0.0, False, True, span, "A payoff jumps, so it is not Hölder for any β.")
-        fine = Holder(exponent, False, True, span)
+        if fit.drift > 2 * TOLERANCE or (0 < exponent < TOLERANCE and fit.drift > exponent / 10):
+            fine = Holder(
+                exponent, False, False, span, "Only a guess: the errors follow no steady power law."
+            )
+        else:
+            fine = Holder(exponent, False, True, span, "" if exponent else "A payoff jumps.")
     # A truncated series is rough over many levels, and only below them smooth or piecewise linear.
-    if fine.exponent >= 1 and (rough := _rough_stretch(errors, fine.exponent)):
-        below = f"{'at least ' * fine.at_least}{fine.exponent:g}"
-        note = f"At finer levels than these the roughness ends, and the exponent is {below}."
+    if (fine.exponent >= 1 or not fine.conclusive) and (
+        rough := _rough_stretch(errors[:, -1], fine.exponent)
+    ):
+        note = "At finer levels the payoffs are smoother."
         return Holder(_snapped(rough.exponent), False, True, (rough.first, rough.last), note)
     return fine
+
+
+def interpolated_exponent(errors: Floats) -> Holder:
+    """The same for payoffs interpolated from a grid, of which only the coarse levels say anything."""
+    fit = _fit(errors[:, 1], max(len(errors) - _FEWEST_FITTED, 0), len(errors) - 1)
+    note = "Only a guess: interpolation from a grid hides finer levels, and any exponent above 2."
+    exponent = _snapped(min(fit.exponent, 2))
+    return Holder(exponent, exponent > 2 - 2 * TOLERANCE, False, (fit.first, fit.last), note)
 
 
 def _fit(errors: Floats, first: int, last: int) -> _Fit:
@@ -88,18 +96,17 @@ def _finest_fit(errors: Floats) -> _Fit | None:
 
 def _rough_stretch(errors: Floats, limit: float) -> _Fit | None:
     """The longest run of levels over which errors fall steadily, but more slowly than in the limit."""
-    for degree in range(min(degree_for(limit), MAX_DEGREE) + 1):
-        count = int(np.cumprod(errors[:, degree] > 0).sum())
-        for length in range(count, _STRETCH - 1, -1):
-            fits = [_fit(errors[:, degree], first, first + length - 1) for first in range(count - length + 1)]
-            steady = [
-                fit
-                for fit in fits
-                if degree + TOLERANCE / 2 < fit.exponent < min(limit, degree + 1) - TOLERANCE / 2
-                and fit.drift < TOLERANCE / 2 * min(2 * fit.exponent, 1)
-            ]
-            if steady:
-                return min(steady, key=lambda fit: fit.drift)
+    count = int(np.cumprod(errors > 0).sum())
+    for length in range(count, _STRETCH - 1, -1):
+        fits = [_fit(errors, first, first + length - 1) for first in range(count - length + 1)]
+        steady = [
+            fit
+            for fit in fits
+            if TOLERANCE < fit.exponent < min(limit - TOLERANCE, MAX_DEGREE + 0.5)
+            and fit.drift < min(fit.exponent / 4, TOLERANCE)
+        ]
+        if steady:
+            return min(steady, key=lambda fit: fit.drift)
     return None
 
 

@@ -74,12 +74,16 @@ def _tail_exponent(gaps: Floats, floor: float) -> tuple[float | None, bool, str]
         exponent = max(math.log(upper / lower, 1e3), 0.0)
         return exponent, False, "Only a guess: many gaps are as small as rounding errors."
     tail = max(int(len(gaps) * _TAIL_SHARE), 2 * _SHORTEST_TAIL)
-    exponent, nearer, nearest = (_hill(gaps[: tail // part]) for part in (1, 4, 32))
-    if nearest > min(3 * exponent, 1e3):
+    sizes = [tail, tail // 4, tail // 16, tail // 32]
+    estimates = [_hill(gaps[:size]) for size in sizes]
+    if estimates[-1] > min(3 * estimates[0], 1e3):
         return math.inf, True, f"No gap lies between 0 and {gaps[0]:.3g}, so every α holds."
-    if abs(nearer / exponent - 1) > 0.2:
-        return nearer, False, f"Only a guess: it moves from {exponent:.2f} to {nearer:.2f} as δ falls."
-    return exponent, True, ""
+    # The longest tail that a shorter one confirms, to within that one's standard errors.
+    for estimate, nearer, size in zip(estimates[:2], estimates[1:], sizes[1:], strict=False):
+        if abs(nearer / estimate - 1) < 2.5 / math.sqrt(size):
+            return estimate, True, ""
+    note = f"Only a guess: it moves from {estimates[0]:.2f} to {estimates[2]:.2f} as δ falls."
+    return estimates[2], False, note
 
 
 def _hill(smallest: Floats) -> float:

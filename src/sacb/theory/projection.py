@@ -19,7 +19,7 @@ MAX_DEGREE = 3
 MAX_DIM = 10
 FINEST_LEVEL = 24
 # The search goes this much deeper, so that even the finest level is measured at the very tip of a cusp.
-_EXTRA_LEVELS = 8
+_EXTRA_LEVELS = 18
 _GAUSS_NODES = {1: 62, 2: 10, 3: 6}
 _VALUES_A_LEVEL = 2**17
 _FEWEST_WINDOWS = 32
@@ -49,7 +49,9 @@ def projection_errors(surface: Surface, finest: int, generator: np.random.Genera
         anchors = np.concatenate([anchors, projector.scattered(level, generator)])
         corners = np.minimum(np.floor(anchors / side) * side, 1 - side)
         cells[level] = projector.measure(anchors, corners, side)[0].max(axis=0)
-    floor = 100 * surface.rounding
+    # Where a payoff is steep, the rounding of the context counts too.
+    slopes = windows[:, :1] * 2.0 ** np.arange(finest + 1)[:, None, None]
+    floor = 100 * surface.rounding + 1e-14 * slopes
     places = np.concatenate([places for _, places in found])
     return Errors(cells * (cells > floor), np.maximum(windows, cells) * (windows > floor), places)
 

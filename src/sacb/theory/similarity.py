@@ -8,6 +8,7 @@ import numpy as np
 from sacb.arrays import Floats
 from sacb.estimation.polynomials import degree_for
 from sacb.theory.holder import TOLERANCE, Holder, decay
+from sacb.theory.projection import MAX_DEGREE, Errors
 
 # Errors wobble with a cusp's place in its cell, so they may dip to this share of their usual size.
 _DIP = 1 / 8
@@ -34,11 +35,16 @@ class SelfSimilarity:
     reach: int
     note: str
 
+    @property
+    def verdict(self) -> str:
+        if self.holds is None:
+            return "cannot tell"
+        return "yes" if self.holds else "not within reach" if self.eventually else "no"
+
 
 def self_similarity(
-    errors: Floats, holder: Holder, smoothness: float, degree: int, dim: int, horizon: int
+    errors: Errors, holder: Holder, smoothness: float, degree: int, dim: int, horizon: int
 ) -> SelfSimilarity:
-    """`errors` is by level, degree and arm."""
     degrees = tuple(range(max(degree_for(smoothness), 0), degree + 1))
     reach = int(math.log2(horizon) / (2 * smoothness + dim))
 
@@ -49,17 +55,19 @@ def self_similarity(
         return without_bound(None, "The Hölder exponent is in doubt.")
     if holder.exponent == 0 or smoothness > holder.exponent + TOLERANCE / 2:
         return without_bound(False, "The payoffs are not Hölder with this exponent.")
-    errors = errors[: holder.levels[1] + 1, list(degrees)]
-    largest = errors.max(axis=2).min(axis=1)
+    cells, windows = (part[: holder.levels[1] + 1] for part in errors[:2])
+    largest = _curves(cells, degrees)[0]
     count = int(np.flatnonzero(largest).max(initial=-1)) + 1
-    # An error that runs into rounding no sooner than 2^(−lβ) would has not vanished.
+    # An error that sinks gradually into rounding has not vanished.
     if not count or (count < len(largest) and largest[count - 1] > 1e-4 * largest.max()):
         return without_bound(False, "The errors vanish: on small cells the payoffs are polynomials.")
-    # One arm is enough, even where another's narrow bump has the larger error.
-    curves = [largest[:count], *errors[:count].min(axis=1).T]
-    starts = [start for curve in curves if (start := _start(curve, smoothness)) is not None]
-    if not starts:
-        return without_bound(False, "The errors fall faster than 2^(−lβ), so no b above 0 holds.")
+    # A trend can hide a faint cusp from low degrees, whose errors cannot fall faster than the highest's.
+    for tried in (degrees, (MAX_DEGREE,)):
+        pairs = zip(_curves(cells[:count], tried), _curves(windows[:count], tried), strict=True)
+        if starts := [start for one, hull in pairs if (start := _start(one, hull, smoothness)) is not None]:
+            break
+    else:
+        return without_bound(False, "The errors fall ever further below 2^(−lβ), so no b above 0 holds.")
     l0 = min(starts)
     b = float((largest[:count] * 2 ** (smoothness * np.arange(count)))[l0:].min())
     holds = l0 <= reach / 2
@@ -69,13 +77,22 @@ def self_similarity(
     return SelfSimilarity(holds, True, smoothness, degrees, b, l0, reach, note)
 
 
-def _start(errors: Floats, smoothness: float) -> int | None:
-    """The level from which errors fall as 2^(−lβ), if they do."""
+def _curves(errors: Floats, degrees: tuple[int, ...]) -> Floats:
+    """Errors by level at the degree that fits best: for all arms together, and then for each alone.
+
+    One arm is enough to show self-similarity, even where another's narrow bump has the larger error.
+    """
+    errors = errors[:, list(degrees)]
+    return np.vstack([errors.max(axis=2).min(axis=1), errors.min(axis=1).T])
+
+
+def _start(errors: Floats, envelope: Floats, smoothness: float) -> int | None:
+    """The level from which errors fall as 2^(−lβ), if they do. Their envelope falls more evenly than they."""
     finer = slice(len(errors) // 2, None)
-    if decay(errors[finer]) > smoothness + TOLERANCE * min(max(smoothness, 0.5), 2):
+    if decay(envelope[finer]) > smoothness + TOLERANCE * min(max(smoothness, 0.5), 2):
         return None
-    scaled = errors * 2 ** (smoothness * np.arange(len(errors)))
-    low = scaled < _DIP * np.median(scaled[finer])
+    growth = 2 ** (smoothness * np.arange(len(errors)))
+    low = errors * growth < _DIP * np.median((envelope * growth)[finer])
     # In cells much wider than a bump the error is the bump's height, whatever the level.
     level = errors > errors.max() * 2 ** (-smoothness / 2)
     start = max(int(np.flatnonzero(low).max(initial=-1)) + 1, int(np.flatnonzero(level).max()))
