@@ -66,6 +66,7 @@ ORDINARY: dict[str, str | bytes] = {
     "commas in titles": "Offers, spring\nAnn, Bo\nParis, France\n" + SEMICOLONS,
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,,\n"),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "files joined": HEADER + ROWS[0] + HEADER + ROWS[1] + ROWS[2],
     "padding": CLEAN.replace(",", " , "),
     "quotes": CLEAN.replace("web", '"web"').replace("-1104.75", '"-1,104.75"'),
     "space before quote": CLEAN.replace("web", ' "web"'),
@@ -141,6 +142,11 @@ def test_small_shapes() -> None:
     assert read("x\n1\n2.5\n").numbers("x").tolist() == [1, 2.5]
     assert read("0,1,label\n5,6,a\n").columns == ("0", "1", "label")
     assert read("label\na\n").features(["label"]).values.shape == (1, 0)
+
+
+def test_notes_as_wide_as_a_table_of_two_columns() -> None:
+    assert read("Author,Ann\nYear,2024\n\nx,y\n1,2\n3,4\n").numbers("y").tolist() == [2, 4]
+    assert read("x,y\na,1\n\nb,NA\na,2\nb,3\n").texts("x") == ["a", "b", "a", "b"]
 
 
 def test_find() -> None:

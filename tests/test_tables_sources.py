@@ -95,8 +95,8 @@ def test_optional_numbers_are_never_a_category(cell, piped):
 
 
 def test_one_column(piped):
-    assert_array_equal(piped('x\n1\n""\n\n2\n').optional_numbers("x"), [1, np.nan, 2])
-    assert piped("x\n1,5\n2,25\n").numbers("x").tolist() == [1.5, 2.25]
+    assert_array_equal(piped('x\n1\n""\n\n \n2\n').optional_numbers("x"), [1, np.nan, 2])
+    assert_array_equal(piped("x\n1,5\nNA\n2,25\n").optional_numbers("x"), [1.5, np.nan, 2.25])
     with pytest.raises(InputError, match="row 3 has 2 cells"):
         piped("x\nweb\napp, beta\n", allow_empty=True)
 
@@ -107,6 +107,11 @@ def test_one_row_and_none(piped):
     assert (len(table), table.texts("id"), table.numbers("x").shape) == (0, [], (0,))
     assert table.features().values.shape == (0, 2)
     assert len(table_of(pd.DataFrame({"x": []}), allow_empty=True).numbers("x")) == 0
+
+
+def test_a_carriage_return_does_not_start_a_row_with_a_formula(piped):
+    write_csv(pd.DataFrame({"x": ["a\r=1+1", "\r=2"], "y": 1}), file := io.StringIO())
+    assert piped(file.getvalue()).texts("x") == ["a\n=1+1", "=2"]
 
 
 def test_exported_text_reads_back(piped):

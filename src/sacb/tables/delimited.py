@@ -14,7 +14,7 @@ from pathlib import Path
 from sacb.errors import InputError
 from sacb.tables import limits
 from sacb.tables.cells import collect
-from sacb.tables.column import Column
+from sacb.tables.column import MISSING, Column
 from sacb.tables.header import SAMPLE_ROWS, Record, checked_header, find_header
 from sacb.tables.lines import count_lines, read_lines
 from sacb.tables.numerals import is_number
@@ -55,12 +55,15 @@ def _head(lines: Iterator[str]) -> list[str]:
 def _rows(source: str, lines: Iterable[str], separator: str, header: Record) -> Iterator[Record]:
     """The records below the header, each checked to fit it."""
     top, names = header
+    alone = len(names) == 1
+    if alone:  # "" is how pandas writes a row whose only value is missing. A line of blanks is no row.
+        lines = (line if line.strip() else "\n" for line in lines)
     reader = csv.reader(islice(lines, top - 1, None), delimiter=separator, skipinitialspace=True, strict=True)
     row = top
     try:
         for cells in reader:
-            # In a file of one column, "" is how pandas writes a row whose value is missing.
-            if row > top and ("".join(cells).strip() or len(cells) == len(names) == 1):
+            # The header recurs where files were joined end to end.
+            if row > top and (cells if alone else "".join(cells).strip() and cells != names):
                 if len(cells) != len(names):
                     raise InputError(
                         f"{source}, row {row} has {len(cells)} cells but the header in row "
@@ -92,7 +95,7 @@ def _sample(head: list[str], separator: str) -> list[Record]:
 
 def _find_separator(head: list[str]) -> str:
     name, *values = [line.strip() for line in head if line.strip()] or [""]
-    if not set(name) & set(SEPARATORS) and all(map(is_number, values)):
+    if not set(name) & set(SEPARATORS) and all(is_number(v) or v.lower() in MISSING for v in values):
         return "\t"  # One column, whose commas are inside its numbers.
     return max(SEPARATORS, key=lambda candidate: _fit(_sample(head, candidate)))
 

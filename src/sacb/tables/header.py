@@ -7,6 +7,7 @@ from sacb.errors import InputError
 from sacb.tables.numerals import is_number
 
 SAMPLE_ROWS = 200
+_NOTE_ROWS = 10
 Record = tuple[int, list[str]]  # A row that is not blank: its number and its cells.
 
 
@@ -18,12 +19,23 @@ def find_header(sample: Sequence[Record]) -> int:
     # The first column may be a row index without a name.
     used = {i for i, count in counts.items() if i > 0 and 2 * count >= len(lower_half)}
     first = next((i for i, positions in enumerate(filled[:-1]) if positions >= used), 0)
+    for i in range(first + 1, min(first + _NOTE_ROWS, len(sample) - 1)):
+        if filled[first] <= {0, 1} and _follows_notes(sample, i):
+            return i
     # A record with numbers below one without is data under a faulty header, and must not replace it.
     if any(map(is_number, sample[first][1])):
         for i in range(first):
             if len(filled[i]) > 1 and not any(map(is_number, sample[i][1])):
                 return i
     return first
+
+
+def _follows_notes(sample: Sequence[Record], i: int) -> bool:
+    """Whether a gap and two new words open rows of numbers. Notes like `Year, 2024` are as wide as these."""
+    (above, _), (row, cells), (below, values) = sample[i - 1 : i + 2]
+    others = {cell for j, (_, record) in enumerate(sample) if j != i for cell in record}
+    words = [cell for cell in cells if cell.strip() and not is_number(cell) and cell not in others]
+    return above + 1 < row == below - 1 and len(words) == 2 and any(map(is_number, values))
 
 
 def checked_header(source: str, sample: Sequence[Record]) -> Record:

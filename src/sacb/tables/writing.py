@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 # Text that already looks guarded is guarded again, so that reading takes off only our apostrophe.
-_FORMULA = re.compile(r"'*[=+\-@\t\r](?![\d.]+$)")
+_FORMULA = re.compile(r"'*[=+\-@\t\n](?![\d.]+$)")
 
 
 def write_csv(frame: "DataFrame", file: IO[Any]) -> None:
@@ -24,4 +24,7 @@ def unguarded(text: str) -> str:
 
 
 def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    if not isinstance(cell, str):
+        return cell
+    text = re.sub(r"\r\n?", "\n", cell)  # The csv module leaves a lone CR unquoted, and it would end the row.
+    return f"'{text}" if _FORMULA.match(text) else text
