@@ -58,7 +58,8 @@ class ColumnBuilder:
             known.clear()
 
     def column(self) -> Column:
-        return Column(self._name, self._texts, np.asarray(self._codes), np.frombuffer(self._stored, bool))
+        codes = np.asarray(self._codes).astype(np.min_scalar_type(len(self._texts)))
+        return Column(self._name, self._texts, codes, np.frombuffer(self._stored, bool))
 
     def _text(self, cell: Cell) -> str:
         if not isinstance(cell, str):
@@ -78,4 +79,4 @@ def collect(
         numbers.extend([number for number, _ in batch])
         for builder, cells in zip(builders, zip(*[row for _, row in batch], strict=True), strict=True):
             builder.add(cells, len(names))
-    return [builder.column() for builder in builders], numbers
+    return [builders.pop(0).column() for _ in names], numbers  # Each builder is freed in its turn.

@@ -87,6 +87,8 @@ class Column:
         return bool(by_text or 2 * matches[self.codes].sum() >= filled[self.codes].sum())
 
     def _parse(self, decimal: str) -> Floats:
+        if not self.missing.any():
+            return parse_numbers(self.texts, decimal)
         values = np.full(len(self.texts), np.nan)
         filled = ~self.missing
         values[filled] = parse_numbers(Texts(compress(self.texts, filled)), decimal)

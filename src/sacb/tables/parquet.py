@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 
 import duckdb
@@ -48,8 +49,8 @@ def _read(source: str, database: duckdb.DuckDBPyConnection, path: str) -> tuple[
         texts = stored.project(", ".join(f"coalesce(#{j + 1}::VARCHAR, '') AS c{j}" for j in others))
         # A long text that repeats is stored once, so the metadata does not tell its size.
         check_bytes(source, sum(filter(None, texts.aggregate("sum(strlen(COLUMNS(*)))").fetchall()[0])))
-        decimals = [i for i, j in enumerate(others) if kinds[j] == "decimal"]
-        built, _ = collect([names[j] for j in others], _rows(texts, decimals))
+        decimals = {i for i, j in enumerate(others) if kinds[j] == "decimal"}
+        built, _ = collect([names[j] for j in others], _rows(database, texts.sql_query(), decimals))
         columns.update(zip(others, built, strict=True))
     if numeric:
         arrays = stored.project(", ".join(f"#{j + 1} AS c{j}" for j in numeric)).fetchnumpy()
@@ -59,9 +60,10 @@ def _read(source: str, database: duckdb.DuckDBPyConnection, path: str) -> tuple[
     return [columns[j] for j in range(len(names))], range(1, length + 1)
 
 
-def _rows(texts: duckdb.DuckDBPyRelation, decimals: list[int]) -> Iterator[Row]:
-    for number, row in enumerate(texts.iter_rows(), 1):
-        cells = list(row)
-        for i in decimals:
-            cells[i] = cells[i] and cell_of(Decimal(cells[i]))
-        yield number, cells
+def _rows(database: duckdb.DuckDBPyConnection, query: str, decimals: set[int]) -> Iterator[Row]:
+    """A relation's own iterator would hold the whole result in memory."""
+    result = database.execute(query)
+    for number, row in enumerate(chain.from_iterable(iter(lambda: result.fetchmany(500), [])), 1):
+        if decimals:
+            row = tuple(cell_of(Decimal(c)) if c and i in decimals else c for i, c in enumerate(row))
+        yield number, row
