@@ -122,9 +122,7 @@ def regret(folder):
     print(f"pricing: {live:,.0f} with delays, {bare:,.0f} for the bare policy, ratio {live / bare:.2f}")
     successes, _ = mean("clicks", at_random, bool, wait=DELAY, silence=0)
     everything, _ = mean("clicks", lambda _: DELAY)
-    print(
-        f"clicks: {successes:.0f} from successes, {everything:.0f} from all, ratio {successes / everything:.2f}"
-    )
+    print(f"clicks: {successes:.0f} from successes, {everything:.0f} from all, {successes / everything:.2f}")
 
 
 def cost(folder):

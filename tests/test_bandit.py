@@ -30,7 +30,8 @@ def test_it_learns_and_keeps_a_small_exact_chance_for_every_arm(create):
     bandit = create()
     assert serve(bandit, 20) > 0.9
     outlook = bandit.explain({"age": 25, "channel": "app"})
-    assert outlook["estimate"].tolist() == pytest.approx([1, 0, 0], abs=0.3)
+    assert outlook["estimate"].idxmax() == "coupon"
+    assert outlook["estimate"].max() == pytest.approx(1, abs=0.1)
     assert outlook["probability"].min() >= 0.01 / 3 - 1e-12
     assert outlook["probability"].sum() == pytest.approx(1)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from sacb.arrays import Floats
 from sacb.errors import InputError
 from sacb.files import StrPath
 from sacb.live import deciding, hearing, ledger, requests, store
@@ -37,7 +38,8 @@ class Bandit:
     def __init__(self, path: StrPath, *, clock: Clock | None = None) -> None:
         self._store, self._clock = store.Store(path), clock
         self._learner = Learner(self._store)
-        self._catch_up()
+        self._features = self._catch_up().setup.features
+        self._outlook(dict.fromkeys(self._features), None)  # Lest the first decision wait for its kernels.
 
     @classmethod
     def create(
@@ -99,7 +101,7 @@ class Bandit:
 
     @property
     def features(self) -> dict[str, str]:
-        return dict(self._store.head().setup.features)
+        return dict(self._features)
 
     def decide(self, context: Any, eligible: Any = None, *, id: Any = None) -> Any:
         """Draw and record a `Decision` for a dict, or a frame of them for a frame or a list of dicts.
@@ -108,7 +110,7 @@ class Bandit:
             eligible: The arms allowed, or one such list for each row.
             id: The caller's own id, or one for each row. A retry returns the same decision.
         """
-        contexts, is_single = requests.contexts(context, self._store.head().setup)
+        contexts, is_single = requests.contexts(context, self._features)
         ids = None if id is None else requests.ids(id)
         if ids is not None and len(ids) != len(contexts):
             raise InputError(f"there are {len(ids):,} ids for {len(contexts):,} contexts")
@@ -174,7 +176,7 @@ class Bandit:
             raise InputError("a past log must be a frame with the features, the arm and the reward")
         names, values = inputs.pick_columns(columns, [arm, reward], "the log")
         with self._changing() as (db, setup):
-            contexts, _ = requests.contexts(log, setup)
+            contexts, _ = requests.contexts(log, self._features)
             arms = requests.arms(names, len(contexts), setup)
             rows = zip(arms, requests.rewards(values, len(arms), setup), contexts, strict=True)
             ledger.add_past(db, setup, ((arm, value, *context) for arm, value, context in rows))
@@ -196,13 +198,8 @@ class Bandit:
                     raise ledger.unknown(id)
             outlook = np.frombuffer(entry.outlook, "<f8").reshape(-1, 3).copy()
         else:
-            contexts, _ = requests.contexts(subject, self._catch_up().setup)
-            if len(contexts) != 1:
-                raise InputError("explain takes one context at a time")
-            with self._store.lock:
-                setup = self._store.head().setup
-                allowed = requests.eligibility(eligible, 1, setup)
-                (outlook,) = deciding.outlook(setup, self._learner, contexts, allowed, [0])
+            self._catch_up()
+            setup, outlook = self._outlook(subject, eligible)
             self._learner.hearing.warn()
         index = pd.Index(setup.arms[: len(outlook)], name="arm")
         return pd.DataFrame(outlook, index=index, columns=["probability", "estimate", "sd"])
@@ -218,7 +215,7 @@ class Bandit:
         from sacb.live import history
 
         head = self._catch_up()
-        if self._learner.hearing.only_successes:
+        if self._learner.hearing.is_convinced:
             raise InputError(f"{self._store.path} cannot be evaluated yet. {hearing.ADVICE}")
         return history.decisions(self._store, head, settled=True)
 
@@ -252,6 +249,15 @@ class Bandit:
 
     def __repr__(self) -> str:
         return f"<Bandit {str(self._store.path)!r}, with the arms {self.arms}>"
+
+    def _outlook(self, context: Any, eligible: Any) -> tuple[Setup, Floats]:
+        contexts, _ = requests.contexts(context, self._features)
+        if len(contexts) != 1:
+            raise InputError("explain takes one context at a time")
+        with self._store.lock:
+            setup = self._store.head().setup
+            allowed = requests.eligibility(eligible, 1, setup)
+            return setup, deciding.outlook(setup, self._learner, contexts[0], allowed)
 
     def _timed(self, head: ledger.Head) -> ledger.Head:
         """Time never runs back behind the last decision, so what has expired stays expired."""

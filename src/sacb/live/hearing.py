@@ -32,8 +32,12 @@ class Hearing:
                 self.only_successes = head.setup.silence is None and _lacks_failures(db, head)
             self._revision, self._rewards = head.setup.revision, head.rewards
 
+    @property
+    def is_convinced(self) -> bool:
+        return self.only_successes and self._rewards >= _CONVINCING
+
     def warn(self) -> None:
-        if self.only_successes and self._rewards >= _CONVINCING:
+        if self.is_convinced:
             warnings.warn(ADVICE, SuccessesOnlyWarning, stacklevel=3)
 
 

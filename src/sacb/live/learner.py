@@ -14,12 +14,12 @@ from importlib.metadata import version
 from itertools import takewhile
 from typing import Any
 
-from sacb.arrays import Floats, Mask
+from sacb.arrays import Mask
 from sacb.compiling import SOURCE_HASH
 from sacb.errors import InputError
 from sacb.live import hearing, ledger
 from sacb.live.errors import StoreError
-from sacb.live.model import Lessons, Model
+from sacb.live.model import NO_OPINIONS, Lessons, Model, Opinions
 from sacb.live.setup import Setup
 from sacb.live.store import Store, around_forks
 from sacb.policies.multiscale.summary import Summary
@@ -46,9 +46,9 @@ class Learner:
         self._model = Model.fresh(dataclasses.replace(store.head().setup, revision=-1))
         _learners.add(self)
 
-    def outlook(self, contexts: Sequence[Sequence[Any]], eligible: Mask) -> Floats:
+    def opinions(self, contexts: Sequence[Sequence[Any]], eligible: Mask) -> Opinions:
         with self._store.lock:
-            return self._model.outlook(contexts, eligible, not self.hearing.only_successes)
+            return NO_OPINIONS if self.hearing.only_successes else self._model.opinions(contexts, eligible)
 
     def summary(self) -> Summary:
         with self._store.lock:
@@ -137,6 +137,8 @@ class Learner:
         successes cannot come first. `head.time` was read under the write lock, so no reward for a decision
         that had expired by then is still on its way in.
         """
+        if model.cursor >= (head.decisions if model.setup.fills_silence else head.rewards):
+            return []
         setup, features = model.setup, ledger.feature_columns(model.setup)
         with self._store.reading() as db:
             if setup.fills_silence:
@@ -149,8 +151,6 @@ class Learner:
                 due = [row[:-1] for row in takewhile(lambda row: setup.has_expired(row[-1], head.time), rows)]
                 rows.close()
                 return due
-            if model.cursor >= head.rewards:
-                return []
             return db.execute(
                 f"SELECT r.number, arm, value, {features} FROM rewards r JOIN decisions d "
                 "ON decision = d.number WHERE r.number > ? AND r.number <= ? ORDER BY r.number LIMIT ?",

@@ -26,6 +26,7 @@ CREATE TABLE past (number INTEGER PRIMARY KEY, arm INTEGER NOT NULL, value REAL 
 CREATE TABLE snapshot (code TEXT NOT NULL, revision INTEGER NOT NULL, cursor INTEGER NOT NULL, model BLOB);
 COMMIT;
 """
+PROBABILITY, ESTIMATE, SD = range(3)
 _parse_setup = lru_cache(maxsize=16)(Setup.from_json)
 
 

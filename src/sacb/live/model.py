@@ -1,9 +1,9 @@
 """A policy together with its place in the record. It can always be made again from the record."""
 
 import io
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,18 @@ from sacb.policies.base import revive
 from sacb.policies.multiscale.categories import code
 
 _SUPPLIED = ("arms", "dim", "horizon", "seed", "categories", "family", "floor")
-PROBABILITY, ESTIMATE, SD = range(3)
+
+
+class Opinions(NamedTuple):
+    """Each row's weight, estimate and standard deviation for the `arms` that the model knows."""
+
+    arms: Ints
+    weights: Floats
+    estimates: Floats
+    deviations: Floats
+
+
+NO_OPINIONS = Opinions(np.zeros(0, dtype=np.int64), *np.zeros((3, 0, 0)))
 
 
 class Lessons(NamedTuple):
@@ -81,24 +92,18 @@ class Model:
             policy._update(self._for(policy, lessons.x), lessons.arms, lessons.rewards)
         self.cursor = lessons.cursor
 
-    def outlook(self, contexts: Sequence[Sequence[Any]], eligible: Mask, trusted: bool) -> Floats:
-        """Each row's and arm's probability before the floor, estimate and standard deviation.
+    def opinions(self, contexts: Sequence[Sequence[Any]], eligible: Mask) -> Opinions:
+        x, own = self._encode(contexts), eligible.take(self._arms, axis=1)
+        # The policy needs some arm, even where only arms newer than the model are eligible.
+        own[:, 0] |= ~own.any(axis=1)
+        return Opinions(
+            self._arms, self.policy._weights(self._for(self.policy, x), own), *self.judge.predict(x)
+        )
 
-        Arms that the model does not know, or all if it is not `trusted`, get an even share.
-        """
-        outlook = np.empty((*eligible.shape, 3))
-        outlook[:] = 0.0, math.nan, math.inf
-        outlook[..., PROBABILITY] = eligible / eligible.sum(axis=1, keepdims=True)
-        if trusted:
-            x, known = self._encode(contexts), self.setup.active
-            own = np.zeros((len(x), self.policy.arms), dtype=np.bool_)
-            own[:, : len(known)] = eligible[:, known]
-            own[:, 0] |= ~own.any(axis=1)  # The policy needs some arm, though it gets no share here.
-            weights = self.policy._weights(self._for(self.policy, x), own)
-            share = outlook[:, known, PROBABILITY].sum(axis=1) / weights.sum(axis=1)
-            parts = weights * share[:, None], *self.judge.predict(x)
-            outlook[:, known] = np.stack(parts, axis=-1)[:, : len(known)]
-        return outlook
+    @cached_property
+    def _arms(self) -> Ints:
+        """A policy needs two arms, so a lone one stands for both."""
+        return np.resize(self.setup.active, self.policy.arms)
 
     @property
     def _learners(self) -> list[Policy]:

@@ -20,23 +20,23 @@ Context = tuple[float | str | None, ...]
 
 
 def is_many(value: Any) -> bool:
-    return not isinstance(value, str | bytes) and np.iterable(value)
+    return not isinstance(value, (str, float, int, bytes)) and np.iterable(value)
 
 
-def contexts(given: Any, setup: Setup) -> tuple[list[Context], bool]:
+def contexts(given: Any, features: Mapping[str, str]) -> tuple[list[Context], bool]:
     """The rows of a dict, a frame or a list of dicts, and whether they were a single context."""
     if isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
-        rows = [inputs.pick_columns(row, setup.features, f"row {n}") for n, row in enumerate(given)]
-        return [_context(cells, setup, row) for row, cells in enumerate(rows)], False
+        rows = [inputs.pick_columns(row, features, f"row {n}") for n, row in enumerate(given)]
+        return [_context(cells, features, row) for row, cells in enumerate(rows)], False
     if (named := inputs.named_columns(given)) is None:
-        raise InputError(f"a context must be a dict or a frame with the features {list(setup.features)}")
-    columns = inputs.pick_columns(named, setup.features, "the context")
+        raise InputError(f"a context must be a dict or a frame with the features {list(features)}")
+    columns = inputs.pick_columns(named, features, "the context")
     if not any(map(is_many, columns)):
-        return [_context(columns, setup, 0)], True
+        return [_context(columns, features, 0)], True
     if not all(map(is_many, columns)) or len({len(column) for column in columns}) > 1:
         raise InputError("a context needs one value a feature, and a batch needs columns of one length")
     rows = list(zip(*map(_listed, columns), strict=True))  # type: ignore[arg-type]
-    return [_context(cells, setup, row) for row, cells in enumerate(rows)], False
+    return [_context(cells, features, row) for row, cells in enumerate(rows)], False
 
 
 def ids(given: Any) -> list[str]:
@@ -97,10 +97,10 @@ def _is_real(value: Any) -> bool:
     )
 
 
-def _context(cells: Any, setup: Setup, row: int) -> Context:
+def _context(cells: Any, features: Mapping[str, str], row: int) -> Context:
     return tuple(
         _number(cell, name, row) if kind == NUMBER else _category(cell)
-        for cell, (name, kind) in zip(cells, setup.features.items(), strict=True)
+        for cell, (name, kind) in zip(cells, features.items(), strict=True)
     )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
+from sacb.arrays import Mask
 from sacb.errors import InputError
 from sacb.live.errors import RowError
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
@@ -22,8 +23,6 @@ NUMBER, CATEGORY = "number", "category"
 IGNORE = "ignore"
 # The columns that a history has beside the features.
 RESERVED = ("id", "time", "arm", "probability", "reward", "status")
-# By default the floors of the eligible arms add up to this.
-_EXPLORED = 0.01
 _MAX_ARMS_EVER = 1_000
 
 
@@ -56,7 +55,11 @@ class Setup:
 
     @cached_property
     def active(self) -> list[int]:
-        return [position for position, arm in enumerate(self.arms) if arm not in self.retired]
+        return np.flatnonzero(self.in_use).tolist()
+
+    @cached_property
+    def in_use(self) -> Mask:
+        return np.array([arm not in self.retired for arm in self.arms])
 
     @property
     def fills_silence(self) -> bool:
@@ -65,10 +68,6 @@ class Setup:
     @property
     def reward_range(self) -> tuple[float, float]:
         return self.rewards or (-MAX_MAGNITUDE, MAX_MAGNITUDE)
-
-    def least_probability(self, eligible: Any) -> Any:
-        """The floor, for a number of eligible arms."""
-        return _EXPLORED / eligible if self.floor is None else np.minimum(self.floor, 1 / eligible)
 
     def has_expired(self, made: Any, now: float) -> Any:
         return made + (self.wait or np.inf) < now
