@@ -73,6 +73,14 @@ def test_theory(command):
     assert json.loads(command("theory", "mine:ready", "--json").out)["margin"]["gaps"] == pytest.approx([0.1])
 
 
+def test_a_stored_bandit_imports_nothing():
+    with pytest.raises(sacb.InputError, match="no policy 'mine"):
+        sacb.Bandit.create(
+            "a.db", arms=["a", "b"], rewards=(0, 1), features={"x": "number"}, policy="mine:Always"
+        )
+    assert "mine" not in sys.modules
+
+
 def test_a_users_object_keeps_its_name():
     assert sacb.problem("mine:ready").name == "mine:ready"
     assert sys.modules["mine"].ready.name == "problem"

@@ -26,17 +26,20 @@ def keys(factory: Callable[..., Any], supplied: Collection[str] = ()) -> dict[st
 
 
 def resolve(
-    spec: str, kind: str, known: Mapping[str, Any], supplied: Collection[str] = ()
+    spec: str, kind: str, known: Mapping[str, Any], supplied: Collection[str] = (), *, importing: bool = False
 ) -> tuple[Any, dict[str, Any]]:
-    """What `spec` names, which for a user's module can be any object, and the options that it gives."""
+    """What `spec` names and the options that it gives.
+
+    With `importing`, it may name any object of a module. That runs code, so never allow it for a stored spec.
+    """
     name, _, rest = (part.strip() for part in spec.partition(":"))
-    if own := _own(spec, known):
+    if importing and (own := _own(spec, known)):
         name, rest = f"{own['module']}:{own['name']}", own["keys"]
         named = _imported(own["module"], own["name"], _hint(own["module"], kind, known))
     elif name in known:
         named = known[name]
     else:
-        raise InputError(f"{_hint(name, kind, known)} Name your own as module:name.")
+        raise InputError(_hint(name, kind, known) + " Name your own as module:name." * importing)
     parameters = _parameters(named, supplied)
     allowed = [key for key, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
     takes_any = name not in known and len(allowed) < len(parameters)
@@ -58,13 +61,18 @@ def resolve(
     return named, options
 
 
+def is_own(spec: str) -> bool:
+    """Whether `spec` has the form `module:name`."""
+    return bool(_OWN.fullmatch(spec.strip()))
+
+
 @contextmanager
 def blaming(verb: str, *named: str) -> Iterator[None]:
     """If any spec names a user's code, turns whatever is raised into one message that says where."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        own = [spec for spec in named if _OWN.fullmatch(spec.strip())]
+        own = [spec for spec in named if is_own(spec)]
         if isinstance(error, InputError) or not own:
             raise
         frames = traceback.extract_tb(error.__traceback__)

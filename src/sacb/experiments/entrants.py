@@ -48,7 +48,9 @@ def _name(policy: Any) -> str:
 
 def _maker(given: Any) -> Maker:
     named = isinstance(given, str)
-    policy, options = specs.resolve(given, "policy", POLICIES, SUPPLIED) if named else (given, {})
+    policy, options = (
+        specs.resolve(given, "policy", POLICIES, SUPPLIED, importing=True) if named else (given, {})
+    )
     if not isinstance(policy, type) and hasattr(policy, "choose"):
         return partial(_copy, policy)
     if callable(policy):

@@ -24,7 +24,7 @@ def problem(spec: str) -> Problem:
 
     Your own is "module:name", for a `Problem` or for a function or class that makes one from the keys.
     """
-    made, options = specs.resolve(spec, "problem", PROBLEMS)
+    made, options = specs.resolve(spec, "problem", PROBLEMS, importing=True)
     if callable(made):
         with specs.blaming("making", spec):
             made = made(**options)
