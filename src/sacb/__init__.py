@@ -4,6 +4,8 @@ from sacb import theory
 from sacb.errors import InputError
 from sacb.estimation.regression import local_polynomial
 from sacb.estimation.smoothness import SmoothnessEstimate, estimate_smoothness
+from sacb.evaluation.evaluating import evaluate
+from sacb.evaluation.result import Evaluation
 from sacb.experiments.labelled import LabelledData, replay
 from sacb.experiments.results import Results
 from sacb.experiments.simulation import simulate
@@ -32,6 +34,7 @@ __all__ = [
     "ConflictingRewardError",
     "ContractError",
     "Decision",
+    "Evaluation",
     "ExpiredIdError",
     "Fixed",
     "InputError",
@@ -53,6 +56,7 @@ __all__ = [
     "check_policies",
     "check_policy",
     "estimate_smoothness",
+    "evaluate",
     "load",
     "local_polynomial",
     "problem",

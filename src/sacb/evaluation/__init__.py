@@ -1,0 +1,1 @@
+"""What arms and rules would have earned, from a log of decisions."""

@@ -1,0 +1,134 @@
+"""Which columns describe a decision's context, and which only name it, date it or repeat its outcome."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sacb.arrays import Floats, Ints
+from sacb.errors import InputError
+from sacb.tables import Table
+from sacb.tables.limits import MAX_CATEGORIES
+from sacb.tables.numerals import ISO_DATE, LOCAL_DATE, parse_dates, parse_numbers
+from sacb.tables.texts import Texts
+
+ID, TIME = "an id", "a time"
+# These match a name as lower-case words with spaces between them.
+_THING = "user|customer|client|visitor|session|patient|subject|account|order|row|record|event|decision|case"
+_ID_NAME = re.compile(
+    rf"(?!(is|has) )(.* )?(id|uuid|guid)|id .*|({_THING}) ?(id|no|nr|num|number|key)|row|index|idx"
+)
+_CLOCK_NAME = re.compile(
+    r"((event|decision|log|visit|logged|decided|created|sent|assigned) ?)?(time ?stamp|date ?time|time|date|ts|at)"
+    r"( (utc|ms))?"
+)
+_TIME_NAME = re.compile(r"(.* )?(time ?stamp|date ?time|date)|.*ed at")
+_SAMPLED_TEXTS, _MANY = 200, 50
+_SECONDS_A_DAY, _UNIX_TIMES = 86_400, (1e9, 2.2e9)
+# What share of a reward's variance one column must settle, in every arm alike, to count as its copy.
+_COPY = 0.995
+
+
+class Role(NamedTuple):
+    """Why a column is no feature. Also its rows' order, their dates or their groups, if it shows them."""
+
+    reason: str
+    order: Floats | None = None
+    days: Floats | None = None
+    units: Ints | None = None
+
+
+def role(table: Table, column: str, arms: Ints) -> Role | None:
+    """None for a feature."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", column).strip().lower()
+    try:
+        numbers = table.optional_numbers(column)
+    except InputError:
+        return _role_of_text(words, table.texts(column, missing=True), arms)
+    if _ID_NAME.fullmatch(words):
+        return Role(ID, units=_units(pd.factorize(numbers)[0], arms))
+    for per_second in (1, 1e3, 1e6, 1e9):
+        seconds = numbers / per_second
+        if ((seconds > _UNIX_TIMES[0]) & (seconds < _UNIX_TIMES[1])).all():
+            return _dated(words, seconds / _SECONDS_A_DAY)
+    if _CLOCK_NAME.fullmatch(words) or _TIME_NAME.fullmatch(words):
+        return _dated(words, numbers)._replace(days=None)
+    return Role(ID) if _is_serial(numbers) else None
+
+
+def copies_arm(values: Floats, arms: Ints) -> bool:
+    """Whether a feature that varies is the same throughout each arm."""
+    codes = pd.factorize(values, use_na_sentinel=False)[0]
+    return bool(codes.any()) and _agreement(codes, arms) == 1
+
+
+def copies_reward(values: Floats, is_category: bool, rewards: Floats) -> bool:
+    """Whether a feature gives the reward away: by its value, by its rank, or by being 0 or missing."""
+    if len(rewards) < _MANY or not np.ptp(rewards):
+        return False
+    codes, earned = pd.factorize(values, use_na_sentinel=False)[0], rewards > rewards.min()
+    if min(earned.sum(), (~earned).sum()) >= 10:
+        blank = np.nan_to_num(values) == 0
+        if (blank == earned).all() or (blank != earned).all():
+            return True
+    ranks = pd.Series(rewards).rank().to_numpy()
+    if not is_category and codes.max() >= _MANY // 5:
+        own = pd.Series(values).rank(na_option="top").to_numpy()
+        if np.corrcoef(own, ranks)[0, 1] ** 2 > 1 - (1 - _COPY) / 100:
+            return True
+        lower, upper = own[~earned], own[earned]
+        apart = lower.max() < upper.min() or upper.max() < lower.min()
+        return bool(apart and min(len(lower), len(upper)) >= 10)
+    fitted = (np.bincount(codes, ranks) / np.bincount(codes))[codes]
+    return bool(codes.max() < len(codes) // 10 and fitted.var() > _COPY * ranks.var())
+
+
+def _role_of_text(words: str, texts: list[str | None], arms: Ints) -> Role | None:
+    codes, distinct = pd.factorize(np.array(texts, dtype=object))
+    sample = distinct[:: len(distinct) // _SAMPLED_TEXTS + 1].tolist()
+    if _ID_NAME.fullmatch(words):
+        return Role(ID, units=_units(codes, arms))
+    if np.mean([bool(ISO_DATE.fullmatch(text)) for text in sample]) > 0.5:
+        return _dated(words, np.append(parse_dates(Texts(distinct)), np.nan)[codes])
+    is_named_time = _CLOCK_NAME.fullmatch(words) or _TIME_NAME.fullmatch(words)
+    if is_named_time or np.mean([bool(LOCAL_DATE.fullmatch(text)) for text in sample]) > 0.5:
+        return Role(TIME)
+    if any(np.isnan(parse_numbers(Texts(sample), mark)).mean() <= 0.5 for mark in ".,"):
+        return None  # Numbers with a stray cell, which `Table.features` will name.
+    units = _units(codes, arms)
+    if units is not None or len(distinct) > min(max(len(texts) // 2, _MANY // 2), MAX_CATEGORIES):
+        return Role(f"an id or free text, with {len(distinct):,} different values", units=units)
+    return None
+
+
+def _dated(words: str, days: Floats) -> Role:
+    """A date of birth or of signing up says nothing of the order of the decisions."""
+    steps = np.diff(days)
+    is_clock = _CLOCK_NAME.fullmatch(words) or (steps >= 0).all() or (steps <= 0).all()
+    return Role(TIME, days, days) if is_clock and np.ptp(days) > 0 else Role(TIME)
+
+
+def _is_serial(numbers: Floats) -> bool:
+    """Whole numbers that never repeat, and that run in order, leave few gaps, or have one long length."""
+    if len(numbers) < _MANY or (numbers % 1 != 0).any() or not pd.Series(numbers).is_unique:
+        return False
+    low, high, steps = numbers.min(), numbers.max(), np.diff(numbers)
+    is_code = low >= 1e6 and len(f"{low:.0f}") == len(f"{high:.0f}")
+    return bool((steps > 0).all() or (steps < 0).all() or high - low < 2 * len(numbers) or is_code)
+
+
+def _units(codes: Ints, arms: Ints) -> Ints | None:
+    """The groups of an id whose repeats all but always have the same arm. A missing id stands alone."""
+    groups = pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+    count = groups.max() + 1
+    return (
+        groups if count >= _MANY and len(groups) - count >= 10 and _agreement(arms, groups) > 0.95 else None
+    )
+
+
+def _agreement(values: Ints, groups: Ints) -> float:
+    """Among rows that follow another of their group, the share with the same value as that one."""
+    order = np.argsort(groups, kind="stable")
+    follows = np.diff(groups[order]) == 0
+    return float((np.diff(values[order]) == 0)[follows].mean()) if follows.any() else 0.0

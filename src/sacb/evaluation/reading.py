@@ -1,0 +1,185 @@
+"""From a table, or from a bandit's own record, to a log."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sacb.arguments import MAX_MAGNITUDE
+from sacb.arrays import Floats, Ints, Mask
+from sacb.errors import InputError
+from sacb.evaluation import checks, columns
+from sacb.evaluation.log import Log
+from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
+from sacb.tables import Features, Table, table_of
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+MAX_PREDICTIONS = 50_000_000
+_EXPORTED = ("id", "time", "arm", "probability", "reward")
+_EACH_ARM = "probability:"
+_PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECASE)
+_INSPECTED_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user has said about a table's columns. See `evaluate`."""
+
+    arm: str
+    reward: str
+    probability: str | None
+    randomised: bool
+    exclude: Sequence[str]
+    include: Sequence[str]
+    categories: Sequence[str]
+
+
+def read_log(table: Table, name: str, request: Request) -> Log:
+    is_export = table.columns[: len(_EXPORTED)] == _EXPORTED
+    probability = request.probability or ("probability" if is_export and not request.randomised else None)
+    named = [table.find(column) for column in (request.arm, request.reward, probability) if column]
+    if len(set(named)) < len(named):
+        raise InputError("--arm, --reward and --probability must name different columns")
+    _require_assignment(table, probability, request.randomised)
+    if is_export and "status" in table.columns and np.isnan(table.optional_numbers("reward")).any():
+        raise InputError(
+            f"{table.source} holds decisions without a reward, and skipping them would favour quick rewards: "
+            "evaluate the store itself, or a file from sacb export --settled"
+        )
+    arms, arm_names = table.labels(request.arm)
+    _check_size(table, len(arm_names), f"column {named[0]!r}")
+    rewards = table.numbers(request.reward)
+    _refuse_rows(table, named[1], rewards, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
+    stated = None if probability is None else table.numbers(probability)
+    if stated is not None:
+        remedy = "is no probability of an arm that was chosen: it must be above 0 and at most 1"
+        _refuse_rows(table, named[2], stated, (stated <= 0) | (stated > 1 + 1e-9), remedy)
+
+    chances = {c.removeprefix(_EACH_ARM): c for c in table.columns if c.startswith(_EACH_ARM)}
+    offered = None
+    if stated is not None and set(arm_names) <= set(chances):
+        arm_names += tuple(sorted(set(chances) - set(arm_names)))
+        offered = np.column_stack([table.numbers(chances[arm]) > 0 for arm in arm_names])
+    roles = {column: columns.Role("a probability") for column in chances.values()}
+    if is_export and "status" in table.columns:
+        roles["status"] = columns.Role("an outcome")
+    roles |= {table.find(column): columns.Role("excluded") for column in request.exclude}
+    wanted = {table.find(column) for column in (*request.include, *request.categories)} - set(roles)
+    for column in table.columns:
+        if column not in (*named, *roles, *wanted) and (role := columns.role(table, column, arms)):
+            roles[column] = role
+    features = _features(table, [*named, *roles], request.categories)
+    left_out = {column: role.reason for column, role in roles.items() if column not in named}
+    left_out |= {c: columns.ID for c in table.columns if c not in (*named, *roles, *features.names)}
+    log = Log(name, named[1], arm_names, arms, rewards, features, stated, offered, left_out=left_out)
+    return _in_order(_without_copies(_with_units(log, roles), wanted), roles)
+
+
+def stored_log(frame: "DataFrame", name: str, kinds: dict[str, str], exclude: Sequence[str]) -> Log:
+    """`frame` is a `Bandit.log()`. Its features were known before each decision, whatever their names."""
+    table = table_of(frame[["reward", *kinds]], name, allow_empty=True)
+    categories = [feature for feature, kind in kinds.items() if kind == "category"]
+    features = _features(table, ["reward", *exclude], categories)
+    chances = [column for column in frame.columns if column.startswith(_EACH_ARM) and column not in kinds]
+    arm_names = tuple(column.removeprefix(_EACH_ARM) for column in chances)
+    _check_size(table, len(arm_names), "the bandit")
+    return Log(
+        name,
+        "reward",
+        arm_names,
+        frame["arm"].map({arm: index for index, arm in enumerate(arm_names)}).to_numpy(np.int64),
+        frame["reward"].to_numpy(np.float64),
+        features,
+        frame["probability"].to_numpy(np.float64),
+        frame[chances].to_numpy() > 0,
+        clock="time",
+        days=(frame["time"].to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
+        left_out={table.find(column): "excluded" for column in exclude},
+    )
+
+
+def _require_assignment(table: Table, probability: str | None, randomised: bool) -> None:
+    if probability is None and not randomised:
+        likely = next(filter(_PROBABILITY_NAME.search, table.columns), None)
+        raise InputError(
+            f"say how the arms in {table.source} were assigned: pass --probability "
+            f"{shlex.quote(likely or 'COLUMN')} if that column holds the probability of each row's arm, or "
+            "--randomised if they were drawn at random, with the same shares for everyone"
+        )
+
+
+def _check_size(table: Table, arms: int, where: str) -> None:
+    if arms > MAX_ARMS:
+        raise InputError(
+            f"{table.source}: {where} has {arms:,} arms, and the limit is {MAX_ARMS}: check --arm, or group them"
+        )
+    if arms * len(table) > MAX_PREDICTIONS:
+        raise InputError(
+            f"{table.source} has {len(table):,} rows and {arms} arms, and the limit on their product is "
+            f"{MAX_PREDICTIONS:,}: use a part of it"
+        )
+
+
+def _refuse_rows(table: Table, column: str, values: Floats, faulty: Mask, complaint: str) -> None:
+    if faulty.any():
+        row = int(faulty.argmax())
+        raise InputError(f"{table.place(row)}, column {column!r}: {values[row]:g} {complaint}")
+
+
+def _features(table: Table, others: list[str], categories: Sequence[str]) -> Features:
+    if (count := len(table.columns) - len(set(others))) > MAX_DIM:
+        raise InputError(
+            f"{table.source} has {count:,} features, and the limit is {MAX_DIM}: remove or --exclude some"
+        )
+    return table.features(others, categories)
+
+
+def _with_units(log: Log, roles: dict[str, columns.Role]) -> Log:
+    grouped = {column: role.units for column, role in roles.items() if role.units is not None}
+    if not grouped:
+        return log
+    coarsest = min(grouped, key=lambda column: grouped[column].max())
+    reason = f"an id; rows that share it have one arm, so they count as {grouped[coarsest].max() + 1:,} units"
+    return replace(log, units=grouped[coarsest], left_out=log.left_out | {coarsest: reason})
+
+
+def _without_copies(log: Log, wanted: set[str]) -> Log:
+    """Leaving a feature out does no harm, unless it is what decided the arm."""
+    rows, features, copies = log.sample(_INSPECTED_ROWS), log.features, {}
+    for feature, name in enumerate(features.names):
+        values = features.values[rows, feature]
+        if len(log.estimable) > 1 and columns.copies_arm(values, log.arms[rows]):
+            if not _PROBABILITY_NAME.search(name) and (log.stated is None or np.median(log.stated) == 1):
+                raise checks.dependence(log, (feature,), "it is the same throughout each arm")
+            copies[name] = "follows from the arm"
+        elif name not in wanted and columns.copies_reward(
+            values, feature in features.categories, log.rewards[rows]
+        ):
+            copies[name] = "gives the reward away"
+    if not copies:
+        return log
+    kept = [feature for feature, name in enumerate(features.names) if name not in copies]
+    levels = {new: features.categories[old] for new, old in enumerate(kept) if old in features.categories}
+    features = Features(features.values[:, kept], tuple(features.names[old] for old in kept), levels)
+    return replace(log, features=features, left_out=log.left_out | copies)
+
+
+def _in_order(log: Log, roles: dict[str, columns.Role]) -> Log:
+    clocks = [(column, role.order, role.days) for column, role in roles.items() if role.order is not None]
+    if not clocks:
+        return log
+    clock, moments, days = clocks[0]
+    rows: Ints = np.arange(len(log))
+    if (np.diff(moments) <= 0).all():  # Newest first, and so probably also within each day.
+        rows = rows[::-1]
+    rows = rows[np.argsort(moments[rows], kind="stable")]
+    arrays = {"arms": log.arms, "rewards": log.rewards, "stated": log.stated, "offered": log.offered}
+    arrays |= {"days": days, "units": log.units}
+    ordered = {field: array[rows] for field, array in arrays.items() if array is not None}
+    features = replace(log.features, values=log.features.values[rows])
+    return replace(log, features=features, clock=clock, **ordered)  # type: ignore[arg-type]

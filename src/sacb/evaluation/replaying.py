@@ -1,0 +1,62 @@
+"""A learning policy played over a log by rejection sampling."""
+
+from numbers import Integral
+
+import numpy as np
+
+from sacb.arrays import Ints
+from sacb.errors import InputError
+from sacb.evaluation.log import Log
+from sacb.experiments.cube import RankMap
+from sacb.experiments.entrants import Maker
+
+LEAST_DECISIONS = 20
+
+
+def rate(log: Log) -> float:
+    """The smallest probability: a policy's chance of learning from a row, whatever it picks there."""
+    return float(log.probabilities[np.isin(log.arms, log.estimable)].min())
+
+
+def expected_decisions(log: Log) -> int:
+    return int(rate(log) * (len(log) if log.units is None else log.units.max() + 1))
+
+
+def play(log: Log, name: str, maker: Maker, seed: int) -> tuple[Ints, int]:
+    """The arm that a policy picks in each row, and the number of rows that it learned from.
+
+    It sees the rows in random order, and learns from some of those where it picks the logged arm. Since
+    that chance is always the same, it meets the contexts and rewards that it would have met in charge.
+    """
+    arms, contexts = log.estimable, log.contexts
+    try:
+        policy = maker(
+            arms=len(arms),
+            dim=contexts.shape[1],
+            horizon=max(expected_decisions(log), LEAST_DECISIONS),
+            seed=seed,
+            categories=tuple(log.features.categories),
+        )
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    if getattr(policy, "needs_cube", False) and policy.bounds is None:
+        contexts = RankMap(contexts)(contexts)
+
+    generator = np.random.default_rng([seed, 1])
+    order = generator.permutation(len(log))
+    kept = generator.random(len(log)) * log.probabilities < rate(log)
+    if log.units is not None:
+        # A unit's rows share their arm, so the policy may learn from a unit only as it leaves it.
+        order = order[np.argsort(generator.permutation(len(log))[log.units[order]], kind="stable")]
+        kept[order[:-1][np.diff(log.units[order]) == 0]] = False
+
+    choices, decisions = np.empty(len(log), dtype=np.int64), 0
+    for row, context in zip(order, contexts[order], strict=True):
+        pick = policy.choose(context)
+        if not isinstance(pick, Integral) or not 0 <= int(pick) < len(arms):
+            raise InputError(f"{name} chose {pick!r}, not an arm from 0 to {len(arms) - 1}")
+        choices[row] = arms[pick]
+        if kept[row] and arms[pick] == log.arms[row]:
+            policy.learn(context, int(pick), float(log.rewards[row]))
+            decisions += 1
+    return choices, decisions
