@@ -81,6 +81,7 @@ def evaluate(
             f"Left out: {', '.join(f'{name} ({why})' for name, why in evaluation.left_out.items())}"
         )
     if page:  # First, since a closed pipe ends the command at its first line of output.
+        page.parent.mkdir(parents=True, exist_ok=True)
         evaluation.report(page)
         terminal.note(f"Wrote {page}")
     if values:

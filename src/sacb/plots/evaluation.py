@@ -1,0 +1,139 @@
+"""The figures of an evaluation's report. They are narrow, so that their text can be read on a phone."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgba
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from sacb.arrays import Floats
+from sacb.evaluation.profiles import Axis, Curves, Periods, Winners
+from sacb.evaluation.scoring import Estimate
+from sacb.plots.style import COLOURS, literal, new_figure
+
+NEUTRAL = "#707070"
+_WIDTH, _PALE = 4.0, 0.22
+_DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^D"
+
+
+def plot_values(values: Sequence[tuple[str, Estimate, str]], reward: str) -> Figure:
+    """Each name, estimate and colour, from the top down."""
+    figure, axes = _narrow(f"Mean {reward}", "", 0.7 + 0.42 * len(values))
+    for row, (name, estimate, colour) in enumerate(values):
+        axes.plot(estimate.interval, [row, row], color=colour, linewidth=2)
+        axes.plot(estimate.value, row, "o", color=colour)
+        axes.text(0, row - 0.2, _short(name, 38), transform=axes.get_yaxis_transform())
+    axes.set(ylim=(len(values) - 0.6, -0.7), yticks=[])
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x", alpha=0.25)
+    return figure
+
+
+def plot_winners(winners: Winners, along: Sequence[Axis], colours: Mapping[int, str]) -> Figure:
+    """A map over two features, or a strip over one."""
+    across, up = along[0], along[1] if len(along) > 1 else None
+    figure, axes = _narrow(across.name, up.name if up else "", 3.6 if up else 1.5)
+    arms, decided, populated = (array.reshape(len(across.points), -1) for array in winners)
+    xs, ys = _edges(across), _edges(up) if up else np.array([0.0, 1.0])
+    image = np.array([[to_rgba(colours.get(arm, NEUTRAL)) for arm in column] for column in arms])
+    image[..., 3] = np.where(decided, 1.0, _PALE) * populated
+    extent = xs[0], xs[-1], ys[0], ys[-1]
+    axes.imshow(image.swapaxes(0, 1), origin="lower", extent=extent, aspect="auto", interpolation="nearest")
+    boxes = [
+        [(xs[i], ys[low]), (xs[i + 1], ys[low]), (xs[i + 1], ys[high]), (xs[i], ys[high])]
+        for i, column in enumerate(populated & ~decided)
+        for low, high in np.flatnonzero(np.diff(column, prepend=False, append=False)).reshape(-1, 2)
+    ]
+    axes.add_collection(PolyCollection(boxes, facecolors="none", edgecolors="0.55", linewidths=0, hatch="//"))
+    _label_levels(axes, across)
+    if up is None or up.labels:
+        labels = [_short(label, 12) for label in (up.labels if up and up.labels else ())]
+        axes.set_yticks(range(len(labels)), labels)
+    return figure
+
+
+def plot_curves(curves: Curves, axis: Axis, arms: Mapping[int, tuple[str, str]], reward: str) -> Figure:
+    """Up to four arms, each with its name and colour."""
+    figure, axes = _narrow(axis.name, f"Mean {reward}", 3.0 + 0.22 * len(arms))
+    handles = []
+    for place, (arm, (_, colour)) in enumerate(arms.items()):
+        mean, low, high = (array[:, arm] for array in curves)
+        if axis.labels:
+            at = np.arange(len(mean)) + 0.16 * (place - (len(arms) - 1) / 2)
+            axes.vlines(at, low, high, color=colour, alpha=0.45, linewidth=3)
+            handles += axes.plot(at, mean, _MARKERS[place], color=colour, markersize=5)
+        else:
+            axes.fill_between(axis.points, low, high, color=colour, alpha=0.16, linewidth=0)
+            handles += axes.plot(axis.points, mean, _DASHES[place], color=colour, linewidth=2)
+    _label_levels(axes, axis)
+    axes.grid(axis="y", alpha=0.25)
+    names = [_short(name, 36) for name, _ in arms.values()]
+    figure.legend(handles, names, frameon=False, loc="outside upper left")
+    return figure
+
+
+def plot_rewards(periods: Periods, is_dated: bool, reward: str) -> Figure:
+    figure, axes = _over_time(periods, is_dated, f"Mean {reward}")
+    axes.use_sticky_edges = False
+    low, high = periods.means - periods.margins, periods.means + periods.margins
+    axes.stairs(high, periods.edges, baseline=low, fill=True, color=COLOURS[6], alpha=0.13, linewidth=0)
+    axes.stairs(periods.means, periods.edges, baseline=None, color=COLOURS[6], linewidth=1.5)
+    return figure
+
+
+def plot_shares(periods: Periods, is_dated: bool, colours: Mapping[int, str]) -> Figure:
+    figure, axes = _over_time(periods, is_dated, "Share of decisions")
+    below = np.zeros(len(periods.means))
+    for arm, colour in colours.items():
+        axes.stairs(below + periods.shares[:, arm], periods.edges, baseline=below, fill=True, color=colour)
+        below = below + periods.shares[:, arm]
+        axes.stairs(below, periods.edges, baseline=None, color="white", linewidth=0.8, zorder=2)
+    axes.set(ylim=(0, 1), facecolor=NEUTRAL)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def _narrow(xlabel: str, ylabel: str, height: float) -> tuple[Figure, Axes]:
+    figure, axes = new_figure("", "", "")
+    figure.set_size_inches(_WIDTH, height)
+    axes.set(xlabel=_short(xlabel, 34), ylabel=_short(ylabel, 28))
+    axes.locator_params(nbins=5)
+    axes.ticklabel_format(useOffset=False)
+    return figure, axes
+
+
+def _over_time(periods: Periods, is_dated: bool, ylabel: str) -> tuple[Figure, Axes]:
+    figure, axes = _narrow("Time (UTC)" if is_dated else "Rows of the log", ylabel, 2.6)
+    if is_dated:
+        locator = AutoDateLocator(minticks=2, maxticks=5)
+        axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.set_xlim(periods.edges[0], periods.edges[-1])
+    return figure, axes
+
+
+def _edges(axis: Axis) -> Floats:
+    if axis.labels:
+        return np.arange(len(axis.labels) + 1) - 0.5
+    return np.linspace(axis.points[0], axis.points[-1], len(axis.points) + 1)
+
+
+def _label_levels(axes: Axes, axis: Axis) -> None:
+    if axis.labels:
+        labels = [_short(label, 14) for label in axis.labels]
+        is_crowded = len(labels) * (max(map(len, labels)) + 1) > 32
+        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+        axes.set_xticks(range(len(labels)), labels, **slant)
+        axes.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def _short(text: str, most: int) -> str:
+    """Long names often differ only at their ends, so the middle gives way."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return literal(text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}")
