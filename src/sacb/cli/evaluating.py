@@ -7,13 +7,12 @@ import typer
 
 import sacb
 from sacb.cli import options, terminal
+from sacb.cli.live import Store
 from sacb.cli.outputs import check_writable
 from sacb.errors import InputError
 from sacb.evaluation.result import TooFewRows
 from sacb.files import replacing
-from sacb.tables.writing import write_csv
-
-_OTHER_FORMATS = (".json", ".png", ".svg", ".pdf", ".txt", ".md", ".xlsx", ".db")
+from sacb.live import is_store
 
 
 def evaluate(
@@ -59,7 +58,13 @@ def evaluate(
 
     Example: sacb evaluate trial.csv --arm offer --reward bought --randomised --out report.html
     """
-    page, values = _outputs(out, file, overwrite) if out else (None, None)
+    from sacb.tables.writing import write_csv
+
+    page = values = None
+    if out and out.suffix.lower() != ".csv":
+        page = _target(out, "report.html", file, overwrite)
+    if out and page != out:
+        values = _target(out, "values.csv", file, overwrite)
     with terminal.progress_bar("Evaluating") as progress:
         evaluation = sacb.evaluate(
             file,
@@ -102,17 +107,42 @@ def evaluate(
         terminal.note(note)
 
 
-def _outputs(out: Path, source: Path, overwrite: bool) -> tuple[Path | None, Path | None]:
-    """Where the page and the CSV go. Checked before the work starts, so that a bad path wastes none of it."""
-    paths: tuple[Path | None, Path | None] = out / "report.html", out / "values.csv"
-    if out.suffix.lower() in (".html", ".htm"):
-        paths = out, None
-    elif out.suffix.lower() == ".csv":
-        paths = None, out
-    elif out.suffix.lower() in _OTHER_FORMATS:
-        raise InputError(f"--out takes a file ending in .html or .csv, or a folder, not {out}")
-    for path in filter(None, paths):
-        if path.resolve() == source.resolve():
-            raise InputError(f"--out would write over the input {source}: choose another name")
-        check_writable(path, overwrite)
-    return paths
+def report(
+    store: Store,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="PAGE", help="The page to write. By default the store's name, as .html."),
+    ] = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write an HTML page on what a bandit has learned, and whether personalising has helped.
+
+    Example: sacb report offers.db --out offers.html
+    """
+    from sacb.report.evaluation import write_report
+
+    if store.is_file() and not is_store(store):
+        raise InputError(f"{store} is not a bandit's store: for a table, use sacb evaluate FILE --out PAGE")
+    sacb.Bandit.open(store).close()  # Names what is wrong with a missing or damaged store.
+    page = _target(out or store.with_suffix(".html"), "report.html", store, overwrite)
+    found: sacb.Evaluation | TooFewRows
+    with terminal.progress_bar("Evaluating") as progress:
+        try:
+            found = sacb.evaluate(store, progress=progress)
+        except TooFewRows as too_few:
+            found = too_few
+    page.parent.mkdir(parents=True, exist_ok=True)
+    write_report(found, page)
+    terminal.say(str(found))
+    terminal.note(f"Wrote {page}")
+
+
+def _target(out: Path, name: str, source: Path, overwrite: bool) -> Path:
+    """`out` itself, or `name` in that folder. Checked before the work starts, so that none is wasted."""
+    path = out if out.suffix and not out.is_dir() else out / name
+    if path.resolve() == source.resolve():
+        raise InputError(f"--out would write over the input {source}: choose another name")
+    if not path.suffix.lower().startswith(Path(name).suffix[:4]):
+        raise InputError(f"--out takes a folder or a file such as {name}, not {out}")
+    check_writable(path, overwrite)
+    return path

@@ -20,8 +20,8 @@ _ID_NAME = re.compile(
     rf"(?!(is|has) )(.* )?(id|uuid|guid)|id .*|({_THING}) ?(id|no|nr|num|number|key)|row|index|idx"
 )
 _CLOCK_NAME = re.compile(
-    r"((event|decision|log|visit|logged|decided|created|sent|assigned) ?)?(time ?stamp|date ?time|time|date|ts|at)"
-    r"( (utc|ms))?"
+    r"((event|decision|log|visit|logged|decided|created|sent|assigned) ?)?"
+    r"(time ?stamp|date ?time|time|date|ts|at)( (utc|ms))?"
 )
 _TIME_NAME = re.compile(r"(.* )?(time ?stamp|date ?time|date)|.*ed at")
 _SAMPLED_TEXTS, _MANY = 200, 50

@@ -1,9 +1,7 @@
 """`evaluate`: from a log, in any form, to the values of its arms and of a learned rule."""
 
 import math
-import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +36,7 @@ def evaluate(
 
     Args:
         log: The path of a table, a pandas or Polars frame, a `Bandit`, or the path of its store.
+            A bandit knows its own columns and probabilities.
         probability: The column that holds the probability with which each row's arm was chosen.
         randomised: States, in place of that, that the arms were drawn with the same shares for everyone.
         exclude: Columns that are not features. Ids, times and copies of the reward are found without it.
@@ -48,26 +47,22 @@ def evaluate(
         progress: Called with the steps done and their total.
     """
     from sacb.evaluation import checks, reading  # These load the table libraries.
-    from sacb.tables import read_table, table_of
 
     seed = arguments.whole("seed", seed, 0)
     makers = None if policies is None else entrants(policies) if policies != [] else {}
     exclude, include, categories = (
         [names] if isinstance(names, str) else list(names) for names in (exclude, include, categories)
     )
-    is_path = isinstance(log, str | os.PathLike)
     is_random = arguments.flag("randomised", randomised) or arguments.flag("randomized", randomized)
     request = reading.Request(arm, reward, probability, is_random, exclude, include, categories)
-    rows = reading.read_log(
-        read_table(log, decimal=decimal) if is_path else table_of(log),
-        Path(log).name if is_path else "the frame",
-        request,
-    )
+    rows = reading.read(log, request, decimal)
     if len(rows.estimable) < 2:
         raise TooFewRows(rows)
-    checks.check_balance(rows)
+    if not rows.is_own:
+        checks.check_balance(rows)
     fit = fitting.fit(rows, np.random.default_rng(seed), progress or (lambda done, total: None))
-    checks.check_adjustment(rows, fit)
+    if not rows.is_own:
+        checks.check_adjustment(rows, fit)
     if makers is None:
         is_telling = rows.is_fixed and replaying.expected_decisions(rows) >= replaying.LEAST_DECISIONS
         makers = entrants("multiscale") if is_telling else {}

@@ -106,7 +106,7 @@ def winners(evaluation: Evaluation, *axes: Axis) -> Winners:
     tried = np.zeros((*[_MOST_LEVELS + 1] * len(axes), len(log.counts)))
     np.add.at(tried, patches, ~evaluation.fit.untried[rows])
     decided &= np.take_along_axis(tried[places], best[..., None], -1)[..., 0] > 0
-    return Winners(best, decided, tried[places].any(axis=-1))
+    return Winners(best, decided, tried[places].sum(axis=-1) > 0)
 
 
 def periods(evaluation: Evaluation) -> Periods:

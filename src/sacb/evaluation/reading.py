@@ -1,10 +1,12 @@
 """From a table, or from a bandit's own record, to a log."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +15,9 @@ from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.evaluation import checks, columns
 from sacb.evaluation.log import Log
+from sacb.live import Bandit, is_store
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
-from sacb.tables import Features, Table, table_of
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from sacb.tables import Features, Table, read_table, table_of
 
 MAX_PREDICTIONS = 50_000_000
 _EXPORTED = ("id", "time", "arm", "probability", "reward")
@@ -39,7 +39,19 @@ class Request:
     categories: Sequence[str]
 
 
-def read_log(table: Table, name: str, request: Request) -> Log:
+def read(source: Any, request: Request, decimal: str | None) -> Log:
+    if isinstance(source, Bandit):
+        return _of_bandit(source, "The bandit", request.exclude)
+    if not isinstance(source, str | os.PathLike):
+        return _of_table(table_of(source), "The log", request)
+    if is_store(source):
+        with Bandit.open(source) as bandit:
+            return _of_bandit(bandit, Path(source).name, request.exclude)
+    table = read_table(source, decimal=decimal)
+    return _of_table(table, Path(table.source).name, request)
+
+
+def _of_table(table: Table, name: str, request: Request) -> Log:
     is_export = table.columns[: len(_EXPORTED)] == _EXPORTED
     probability = request.probability or ("probability" if is_export and not request.randomised else None)
     named = [table.find(column) for column in (request.arm, request.reward, probability) if column]
@@ -80,8 +92,9 @@ def read_log(table: Table, name: str, request: Request) -> Log:
     return _in_order(_without_copies(_with_units(log, roles), wanted), roles)
 
 
-def stored_log(frame: "DataFrame", name: str, kinds: dict[str, str], exclude: Sequence[str]) -> Log:
-    """`frame` is a `Bandit.log()`. Its features were known before each decision, whatever their names."""
+def _of_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
+    """Its features were known before each decision, whatever their names."""
+    frame, kinds = bandit.log(), bandit.features
     table = table_of(frame[["reward", *kinds]], name, allow_empty=True)
     categories = [feature for feature, kind in kinds.items() if kind == "category"]
     features = _features(table, ["reward", *exclude], categories)
@@ -92,7 +105,7 @@ def stored_log(frame: "DataFrame", name: str, kinds: dict[str, str], exclude: Se
         name,
         "reward",
         arm_names,
-        frame["arm"].map({arm: index for index, arm in enumerate(arm_names)}).to_numpy(np.int64),
+        np.fromiter(map(arm_names.index, frame["arm"]), np.int64),
         frame["reward"].to_numpy(np.float64),
         features,
         frame["probability"].to_numpy(np.float64),
@@ -100,6 +113,7 @@ def stored_log(frame: "DataFrame", name: str, kinds: dict[str, str], exclude: Se
         clock="time",
         days=(frame["time"].to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
         left_out={table.find(column): "excluded" for column in exclude},
+        is_own=True,
     )
 
 
@@ -116,7 +130,8 @@ def _require_assignment(table: Table, probability: str | None, randomised: bool)
 def _check_size(table: Table, arms: int, where: str) -> None:
     if arms > MAX_ARMS:
         raise InputError(
-            f"{table.source}: {where} has {arms:,} arms, and the limit is {MAX_ARMS}: check --arm, or group them"
+            f"{table.source}: {where} has {arms:,} arms, and the limit is {MAX_ARMS}: "
+            "check --arm, or group them"
         )
     if arms * len(table) > MAX_PREDICTIONS:
         raise InputError(

@@ -33,7 +33,7 @@ class Value(Estimate):
 
 @dataclass(frozen=True)
 class Replay(Estimate):
-    """A policy's mean reward over its first `decisions`, learning included, and its gain over the best arm."""
+    """A policy's mean reward over its first `decisions`, and its gain over the best single arm."""
 
     decisions: int
     gain: Estimate
@@ -97,8 +97,8 @@ class Evaluation:
             reason = f"the learned rule gives everyone {best}, the best single arm"
         else:
             reason = (
-                f"the learned rule's gain over the best single arm, which appears to be {best}, lies anywhere "
-                f"from {self.span(gain, '+')} a decision (95% interval)"
+                f"the learned rule's gain over the best single arm, which appears to be {best}, lies "
+                f"anywhere from {self.span(gain, '+')} a decision (95% interval)"
             )
         return f"There is no evidence of a gain from personalising: {reason}."
 
@@ -131,9 +131,9 @@ class Evaluation:
     def findings(self) -> list[str]:
         """Sentences on the replays, and on what has no estimate."""
         return [
-            f"Learning from nothing, {name} would have earned {self.figure(replay.value)} ({self.span(replay)}) "
-            f"a decision over its first {replay.decisions:,}, which is {self.figure(replay.gain.value, '+')} "
-            f"({self.span(replay.gain, '+')}) against the best single arm."
+            f"Learning from nothing, {name} would have earned {self.figure(replay.value)} "
+            f"({self.span(replay)}) a decision over its first {replay.decisions:,} decisions: "
+            f"{self.span(replay.gain, '+')} against the best single arm."
             for name, replay in self.replays.items()
         ] + [f"“{name}” cannot be estimated: {reason}." for name, reason in self.unestimated.items()]
 

@@ -16,7 +16,7 @@ from sacb.evaluation.scoring import Estimate
 from sacb.plots.style import COLOURS, literal, new_figure
 
 NEUTRAL = "#707070"
-_WIDTH, _PALE = 4.0, 0.22
+_WIDTH, _LETTERS_ACROSS, _PALE = 4.0, 32, 0.22
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^D"
 
 
@@ -109,8 +109,9 @@ def _narrow(xlabel: str, ylabel: str, height: float) -> tuple[Figure, Axes]:
 def _over_time(periods: Periods, is_dated: bool, ylabel: str) -> tuple[Figure, Axes]:
     figure, axes = _narrow("Time (UTC)" if is_dated else "Rows of the log", ylabel, 2.6)
     if is_dated:
-        locator = AutoDateLocator(minticks=2, maxticks=5)
-        axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+        locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
+        formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        axes.xaxis.set(major_locator=locator, major_formatter=formatter)
     else:
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
         axes.xaxis.set_major_formatter("{x:,.0f}")
@@ -120,16 +121,17 @@ def _over_time(periods: Periods, is_dated: bool, ylabel: str) -> tuple[Figure, A
 
 def _edges(axis: Axis) -> Floats:
     if axis.labels:
-        return np.arange(len(axis.labels) + 1) - 0.5
+        return np.arange(-0.5, len(axis.labels), dtype=np.float64)
     return np.linspace(axis.points[0], axis.points[-1], len(axis.points) + 1)
 
 
 def _label_levels(axes: Axes, axis: Axis) -> None:
     if axis.labels:
         labels = [_short(label, 14) for label in axis.labels]
-        is_crowded = len(labels) * (max(map(len, labels)) + 1) > 32
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
-        axes.set_xticks(range(len(labels)), labels, **slant)
+        axes.set_xticks(range(len(labels)), labels)
+        if len(labels) * (max(map(len, labels)) + 1) > _LETTERS_ACROSS:
+            for label in axes.get_xticklabels():
+                label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
         axes.set_xlim(-0.5, len(labels) - 0.5)
 
 
