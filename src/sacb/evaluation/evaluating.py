@@ -64,13 +64,12 @@ def evaluate(
     if not rows.is_own:
         checks.check_adjustment(rows, fit)
     if makers is None:
-        is_telling = rows.is_fixed and replaying.expected_decisions(rows) >= replaying.LEAST_DECISIONS
-        makers = entrants("multiscale") if is_telling else {}
+        makers = entrants("multiscale") if rows.is_fixed and not replaying.obstacle(rows) else {}
     return _score(rows, fit, makers, seed)
 
 
 def _score(log: Log, fit: fitting.Fit, makers: dict[str, Maker], seed: int) -> Evaluation:
-    scorer = Scorer(log, fit)
+    scorer = Scorer(log, fit, log.weights)
     arms = {log.arm_names[arm]: _value(log, scorer, scorer.always(arm)) for arm in log.estimable}
     unestimated = {
         name: f"it has {count} row{'s' * (count > 1)}, and needs {LEAST_ROWS}"
@@ -80,13 +79,14 @@ def _score(log: Log, fit: fitting.Fit, makers: dict[str, Maker], seed: int) -> E
         if name not in arms
     }
     replays = {}
-    for name, maker in makers.items():
-        if obstacle := _obstacle_to_replay(log, fit, arms):
-            unestimated[name] = f"a replay would be biased or too short, because {obstacle}"
-            continue
-        choices, decisions = replaying.play(log, name, maker, seed)
-        rule = fitting.Rule(choices)
-        replays[name] = Replay(**vars(scorer.value(rule)), decisions=decisions, gain=scorer.gain(rule))
+    if makers and (obstacle := replaying.obstacle(log)):
+        unestimated |= dict.fromkeys(makers, f"the log allows no fair replay, because {obstacle}")
+    elif makers:
+        uncut = Scorer(log, fit, 1 / np.maximum(log.probabilities, replaying.rate(log)))
+        for name, maker in makers.items():
+            choices, decisions = replaying.play(log, name, maker, seed)
+            value, gain = uncut.value(fitting.Rule(choices)), uncut.gain(fitting.Rule(choices))
+            replays[name] = Replay(value.value, value.interval, decisions, gain)
     learned = _value(log, scorer, fit.rule)
     return Evaluation(arms, learned, scorer.gain(fit.rule), replays, unestimated, _notes(log, arms), log, fit)
 
@@ -103,18 +103,6 @@ def _value(log: Log, scorer: Scorer, rule: fitting.Rule) -> Value:
     )
 
 
-def _obstacle_to_replay(log: Log, fit: fitting.Fit, arms: dict[str, Value]) -> str | None:
-    if replaying.expected_decisions(log) < replaying.LEAST_DECISIONS:
-        return (
-            f"the smallest probability, {replaying.rate(log):.2g}, leaves fewer than "
-            f"{replaying.LEAST_DECISIONS} decisions to learn from"
-        )
-    for arm, (name, value) in zip(log.estimable, arms.items(), strict=True):
-        if value.overlap < _POOR_OVERLAP or fit.untried[:, arm].any():
-            return f"“{name}” had almost no chance in some rows"
-    return None
-
-
 def _notes(log: Log, arms: dict[str, Value]) -> list[str]:
     notes = []
     if poor := [
@@ -122,7 +110,8 @@ def _notes(log: Log, arms: dict[str, Value]) -> list[str]:
     ]:
         notes.append(
             f"Some arms had almost no chance in a share of the rows: {', '.join(poor)}. The log cannot show "
-            "what they earn there, so a model stands in, and the intervals are wider for it."
+            "what they earn there, so a model stands in, and the intervals are wider for it. That can hide a "
+            "real gain: to measure one, give every arm more of a chance, as a bandit's floor does."
         )
     if log.stated is not None and log.is_fixed:
         played = log.counts > 0

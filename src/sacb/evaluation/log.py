@@ -79,8 +79,8 @@ class Log:
 
     @cached_property
     def weights(self) -> Floats:
-        """Inverse probabilities, cut off before a single row can outweigh the noise of all the others."""
-        cap = math.inf if self.is_fixed else max(math.sqrt(len(self)), 2 * len(self.counts))
+        """Inverse probabilities, cut off where a few rows would add more noise than they remove doubt."""
+        cap = math.inf if self.is_fixed else max(math.sqrt(len(self)) / 3, 2 * len(self.counts), 10)
         return 1 / np.maximum(self.probabilities, 1 / cap)
 
     def sample(self, most: int) -> Ints:

@@ -66,7 +66,7 @@ def influences(evaluation: Evaluation) -> list[Influence]:
         changed = evaluation.fit.predict(shuffled)[0][:, log.estimable]
         loss = (means.max(axis=1) - means[rows, changed.argmax(axis=1)]).mean()
         found.append(Influence(axis, float(loss), float(abs(changed - means).mean())))
-    return sorted(found, key=lambda one: (-one.choice * evaluation.has_gain, -one.reward))
+    return sorted(found, key=lambda one: (-one.choice * (evaluation.gain.value > 0), -one.reward))
 
 
 def curves(evaluation: Evaluation, axis: Axis) -> Curves:
@@ -96,7 +96,7 @@ def winners(evaluation: Evaluation, *axes: Axis) -> Winners:
     lead = np.take_along_axis(means, first, -1) - means
     is_behind = lead > np.hypot(np.take_along_axis(margins, first, -1), margins)
     best, decided = arms[first[..., 0]], is_behind.sum(axis=-1) == len(arms) - 1
-    if not evaluation.has_gain:  # The rows held out did not bear out the models' exceptions.
+    if evaluation.gain.value <= 0:  # The rows held out did not bear out the models' exceptions.
         decided &= best == log.arm_names.index(evaluation.best_arm)
 
     rows = log.sample(_SPREAD_ROWS)

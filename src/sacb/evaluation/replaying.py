@@ -1,5 +1,6 @@
 """A learning policy played over a log by rejection sampling."""
 
+import math
 from numbers import Integral
 
 import numpy as np
@@ -10,7 +11,7 @@ from sacb.evaluation.log import Log
 from sacb.experiments.cube import RankMap
 from sacb.experiments.entrants import Maker
 
-LEAST_DECISIONS = 20
+_LEAST_DECISIONS = 20
 
 
 def rate(log: Log) -> float:
@@ -18,8 +19,21 @@ def rate(log: Log) -> float:
     return float(log.probabilities[np.isin(log.arms, log.estimable)].min())
 
 
-def expected_decisions(log: Log) -> int:
+def _expected_decisions(log: Log) -> int:
     return int(rate(log) * (len(log) if log.units is None else log.units.max() + 1))
+
+
+def obstacle(log: Log) -> str | None:
+    """Why a replay would be too short or biased, if it would."""
+    if _expected_decisions(log) < _LEAST_DECISIONS:
+        return f"its smallest probability, {rate(log):.2g}, leaves under {_LEAST_DECISIONS} decisions"
+    # If every arm had a chance of `rate` or more everywhere, its inverse probabilities average about 1.
+    covered = np.bincount(log.arms, 1 / np.maximum(log.probabilities, rate(log))) / len(log)
+    least = 0.98 - 3 * math.sqrt(max(1 / rate(log) - 1, 0) / len(log))
+    for arm in log.estimable:
+        if covered[arm] < least or (log.offered is not None and not log.offered[:, arm].all()):
+            return f"“{log.arm_names[arm]}” had no chance in some rows"
+    return None
 
 
 def play(log: Log, name: str, maker: Maker, seed: int) -> tuple[Ints, int]:
@@ -33,7 +47,7 @@ def play(log: Log, name: str, maker: Maker, seed: int) -> tuple[Ints, int]:
         policy = maker(
             arms=len(arms),
             dim=contexts.shape[1],
-            horizon=max(expected_decisions(log), LEAST_DECISIONS),
+            horizon=max(_expected_decisions(log), _LEAST_DECISIONS),
             seed=seed,
             categories=tuple(log.features.categories),
         )

@@ -104,7 +104,7 @@ class Evaluation:
 
     def figure(self, number: float, sign: str = "") -> str:
         """A reward with the decimals that the narrowest interval calls for, so that columns line up."""
-        widths = [arm.interval[1] - arm.interval[0] for arm in self.arms.values()]
+        widths = [arm.interval[1] - arm.interval[0] for arm in (*self.arms.values(), self.learned)]
         width = min(filter(None, widths), default=0.0)
         if not 1e-8 < width < 1e12:
             return f"{number:{sign}.6g}"

@@ -31,8 +31,8 @@ class _Bounds(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, log: Log, fit: Fit) -> None:
-        self._log, self._fit = log, fit
+    def __init__(self, log: Log, fit: Fit, weights: Floats) -> None:
+        self._log, self._fit, self._weights = log, fit, weights
         self._rows = np.arange(len(log))
         self._residuals = fit.rewards - fit.means[self._rows, log.arms]
         self._range = float(fit.rewards.min()), float(fit.rewards.max())
@@ -44,7 +44,7 @@ class Scorer:
         return Rule(np.broadcast_to(arm, len(self._log)))
 
     def weights(self, rule: Rule) -> Floats:
-        return self._log.weights * (self._log.arms == rule.choices)
+        return self._weights * (self._log.arms == rule.choices)
 
     def value(self, rule: Rule) -> Estimate:
         value, low, high = self._fit.centre + self._fit.scale * np.clip(self._bounds(rule), *self._range)
@@ -64,7 +64,7 @@ class Scorer:
         return Estimate(self._fit.scale * value, (self._fit.scale * low, self._fit.scale * high))
 
     def _scores(self, choices: Ints, rows: Ints | slice = slice(None)) -> Floats:
-        corrections = self._log.weights[rows] * self._residuals[rows] * (self._log.arms[rows] == choices)
+        corrections = self._weights[rows] * self._residuals[rows] * (self._log.arms[rows] == choices)
         return self._fit.means[self._rows[rows], choices] + corrections
 
     def _bounds(self, rule: Rule, baseline: Rule | None = None) -> _Bounds:

@@ -55,6 +55,7 @@ def _contents(found: Evaluation) -> dict[str, Any]:
             for axis in axes[:_CURVED_FEATURES]
             for picture in _curves(found, axis, colours)
         ],
+        "choice_matters": found.has_gain or len(winning) > 1,
         "influences": influences[:_LISTED_FEATURES],
         "rewards": _embedded(plots.plot_rewards(periods, is_dated, log.reward_name)),
         "shares": _embedded(plots.plot_shares(periods, is_dated, colours)),
