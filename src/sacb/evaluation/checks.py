@@ -14,7 +14,7 @@ from sacb.evaluation.log import Log
 
 _CHECKED_ROWS = 100_000
 # Chance alone passes the tests of significance in under one log in a thousand.
-_FALSE_ALARMS, _SIGMAS, _LEAST_ROWS = 1e-3, 5.0, 30
+_FALSE_ALARMS, _SIGMAS, _LEAST_ROWS = 1e-3, 4.5, 30
 # In a huge log even a harmless imbalance is significant, so it must also be this large: an arm's weight in a
 # cell over its due, that excess as a share of all rows, and a value's shift in standard deviations.
 _RATIO, _EXCESS, _SHIFT = 1.15, 0.01, 0.015

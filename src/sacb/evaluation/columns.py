@@ -1,4 +1,4 @@
-"""Which columns describe a decision's context, and which only name it, date it or repeat its outcome."""
+"""Which columns describe a decision's context, and which only name it or date it."""
 
 import re
 from typing import NamedTuple
@@ -26,8 +26,6 @@ _CLOCK_NAME = re.compile(
 _TIME_NAME = re.compile(r"(.* )?(time ?stamp|date ?time|date)|.*ed at")
 _SAMPLED_TEXTS, _MANY = 200, 50
 _SECONDS_A_DAY, _UNIX_TIMES = 86_400, (1e9, 2.2e9)
-# What share of a reward's variance one column must settle, in every arm alike, to count as its copy.
-_COPY = 0.995
 
 
 class Role(NamedTuple):
@@ -61,27 +59,6 @@ def copies_arm(values: Floats, arms: Ints) -> bool:
     """Whether a feature that varies is the same throughout each arm."""
     codes = pd.factorize(values, use_na_sentinel=False)[0]
     return bool(codes.any()) and _agreement(codes, arms) == 1
-
-
-def copies_reward(values: Floats, is_category: bool, rewards: Floats) -> bool:
-    """Whether a feature gives the reward away: by its value, by its rank, or by being 0 or missing."""
-    if len(rewards) < _MANY or not np.ptp(rewards):
-        return False
-    codes, earned = pd.factorize(values, use_na_sentinel=False)[0], rewards > rewards.min()
-    if min(earned.sum(), (~earned).sum()) >= 10:
-        blank = np.nan_to_num(values) == 0
-        if (blank == earned).all() or (blank != earned).all():
-            return True
-    ranks = pd.Series(rewards).rank().to_numpy()
-    if not is_category and codes.max() >= _MANY // 5:
-        own = pd.Series(values).rank(na_option="top").to_numpy()
-        if np.corrcoef(own, ranks)[0, 1] ** 2 > 1 - (1 - _COPY) / 100:
-            return True
-        lower, upper = own[~earned], own[earned]
-        apart = lower.max() < upper.min() or upper.max() < lower.min()
-        return bool(apart and min(len(lower), len(upper)) >= 10)
-    fitted = (np.bincount(codes, ranks) / np.bincount(codes))[codes]
-    return bool(codes.max() < len(codes) // 10 and fitted.var() > _COPY * ranks.var())
 
 
 def _role_of_text(words: str, texts: list[str | None], arms: Ints) -> Role | None:

@@ -1,6 +1,7 @@
 """`evaluate`: from a log, in any form, to the values of its arms and of a learned rule."""
 
 import math
+import shlex
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -58,8 +59,6 @@ def evaluate(
     rows = reading.read(log, request, decimal)
     if len(rows.estimable) < 2:
         raise TooFewRows(rows)
-    if not rows.is_own:
-        checks.check_balance(rows)
     fit = fitting.fit(rows, np.random.default_rng(seed), progress or (lambda done, total: None))
     if not rows.is_own:
         checks.check_adjustment(rows, fit)
@@ -104,7 +103,11 @@ def _value(log: Log, scorer: Scorer, rule: fitting.Rule) -> Value:
 
 
 def _notes(log: Log, arms: dict[str, Value]) -> list[str]:
-    notes = []
+    notes = [
+        f"“{name}” foretells the reward unusually well. If it was recorded after the arm was chosen, it hides "
+        f"the arms' effects: pass --exclude {shlex.quote(name)}. If it was known before, all is well."
+        for name in log.suspects
+    ]
     if poor := [
         f"“{name}” ({1 - arm.overlap:.0%})" for name, arm in arms.items() if arm.overlap < _POOR_OVERLAP
     ]:

@@ -1,5 +1,6 @@
 """Each arm's predicted reward in each row, and the arm that a learned rule gives it, from other rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +18,8 @@ MOST_LEARNED = 100_000
 _COMPARED = 5_000
 # A rule that learns in order of time is renewed whenever its rows have grown by this share.
 _RENEWAL = 0.02
+# Neighbouring rewards that differ by only this share of their spread have been sorted.
+_SMOOTH = 0.3
 
 
 class Rule(NamedTuple):
@@ -109,8 +112,12 @@ def _choices_in_order(log: Log, rewards: Floats, barred: Mask) -> Ints:
 
 
 def _is_sorted(log: Log) -> bool:
-    """Whether a row's place in the file gives away its own arm or reward, as no order of time would."""
-    if np.count_nonzero(np.diff(log.arms)) < len(log.counts):
+    """Whether earlier rows give away a row's own arm or reward, as they could not in order of time."""
+    repeats = log.weights[1:] * (np.diff(log.arms) == 0)  # In order of time these average 1 at most.
+    if log.units is not None or repeats.mean() > 1 + 4 * repeats.std() / math.sqrt(len(repeats)):
         return True
-    steps = (np.diff(column) for column in (log.rewards, log.probabilities) if np.ptp(column))
-    return any((step >= 0).all() or (step <= 0).all() for step in steps)
+    steps = np.diff(log.probabilities)
+    is_smooth = (
+        np.abs(np.diff(log.rewards)).mean() < _SMOOTH * np.abs(log.rewards - log.rewards.mean()).mean()
+    )
+    return bool(is_smooth or (steps >= 0).all() or (steps <= 0).all())

@@ -30,6 +30,7 @@ class Log:
         days: Each row's time in days since 1970, if that column holds dates.
         units: Each row's group, if whole groups were given an arm, such as the visits of one customer.
         left_out: Why each other column is no feature.
+        suspects: Features that behave like outcomes, though they need not be.
         is_own: Whether a `Bandit` recorded it, so that its features and probabilities need no checks.
     """
 
@@ -45,6 +46,7 @@ class Log:
     days: Floats | None = None
     units: Ints | None = None
     left_out: dict[str, str] = field(default_factory=dict)
+    suspects: tuple[str, ...] = ()
     is_own: bool = False
 
     def __len__(self) -> int:

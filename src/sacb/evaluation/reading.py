@@ -13,8 +13,9 @@ import numpy as np
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
-from sacb.evaluation import checks, columns
+from sacb.evaluation import checks, columns, outcomes
 from sacb.evaluation.log import Log
+from sacb.evaluation.outcomes import Likeness
 from sacb.live import Bandit, is_store
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.tables import Features, Table, read_table, table_of
@@ -89,7 +90,7 @@ def _of_table(table: Table, name: str, request: Request) -> Log:
     left_out = {column: role.reason for column, role in roles.items() if column not in named}
     left_out |= {c: columns.ID for c in table.columns if c not in (*named, *roles, *features.names)}
     log = Log(name, named[1], arm_names, arms, rewards, features, stated, offered, left_out=left_out)
-    return _in_order(_without_copies(_with_units(log, roles), wanted), roles)
+    return _screened(_in_order(_with_units(log, roles), roles), wanted)
 
 
 def _of_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
@@ -163,25 +164,34 @@ def _with_units(log: Log, roles: dict[str, columns.Role]) -> Log:
     return replace(log, units=grouped[coarsest], left_out=log.left_out | {coarsest: reason})
 
 
-def _without_copies(log: Log, wanted: set[str]) -> Log:
-    """Leaving a feature out does no harm, unless it is what decided the arm."""
-    rows, features, copies = log.sample(_INSPECTED_ROWS), log.features, {}
+def _screened(log: Log, wanted: set[str]) -> Log:
+    """Leaving a feature out costs no validity, unless it is what decided the arm. So that comes first."""
+    rows, features, reasons, likenesses = log.sample(_INSPECTED_ROWS), log.features, {}, {}
     for feature, name in enumerate(features.names):
-        values = features.values[rows, feature]
-        if len(log.estimable) > 1 and columns.copies_arm(values, log.arms[rows]):
+        if len(log.estimable) > 1 and columns.copies_arm(features.values[rows, feature], log.arms[rows]):
             if not _PROBABILITY_NAME.search(name) and (log.stated is None or np.median(log.stated) == 1):
                 raise checks.dependence(log, (feature,), "it is the same throughout each arm")
-            copies[name] = "follows from the arm"
-        elif name not in wanted and columns.copies_reward(
-            values, feature in features.categories, log.rewards[rows]
-        ):
-            copies[name] = "gives the reward away"
-    if not copies:
+            reasons[name] = "follows from the arm"
+        elif name not in wanted:
+            likenesses[name] = outcomes.likeness(log, feature, rows)
+
+    def named(likeness: Likeness) -> tuple[str, ...]:
+        return tuple(name for name, found in likenesses.items() if found is likeness)
+
+    log = _without(log, reasons | dict.fromkeys(named(Likeness.COPY), "gives the reward away"))
+    checks.check_balance(log)
+    log = _without(log, dict.fromkeys(named(Likeness.TELLING), "all but gives the reward away"))
+    return replace(log, suspects=named(Likeness.SUSPECT))
+
+
+def _without(log: Log, reasons: dict[str, str]) -> Log:
+    if not reasons:
         return log
-    kept = [feature for feature, name in enumerate(features.names) if name not in copies]
+    features = log.features
+    kept = [feature for feature, name in enumerate(features.names) if name not in reasons]
     levels = {new: features.categories[old] for new, old in enumerate(kept) if old in features.categories}
     features = Features(features.values[:, kept], tuple(features.names[old] for old in kept), levels)
-    return replace(log, features=features, left_out=log.left_out | copies)
+    return replace(log, features=features, left_out=log.left_out | reasons)
 
 
 def _in_order(log: Log, roles: dict[str, columns.Role]) -> Log:
