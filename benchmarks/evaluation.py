@@ -63,8 +63,7 @@ DESIGNS = {
     "uniform": partial(fixed, [1, 1, 1]),
     "unequal": partial(fixed, [6, 1, 2]),
     "by-feature": by_feature,
-    "floor-5": partial(by_bandit, 0.05),
-    "floor-1": partial(by_bandit, 0.01),
+    "bandit": partial(by_bandit, 0.01),
     "no-floor": partial(by_bandit, 0.0),
 }
 

@@ -55,6 +55,13 @@ def role(table: Table, column: str, arms: Ints) -> Role | None:
     return Role(ID) if _is_serial(numbers) else None
 
 
+def excluded(table: Table, column: str, arms: Ints) -> Role:
+    """An id still groups the rows, and a date still orders them."""
+    found = role(table, table.find(column), arms)
+    is_of_use = found and (found.reason == ID or found.days is not None)
+    return found._replace(reason="excluded") if found and is_of_use else Role("excluded")
+
+
 def copies_arm(values: Floats, arms: Ints) -> bool:
     """Whether a feature that varies is the same throughout each arm."""
     codes = pd.factorize(values, use_na_sentinel=False)[0]

@@ -81,7 +81,7 @@ def _of_table(table: Table, name: str, request: Request) -> Log:
     roles = {column: columns.Role("a probability") for column in chances.values()}
     if is_export and "status" in table.columns:
         roles["status"] = columns.Role("an outcome")
-    roles |= {table.find(column): columns.Role("excluded") for column in request.exclude}
+    roles |= {table.find(column): columns.excluded(table, column, arms) for column in request.exclude}
     wanted = {table.find(column) for column in (*request.include, *request.categories)} - set(roles)
     for column in table.columns:
         if column not in (*named, *roles, *wanted) and (role := columns.role(table, column, arms)):

@@ -62,9 +62,18 @@ def totals(cells: Ints, arms: Ints, count: int, weights: Floats | None = None) -
 def untried(log: Log) -> Mask:
     """For each row and arm, whether the row lies in a region from which the arm is absent."""
     absent = np.zeros((len(log), len(log.counts)), dtype=bool)
-    for grid in () if log.is_fixed else grids(log, slice(None)):
+    if log.is_fixed:
+        return absent
+    for grid in grids(log, slice(None)):
         counts = totals(grid.cells, log.arms, len(log.counts))
         empty = (counts == 0) & (np.outer(counts.sum(axis=1), log.counts / len(log)) >= _DUE)
         if empty.any():
             absent |= empty[grid.cells]
+    # The cell in which an arm's range ends has some of its rows, yet a part of it has none.
+    for feature, values in enumerate(log.features.values.T):
+        for arm in () if feature in log.features.categories else log.estimable:
+            own = values[log.arms == arm]
+            for beyond in (values < np.fmin.reduce(own), values > np.fmax.reduce(own)):
+                if beyond.mean() * log.counts[arm] >= _DUE:
+                    absent[beyond, arm] = True
     return absent

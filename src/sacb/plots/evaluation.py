@@ -24,6 +24,7 @@ def plot_values(values: Sequence[tuple[str, Estimate, str]], reward: str) -> Fig
     """Each name, estimate and colour, from the top down."""
     figure, axes = _narrow(f"Mean {reward}", "", 0.7 + 0.42 * len(values))
     for row, (name, estimate, colour) in enumerate(values):
+        axes.axhline(row, color="0.88", linewidth=0.8)
         axes.plot(estimate.interval, [row, row], color=colour, linewidth=2)
         axes.plot(estimate.value, row, "o", color=colour)
         axes.text(0, row - 0.2, _short(name, 38), transform=axes.get_yaxis_transform())

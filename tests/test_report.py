@@ -1,0 +1,117 @@
+"""`sacb evaluate`, `sacb report` and their page."""
+
+import base64
+import json
+import re
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from logs import run_bandit, tied, trial
+
+import sacb
+from sacb.evaluation import profiles
+
+NAMES = ["<script>alert(1)</script>", "=1+1", "$x$", "[red]"]
+
+
+def awkward_log():
+    parts = [trial(rows=500, seed=seed, names=NAMES[2 * seed : 2 * seed + 2]) for seed in range(2)]
+    frame = pd.concat(parts).drop(columns="p").rename(columns={"x": "$<b>$"})
+    return frame.assign(店舗=np.resize(["_web", "\\app"], 1000), id=np.arange(1000) * 7 % 1000)
+
+
+def pictures(page):
+    return [base64.b64decode(text).decode() for text in re.findall(r'svg\+xml;base64,([^"]+)', page)]
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "page.html"
+    sacb.evaluate(awkward_log(), randomised=True).report(path)
+    return path
+
+
+def test_names_stay_text(command):
+    awkward_log().to_csv("log.csv", index=False)
+    run = command("evaluate", "log.csv", "--randomized", "--out", "results")
+    assert all(name in run.out for name in NAMES) and "Overlap" in run.out
+    assert "Features: $<b>$, 店舗\nLeft out: id (an id)" in run.err
+    assert "\narm,'=1+1," in Path("results/values.csv").read_text()
+    page = Path("results/report.html").read_text(encoding="utf-8")
+    drawn = {text for picture in pictures(page) for text in ElementTree.fromstring(picture).itertext()}
+    assert "<script" not in page and {*NAMES, "$<b>$", "店舗", "\\app"} <= drawn
+
+
+def test_json(command):
+    trial().to_csv("log.csv", index=False)
+    found = json.loads(command("evaluate", "log.csv", "--probability", "P", "--json").out)
+    for estimate in (found["arms"]["a"], found["learned"], found["gain"], found["replays"]["multiscale"]):
+        assert estimate["interval"][0] < estimate["value"] < estimate["interval"][1]
+
+
+@pytest.mark.parametrize(
+    ("out", "message"), [("log.csv", "over the input"), ("old.html", "--overwrite"), ("a.png", "report.html")]
+)
+def test_nothing_is_overwritten(command, out, message):
+    for name in ("log.csv", "old.html"):
+        Path(name).write_text("kept")
+    run = command("evaluate", "log.csv", "--randomised", "--out", out)
+    assert run.status == 2 and message in run.err
+    assert Path("log.csv").read_text() == Path("old.html").read_text() == "kept"
+
+
+def test_the_map_is_decided_only_where_an_arm_leads():
+    def drawn(frame):
+        found = sacb.evaluate(frame.assign(x=18 + 60 * frame["x"], idle=frame.index % 3), probability="p")
+        axis = profiles.influences(found)[0].axis
+        return axis, profiles.winners(found, axis)
+
+    axis, winners = drawn(trial(rows=3000))
+    assert axis.name == "x" and (winners.arms == (axis.points < 48))[winners.decided].all()
+    assert winners.decided[[0, -1]].all() and not winners.decided[abs(axis.points - 48) < 2].any()
+    assert not drawn(trial(tied))[1].decided.any()
+
+
+def test_a_page_without_features_or_variety(tmp_path):
+    frame = trial(rows=20)[["arm"]].assign(reward=1, date=np.resize(["2025-01-01", "2025-01-02"], 20))
+    sacb.evaluate(frame, randomised=True).report(tmp_path / "page.html")
+    assert len(pictures((tmp_path / "page.html").read_text(encoding="utf-8"))) == 3
+
+
+def test_report_of_a_store(command):
+    run_bandit("new.db", NAMES[:2], batches=0)
+    run_bandit("used.db")
+    assert command("report", "new.db").status == command("report", "used.db", "--out", "a/b.html").status == 0
+    new = Path("new.html").read_text(encoding="utf-8")
+    assert "too early to tell" in new and "&lt;script&gt;" in new
+    assert "Which arm wins where" in Path("a/b.html").read_text(encoding="utf-8")
+    assert "sacb evaluate" in command("report", "new.html", "--out", "c.html").err
+    assert command("report", "absent.db").status == 2 and not list(Path().glob("absent*"))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_in_a_browser(page):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        events = []
+        for kind in ("request", "dialog", "console", "pageerror"):
+            tab.on(kind, events.append)
+        tab.goto(page.as_uri())
+        for width in (1200, 375):
+            tab.set_viewport_size({"width": width, "height": 700})
+            boxes = "[document.documentElement, ...document.querySelectorAll('.scroll')]"
+            assert tab.evaluate(f"{boxes}.every(box => box.scrollWidth <= box.clientWidth)")
+        shown = tab.evaluate("[...document.images].map(image => image.naturalWidth && image.clientWidth)")
+        text, headings = tab.inner_text("body"), tab.locator("h2").all_inner_texts()
+    assert [event.url for event in events] == [page.as_uri()]
+    assert all(name in text for name in NAMES) and "Personalising helps" in text and len(headings) == 6
+    for pixels, picture in zip(shown, pictures(page.read_text(encoding="utf-8")), strict=True):
+        points = float(ElementTree.fromstring(picture).get("width").removesuffix("pt"))
+        smallest = min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", picture)))
+        assert smallest * pixels / points >= 11
