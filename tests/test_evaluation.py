@@ -18,9 +18,9 @@ def holds(estimate, truth):
 
 @pytest.mark.parametrize("share", [0.5, 0.2, lambda x: 0.25 + 0.5 * x])
 def test_a_real_gain_is_found(share):
-    found = evaluate(trial(rows=3000, share=share, seed=1))
-    assert all(holds(arm, 0.5) for arm in found.arms.values())
-    assert holds(found.learned, 0.64) and holds(found.gain, 0.14)
+    found = evaluate(trial(rows=3000, share=share))
+    values = [one.value for one in (*found.arms.values(), found.learned, found.gain)]
+    assert values == pytest.approx([0.5, 0.5, 0.65, 0.15], abs=0.05)
     assert found.has_gain and str(found).startswith("Personalising helps")
 
 

@@ -113,8 +113,8 @@ def _notes(log: Log, arms: dict[str, Value]) -> list[str]:
     ]:
         notes.append(
             f"Some arms had almost no chance in a share of the rows: {', '.join(poor)}. The log cannot show "
-            "what they earn there, so a model stands in, and the intervals are wider for it. That can hide a "
-            "real gain: to measure one, give every arm more of a chance, as a bandit's floor does."
+            "what they earn there, so a model stands in, and the intervals are wider for it. That can hide "
+            "a real gain: to measure one, give every arm more of a chance, as a bandit's floor does."
         )
     if log.stated is not None and log.is_fixed:
         played = log.counts > 0

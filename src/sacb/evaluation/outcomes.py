@@ -44,7 +44,7 @@ def _likeness(log: Log, feature: int, rows: Ints) -> Likeness:
     earned = rewards > rewards.min()
     has_events = min(earned.sum(), (~earned).sum()) >= _LEAST_EVENTS
     settled = _settled(cells, ranks, weights)
-    if settled > _ALL or (has_events and _settled(cells, 1.0 * earned, weights) > _ALL):
+    if settled > _ALL or (has_events and _settled(cells, earned.astype(np.float64), weights) > _ALL):
         return Likeness.COPY
     if has_events and settled > _MOST and not np.ptp(rewards[earned]):
         return Likeness.TELLING
