@@ -104,8 +104,8 @@ def _value(log: Log, scorer: Scorer, rule: fitting.Rule) -> Value:
 
 def _notes(log: Log, arms: dict[str, Value]) -> list[str]:
     notes = [
-        f"“{name}” foretells the reward unusually well. If it was recorded after the arm was chosen, it hides "
-        f"the arms' effects: pass --exclude {shlex.quote(name)}. If it was known before, all is well."
+        f"“{name}” foretells the reward unusually well. If it was recorded after the arm was chosen, it "
+        f"hides the arms' effects: pass --exclude {shlex.quote(name)}. If it was known before, all is well."
         for name in log.suspects
     ]
     if poor := [

@@ -40,11 +40,12 @@ def _likeness(log: Log, feature: int, rows: Ints) -> Likeness:
     if len(rows) < _LEAST_ROWS or not np.ptp(rewards):
         return Likeness.NONE
     is_category = feature in log.features.categories
-    cells, ranks = regions.bins(values, _BINS, is_category), pd.Series(rewards).rank().to_numpy()
+    cells = regions.bins(values, _BINS, is_category)
+    ranks = np.asarray(pd.Series(rewards).rank(), dtype=np.float64)
     earned = rewards > rewards.min()
     has_events = min(earned.sum(), (~earned).sum()) >= _LEAST_EVENTS
     settled = _settled(cells, ranks, weights)
-    if settled > _ALL or (has_events and _settled(cells, earned.astype(np.float64), weights) > _ALL):
+    if settled > _ALL or (has_events and _settled(cells, np.where(earned, 1.0, 0.0), weights) > _ALL):
         return Likeness.COPY
     if has_events and settled > _MOST and not np.ptp(rewards[earned]):
         return Likeness.TELLING
