@@ -25,6 +25,13 @@ def seconds_a_step(run, steps):
     return (time.thread_time() - start) / steps
 
 
+def play_gittins(values, table):
+    state, candidates = gittins.create(bits=12, horizon=3600.0), [("0", {}), ("1", {})]
+    for value, reward in zip(values, table, strict=True):
+        decision = gittins.decide(state, {"x": value}, candidates, 0.0, "benchmark")
+        gittins.learn(state, decision.decision_id, reward[decision.chosen], 0.0)
+
+
 def main():
     peaks = [
         float(subprocess.check_output([sys.executable, "-c", MEMORY_PROBE.format(horizon=horizon)]))
@@ -45,12 +52,6 @@ def main():
     def abse():
         return sacb.ABSE.published(arms=2, dim=1, horizon=STEPS, smoothness=0.9, seed=0)
 
-    def peer():
-        state, candidates = gittins.create(bits=12, horizon=3600.0), [("0", {}), ("1", {})]
-        for value, reward in zip(values, table, strict=True):
-            decision = gittins.decide(state, {"x": value}, candidates, 0.0, "benchmark")
-            gittins.learn(state, decision.decision_id, reward[decision.chosen], 0.0)
-
     def from_python():
         policy = abse()
         for row, reward in zip(rows, table, strict=True):
@@ -58,7 +59,9 @@ def main():
             policy.learn(row, arm, reward[arm])
 
     timers = {
-        "gittins, decide and learn": lambda: seconds_a_step(peer, PYTHON_STEPS),
+        "gittins, decide and learn": lambda: seconds_a_step(
+            lambda: play_gittins(values, table), PYTHON_STEPS
+        ),
         "ABSE, rewards drawn beforehand": lambda: seconds_a_step(lambda: abse().play(x, rewards), STEPS),
         "ABSE, whole simulated step": lambda: (
             sacb.simulate(problem, [abse()], runs=1, workers=1).records()[0]["seconds"] / STEPS

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sacb.cli import comparing, evaluating, listing, live, setting_up, smoothness, sweep, theory
+from sacb.cli import comparing, evaluating, listing, live, reproduce, setting_up, smoothness, sweep, theory
 from sacb.errors import InputError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(comparing.simulate)
 app.command()(comparing.replay)
 app.command()(sweep.sweep)
 app.command()(evaluating.evaluate)
+app.command()(reproduce.reproduce)
 app.command()(smoothness.smoothness)
 app.command()(theory.theory)
 app.command()(setting_up.init)

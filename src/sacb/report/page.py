@@ -8,10 +8,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 
-def _embedded(figure: Figure) -> str:
+def png(figure: Figure) -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png")
-    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
+    return picture.getvalue()
+
+
+def _embedded(figure: Figure | bytes) -> str:
+    picture = figure if isinstance(figure, bytes) else png(figure)
+    return "data:image/png;base64," + base64.b64encode(picture).decode()
 
 
 _templates = Environment(

@@ -1,0 +1,58 @@
+"""`sacb reproduce`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sacb.cli import options, terminal
+from sacb.cli.sweep import Cluster
+
+
+def reproduce(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the page, figures, data and stored runs.")],
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NAME]", help="authors, rates, impossibility, estimators or matern. By default all."
+        ),
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer and shorter runs, for a first look.")] = False,
+    workers: options.Workers = None,
+    cluster: Cluster = None,
+    as_json: options.AsJson = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Measure the paper's claims, and write figures, their data and one HTML page.
+
+    All five studies take some minutes. Each run is stored as it ends, so the same command resumes.
+
+    Example: sacb reproduce --quick --out results
+    """
+    from sacb.reproduction.reproduce import reproduce
+
+    with terminal.progress_bar("Playing a part of the study") as progress:
+
+        def starting(study: str) -> Callable[[int, int], None]:
+            terminal.note(f"Study: {study}")
+            return progress
+
+        page, findings = reproduce(
+            name,
+            out=out,
+            quick=quick,
+            workers=workers,
+            cluster=cluster,
+            overwrite=overwrite,
+            progress=starting,
+        )
+    if as_json:
+        studies = {study: [vars(check) for check in finding.checks] for study, finding in findings.items()}
+        terminal.print_json({"page": str(page), "quick": quick, "studies": studies})
+    else:
+        for finding in findings.values():
+            terminal.say(finding.title)
+            rows = [[check.claim, check.measured, check.verdict] for check in finding.checks]
+            terminal.print_table(["Claim", "Measured", "Verdict"], rows, 3)
+    terminal.note(f"Wrote {page}, with its figures and their data beside it.")

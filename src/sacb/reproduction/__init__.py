@@ -1,0 +1,1 @@
+"""The studies of `sacb reproduce`, which set measurements beside the papers' claims."""

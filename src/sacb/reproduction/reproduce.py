@@ -1,0 +1,87 @@
+"""Runs studies through the sweep, and writes their figures, their data and one page."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sacb.errors import InputError
+from sacb.experiments.runner import Progress
+from sacb.files import StrPath, replacing
+from sacb.report.page import render
+from sacb.reproduction import authors, estimators, impossibility, matern, rates
+from sacb.reproduction.findings import Finding
+from sacb.sweeps.cluster import connected
+from sacb.sweeps.fingerprint import LIBRARY
+from sacb.sweeps.grid import sweep
+from sacb.tables.writing import write_csv
+
+STUDIES = {
+    "authors": authors.study,
+    "rates": rates.study,
+    "impossibility": impossibility.study,
+    "estimators": estimators.study,
+    "matern": matern.study,
+}
+
+
+class Reproduction(NamedTuple):
+    page: Path
+    findings: dict[str, Finding]
+
+
+def reproduce(
+    name: str | None = None,
+    *,
+    out: StrPath,
+    quick: bool = False,
+    workers: int | None = None,
+    cluster: str | None = None,
+    client: Any = None,
+    overwrite: bool = False,
+    progress: Callable[[str], Progress] | None = None,
+) -> Reproduction:
+    """Run one of the `STUDIES`, or all. Runs are stored in `out`, so a second call resumes.
+
+    Args:
+        quick: Shorter horizons and fewer runs. Its files end in "-quick".
+        overwrite: Replace files in `out` that differ from the new ones.
+        progress: Called with each study's name as it starts. Returns the `progress` of that study's sweeps.
+
+    The other arguments are those of `sacb.sweep`.
+    """
+    if name is not None and name not in STUDIES:
+        raise InputError(f"there is no study {name!r}: choose from {', '.join(STUDIES)}")
+    names = [name] if name else list(STUDIES)
+    findings: dict[str, Finding] = {}
+    with connected(cluster, client, workers) as dask:
+        for study in names:
+            stored = partial(
+                sweep, out=out, workers=workers, client=dask, progress=progress and progress(study)
+            )
+            findings[study] = STUDIES[study](stored, quick)
+
+    ending = "-quick" if quick else ""
+    folder, files = Path(out), {}
+    for exhibit in (exhibit for finding in findings.values() for exhibit in finding.exhibits):
+        write_csv(exhibit.data, table := io.BytesIO())
+        files[folder / f"{exhibit.name}{ending}.png"] = exhibit.png
+        files[folder / f"{exhibit.name}{ending}.csv"] = table.getvalue()
+    page = folder / f"{name or 'index'}{ending}.html"
+    html = render("reproduction.html", findings=findings, quick=quick, ending=ending, library=LIBRARY)
+    _write(files | {page: html.encode()}, overwrite)
+    return Reproduction(page, findings)
+
+
+def _write(files: dict[Path, bytes], overwrite: bool) -> None:
+    """Running again writes the same bytes, which replaces nothing."""
+    changed = [path for path, new in files.items() if not path.is_file() or path.read_bytes() != new]
+    if not overwrite and (taken := [path for path in changed if path.exists()]):
+        raise InputError(
+            f"{taken[0]} exists and differs from the new one: move it, or add --overwrite. The runs are "
+            "stored, and will not be played again"
+        )
+    for path in changed:
+        with replacing(path) as file:
+            file.write(files[path])
