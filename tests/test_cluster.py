@@ -78,6 +78,7 @@ def test_a_users_module_travels_to_workers_that_lack_it(client, tmp_path, monkey
     source = """
 import numpy as np, sacb
 def payoffs(x): return np.hstack([x * 0 + LEVEL, x * 0])
+def problem(): return sacb.Problem(payoffs)
 class Second:
     def choose(self, x): return 1
     def learn(self, x, arm, reward): pass
@@ -86,7 +87,7 @@ class Second:
     monkeypatch.syspath_prepend(tmp_path)
     module = importlib.import_module("only_here")
     for module.LEVEL in (0.5, 0.25):
-        results = sacb.sweep(sacb.Problem(module.payoffs), module.Second, 100, 2, out=tmp_path, client=client)
+        results = sacb.sweep("only_here:problem", "only_here:Second", 100, 2, out=tmp_path, client=client)
         assert results.frame()["regret"].tolist() == [100 * module.LEVEL] * 2
 
 

@@ -25,8 +25,8 @@ def by_assumption(rows):
 @pytest.mark.parametrize("name", ["authors", "rates", "estimators", "matern"])
 def test_a_study_turns_its_sweeps_into_figures_and_verdicts(name, tmp_path):
     def tiny_sweep(problems, policies, horizons=None, runs=1):
-        """Plays 300 steps, and labels them with the horizon that was asked for."""
-        played = sacb.sweep(problems, policies, 300, 1, out=tmp_path)
+        """Plays few steps, and labels them with the horizon that was asked for."""
+        played = sacb.sweep(problems, policies, 2000 if name == "authors" else 300, 1, out=tmp_path)
         cells = {(key, horizons or sacb.problem(key).horizon): cell for (key, _), cell in played.items()}
         return sacb.SweepResults(cells, 0, 0, 0)
 

@@ -8,6 +8,7 @@ import typer
 import sacb
 from sacb.cli import comparing, options, terminal
 from sacb.cli.outputs import check_writable
+from sacb.cli.users_code import running
 from sacb.files import replacing
 from sacb.tables.writing import write_csv
 
@@ -19,7 +20,8 @@ Cluster = Annotated[
 
 def sweep(
     problem: Annotated[
-        list[str], typer.Option(metavar="SPEC", help="name or name:key=value. Repeatable. See: sacb list")
+        list[str],
+        typer.Option(metavar="SPEC", help="name, name:key=value or module:name. Repeatable. See: sacb list"),
     ],
     policy: Annotated[list[str], typer.Option(metavar="SPEC", help="Likewise. Repeatable.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Stores each finished run. Sweeps may share one.")],
@@ -48,7 +50,7 @@ def sweep(
     """
     if csv:
         check_writable(csv, overwrite, "--csv")
-    with terminal.progress_bar("Sweeping") as progress:
+    with terminal.progress_bar("Sweeping") as progress, running([*problem, *policy]):
         results = sacb.sweep(
             problem,
             policy,

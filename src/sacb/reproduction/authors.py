@@ -49,17 +49,11 @@ def study(sweep: Sweep, quick: bool) -> Finding:
     data["policy"] = data["policy"].str.partition(":")[0]
     data = data[["problem", "horizon", "policy", "assumed_smoothness", "regret", "low", "high"]]
 
-    panels = [
-        Panel(f"{name} (β = {beta}), T = {horizon:,}", series_of(rows, "assumed_smoothness", _LABELS), beta)
-        for own_horizon in (True, False)
-        for name, beta in _TRUE_SMOOTHNESS.items()
-        for horizon, rows in data[data["problem"] == name].groupby("horizon")
-        if (horizon == problem(name).horizon) == own_horizon
-    ]
+    panels = [_panel(data, name, published) for published in (True, False) for name in _TRUE_SMOOTHNESS]
     figure = plot_panels(panels, "Assumed β", "Regret", log_y=True)
     caption = (
-        "Mean regret with 95% intervals. Policies that are not told β are level lines, and the dotted "
-        "upright marks the true β."
+        "Mean regret, with 95% intervals where there are several runs. Policies that are not told β are "
+        "level lines, and the dotted upright marks the true β."
     )
     return Finding(
         "The authors' two studies",
@@ -71,6 +65,17 @@ def study(sweep: Sweep, quick: bool) -> Finding:
         [check for name in _TRUE_SMOOTHNESS for check in judge(name, data[data["problem"] == name])],
         [Exhibit("authors", caption, figure, data)],
     )
+
+
+def _panel(data: pd.DataFrame, name: str, published: bool) -> Panel:
+    """Published policies also get panels of their own, since beside the others their curves look flat."""
+    rows, beta = data[data["problem"] == name], _TRUE_SMOOTHNESS[name]
+    horizon = rows["horizon"].max() if published else rows["horizon"].min()
+    rows = rows[rows["horizon"] == horizon]
+    if published:
+        rows = rows[rows["policy"].str.endswith(("published", "uniform"))]
+    title = f"{name}, T = {horizon:,}{': as published' * published}"
+    return Panel(title, series_of(rows, "assumed_smoothness", _LABELS), beta)
 
 
 def judge(name: str, data: pd.DataFrame) -> list[Check]:

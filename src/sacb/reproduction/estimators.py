@@ -75,7 +75,7 @@ def judge(policy: str, data: pd.DataFrame) -> Check:
         measured.append(f"In {clipped} of {len(data)} runs the estimate is an end of the range.")
     means = data.groupby(["true", "setting"])["estimate"].mean().groupby("true")
     if (shift := (means.max() - means.min()).max()) > 0:
-        measured.append(f"Amplitude and noise alone move it by up to {shift:.2f}.")
+        measured.append(f"For one β, its mean differs between settings by up to {shift:.2f}.")
     return Check(
         f"{policy} finds β to within {_TOLERANCE} on self-similar payoffs, whatever their amplitude and "
         "noise.",

@@ -137,9 +137,10 @@ def judge(curves: pd.DataFrame) -> list[Check]:
             )
         return (
             f"Its regret is {rounded(total[smooth][policy])} on the smooth instance and "
-            f"{rounded(total[twin][policy])} on the twin. In the second half of a run it loses "
-            f"{on_twin:.0%} of what ignoring the bump would cost, against {on_smooth:.0%} with no bump "
-            f"there, so {reading}."
+            f"{rounded(total[twin][policy])} on the twin, where ignoring the bump costs "
+            f"{rounded(total[twin][BLIND])}. Over the second half of a run it loses "
+            f"{rounded(late[smooth][policy])} and {rounded(late[twin][policy])}, against "
+            f"{rounded(late[twin][BLIND])}, so by then {reading}."
         )
 
     return [

@@ -132,8 +132,9 @@ def judge(case: Case, abse: pd.DataFrame, uniform: pd.DataFrame, narrowest: pd.D
         Check(f"{case}: regret grows as T^ζ with ζ = {zeta:.3f}, to within {_TOLERANCE}.", measured, holds),
         Check(
             f"{case}: the control, uniform play, has the slope 1.",
-            f"Its slope is {control}. At the longest horizon its regret is "
-            f"{rounded(uniform['regret'].iloc[-1])}, against ABSE's {rounded(abse['regret'].iloc[-1])}.",
+            f"Its slope is {control}, but {Slope.fitted(narrowest).slope:.2f} on the proof's width alone. "
+            f"At the longest horizon its regret is {rounded(uniform['regret'].iloc[-1])}, against ABSE's "
+            f"{rounded(abse['regret'].iloc[-1])}.",
             abs(control.slope - 1) <= _TOLERANCE,
         ),
     ]

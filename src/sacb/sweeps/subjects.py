@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sacb import specs
 from sacb.errors import InputError
 from sacb.experiments.entrants import Maker, copies_an_object
 from sacb.experiments.runner import World
@@ -42,7 +43,8 @@ def problem_subject(name: str, given: Problem | str, problem: Problem) -> Subjec
     # A few draws also catch payoffs that come from a file or the environment.
     probe = next(simulated_world(problem, _PROBE_ROWS).draw(np.random.SeedSequence(0)))
     fingerprint = Fingerprint(name, (problem, tuple(probe)))
-    return Subject(problem if fingerprint.own else given, fingerprint)
+    built_in = isinstance(given, str) and not specs.is_own(given)
+    return Subject(given if built_in else problem, fingerprint)
 
 
 def policy_subject(name: str, maker: Maker, world: World) -> Subject:
