@@ -165,3 +165,13 @@ def test_a_store_and_its_exports(command):
         sacb.evaluate("pending.csv")
     command("export", "offers.db", "--settled", "--out", "settled.csv")
     assert sacb.evaluate("settled.csv", categories="store_id").arms == found.arms
+
+
+@pytest.mark.parametrize("drift", [0, 0.3])
+def test_an_arm_added_late(drift):
+    frame, late = trial(tied, 3000), np.arange(3000) >= 1500
+    arms = np.where(late, frame["arm"], "a")
+    frame = frame.assign(arm=arms, p=np.where(late, 0.5, 1), reward=frame["reward"] + drift * late)
+    found = evaluate(frame.assign(**{"probability:a": frame["p"], "probability:b": 0.5 * late}))
+    assert holds(found.arms["b"], 0.5 + drift / 2) and np.ptp(found.arms["b"].interval) < 0.2 + drift
+    assert not found.fit.rule.choices[~late].any()

@@ -36,7 +36,7 @@ class Fit:
     Attributes:
         means: Each arm's prediction in each row, by the model that did not see the row's fold.
         doubts: How far that prediction may be off, for rows where no logged reward can correct it.
-        untried: Where an arm had no chance, or is absent from a whole region.
+        untried: Where an arm in use was not eligible, or is absent from a whole region.
     """
 
     centre: float
@@ -65,8 +65,10 @@ def fit(log: Log, generator: np.random.Generator, progress: Callable[[int, int],
     shuffled = generator.permutation(len(log))
     compared = shuffled[:_COMPARED]
 
-    untried = regions.untried(log) if log.offered is None else regions.untried(log) | ~log.offered
-    barred = untried | ~np.isin(np.arange(len(log.counts)), log.estimable)
+    offered = np.ones((len(log), len(log.counts)), dtype=bool) if log.offered is None else log.offered
+    in_use = np.logical_or.accumulate(offered) & np.logical_or.accumulate(offered[::-1])[::-1]
+    untried = regions.untried(log) | (in_use & ~offered)
+    barred = untried | ~offered | ~np.isin(np.arange(len(log.counts)), log.estimable)
     means, doubts = np.empty((2, *barred.shape), dtype=np.float32)
     models, rivals = [], np.empty(len(compared), dtype=np.int64)
     for fold in range(FOLDS):
@@ -85,6 +87,11 @@ def fit(log: Log, generator: np.random.Generator, progress: Callable[[int, int],
     else:
         rule = Rule(_choices_in_order(log, rewards, barred))
     means.clip(rewards.min(), rewards.max(), out=means)
+    # Before an arm was added or after it was retired, it may have drifted as the other arms did.
+    residuals = rewards - means[np.arange(len(log)), log.arms]
+    for arm in log.estimable:
+        if not (during := in_use[:, arm]).all():
+            doubts[~during, arm] += 2 * abs(residuals[during].mean() - residuals[~during].mean())
     doubts[untried] = 2 * rewards.std()
     return Fit(centre, scale, rewards, folds, models, means, doubts, untried, compared, rule)
 

@@ -71,6 +71,7 @@ def influences(evaluation: Evaluation) -> list[Influence]:
 
 def curves(evaluation: Evaluation, axis: Axis) -> Curves:
     (means, margins), rewards = _averaged(evaluation, axis), evaluation.log.rewards
+    means = np.where(_tried(evaluation, axis), means, np.nan)
     return Curves(means, *np.clip([means - margins, means + margins], rewards.min(), rewards.max()))
 
 
@@ -99,14 +100,20 @@ def winners(evaluation: Evaluation, *axes: Axis) -> Winners:
     if evaluation.gain.value <= 0:  # The rows held out did not bear out the models' exceptions.
         decided &= best == log.arm_names.index(evaluation.best_arm)
 
+    tried = _tried(evaluation, *axes)
+    decided &= np.take_along_axis(tried, best[..., None], -1)[..., 0]
+    return Winners(best, decided, tried.sum(axis=-1) > 0)
+
+
+def _tried(evaluation: Evaluation, *axes: Axis) -> Mask:
+    """On a mesh, which arms had a chance in some row nearby."""
+    log = evaluation.log
     rows = log.sample(_SPREAD_ROWS)
     rows = rows[np.isfinite(log.contexts[rows][:, [axis.feature for axis in axes]]).all(axis=1)]
     patches = tuple(_patch(axis, log.contexts[rows, axis.feature]) for axis in axes)
-    places = np.ix_(*(_patch(axis, axis.points) for axis in axes))
-    tried = np.zeros((*[_MOST_LEVELS + 1] * len(axes), len(log.counts)))
-    np.add.at(tried, patches, ~evaluation.fit.untried[rows])
-    decided &= np.take_along_axis(tried[places], best[..., None], -1)[..., 0] > 0
-    return Winners(best, decided, tried[places].sum(axis=-1) > 0)
+    tried = np.zeros((*[_MOST_LEVELS + 1] * len(axes), len(log.counts)), dtype=bool)
+    np.logical_or.at(tried, patches, ~evaluation.fit.untried[rows])
+    return tried[np.ix_(*(_patch(axis, axis.points) for axis in axes))]
 
 
 def periods(evaluation: Evaluation) -> Periods:

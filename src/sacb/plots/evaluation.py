@@ -108,11 +108,12 @@ def _narrow(xlabel: str, ylabel: str, height: float) -> tuple[Figure, Axes]:
 
 
 def _over_time(periods: Periods, is_dated: bool, ylabel: str) -> tuple[Figure, Axes]:
-    figure, axes = _narrow("Time (UTC)" if is_dated else "Rows of the log", ylabel, 2.6)
+    figure, axes = _narrow("" if is_dated else "Rows of the log", ylabel, 2.6)
     if is_dated:
         locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
         formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
         axes.xaxis.set(major_locator=locator, major_formatter=formatter)
+        axes.set_xlabel("Time (UTC)", loc="left")
     else:
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
         axes.xaxis.set_major_formatter("{x:,.0f}")
