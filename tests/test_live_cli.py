@@ -24,7 +24,7 @@ def shop(command):
 def test_decide_reward_status_and_export(shop, monkeypatch):
     decided = shop("decide", "s.db", "people.csv", "--id", "order")
     assert shop("decide", "s.db", "people.csv", "--id", "order").out == decided.out
-    assert decided.out.startswith("id,arm,probability\n007,")
+    assert decided.out.startswith("id,arm,probability,row\n007,")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b'{"id": "008", "reward": true}\n')))
     assert json.loads(shop("reward", "s.db", "--json").out) == {"rows": 1, "recorded": 1}
     status = json.loads(shop("status", "s.db", "--json").out)

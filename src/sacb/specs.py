@@ -52,7 +52,7 @@ def resolve(
             raise InputError(f"{name} has no key {key!r}: its keys are {', '.join(allowed) or 'none'}")
         if key in options:
             raise InputError(f"{spec!r} gives {key} twice")
-        options[key] = _parse(text)
+        options[key] = parse(text)
     if missing := [key for key in allowed if parameters[key].default is _EMPTY and key not in options]:
         raise InputError(
             f"{name} must make a {kind}, but asks for {missing[0]!r}: "
@@ -141,9 +141,9 @@ def spell(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value).lower()
 
 
-def _parse(text: str) -> Any:
+def parse(text: str) -> Any:
     if ".." in text:
-        return tuple(_parse(end) for end in text.split(".."))
+        return tuple(parse(end) for end in text.split(".."))
     for convert in (int, float):
         try:
             return convert(text)

@@ -43,7 +43,7 @@ def decide(
     decimal: options.Decimal = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Decide for each row, and print its id, arm and probability as CSV, in the rows' order.
+    """Decide for each row, and print its id, arm, probability and row number as CSV.
 
     Example: sacb decide offers.db customers.csv > decisions.csv
     """
@@ -56,6 +56,7 @@ def decide(
     ):
         ids = None if id is None else table.texts(id)
         decisions = bandit.decide(sheets.contexts(table, bandit.features), eligible or None, id=ids)
+    decisions["row"] = table.rows  # Blank rows get no decision, so order alone could mislead.
     if as_json:
         terminal.print_json({"decisions": decisions.to_dict("records")})
     else:

@@ -23,7 +23,7 @@ def _duration(text: str) -> float:
 
 
 def _value(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, parser=specs._parse)
+    return typer.Option(metavar=metavar, help=help, parser=specs.parse)
 
 
 Rewards = Annotated[Any, _value("LOW..HIGH", "Rewards outside this range are refused.")]
@@ -82,7 +82,7 @@ def init(
             raise InputError(f"write --feature {given}:number or --feature {given}:category")
         bounds.pop(name, None)
         if ".." in kind:
-            bounds[name], kind = specs._parse(kind), NUMBER
+            bounds[name], kind = specs.parse(kind), NUMBER
         kinds[name] = kind
     settings = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor, "horizon": horizon}
     with Bandit.create(store, arm, kinds, policy=policy, bounds=bounds, seed=seed, **settings) as bandit:

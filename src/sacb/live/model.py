@@ -54,9 +54,6 @@ class Model:
     def fresh(cls, setup: Setup) -> "Model":
         categories = [position for position, kind in enumerate(setup.features.values()) if kind == CATEGORY]
         shape: dict[str, Any] = {"arms": max(len(setup.active), 2), "dim": len(setup.features), "seed": 0}
-        # A store never names a module, so that opening one can run no code.
-        if setup.policy.partition(":")[0].strip() not in POLICIES:
-            raise InputError(f"there is no policy {setup.policy!r}: choose from {', '.join(POLICIES)}")
         factory, options = specs.resolve(setup.policy, "policy", POLICIES, _SUPPLIED)
         unbounded = [n for n, kind in setup.features.items() if kind == NUMBER and n not in setup.bounds]
         if factory.needs_cube and (unbounded or setup.horizon is None):

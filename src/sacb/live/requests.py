@@ -14,7 +14,7 @@ from sacb.errors import InputError
 from sacb.live.errors import RewardRangeError, RowError
 from sacb.live.setup import NUMBER, Setup, label
 from sacb.policies import inputs
-from sacb.texts import is_missing
+from sacb.spelling import is_missing
 
 Context = tuple[float | str | None, ...]
 

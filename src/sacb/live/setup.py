@@ -17,7 +17,7 @@ from sacb.arrays import Mask
 from sacb.errors import InputError
 from sacb.live.errors import RowError
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
-from sacb.texts import is_missing, name_key
+from sacb.spelling import is_missing, name_key
 
 NUMBER, CATEGORY = "number", "category"
 IGNORE = "ignore"

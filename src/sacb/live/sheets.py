@@ -9,7 +9,7 @@ import numpy as np
 from sacb.errors import InputError
 from sacb.live.errors import RowError
 from sacb.live.setup import CATEGORY, NUMBER, RESERVED
-from sacb.texts import name_key
+from sacb.spelling import name_key
 
 if TYPE_CHECKING:
     from sacb.tables import Table

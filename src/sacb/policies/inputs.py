@@ -10,7 +10,7 @@ from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
-from sacb.texts import name_key
+from sacb.spelling import name_key
 
 
 class Layout(NamedTuple):

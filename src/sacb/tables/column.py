@@ -10,15 +10,9 @@ import numpy as np
 import pandas as pd
 
 from sacb.arrays import Array, Floats, Mask
+from sacb.spelling import MISSING
 from sacb.tables.numerals import parse_numbers
 from sacb.tables.texts import Texts
-
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
-
-
-def name_key(name: str) -> str:
-    """What is left of a column's name without its case and spacing."""
-    return re.sub(r"[\s_\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def number_text(number: float) -> str:

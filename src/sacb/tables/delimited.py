@@ -12,9 +12,10 @@ from itertools import chain, islice
 from pathlib import Path
 
 from sacb.errors import InputError
+from sacb.spelling import MISSING
 from sacb.tables import limits
 from sacb.tables.cells import collect
-from sacb.tables.column import MISSING, Column
+from sacb.tables.column import Column
 from sacb.tables.header import SAMPLE_ROWS, Record, checked_header, find_header
 from sacb.tables.lines import count_lines, read_lines
 from sacb.tables.numerals import is_number

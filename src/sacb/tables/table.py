@@ -10,7 +10,8 @@ import numpy as np
 
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
-from sacb.tables.column import Column, name_key
+from sacb.spelling import name_key
+from sacb.tables.column import Column
 from sacb.tables.limits import MAX_CATEGORIES
 from sacb.tables.numerals import ISO_DATE, LOCAL_DATE, TRUTHS, parse_dates
 
@@ -45,7 +46,7 @@ class Table:
         point_may_group: bool = False,
     ) -> None:
         self.source = source
-        self._rows = rows
+        self.rows = rows  # Each row's number in the file.
         self._decimal = decimal
         self._point_may_group = point_may_group  # Whether 1.250 could be a thousand and more.
         self._columns: dict[str, Column] = {}
@@ -62,7 +63,7 @@ class Table:
         self.columns = tuple(column.name for column in self._columns.values())
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def find(self, name: str) -> str:
         """The file's own spelling of a column's name."""
@@ -70,7 +71,7 @@ class Table:
 
     def place(self, index: int) -> str:
         """How a message names the row at `index`, such as "offers.csv, row 12"."""
-        return f"{self.source}, row {self._rows[index]}"
+        return f"{self.source}, row {self.rows[index]}"
 
     def texts(self, column: str, *, missing: bool = False) -> list[str | None]:
         """Each row's trimmed text. None if it is empty or, with `missing`, a marker such as NA."""

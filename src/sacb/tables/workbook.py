@@ -12,8 +12,9 @@ import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
 
 from sacb.errors import InputError
+from sacb.spelling import name_key
 from sacb.tables.cells import Cell, Row, cell_of, collect
-from sacb.tables.column import Column, name_key
+from sacb.tables.column import Column
 from sacb.tables.header import SAMPLE_ROWS, checked_header
 from sacb.tables.limits import check_bytes, check_shape
 

@@ -10,7 +10,7 @@ import numpy as np
 from sacb import arguments
 from sacb.arrays import Floats
 from sacb.errors import InputError
-from sacb.texts import is_missing
+from sacb.spelling import is_missing
 
 
 @lru_cache(maxsize=4096)
