@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import sacb
+from sacb.cli import app
 from sacb.policies import POLICIES
 
 ROOT = Path(__file__).parent.parent
@@ -29,3 +31,11 @@ def test_page(page, command):
     finally:
         POLICIES.clear()
         POLICIES.update(policies)
+
+
+def test_the_reference_has_every_public_name_and_command():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    commands = [command.name or command.callback.__name__ for command in app.registered_commands]
+    methods = [name for name in vars(sacb.Bandit) if not name.startswith("_")]
+    names = [*sacb.__all__, *methods, *(f"sacb {command}" for command in commands)]
+    assert [name for name in names if not re.search(rf"`(Bandit\.)?{name}\b", text)] == []

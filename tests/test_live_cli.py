@@ -62,6 +62,13 @@ def test_a_file_with_one_bad_row_changes_nothing(shop, verb, text, message):
     assert shop("status", "s.db", "--json").out == before
 
 
+def test_a_samples_ids_and_dates_are_no_features(command):
+    Path("sample.csv").write_text("Customer ID,joined,zip,age\n1,2026-01-05,8001,41\n2,2026-02-01,8002,\n")
+    command("init", "s.db", "--arm", "a", "--arm", "b", "--sample", "sample.csv", "--category", "ZIP")
+    with sacb.Bandit.open("s.db") as bandit:
+        assert bandit.features == {"zip": "category", "age": "number"}
+
+
 def test_changes_and_corrections(shop):
     shop("decide", "s.db", "people.csv", "--id", "order")
     Path("one.csv").write_text("id,reward\n007,2\n")

@@ -64,14 +64,16 @@ def init(
 
     Example: sacb init offers.db --arm coupon --arm none --sample customers.csv --wait 24h --silence 0
     """
+    from sacb.evaluation.columns import ids_and_times
     from sacb.tables import read_table
 
     kinds, bounds = dict[str, str](), dict[str, Any]()
     if sample:
         table = read_table(sample, decimal=decimal)
-        kinds, bounds = sheets.sampled_features(table, exclude or [], category or [])
+        unwanted = [*(exclude or []), *ids_and_times(table, but=category or [])]
+        kinds, bounds = sheets.sampled_features(table, unwanted, category or [])
         if left_out := [name for name in table.columns if name not in kinds]:
-            terminal.note(f"Left out: {', '.join(left_out)}")
+            terminal.note(f"Left out: {', '.join(left_out)}. --feature NAME:KIND brings one back.")
     elif not feature or exclude or category:
         raise InputError(
             "give either --feature NAME:KIND, or --sample FILE with any --exclude and --category"

@@ -1,6 +1,7 @@
 """Which columns describe a decision's context, and which only name it or date it."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,12 @@ def role(table: Table, column: str, arms: Ints) -> Role | None:
     if _CLOCK_NAME.fullmatch(words) or _TIME_NAME.fullmatch(words):
         return _dated(words, numbers)._replace(days=None)
     return Role(ID) if _is_serial(numbers) else None
+
+
+def ids_and_times(table: Table, but: Sequence[str]) -> list[str]:
+    """The columns that are no features, in a table that has no arms yet."""
+    wanted, all_different = set(map(table.find, but)), np.arange(len(table))
+    return [column for column in table.columns if column not in wanted and role(table, column, all_different)]
 
 
 def excluded(table: Table, column: str, arms: Ints) -> Role:
