@@ -8,6 +8,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+import scipy.stats
 from helpers import run_python
 
 import sacb
@@ -166,6 +167,13 @@ policies = [sweep_own.Cut, coin, sacb.Uniform(2, 1), lambda: sacb.ABSE.published
 print(sacb.sweep([sacb.Problem(sweep_own.payoffs), "power"], policies, 200, 1, out=".").played)
 """
     assert [run_python("-c", script, cwd=tmp_path).stdout for _ in range(2)] == ["8\n", "0\n"]
+
+
+def test_numpys_global_stream_is_no_setting():
+    distribution = scipy.stats.beta(2, 2)
+    before = Fingerprint("", distribution).digest
+    distribution.rvs()
+    assert before == Fingerprint("", distribution).digest != Fingerprint("", scipy.stats.beta(2, 3)).digest
 
 
 def test_closures_and_arrays_are_told_apart():

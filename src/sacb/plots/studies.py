@@ -76,7 +76,7 @@ def plot_panels(
             axes.xaxis.set_major_formatter("{x:,.10g}")
             axes.locator_params(axis="x", nbins=6 if panel.upright else 4)
         if log_y:
-            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+            axes.yaxis.set_major_locator(LogLocator(subs=_ticks(high / low)))
             axes.yaxis.set_minor_formatter(NullFormatter())
         axes.yaxis.set_major_formatter("{x:,.10g}")
         axes.set_title(panel.title, loc="left", fontsize="medium")
@@ -119,6 +119,11 @@ def _new_panels(count: int) -> tuple[Figure, list[Axes]]:
     for axes in all_axes:
         axes.spines[["top", "right"]].set_visible(False)
     return figure, all_axes
+
+
+def _ticks(ratio: float) -> tuple[float, ...]:
+    """Where each decade is labelled, on an axis whose ends have this ratio."""
+    return (1, 1.5, 2, 3, 5, 7) if ratio < 20 else (1, 2, 5) if ratio < 1000 else (1,)
 
 
 def _draw_line(axes: Axes, series: Series, index: int) -> None:

@@ -14,7 +14,7 @@ _AUTHORS_CODE: dict[str, dict[float | None, int]] = {
     "study-2": {0.4: 1_680, 0.5: 2_960, 0.7: 8_430, 1.0: 8_490},
 }
 _AGREEMENT, _CLOSE = 0.1, 1.5
-_QUICK_SHARE = 20
+_QUICK_SHARE = 100
 _LABELS = {
     "abse-published": "ABSE, published",
     "sacb-published": "SACB, published",
@@ -30,8 +30,9 @@ def study(sweep: Sweep, quick: bool) -> Finding:
     assumed = (0.4, 0.5, 0.7, 0.9, 1.0) if quick else (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
     published = [*(f"abse-published:smoothness={beta}" for beta in assumed), "uniform"]
     calibrated = [*(f"abse:smoothness={beta}" for beta in assumed), "sacb", *["uniform"] * quick]
-    # Published SACB varies most from run to run, since its test sometimes fires early by chance.
-    published_runs, sacb_runs, runs, multiscale_runs = (1, 5, 2, 1) if quick else (5, 20, 4, 1)
+    # On study-1 published SACB varies much between runs, since its test sometimes fires early by chance.
+    sacb_runs = {"study-1": 5, "study-2": 1} if quick else {"study-1": 20, "study-2": 20}
+    published_runs, runs, multiscale_runs = (1, 2, 1) if quick else (5, 4, 1)
     sweeps = []
     for name, beta in _TRUE_SMOOTHNESS.items():
         told_both = f"abse:smoothness={beta},lipschitz={_HOLDER_CONSTANT[name]}"
@@ -40,7 +41,7 @@ def study(sweep: Sweep, quick: bool) -> Finding:
         horizon = problem(name).horizon // (_QUICK_SHARE if quick else 1)
         sweeps += [
             sweep(name, published, runs=published_runs),
-            sweep(name, "sacb-published", runs=sacb_runs),
+            sweep(name, "sacb-published", runs=sacb_runs[name]),
             sweep(name, ours, horizon, runs),
             sweep(name, "multiscale", horizon, multiscale_runs),
         ]
@@ -60,8 +61,9 @@ def study(sweep: Sweep, quick: bool) -> Finding:
         "ABSE is told a smoothness from 0.4 to 1, rightly or wrongly. SACB and Multiscale are told none. "
         "For the Hölder constant L, published ABSE takes 1 and calibrated ABSE the range of the rewards. "
         "Published policies have the papers' constants. Calibrated ones and Multiscale are this library's "
-        f"own. Runs: {published_runs} of published ABSE, {sacb_runs} of published SACB, {runs} of each "
-        f"calibrated policy, and {multiscale_runs} of Multiscale.",
+        f"own. Runs: {published_runs} of published ABSE, {sacb_runs['study-1']} and {sacb_runs['study-2']} "
+        f"of published SACB on the two studies, {runs} of each calibrated policy, and {multiscale_runs} of "
+        "Multiscale.",
         [check for name in _TRUE_SMOOTHNESS for check in judge(name, data[data["problem"] == name])],
         [Exhibit("authors", caption, figure, data)],
     )

@@ -22,7 +22,7 @@ _OTHERS = {
 
 
 def study(sweep: Sweep, quick: bool) -> Finding:
-    assumed, runs = ((1, 1.5, 3.5, 5.5), 2) if quick else ((1, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5), 10)
+    assumed, runs = ((1, 1.5, 3.5, 5.5), 1) if quick else ((1, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5), 10)
     told = {f"{_PUBLISHED}:smoothness={beta}": beta for beta in assumed}
     data = sweep(list(_TRUE_SMOOTHNESS), {spec: spec for spec in told} | _OTHERS, _HORIZON, runs).summary()
     data = data.assign(
@@ -37,10 +37,10 @@ def study(sweep: Sweep, quick: bool) -> Finding:
     caption = "Mean regret with 95% intervals. The dotted upright marks the surfaces' smoothness ν."
     return Finding(
         "Hu, Kallus and Mao's experiment",
-        f"Each of {runs} runs draws two Matérn surfaces on the unit square, and plays {_HORIZON:,} steps "
-        "with σ = 0.05. Their simplified SmoothBandit is told a range of β. They tried 0.5 to 10.5, while "
-        "here β = 1 stands for their 0.5, since both fit local constants. The claims are what their theory "
-        "leads one to expect: the numbers in their figure were not available to compare.",
+        f"Each run ({runs} in all) draws two Matérn surfaces on the unit square, and plays {_HORIZON:,} "
+        "steps with σ = 0.05. Their simplified SmoothBandit is told a range of β. They tried 0.5 to 10.5, "
+        "while here β = 1 stands for their 0.5, since both fit local constants. The claims are what their "
+        "theory leads one to expect: the numbers in their figure were not available to compare.",
         [check for name, rows in by_problem.items() for check in judge(name, rows)],
         [Exhibit("matern", caption, plot_panels(panels, "Assumed β", "Regret", log_y=True), data)],
     )

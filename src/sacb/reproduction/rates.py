@@ -53,8 +53,8 @@ _CASES = [Case(1, 1, 1), Case(0.5, 1, 1), Case(0.5, 1, 2), Case(1, 0.5, 2)]
 
 
 def study(sweep: Sweep, quick: bool) -> Finding:
-    horizons = [2**power for power in range(11 if quick else 13, 18 if quick else 22, 2)]
-    runs = 3 if quick else 8
+    horizons = [2**power for power in (range(10, 17, 2) if quick else range(13, 22, 2))]
+    runs = 2 if quick else 8
     measured = {case: _measure(sweep, case, horizons, runs) for case in _CASES}
     curves = {case: _curves(data) for case, data in measured.items()}
     by_horizon = plot_panels(

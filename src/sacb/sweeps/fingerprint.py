@@ -112,6 +112,8 @@ class Fingerprint:
             return [value.func]
         if isinstance(value, staticmethod | classmethod):
             return [value.__func__]
+        if isinstance(value, np.random.RandomState) and value is np.random.mtrand._rand:
+            return []  # The process's own stream, which SciPy's distributions hold, starts anywhere.
         if isinstance(value, np.random.BitGenerator):  # Once reseeded, its first seed plays no part.
             return [value.state]
         if isinstance(value, CompiledPolicy):  # Its working space starts out uninitialised.
