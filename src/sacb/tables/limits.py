@@ -19,8 +19,7 @@ def check_bytes(source: str, size: int) -> None:
 
 
 def check_shape(source: str, rows: int, columns: int) -> None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise InputError(
-            f"{source} has {rows:,} rows of {columns:,} columns, and the limits are {MAX_ROWS:,} rows, "
-            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells: use a part of it"
-        )
+    sizes = (rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns"), (rows * columns, MAX_CELLS, "cells")
+    for size, limit, unit in sizes:
+        if size > limit:
+            raise InputError(f"{source} has {size:,} {unit}, and the limit is {limit:,}: use a part of it")
