@@ -174,3 +174,27 @@ def test_the_table(command):
     words = " ".join(command("theory", "power:smoothness=0.25").out.split())
     for line in ("exponent β 0.25", "exponent α 1.00", "Self-similar yes", "Constant b 0.8"):
         assert line in words
+
+
+@pytest.mark.parametrize(
+    ("payoff", "beta"),
+    [
+        (lambda x: np.exp(0.5 * np.log(x)) * x / x, 0.5),
+        (lambda x: (x - 0.5) / abs(x - 0.5) ** 0.3, 0.7),
+        (lambda x: (1 - x) / (1 - x) ** 0.4, 0.6),
+    ],
+)
+def test_a_formula_that_fails_at_one_point(payoff, beta):
+    assert check(against_half(payoff)).holder.exponent == pytest.approx(beta, abs=0.01)
+
+
+def test_payoffs_that_end_where_the_contexts_do():
+    problem = against_half(lambda x: np.sqrt(x - 0.2), contexts=lambda random, n: random.uniform(0.2, 1, n))
+    with pytest.raises(sacb.InputError, match="whole unit cube"):
+        check(problem)
+
+
+def test_a_level_in_reach_but_too_deep_is_explained():
+    similarity = check(sacb.problem("waves")).self_similarity
+    assert (similarity.verdict, similarity.l0, similarity.reach) == ("not within reach", 3, 4)
+    assert "needs l₀ ≤ 2" in similarity.note

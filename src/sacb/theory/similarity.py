@@ -71,9 +71,9 @@ def self_similarity(
     l0 = min(starts)
     b = float((largest[:count] * 2 ** (smoothness * np.arange(count)))[l0:].min())
     holds = l0 <= reach / 2
-    note = (
-        f"The errors follow 2^(−lβ) {'only ' * (not holds)}from level {l0}, and the horizon reaches {reach}."
-    )
+    note = f"The errors follow 2^(−lβ) from level {l0}, and the horizon reaches {reach}."
+    if not holds:
+        note += f" A yes needs l₀ ≤ {reach // 2}, which is half of that."
     return SelfSimilarity(holds, True, smoothness, degrees, b, l0, reach, note)
 
 

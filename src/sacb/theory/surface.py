@@ -1,12 +1,15 @@
 """What the checks need of a problem, and its payoffs as functions on the unit cube."""
 
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from sacb.arrays import Floats
+from sacb.errors import InputError
 
 _PILOT_ROWS = 20_000
+_BESIDE_ZERO = 1e-100
 
 
 @runtime_checkable
@@ -19,6 +22,8 @@ class Checkable(Protocol):
     horizon: int
     finest_level: int | None
 
+    @property
+    def payoffs(self) -> Callable[[Floats], Any]: ...
     @property
     def contexts(self) -> object: ...
     def for_run(self, generator: np.random.Generator) -> "Checkable": ...
@@ -45,7 +50,21 @@ class Surface:
         rows = x.reshape(-1, self.dim)
         if self.rescaled:
             rows = self.low + rows * (self.high - self.low)
-        return self.problem.means(rows).reshape(*x.shape[:-1], self.arms)
+        with np.errstate(all="ignore"):
+            try:
+                means = self.problem.means(rows)
+            except InputError:
+                means = self._beside_failures(rows)
+        return means.reshape(*x.shape[:-1], self.arms)
+
+    def _beside_failures(self, rows: Floats) -> Floats:
+        """Formulas such as x·ln x fail at single points, which no run meets. A neighbour stands in."""
+        failed = ~np.isfinite(self.problem.payoffs(rows.copy())).all(axis=1, keepdims=True)
+        try:
+            return self.problem.means(np.where(failed, np.nextafter(rows, 0) + _BESIDE_ZERO, rows))
+        except InputError as error:
+            region = "box that the contexts span" if self.rescaled else "unit cube"
+            raise InputError(f"{error}. The checks need payoffs on the whole {region}") from error
 
 
 def even_points(generator: np.random.Generator, dim: int, log2_count: int) -> Floats:
