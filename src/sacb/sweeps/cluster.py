@@ -53,7 +53,7 @@ def connected(cluster: str | None, client: Any, workers: int | None) -> Iterator
             client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
         except TimeoutError as error:
             raise InputError(
-                f"the cluster has no workers: start some with `dask worker {cluster}`"
+                f"{cluster} has no workers: start some with `dask worker`, as in docs/sweeps.md"
             ) from error
         yield client
 
