@@ -1,3 +1,4 @@
+import functools
 import importlib
 import json
 import shutil
@@ -287,3 +288,24 @@ def test_the_command(command):
     for mistake in (["--csv", "runs.csv"], ["--out", "runs.csv"]):
         refused = command(*line.split(), *mistake)
         assert refused.status == 2 and "runs.csv" in refused.err
+
+
+def test_settings_held_by_a_function_or_its_wrapper_count():
+    class Scaled:
+        def __init__(self, function, factor):
+            functools.update_wrapper(self, function)
+            self.factor = factor
+
+    def bonus():
+        return bonus.size
+
+    assert Fingerprint("", Scaled(bonus, 1)).digest != Fingerprint("", Scaled(bonus, 2)).digest
+    bonus.size = 1
+    before = Fingerprint("", bonus).digest
+    bonus.size = 2
+    assert Fingerprint("", bonus).digest != before
+
+
+def test_pooled_seeds_keep_their_runs_apart(tmp_path):
+    frame = sacb.sweep(**SMALL, seeds=[3, 7], out=tmp_path)["waves", 300].frame()
+    assert frame.query("step == 300")["run"].tolist() == [0, 1, 2, 3]

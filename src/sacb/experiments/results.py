@@ -82,14 +82,15 @@ class Results:
         return summary
 
     def frame(self) -> "DataFrame":
-        """A tidy frame with the columns policy, run, step and regret."""
+        """A tidy frame with the columns policy, run, step and regret. Runs are numbered across seeds."""
         import pandas as pd
 
         runs = [run for runs in self.runs.values() for run in runs]
+        numbers = [number for runs in self.runs.values() for number in range(len(runs))]
         return pd.DataFrame(
             {
                 "policy": np.repeat([run.policy for run in runs], len(self.checkpoints)),
-                "run": np.repeat([run.run for run in runs], len(self.checkpoints)),
+                "run": np.repeat(numbers, len(self.checkpoints)),
                 "step": np.tile(self.checkpoints, len(runs)),
                 "regret": np.concatenate([run.regret for run in runs]),
             }

@@ -118,7 +118,8 @@ class Fingerprint:
             return [value.state]
         if isinstance(value, CompiledPolicy):  # Its working space starts out uninitialised.
             return [type(value), vars(value) | {"_row": None, "_scratch": None}]
-        if "__wrapped__" in getattr(value, "__dict__", ()):  # Compiled or cached functions.
+        # Compiled or cached functions. A wrapper of the user's own has code and settings too.
+        if "__wrapped__" in getattr(value, "__dict__", ()) and _is_installed(type(value).__module__):
             return [value.__wrapped__]
         return self._object_parts(value)
 
@@ -137,6 +138,7 @@ class Fingerprint:
         module = function.__globals__.get("__name__", "__main__")
         if not self._is_own(module):
             return [*parts, self.imported[module]]
+        parts += vars(function).items()
         for step in _instructions(function.__code__):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in function.__globals__:
                 parts.append(function.__globals__[step.argval])
