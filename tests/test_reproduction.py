@@ -96,6 +96,7 @@ def test_a_slope_that_misses_is_said_to_and_why(regret, width, holds, reason):
     checks = rates.judge(rates.Case(1, 1, 1), abse, uniform, narrowest)
     assert verdicts(checks) == [holds, True]
     assert reason in checks[0].measured
+    assert f"worst width goes from {width:g} to {width:g}" in checks[0].measured
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,11 @@ def judge(case: Case, abse: pd.DataFrame, uniform: pd.DataFrame, narrowest: pd.D
     holds = abs(fit.slope - zeta) <= _TOLERANCE
     side = "above" if fit.slope > zeta else "below"
     measured = f"The slope is {fit}, which is {abs(fit.slope - zeta):.2f} {side} ζ."
+    # A slope may agree with ζ although the proof's narrow bumps are not yet what costs most.
+    worst, proofs = (
+        " to ".join(f"{w:.2g}" for w in rows["width"].iloc[[0, -1]]) for rows in (abse, narrowest)
+    )
+    measured += f" The worst width goes from {worst}, and the proof's from {proofs}."
     if not holds:
         measured += f" {_why(zeta, fit, abse)}"
     # Always playing the wrong arm costs twice what uniform play does, and less on narrower bumps.
