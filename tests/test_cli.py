@@ -38,6 +38,14 @@ def test_simulate_prints_json_in_the_order_given_and_writes_files(command):
     assert f"{uniform['regret']:,.0f}" in command(*arguments, "--out", "out", "--overwrite").out
 
 
+def test_bare_simulate_tells_what_knowing_the_smoothness_is_worth(command):
+    run = command("simulate", "--runs", 3, "--json")
+    ours, adaptive, told, misled, published = (policy["regret"] for policy in json.loads(run.out)["policies"])
+    assert ours < told < misled < published
+    assert adaptive < misled
+    assert "β = 0.5" in run.err
+
+
 def test_replay_learns_from_a_sorted_file_in_natural_units(command):
     write_labelled("people.csv.gz")
     run = command("replay", "people.csv.gz", "--label", "label", "--policy", "abse", "--json")

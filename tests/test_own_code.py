@@ -35,6 +35,15 @@ class Failing(Always):
         1 / 0
 
 second = Always(2, 1)
+
+def payoffs(x):
+    return x.repeat(2, axis=1)
+
+class Sign(Always):
+    def __init__(self, K):
+        pass
+    def choose(self, x):
+        return x[0] > -1
 """
 
 
@@ -61,6 +70,10 @@ def test_simulate(command, spec, gap):
     run = command("simulate", spec, *policies, "--horizon", 50, "--runs", 2, "--json")
     regrets = [policy["regret"] for policy in json.loads(run.out)["policies"]]
     assert regrets == pytest.approx([0, 50 * gap, 50 * gap])
+
+
+def test_a_comparison_may_stand_for_an_arm():
+    assert sacb.simulate("mine:ready", "mine:Sign:K=2", 50, 1).records()[0]["regret"] == pytest.approx(5)
 
 
 def test_replay(command, tmp_path):
@@ -94,6 +107,8 @@ def test_a_users_object_keeps_its_name():
         (["mine:mak"], "did you mean 'make'"),
         (["mine:number"], "gives int"),
         (["mine:make:gaps=1"], "its keys are gap"),
+        (["mine:payoffs"], "wrap it in a sacb.Problem"),
+        (["--policy", "mine:Sign"], "named arms, dim"),
         (["mine:broken"], "RuntimeError: no data"),
         (["needy:make"], "No module named 'not_there'"),
         (["garbled:make"], "SyntaxError"),

@@ -17,6 +17,10 @@ from sacb.errors import InputError
 _OWN = re.compile(r"(?P<module>\w[\w.-]*):(?P<name>[^\W\d]\w*)(?:[:,](?P<keys>.*))?")
 _LIBRARIES = ("<", str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 _EMPTY = inspect.Parameter.empty
+_OTHERWISE = {
+    "problem": "If it gives payoffs, wrap it in a sacb.Problem(payoffs, dim, noise) and name that",
+    "policy": "The simulator gives only arguments named arms, dim, horizon and seed",
+}
 
 
 def keys(factory: Callable[..., Any], supplied: Collection[str] = ()) -> dict[str, Any]:
@@ -56,7 +60,7 @@ def resolve(
     if missing := [key for key in allowed if parameters[key].default is _EMPTY and key not in options]:
         raise InputError(
             f"{name} must make a {kind}, but asks for {missing[0]!r}: "
-            f"if that is a setting, write {name}:{missing[0]}=VALUE"
+            f"if that is a setting, write {name}:{missing[0]}=VALUE. {_OTHERWISE[kind]}"
         )
     return named, options
 

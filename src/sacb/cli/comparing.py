@@ -12,6 +12,10 @@ from sacb.experiments.labelled import BEST_ARM, UNIFORM
 
 _TELLING_PROBLEM = "power"
 _SIMULATED = ["multiscale", "sacb", "abse:smoothness=0.5", "abse:smoothness=0.2", "sacb-published"]
+_TOLD = (
+    "Arm 0 pays ½ and arm 1 pays x^β, with β = 0.5. multiscale and sacb are not told β. abse is told the "
+    "right one, and then one too low. sacb-published has the paper's constants, which need far longer runs."
+)
 _REPLAYED = ["multiscale", "sacb", "abse"]
 
 Policies = Annotated[
@@ -72,6 +76,8 @@ def simulate(
             progress=progress,
         )
     _report(results, as_json, files)
+    if problem == _TELLING_PROBLEM and not policy and not horizon:
+        terminal.note(_TOLD)
 
 
 def replay(

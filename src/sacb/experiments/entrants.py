@@ -95,7 +95,7 @@ def play(policy: Any, contexts: Floats, rewards: Floats, batch: int, stop: threa
         rows = range(start, min(start + batch, len(arms)))
         for row in rows:
             arm = policy.choose(contexts[row])
-            if not isinstance(arm, Integral) or not 0 <= int(arm) < count:
+            if not isinstance(arm, Integral | np.bool_) or not 0 <= int(arm) < count:
                 raise InputError(f"{type(policy).__name__} chose {arm!r}, not an arm from 0 to {count - 1}")
             arms[row] = arm
         for row in rows:
