@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from logs import trial
+from logs import tied, trial
 
 import sacb
 
@@ -127,3 +127,35 @@ def test_shares_that_change_with_time_are_refused():
 def test_mistakes(change, options, message):
     with pytest.raises(sacb.InputError, match=message):
         sacb.evaluate(trial().assign(**change), **{"probability": "p"} | options)
+
+
+@pytest.mark.parametrize("repeats", ["all", "some", "visits", "coarse"])
+def test_repeated_rows_without_an_id_prove_no_gain(repeats):
+    generator = np.random.default_rng(0)
+    frame = trial(tied, rows=600).assign(income=generator.random(600))
+    frame = pd.concat([frame, *[frame[:200] if repeats == "some" else frame] * 4])
+    if repeats == "visits":
+        frame["x"] = generator.random(len(frame))
+    if repeats == "coarse":
+        frame = frame.drop(columns="income").round({"x": 1}).assign(shop=frame.index % 4)
+    found = evaluate(frame)
+    assert not found.has_gain and "count as 600 units" in found.notes[0]
+
+
+def test_like_rows_with_draws_of_their_own_stay_apart():
+    frame = trial(rows=ROWS, share=lambda x: 0.02 + 0.96 * (x > 0.5)).round({"x": 3})
+    for rows in (frame, frame.sort_values(["arm", "x"])):
+        assert sacb.evaluate(rows, probability="p", policies=[]).log.units is None
+
+
+def test_arms_that_follow_a_coarse_feature_are_refused_rather_than_grouped():
+    frame = trial(share=lambda x: 0.3 + 0.5 * (x > 0.5)).round({"x": 2})
+    with pytest.raises(sacb.InputError, match="arms depend on 'x'"):
+        evaluate(frame)
+
+
+@pytest.mark.parametrize("letters", ["ft", "NY"])
+def test_rewards_may_be_initials_and_columns_numbers(letters):
+    frame = trial(rows=100)
+    spelled = frame.assign(reward=frame["reward"].map(letters.__getitem__)).set_axis([2, 1, 0, "p"], axis=1)
+    assert evaluate(spelled, arm=1, reward=0).arms == evaluate(frame).arms

@@ -82,6 +82,24 @@ def test_a_page_without_features_or_variety(tmp_path):
     assert len(pictures((tmp_path / "page.html").read_text(encoding="utf-8"))) == 3
 
 
+def test_a_placeholder_date_does_not_stop_the_page(tmp_path):
+    frame = trial(rows=40).assign(date=["2025-01-01"] * 20 + ["9999-12-31"] * 20)
+    sacb.evaluate(frame, probability="p").report(tmp_path / "page.html")
+    assert "Rows of the log" in pictures((tmp_path / "page.html").read_text(encoding="utf-8"))[-1]
+
+
+def test_a_store_says_which_rows_do_not_count_and_is_never_replaced_by_its_page(tmp_path):
+    run_bandit(store := tmp_path / "s.db", batches=2)
+    with sacb.Bandit.open(store) as bandit:
+        bandit.warm_start(bandit.history())
+        bandit.decide(bandit.history())
+    found = sacb.evaluate(store)
+    assert "200 of 400 decisions have no reward" in found.notes[0] and "warm start" in found.notes[1]
+    with pytest.raises(sacb.InputError, match="is a store"):
+        found.report(store)
+    assert len(sacb.Bandit.open(store).history()) == 400
+
+
 def test_report_of_a_store(command):
     run_bandit("new.db", NAMES[:2], batches=0)
     run_bandit("used.db")

@@ -26,6 +26,7 @@ _CLOCK_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(.* )?(time ?stamp|date ?time|date)|.*ed at")
 _SAMPLED_TEXTS, _MANY = 200, 50
+_FURTHEST_DAY = 100_000
 _SECONDS_A_DAY, _UNIX_TIMES = 86_400, (1e9, 2.2e9)
 
 
@@ -97,7 +98,10 @@ def _dated(words: str, days: Floats) -> Role:
     """A date of birth or of signing up says nothing of the order of the decisions."""
     steps = np.diff(days)
     is_clock = _CLOCK_NAME.fullmatch(words) or (steps >= 0).all() or (steps <= 0).all()
-    return Role(TIME, days, days) if is_clock and np.ptp(days) > 0 else Role(TIME)
+    if not (is_clock and np.ptp(days) > 0):
+        return Role(TIME)
+    # Placeholders such as 9999-12-31 would leave no room on a time axis.
+    return Role(TIME, days, days if abs(days).max() < _FURTHEST_DAY else None)
 
 
 def _is_serial(numbers: Floats) -> bool:

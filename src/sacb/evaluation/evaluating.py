@@ -15,6 +15,8 @@ from sacb.evaluation.scoring import Scorer
 from sacb.experiments.entrants import Maker, entrants
 
 _POOR_OVERLAP = 0.8
+# Floors that add up to this much let a bandit's log prove a gain (docs/live.md).
+_PROVING_SHARE = 0.3
 
 
 def evaluate(
@@ -103,7 +105,8 @@ def _value(log: Log, scorer: Scorer, rule: fitting.Rule) -> Value:
 
 
 def _notes(log: Log, arms: dict[str, Value]) -> list[str]:
-    notes = [
+    notes = list(log.notes)
+    notes += [
         f"“{name}” foretells the reward unusually well. If it was recorded after the arm was chosen, it "
         f"hides the arms' effects: pass --exclude {shlex.quote(name)}. If it was known before, all is well."
         for name in log.suspects
@@ -114,7 +117,8 @@ def _notes(log: Log, arms: dict[str, Value]) -> list[str]:
         notes.append(
             f"Some arms had almost no chance in a share of the rows: {', '.join(poor)}. The log cannot show "
             "what they earn there, so a model stands in, and the intervals are wider for it. That can hide "
-            "a real gain: to measure one, give every arm more of a chance, as a bandit's floor does."
+            "a real gain: to measure one, give every arm more of a chance, such as a bandit's floor of "
+            f"{_PROVING_SHARE / len(arms):.2g}."
         )
     if log.stated is not None and log.is_fixed:
         played = log.counts > 0

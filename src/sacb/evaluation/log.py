@@ -31,6 +31,7 @@ class Log:
         units: Each row's group, if whole groups were given an arm, such as the visits of one customer.
         left_out: Why each other column is no feature.
         suspects: Features that behave like outcomes, though they need not be.
+        notes: What a reader should know about which rows count.
         is_own: Whether a `Bandit` recorded it, so that its features and probabilities need no checks.
     """
 
@@ -47,6 +48,7 @@ class Log:
     units: Ints | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     suspects: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     is_own: bool = False
 
     def __len__(self) -> int:
@@ -87,8 +89,12 @@ class Log:
 
     def sample(self, most: int) -> Ints:
         """Up to `most` random rows, no two of them from one unit."""
+        return self._shuffled[:most]
+
+    @cached_property
+    def _shuffled(self) -> Ints:
         generator = np.random.default_rng(0)
         rows = generator.permutation(len(self))
         if self.units is not None:
             rows = generator.permutation(rows[np.unique(self.units[rows], return_index=True)[1]])
-        return rows[:most]
+        return rows

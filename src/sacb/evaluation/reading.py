@@ -13,10 +13,12 @@ import numpy as np
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
-from sacb.evaluation import checks, columns, outcomes
+from sacb.evaluation import checks, columns, outcomes, repeats
 from sacb.evaluation.log import Log
 from sacb.evaluation.outcomes import Likeness
 from sacb.live import Bandit, is_store
+from sacb.live.setup import IGNORE
+from sacb.live.sheets import NO_REWARD
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.tables import Features, Table, read_table, table_of
 
@@ -25,6 +27,7 @@ _EXPORTED = ("id", "time", "arm", "probability", "reward")
 _EACH_ARM = "probability:"
 _PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECASE)
 _INSPECTED_ROWS = 100_000
+_FEW_UNANSWERED = 0.02
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ def read(source: Any, request: Request, decimal: str | None) -> Log:
 def _of_table(table: Table, name: str, request: Request) -> Log:
     is_export = table.columns[: len(_EXPORTED)] == _EXPORTED
     probability = request.probability or ("probability" if is_export and not request.randomised else None)
-    named = [table.find(column) for column in (request.arm, request.reward, probability) if column]
+    named = [
+        table.find(column) for column in (request.arm, request.reward, probability) if column is not None
+    ]
     if len(set(named)) < len(named):
         raise InputError("--arm, --reward and --probability must name different columns")
     _require_assignment(table, probability, request.randomised)
@@ -66,7 +71,7 @@ def _of_table(table: Table, name: str, request: Request) -> Log:
         )
     arms, arm_names = table.labels(request.arm)
     _check_size(table, len(arm_names), f"column {named[0]!r}")
-    rewards = table.numbers(request.reward)
+    rewards = table.numbers(request.reward, if_missing=NO_REWARD)
     _refuse_rows(table, named[1], rewards, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
     stated = None if probability is None else table.numbers(probability)
     if stated is not None:
@@ -114,8 +119,27 @@ def _of_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
         clock="time",
         days=(frame["time"].to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
         left_out={table.find(column): "excluded" for column in exclude},
+        notes=_uncounted(bandit.status()),
         is_own=True,
     )
+
+
+def _uncounted(status: dict[str, Any]) -> tuple[str, ...]:
+    notes = []
+    pending, decisions = status["pending"], status["decisions"]
+    # Where silence counts, rows are left out by their age alone, which favours no reward.
+    if status["settings"]["silence"] in (None, IGNORE):
+        pending += status["silent"]
+        if pending > _FEW_UNANSWERED * decisions:
+            notes.append(
+                f"{pending:,} of {decisions:,} decisions have no reward, and are left out. If successes are "
+                "reported sooner or more often than failures, the values are too high."
+            )
+    if status["past"]:
+        notes.append(
+            f"The {status['past']:,} rows of the warm start have no probabilities, and are not used."
+        )
+    return tuple(notes)
 
 
 def _require_assignment(table: Table, probability: str | None, randomised: bool) -> None:
@@ -179,9 +203,22 @@ def _screened(log: Log, wanted: set[str]) -> Log:
         return tuple(name for name, found in likenesses.items() if found is likeness)
 
     log = _without(log, reasons | dict.fromkeys(named(Likeness.COPY), "gives the reward away"))
-    checks.check_balance(log)
-    log = _without(log, dict.fromkeys(named(Likeness.TELLING), "all but gives the reward away"))
+    log = _without(_balanced(log), dict.fromkeys(named(Likeness.TELLING), "all but gives the reward away"))
     return replace(log, suspects=named(Likeness.SUSPECT))
+
+
+def _balanced(log: Log) -> Log:
+    """The log with its repeated rows grouped, unless its arms depend on its features."""
+    if log.units is not None or not (found := repeats.find(log)):
+        checks.check_balance(log)
+        return log
+    note = (
+        f"Rows that share {found.shared} have the same arm more often than chance allows, as copies or one "
+        f"customer's visits would. They were kept together, and count as {found.units.max() + 1:,} units."
+    )
+    grouped = replace(log, units=found.units, notes=(note,))
+    checks.check_balance(grouped if found.is_plain else log)
+    return grouped
 
 
 def _without(log: Log, reasons: dict[str, str]) -> Log:

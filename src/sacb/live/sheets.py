@@ -14,8 +14,12 @@ from sacb.spelling import name_key
 if TYPE_CHECKING:
     from sacb.tables import Table
 
+NO_REWARD = "write 0 if it earned nothing. Remove the row only if the reward is unknown"
+
 
 def contexts(table: "Table", features: Mapping[str, str]) -> dict[str, Any]:
+    for first in table.columns[:1]:
+        table.refuse_totals(first)
     return {
         name: table.optional_numbers(name) if kind == NUMBER else table.texts(name, missing=True)
         for name, kind in features.items()
@@ -33,10 +37,16 @@ def sampled_features(
         known = values[~np.isnan(values)]
         if not len(known) and position not in found.categories:
             raise InputError(f"{table.source} has no value in {name!r}: pass --exclude or --category for it")
-        kinds[name] = CATEGORY if position in found.categories else NUMBER
+        # A table reads yes and no as numbers, but callers will send them as text.
+        is_category = position in found.categories or _says_yes_or_no(table, name)
+        kinds[name] = CATEGORY if is_category else NUMBER
         if kinds[name] == NUMBER and known.min() < known.max():
             bounds[name] = known.min(), known.max()
     return kinds, bounds
+
+
+def _says_yes_or_no(table: "Table", column: str) -> bool:
+    return any(text.lower() in ("yes", "no") for text in set(table.texts(column)) if text)
 
 
 @contextmanager

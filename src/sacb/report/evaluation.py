@@ -9,10 +9,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from sacb.errors import InputError
 from sacb.evaluation import profiles
 from sacb.evaluation.log import LEAST_ROWS
 from sacb.evaluation.result import LEARNED, Evaluation, TooFewRows
 from sacb.files import StrPath, replacing
+from sacb.live import is_store
 from sacb.plots import evaluation as plots
 from sacb.plots.style import COLOURS
 from sacb.report.page import render
@@ -21,6 +23,8 @@ _CURVED_FEATURES, _ARMS_A_FIGURE, _LISTED_FEATURES = 2, 4, 12
 
 
 def write_report(found: Evaluation | TooFewRows, path: StrPath) -> None:
+    if is_store(path):
+        raise InputError(f"{path} is a store, which the page would replace: choose a name ending in .html")
     if isinstance(found, TooFewRows):
         page = render("too_few.html", name=found.name, counts=found.counts, least=LEAST_ROWS)
     else:
@@ -42,6 +46,8 @@ def _contents(found: Evaluation) -> dict[str, Any]:
 
     values = [(LEARNED.capitalize(), found.learned, plots.NEUTRAL)]
     values += [(names[arm], found.arms[names[arm]], colour) for arm, colour in colours.items()]
+    if not (choice_matters := found.has_gain or len(winning) > 1):
+        influences.sort(key=lambda influence: -influence.reward)
     periods, is_dated = profiles.periods(found), log.days is not None and bool(np.ptp(log.days))
     return {
         "values": _embedded(plots.plot_values(values, log.reward_name)),
@@ -55,7 +61,7 @@ def _contents(found: Evaluation) -> dict[str, Any]:
             for axis in axes[:_CURVED_FEATURES]
             for picture in _curves(found, axis, colours)
         ],
-        "choice_matters": found.has_gain or len(winning) > 1,
+        "choice_matters": choice_matters,
         "influences": influences[:_LISTED_FEATURES],
         "rewards": _embedded(plots.plot_rewards(periods, is_dated, log.reward_name)),
         "shares": _embedded(plots.plot_shares(periods, is_dated, colours)),

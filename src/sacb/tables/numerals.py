@@ -10,6 +10,7 @@ from sacb.arrays import Floats
 from sacb.tables.texts import Texts, batches
 
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+INITIALS = ({"t": 1.0, "f": 0.0}, {"y": 1.0, "n": 0.0})
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d.*)?")
 LOCAL_DATE = re.compile(
     r"(\d{1,2}([-/. ])(\d\d?|[^\W\d]{3,9})\2(\d\d|\d{4})|\d{4}[-/.]\d\d?[-/.]\d\d?|[^\W\d]{3,9} \d\d?, \d{4})"

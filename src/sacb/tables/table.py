@@ -13,7 +13,7 @@ from sacb.errors import InputError
 from sacb.spelling import name_key
 from sacb.tables.column import Column
 from sacb.tables.limits import MAX_CATEGORIES
-from sacb.tables.numerals import ISO_DATE, LOCAL_DATE, TRUTHS, parse_dates
+from sacb.tables.numerals import INITIALS, ISO_DATE, LOCAL_DATE, TRUTHS, parse_dates
 
 # What pandas, readr and Parquet writers call a row index that had no name.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__")
@@ -81,10 +81,14 @@ class Table:
             texts[cells.missing] = None
         return texts[cells.codes].tolist()
 
-    def numbers(self, column: str) -> Floats:
+    def numbers(self, column: str, *, if_missing: str = "fill it in or remove the row") -> Floats:
         """A column with a finite number in every row."""
         cells = self._column(column)
-        self._refuse(cells, cells.missing, "is a missing value: fill it in or remove the row")
+        self._refuse(cells, cells.missing, f"is a missing value: {if_missing}")
+        # Only where a number is required: in a feature, F may be a sex and N a direction.
+        for truths in INITIALS:
+            if all(text.lower() in truths for text in cells.texts):
+                return np.array([truths[text.lower()] for text in cells.texts])[cells.codes]
         return self.optional_numbers(column)
 
     def optional_numbers(self, column: str) -> Floats:
@@ -102,11 +106,16 @@ class Table:
         self._refuse(cells, empty, "is an empty label: fill it in or remove the row")
         failed = cells.where(lambda text: text == "#N/A" or _FORMULA_ERROR.fullmatch(text))
         self._refuse(cells, failed, "is a formula's error: correct it or remove the row")
+        self.refuse_totals(column)
+        positions, names = _levels(cells, ~empty)
+        return positions[cells.codes].astype(np.int64), names
+
+    def refuse_totals(self, column: str) -> None:
+        """Refuse a last row that this column, in that row alone, calls a total."""
+        cells = self._column(column)
         totals = cells.where(_TOTAL.fullmatch)
         if len(self) > 1 and np.flatnonzero(totals[cells.codes]).tolist() == [len(self) - 1]:
             self._refuse(cells, totals, "looks like a row of totals: remove the row, or rename the label")
-        positions, names = _levels(cells, ~empty)
-        return positions[cells.codes].astype(np.int64), names
 
     def features(self, exclude: Iterable[str] = (), categories: Iterable[str] = ()) -> Features:
         """Every column but those in `exclude`. Those in `categories` are categories whatever they hold."""
@@ -123,6 +132,7 @@ class Table:
         return Features(values, tuple(column.name for column in kept), levels)
 
     def _column(self, name: str) -> Column:
+        name = str(name)  # A frame's columns may be numbered.
         if column := self._columns.get(name_key(name)):
             return column
         nearest = difflib.get_close_matches(name_key(name), self._columns, n=1)
