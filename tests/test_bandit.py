@@ -1,3 +1,4 @@
+import re
 import threading
 import warnings
 from datetime import timedelta
@@ -113,6 +114,9 @@ def test_eligible_arms(create):
         (lambda b: b.reward(["b", "b"], [1, 2]), sacb.ConflictingRewardError, "has the reward 1.0"),
         (lambda b: b.reward("b", -1e6), sacb.RewardRangeError, "from -5 to 500"),
         (lambda b: b.reward("b", np.nan), sacb.RewardRangeError, "nan"),
+        (lambda b: b.reward(["b"], {1: 0}), sacb.InputError, "not a dict"),
+        (lambda b: b.reward(b.history(), 1), sacb.InputError, "one column"),
+        (lambda b: b.decide(CUSTOMER, id=pd.NaT), sacb.InputError, "an id must be"),
         (lambda b: b.correct(["a", "nobody"], 2), sacb.UnknownIdError, "'nobody'"),
         (lambda b: b.add_arm("none"), sacb.InputError, "already"),
         (lambda b: b.configure(policy="sacb"), sacb.InputError, "a horizon and bounds for 'age'"),
@@ -189,6 +193,52 @@ def test_lost_or_always_positive_rewards_are_no_cause_for_alarm(create, reward, 
     with warnings.catch_warnings(action="error"):
         bandit.reward(decisions["id"], reward + (decisions["arm"] == "coupon"))
         assert bandit.explain(CUSTOMER)["probability"]["coupon"] > 0.8
+
+
+def test_the_alarm_ends_with_the_last_missing_reward(create):
+    bandit = create()
+    ids = bandit.decide(customers(100))["id"]
+    with pytest.warns(sacb.SuccessesOnlyWarning):
+        bandit.reward(ids[3:], 1)
+    bandit.reward(ids[:3], 1)
+    assert len(bandit.log()) == 100
+
+
+def test_a_past_log_of_successes_alone_is_noticed(create):
+    with pytest.warns(sacb.SuccessesOnlyWarning, match="past log"):
+        create().warm_start(customers(30).assign(arm=OFFERS["arms"] * 10, reward=1))
+
+
+def test_a_decision_stands_for_its_id(create):
+    bandit = create()
+    one, other = bandit.decide(CUSTOMER), bandit.decide(CUSTOMER)
+    assert (bandit.reward(one, 0), bandit.reward([one, other], 0), bandit.void(other)) == (1, 1, 1)
+
+
+def test_an_interrupted_call_doubles_no_reward(create, monkeypatch):
+    bandit, update = create(), sacb.Multiscale._update
+    serve(bandit, 10)
+
+    def interrupted(*arguments):
+        update(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sacb.Multiscale, "_update", interrupted)
+        bandit.reward(bandit.decide(CUSTOMER), 1)
+    assert bandit.status()["learned"].startswith("501 rewards")
+
+
+def test_status_names_the_features(create):
+    serve(bandit := create(), 10)
+    assert re.search(r"Features: channel \d+%, age \d+%", bandit.status()["learned"])
+
+
+def test_a_code_written_as_a_float_is_the_same_category(create):
+    bandit, past = create(), customers(300).assign(channel=["7", "8"] * 150, arm=OFFERS["arms"] * 100)
+    bandit.warm_start(past.assign(reward=past["channel"] == "7"))
+    whole, pointed, other = (bandit.explain(CUSTOMER | {"channel": code}) for code in (7, "7.0", "7.5"))
+    assert whole.equals(pointed) and not whole.equals(other)
 
 
 def test_corrections_give_the_model_of_a_record_that_was_always_right(create):

@@ -1,3 +1,4 @@
+import errno
 import io
 import json
 import runpy
@@ -45,6 +46,8 @@ def test_decide_reward_status_and_export(shop, monkeypatch):
         ("decide", "age,channel\n30,app\n#DIV/0!,web\n", "bad.csv, row 3, column 'age'"),
         ("reward", "id,reward\n007,1\n010,1\n", "bad.csv, row 3: no decision has the id '010'"),
         ("reward", "id,reward\n007,1\n008,10\n", "bad.csv, row 3: a reward must be a number from 0 to 9"),
+        ("decide", "who,age,channel\nAl,30,app\nTotal,30,\n", "row 3, column 'who': 'Total' looks like"),
+        ("reward", "id,reward\n007,1\n008,\n", "write 0 if it earned nothing"),
         ("reward", "id,reward\n007,1\n,1\n", "bad.csv, row 3: an id must be"),
         (
             "warm-start",
@@ -67,6 +70,22 @@ def test_a_samples_ids_and_dates_are_no_features(command):
     command("init", "s.db", "--arm", "a", "--arm", "b", "--sample", "sample.csv", "--category", "ZIP")
     with sacb.Bandit.open("s.db") as bandit:
         assert bandit.features == {"zip": "category", "age": "number"}
+
+
+def test_a_samples_own_rows_can_be_decided_from_python(command):
+    Path("sample.csv").write_text("member,new\nyes,true\nno,false\n")
+    command("init", "s.db", "--arm", "a", "--arm", "b", "--sample", "sample.csv")
+    with sacb.Bandit.open("s.db") as bandit:
+        assert len(bandit.decide(pd.read_csv("sample.csv"))) == 2
+
+
+def test_a_full_disk_under_standard_output_is_no_traceback(shop, monkeypatch):
+    def write_csv(frame, file):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("sacb.tables.writing.write_csv", write_csv)
+    refused = shop("export", "s.db")
+    assert refused.status == 2 and "No space left" in refused.err
 
 
 def test_changes_and_corrections(shop):

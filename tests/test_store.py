@@ -66,6 +66,17 @@ def test_a_bad_file_is_refused_by_name_and_left_alone(path, spoil, message):
     assert path.read_bytes() == before
 
 
+def test_a_store_in_a_read_only_folder_is_still_known_for_one(path, monkeypatch):
+    def connect(*arguments, **options):  # Permissions would not stop a test that runs as root.
+        error = sqlite3.OperationalError("attempt to write a readonly database")
+        error.sqlite_errorcode = sqlite3.SQLITE_READONLY_DIRECTORY
+        raise error
+
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    with pytest.raises(sacb.StoreError, match="must be writable"):
+        sacb.evaluate(path)
+
+
 @pytest.mark.parametrize("change", ["SET code = 'another release'", "SET model = substr(model, 1, 900)"])
 def test_the_model_is_rebuilt_from_the_record(path, change):
     with sacb.Bandit.open(path) as bandit:

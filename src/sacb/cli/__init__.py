@@ -1,5 +1,6 @@
 """The `sacb` command: arguments in, tables out."""
 
+import errno
 import io
 import sys
 from importlib.metadata import version
@@ -9,6 +10,8 @@ import typer
 
 from sacb.cli import comparing, evaluating, listing, live, reproduce, setting_up, smoothness, sweep, theory
 from sacb.errors import InputError
+
+_USERS_TO_MEND = (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
 app = typer.Typer(
     help="Contextual bandits that need no smoothness setting. Start with: sacb simulate",
@@ -55,6 +58,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="sacb")
-    except InputError as error:
+    except (InputError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _USERS_TO_MEND:
+            raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

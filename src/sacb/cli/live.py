@@ -88,10 +88,9 @@ def reward(
     ):
         if void:
             recorded = bandit.void(table.texts(id))
-        elif correct:
-            recorded = bandit.correct(table.texts(id), table.numbers(reward))
         else:
-            recorded = bandit.reward(table.texts(id), table.numbers(reward), skip_expired=skip_expired)
+            given = table.texts(id), table.numbers(reward, if_missing=sheets.NO_REWARD)
+            recorded = bandit.correct(*given) if correct else bandit.reward(*given, skip_expired=skip_expired)
     if as_json:
         terminal.print_json({"rows": len(table), "recorded": recorded})
     else:

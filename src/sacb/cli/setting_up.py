@@ -135,7 +135,7 @@ def warm_start(
     from sacb.tables import read_table
 
     with opened(store) as bandit, sheets.rows_of(table := read_table(file, decimal=decimal)):
-        outcomes = {"arm": table.texts(arm), "reward": table.numbers(reward)}
+        outcomes = {"arm": table.texts(arm), "reward": table.numbers(reward, if_missing=sheets.NO_REWARD)}
         terminal.say(
             f"Learned {bandit.warm_start(sheets.contexts(table, bandit.features) | outcomes):,} rows"
         )

@@ -13,9 +13,9 @@ from sacb.arrays import Floats
 from sacb.errors import InputError
 from sacb.files import StrPath
 from sacb.live import deciding, hearing, ledger, requests, store
-from sacb.live.deciding import Decision
 from sacb.live.learner import Learner
 from sacb.live.model import Model
+from sacb.live.requests import Decision
 from sacb.live.setup import Setup, label
 from sacb.policies import inputs
 
@@ -178,7 +178,9 @@ class Bandit:
         with self._changing() as (db, setup):
             contexts, _ = requests.contexts(log, self._features)
             arms = requests.arms(names, len(contexts), setup)
-            rows = zip(arms, requests.rewards(values, len(arms), setup), contexts, strict=True)
+            rewards = requests.rewards(values, len(arms), setup)
+            hearing.warn_of_past(arms, rewards)
+            rows = zip(arms, rewards, contexts, strict=True)
             ledger.add_past(db, setup, ((arm, value, *context) for arm, value, context in rows))
             ledger.revise(db, setup.revised())
         return len(arms)

@@ -5,7 +5,6 @@ import math
 import secrets
 import sqlite3
 import time
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,20 +14,12 @@ from sacb.live import ledger
 from sacb.live.errors import ReusedIdError, RowError
 from sacb.live.learner import Learner
 from sacb.live.ledger import ESTIMATE, PROBABILITY, SD
-from sacb.live.requests import Context
+from sacb.live.requests import Context, Decision
 from sacb.live.setup import Setup
 from sacb.policies import randomness
 
 # By default the floors of the eligible arms add up to this.
 _EXPLORED = 0.01
-
-
-class Decision(NamedTuple):
-    """`probability` is the exact chance that this arm had of being drawn."""
-
-    id: str
-    arm: str
-    probability: float
 
 
 def decide(

@@ -27,7 +27,9 @@ class Hearing:
         self._revision, self._rewards = -1, 0
 
     def review(self, store: Store, head: Head) -> None:
-        if head.setup.revision != self._revision or head.rewards > self._rewards * _GROWTH:
+        # Any one reward may be the last that was missing, so an alarm is reviewed at each.
+        growth = 1 if self.only_successes else _GROWTH
+        if head.setup.revision != self._revision or head.rewards > self._rewards * growth:
             with store.reading() as db:
                 self.only_successes = head.setup.silence is None and _lacks_failures(db, head)
             self._revision, self._rewards = head.setup.revision, head.rewards
@@ -39,6 +41,15 @@ class Hearing:
     def warn(self) -> None:
         if self.is_convinced:
             warnings.warn(ADVICE, SuccessesOnlyWarning, stacklevel=3)
+
+
+def warn_of_past(arms: list[int], rewards: list[float]) -> None:
+    if len(rewards) >= _CONVINCING and len(set(arms)) > 1 and min(rewards) == max(rewards) > 0:
+        message = (
+            f"Every row of the past log has the reward {rewards[0]:g}, which makes every arm look perfect. "
+            "If it lists only successes, warm-start from the failures too."
+        )
+        warnings.warn(message, SuccessesOnlyWarning, stacklevel=3)
 
 
 def _lacks_failures(db: sqlite3.Connection, head: Head) -> bool:

@@ -52,7 +52,7 @@ class Learner:
 
     def summary(self) -> Summary:
         with self._store.lock:
-            return self._model.judge.summary()
+            return self._model.summary()
 
     def catch_up(self, now: float) -> None:
         with self._working:
@@ -101,7 +101,12 @@ class Learner:
 
     def _learn_in_place(self, lessons: Lessons) -> None:
         with self._store.lock:
-            self._model.learn(lessons)
+            try:
+                self._model.learn(lessons)
+            except BaseException:
+                # After Ctrl-C it is not known which were learned, so the model must be made afresh.
+                self._model.setup = dataclasses.replace(self._model.setup, revision=-1)
+                raise
 
     def _adopt_small_snapshot(self, setup: Setup) -> bool:
         cursor = self._model.cursor if self._model.setup.revision == setup.revision else -1

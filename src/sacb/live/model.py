@@ -1,9 +1,10 @@
 """A policy together with its place in the record. It can always be made again from the record."""
 
 import io
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from sacb.live.setup import CATEGORY, NUMBER, Setup
 from sacb.policies import POLICIES, Multiscale, Policy, storage
 from sacb.policies.base import revive
 from sacb.policies.multiscale.categories import code
+from sacb.policies.multiscale.summary import Summary
 
 _SUPPLIED = ("arms", "dim", "horizon", "seed", "categories", "family", "floor")
 
@@ -97,6 +99,12 @@ class Model:
             self._arms, self.policy._weights(self._for(self.policy, x), own), *self.judge.predict(x)
         )
 
+    def summary(self) -> Summary:
+        """The judge knows the features only as x1, x2, ..."""
+        found = self.judge.summary()
+        names = {f"x{position}": name for position, name in enumerate(self.setup.features, 1)}
+        return replace(found, features={names[key]: share for key, share in found.features.items()})
+
     @cached_property
     def _arms(self) -> Ints:
         """A policy needs two arms, so a lone one stands for both."""
@@ -107,7 +115,7 @@ class Model:
         return [self.policy] if self.policy is self.judge else [self.policy, self.judge]
 
     def _encode(self, contexts: Sequence[Sequence[Any]]) -> Floats:
-        cells = [code(cell) if isinstance(cell, str) else cell for context in contexts for cell in context]
+        cells = [_code(cell) if isinstance(cell, str) else cell for context in contexts for cell in context]
         return np.array(cells, dtype=np.float64).reshape(len(contexts), len(self.setup.features))
 
     def _for(self, policy: Policy, x: Floats) -> Floats:
@@ -117,3 +125,9 @@ class Model:
         lows, highs = np.array([self.setup.bounds.get(name, (0, 1)) for name in self.setup.features]).T
         is_category = [kind == CATEGORY for kind in self.setup.features.values()]
         return np.nan_to_num(np.where(is_category, x / 2**48 % 1, np.clip((x - lows) / (highs - lows), 0, 1)))
+
+
+@lru_cache(maxsize=4096)
+def _code(category: str) -> float:
+    """pandas writes the code 7 as 7.0 in any file where one is missing."""
+    return code(category[:-2] if re.fullmatch(r"-?\d+\.0", category) else category)

@@ -1,10 +1,10 @@
 """What callers hand to a bandit, checked and turned into what the record holds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,16 @@ from sacb.live.setup import NUMBER, Setup, label
 from sacb.policies import inputs
 from sacb.spelling import is_missing
 
+_NULL_TYPES = ("NoneType", "NAType", "NaTType")
 Context = tuple[float | str | None, ...]
+
+
+class Decision(NamedTuple):
+    """`probability` is the exact chance that this arm had of being drawn."""
+
+    id: str
+    arm: str
+    probability: float
 
 
 def is_many(value: Any) -> bool:
@@ -40,16 +49,24 @@ def contexts(given: Any, features: Mapping[str, str]) -> tuple[list[Context], bo
 
 
 def ids(given: Any) -> list[str]:
-    listed = _listed(given) if is_many(given) else [given]
+    """A `Decision` stands for its id."""
+    if hasattr(given, "columns"):
+        raise InputError('ids must be one column, not a frame: pass frame["id"]')
+    listed = _listed(given) if is_many(given) and not isinstance(given, Decision) else [given]
+    listed = [id.id if isinstance(id, Decision) else id for id in listed]
     for row, id in enumerate(listed):
         is_inexact = isinstance(id, float) and not abs(id) < 2**53
-        if id is None or is_inexact or is_many(id) or not label(id) or type(id).__name__ == "NAType":
+        if is_inexact or is_many(id) or not label(id) or type(id).__name__ in _NULL_TYPES:
             raise RowError(f"an id must be text or a whole number, not {id!r}", row)
     return [label(id) for id in listed]
 
 
 def rewards(given: Any, count: int, setup: Setup) -> list[float]:
     """One reward for each of `count` decisions, from as many or from one for all."""
+    if isinstance(given, Mapping | Set) or hasattr(given, "columns"):
+        raise InputError(
+            f"rewards must be a number, or a list in the order of the ids, not a {type(given).__name__}"
+        )
     listed = _listed(given) if is_many(given) else [given] * count
     if len(listed) != count:
         raise InputError(f"there are {len(listed):,} rewards for {count:,} decisions")

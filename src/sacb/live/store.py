@@ -25,7 +25,7 @@ _COMPLAINTS = {
     sqlite3.SQLITE_FULL: "cannot grow because the disk is full: free some space and try again",
     sqlite3.SQLITE_IOERR: "cannot be read or written: the disk may be full or failing",
     sqlite3.SQLITE_BUSY: f"has been locked by another program for {_PATIENCE_SECONDS} seconds",
-    sqlite3.SQLITE_READONLY: "cannot be written: it and its folder must be writable",
+    sqlite3.SQLITE_READONLY: "and its folder must be writable, even to read it: use a copy elsewhere",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened: its folder must exist and be writable",
 }
 _open_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
@@ -101,7 +101,7 @@ def is_store(path: StrPath) -> bool:
         with closing(_connect(Path(path).absolute(), "rw")) as db:
             return _pragma(db, "page_count") > 0
     except sqlite3.DatabaseError as error:
-        return error.sqlite_errorcode == sqlite3.SQLITE_CORRUPT
+        return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_READONLY)
 
 
 def _make_file(path: StrPath, build: Callable[[sqlite3.Connection], None]) -> None:
