@@ -65,7 +65,9 @@ def test_learning_online_gives_the_curves_ridge_posterior():
     )
     members, block = np.flatnonzero(rows.arm == 1), np.empty((count + 1, 128))
     curve_fitting._sum_products(basis, tuple(rows), members, block, np.zeros(count), grams[0])
-    curve_fitting._solve(grams, np.full(count, 0.7), np.empty((2, count, count)), coefficients, covariances)
+    curve_fitting._solve(
+        grams, np.full((1, count), 0.7), np.empty((2, count, count)), coefficients, covariances
+    )
     curves.learn(
         coefficients[0], covariances[0], terms(extra), 2.5 - coefficients[0] @ terms(extra), np.zeros(count)
     )
@@ -114,7 +116,7 @@ def test_the_summary_names_the_scale_and_the_feature(payoff, scales):
     policy.learn(x, np.arange(20_000) % 2, payoff(x[:, 1]) + generator.normal(0, 0.1, 20_000))
     summary = policy.summary()
     assert summary.scale in scales
-    assert summary.scale == "constant" or summary.features["age"] > 0.9
+    assert (summary.features["age"] > 0.9) == (summary.scale != "constant")
     assert "20,000 rewards" in str(summary)
 
 
@@ -140,6 +142,23 @@ def test_codes_declared_as_categories_have_no_order():
     best = (codes[:, 0] * 7 % 11) % 2
     arms = sacb.Multiscale(2, 1, categories=[0], seed=0).play(codes, np.eye(2)[best])
     assert (arms == best)[-1000:].mean() > 0.99
+
+
+@pytest.mark.parametrize("levels", [[10, 12, 11], ["10", "12", "11"]])
+def test_a_categorical_column_is_a_category(levels):
+    policy = sacb.Multiscale(2, 2)
+    policy.learn(pd.DataFrame({"age": [1, 2, 3], "zip": pd.Categorical(levels)}), [0] * 3, [0] * 3)
+    assert policy.categories == (1,) and np.isinf(policy.predict({"age": 1, "zip": levels[0]}).sd).all()
+
+
+def test_an_arm_that_is_good_only_in_a_corner_is_found_though_its_rivals_are_flat():
+    def payoffs(x):
+        return np.column_stack(
+            [np.full(len(x), 0.5), 0.2 + 0.6 * (x[:, :2] > 0.6).all(axis=1), 0.4 - 0.3 * x[:, 2]]
+        )
+
+    regrets = sacb.simulate(sacb.Problem(payoffs, dim=3), runs=12, batch=20).regret("multiscale")[:, -1]
+    assert (regrets > 900).sum() <= 1  # Never finding it costs 960.
 
 
 def test_a_large_model_resumes_exactly(tmp_path):

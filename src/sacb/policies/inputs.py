@@ -20,6 +20,10 @@ class Layout(NamedTuple):
     text: frozenset[int]
 
 
+class Levels(np.ndarray[Any, Any]):
+    """A column that its frame types as categorical."""
+
+
 def feature_names(names: Any, dim: int) -> tuple[str, ...]:
     if isinstance(names, str) or not np.iterable(names):
         raise InputError(f"features must be a list of {dim} names, not {names!r}")
@@ -39,6 +43,8 @@ def feature_bounds(bounds: Any, dim: int) -> tuple[tuple[float, float], ...]:
 
 def named_columns(x: Any) -> Mapping[Any, Any] | None:
     """The columns of a frame, or the entries of a dict or of a frame's row. None if `x` has no names."""
+    if isinstance(x, list | tuple) and x and isinstance(x[0], Mapping):
+        raise InputError("give rows with names as a frame, or as one dict of columns, not as a list of dicts")
     if isinstance(x, np.ndarray | list | tuple):
         return None
     if isinstance(x, Mapping):
@@ -47,7 +53,11 @@ def named_columns(x: Any) -> Mapping[Any, Any] | None:
 
     native = narwhals.from_native(x, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(native, narwhals.DataFrame):
-        return {name: native.get_column(name).to_numpy() for name in native.columns}
+        kinds = {narwhals.Categorical: Levels, narwhals.Enum: Levels}
+        return {
+            column.name: column.to_numpy().view(kinds.get(type(column.dtype), np.ndarray))
+            for column in native.iter_columns()
+        }
     if isinstance(native, narwhals.Series) and native.implementation.is_pandas_like():
         return x.to_dict() if all(isinstance(label, str) for label in x.index) else None
     return None

@@ -10,6 +10,7 @@ import numpy as np
 from sacb import arguments
 from sacb.arrays import Floats
 from sacb.errors import InputError
+from sacb.policies.inputs import Levels
 from sacb.spelling import is_missing
 
 
@@ -22,22 +23,24 @@ def code(text: str) -> float:
 
 
 def as_numbers(name: str, column: Any, declared: bool, numeric: bool) -> tuple[Floats, bool]:
-    """A feature's values, and whether they were text. `numeric` says that it has held numbers before."""
+    """A feature's values, and whether they show a category. `numeric` says that it has held numbers."""
+    declared |= (is_typed := isinstance(column, Levels))
     cells = np.asarray(column, dtype=None if isinstance(column, np.ndarray) else object)
     if cells.dtype.kind not in "OUT":
-        return arguments.floats(f"feature {name}", cells), False
+        return arguments.floats(f"feature {name}", cells), is_typed
     values = [None if is_missing(cell) else cell for cell in cells.ravel().tolist()]
     texts = [value for value in values if isinstance(value, str)]
     mixed = len(texts) < len(values) - values.count(None)
     if texts and not declared and (numeric or mixed or any(map(_is_numeral, set(texts)))):
         stray = next((text for text in texts if not _is_numeral(text)), texts[0])
         raise InputError(
-            f"feature {name} holds numbers, and also the text {stray!r}: mend it, or list it in categories"
+            f"feature {name} looks numeric, but holds the text {stray!r}: mend it, make it a categorical "
+            "column, or give its position in categories=[...]"
         )
     numbers = [
         code(value) if isinstance(value, str) else math.nan if value is None else value for value in values
     ]
-    return arguments.floats(f"feature {name}", numbers).reshape(cells.shape), bool(texts)
+    return arguments.floats(f"feature {name}", numbers).reshape(cells.shape), is_typed or bool(texts)
 
 
 def _is_numeral(text: str) -> bool:

@@ -15,9 +15,12 @@ from sacb.policies.compiled import State
 from sacb.policies.multiscale import bumps, curves
 from sacb.policies.multiscale.memory import Rows
 
-FIRST_STRENGTHS = (1.0, *[0.1] * (1 + len(bumps.SIZES)))
+_FIRST_STRENGTHS = np.array([1.0, *[0.1] * (1 + len(bumps.SIZES))])
+NO_STRENGTHS = np.zeros((0, len(_FIRST_STRENGTHS)))
 # A level that shows no sign of itself keeps a strength that falls as rewards come, and never reaches 0.
-_PRIOR_STRENGTHS = np.array([0.1, 0.1, *[0.01] * len(bumps.SIZES)])
+_PRIOR_STRENGTHS = np.array([0.1, 0.1, *[0.001] * len(bumps.SIZES)])
+# A rarely played arm keeps more, since its rivals' being smooth does not show that it is.
+_OWN_STRENGTHS = np.array([0.0, 0.0, 0.0, 0.02, 0.02, 0.01])
 _PRIOR_FREEDOM, _PRIOR_REWARDS = 0.3, 100
 _LEAST_CONSTANT, _MOST_STRENGTH = 0.1, 3.0
 _LEARNABLE = 1.0
@@ -30,7 +33,7 @@ class CurveFit(NamedTuple):
     levels: Ints
     fitted: Floats
     noise: float
-    strengths: Floats  # The prior variance that each level adds to a payoff.
+    strengths: Floats  # The prior variance that each level adds to each arm's payoff.
 
 
 def fit(rows: Rows, arms: int, stretch: Floats, strengths: Floats, noise: float) -> CurveFit:
@@ -44,22 +47,22 @@ def fit(rows: Rows, arms: int, stretch: Floats, strengths: Floats, noise: float)
             basis, tuple(rows), np.flatnonzero(rows.arm == arm), np.empty((count + 1, _BLOCK)), terms[0], gram
         )
     powers = np.maximum(np.bincount(levels, np.einsum("aii->i", grams)[:-1]) / rewards, 0.05)
-    expected = _PRIOR_STRENGTHS[: len(powers)] * _PRIOR_REWARDS / (rewards / arms + _PRIOR_REWARDS)
+    pulls = np.bincount(rows.arm, rows.weight, arms).astype(np.float64)
+    by_level = np.equal.outer(levels, np.arange(len(powers)))
     coefficients, covariances = np.zeros((arms, count)), np.zeros((arms, count, count))
-    strengths = strengths.copy()
+    strengths = np.vstack([strengths, np.tile(_FIRST_STRENGTHS, (arms - len(strengths), 1))])
     for remaining in range(_UPDATES, -1, -1):
-        prior = strengths[levels] / powers[levels] / noise
+        prior = (strengths[:, : len(powers)] / powers / noise).take(levels, axis=1)
         squares = _solve(grams, prior, np.empty((2, count, count)), coefficients, covariances)
         if remaining:
-            freedoms = np.bincount(levels, (1 - np.einsum("aii->ai", covariances) / prior).sum(axis=0))
-            energies = np.bincount(levels, (coefficients**2).sum(axis=0)) * powers
-            found = (energies + _PRIOR_FREEDOM * expected) / (freedoms + _PRIOR_FREEDOM)
-            strengths[: len(found)] = np.clip(found, 1e-12, _MOST_STRENGTH)
-            strengths[0] = max(strengths[0], _LEAST_CONSTANT)
+            freedoms = np.einsum("ai,il->al", 1 - np.einsum("aii->ai", covariances) / prior, by_level)
+            energies = np.einsum("ai,il->al", coefficients**2, by_level) * powers
+            strengths[:, : len(powers)] = _strengths(energies, freedoms, pulls)
             residual = squares - (coefficients**2 / prior).sum()
             noise = max((residual + 4) / (len(rows.y) - freedoms.sum() + 4), 1e-6)
     # Bumps too weak to be learned before the next fit are left out until then, for speed.
-    kept = np.flatnonzero((levels < 2) | (strengths[levels] * rewards / arms > _LEARNABLE * noise))
+    is_learnable = strengths.max(axis=0)[levels] * rewards / arms > _LEARNABLE * noise
+    kept = np.flatnonzero((levels < 2) | is_learnable)
     kept_bumps = kept[levels[kept] >= 2] - (levels < 2).sum()
     arrays |= {name: arrays[name].take(kept_bumps, axis=-1) for name in ("centres", "sharpness")}
     basis, coefficients, terms = tuple(arrays.values()), coefficients.take(kept, 1), np.zeros((2, len(kept)))
@@ -67,6 +70,17 @@ def fit(rows: Rows, arms: int, stretch: Floats, strengths: Floats, noise: float)
     _evaluate(basis, coefficients, rows.z, rows.arm, terms[0], fitted)
     arrays |= {"coefficients": coefficients, "covariances": covariances, "terms": terms}
     return CurveFit(arrays, levels[kept], fitted, noise, strengths)
+
+
+def _strengths(energies: Floats, freedoms: Floats, pulls: Floats) -> Floats:
+    """Each arm's strength at each level, which leans on that of all arms together."""
+    levels = energies.shape[1]
+    expected = _PRIOR_STRENGTHS[:levels] * _PRIOR_REWARDS / (pulls.mean() + _PRIOR_REWARDS)
+    shared = (energies.sum(axis=0) + _PRIOR_FREEDOM * expected) / (freedoms.sum(axis=0) + _PRIOR_FREEDOM)
+    own = _OWN_STRENGTHS[:levels] * _PRIOR_REWARDS / (pulls[:, None] + _PRIOR_REWARDS)
+    strengths = np.clip((energies + shared + own) / (freedoms + 1), 1e-12, _MOST_STRENGTH)
+    strengths[:, 0] = np.maximum(strengths[:, 0], _LEAST_CONSTANT)
+    return strengths
 
 
 @kernel
@@ -110,14 +124,14 @@ def _add_block(block: Floats, gram: Floats) -> None:
 def _solve(grams: Floats, prior: Floats, scratch: Floats, coefficients: Floats, covariances: Floats) -> float:
     """Write each arm's posterior, and return the penalised sum of squares."""
     factor, inverse = scratch[0], scratch[1]
-    count, squares = len(prior), 0.0
+    count, squares = prior.shape[1], 0.0
     for arm in range(len(grams)):
         gram = grams[arm]
         for i in range(count):
             for j in range(i):
                 factor[i, j] = (gram[i, j] - curves.dot(factor[i], factor[j], j)) / factor[j, j]
             factor[i, i] = math.sqrt(
-                max(gram[i, i] - curves.dot(factor[i], factor[i], i), 0.0) + 1 / prior[i]
+                max(gram[i, i] - curves.dot(factor[i], factor[i], i), 0.0) + 1 / prior[arm, i]
             )
         for j in range(count):  # Row j of `inverse` is column j of the factor's inverse.
             inverse[j, j] = 1 / factor[j, j]

@@ -13,6 +13,8 @@ _HEADROOM = 0.3
 _TEMPERATURE = 0.06
 # An arm is owed about √(2t/K) rewards, lest bad luck end it, and fewer once it trails by over 3σ.
 _PLAUSIBLE_SIGMAS, _OWED_WEIGHT = 3.0, 0.2
+# Those may all fall in one region, so where noise is large it is also owed a few near each context.
+_NEARBY, _NEARBY_STEPS, _NEARBY_WEIGHT = 0.8, 20, 0.1
 # Something narrow may hide in a volatile region, so there every arm keeps a weight that falls as t^(−1/4).
 # Under a ceiling no peak can be tall, and volatility only marks the edges of regions.
 _TRICKLE, _TRICKLE_STEPS = 1.5, 10_000
@@ -44,13 +46,15 @@ def weigh(
         if eligible[arm]:
             headroom = max(ceiling - estimates[arm, 0], 0.0)
             bonus = _bonus(estimates[arm, 1], surest, steps, noise, headroom)
+            weights[arm] = 1 + 1 / estimates[arm, 1]  # For now, about how many rewards it has had nearby.
             estimates[arm, 0], estimates[arm, 1] = estimates[arm, 0] + bonus, bonus
             if best < 0 or estimates[arm, 0] > estimates[best, 0]:
                 best, room = arm, min(headroom, _PLAUSIBLE_SIGMAS * math.sqrt(noise))
     trickle = _TRICKLE * volatility / count / (steps + _TRICKLE_STEPS) ** 0.25 if ceiling == math.inf else 0.0
     owed, total = math.sqrt(2 * steps / len(weights)), 0.0
+    owed_nearby = _NEARBY * math.log(1 + steps / len(weights) / _NEARBY_STEPS) * min(2 * noise, 1.0)
     for arm in range(len(weights)):
-        weights[arm] = 0.0
+        nearby, weights[arm] = weights[arm], 0.0
         if eligible[arm]:
             gap = estimates[best, 0] - estimates[arm, 0]
             doubt = math.sqrt(estimates[arm, 1] ** 2 + estimates[best, 1] ** 2)
@@ -58,6 +62,8 @@ def weigh(
             weights[arm] = max(weights[arm], trickle)
             if pulls[arm] == 0 or pulls[arm] * max(gap, room) ** 2 < owed * room**2:
                 weights[arm] = max(weights[arm], _OWED_WEIGHT / count)
+            if nearby * max(gap, room) ** 2 < owed_nearby * room**2:
+                weights[arm] = max(weights[arm], _NEARBY_WEIGHT / count)
             total += weights[arm]
     least = min(floor, 1 / count)
     for arm in range(len(weights)):

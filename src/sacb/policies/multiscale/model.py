@@ -24,7 +24,7 @@ _AVERAGED, _UNSURE = 0.2, 0.1
 class Tuning(NamedTuple):
     """What one fit found, and the next starts from."""
 
-    strengths: Floats = np.array(curve_fitting.FIRST_STRENGTHS)
+    strengths: Floats = curve_fitting.NO_STRENGTHS
     curve_noise: float = 1.0
     shape: forest_fitting.Shape = forest_fitting.FIRST_SHAPE
 

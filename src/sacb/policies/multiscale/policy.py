@@ -64,9 +64,10 @@ class Multiscale(CompiledPolicy):
     each part is. Features may be skewed, constant or missing (NaN). `learn` on old rows is a warm start.
 
     Args:
-        floor: The least probability of each eligible arm, which keeps a log fit for later evaluation.
+        floor: The least probability of each eligible arm, up to an even share. It keeps a log fit
+            for later evaluation.
         categories: The positions, or the names in `features`, of features whose numbers are only codes.
-            Features that hold text are found without it.
+            Text and categorical columns are found without it.
     """
 
     name = "multiscale"
@@ -105,7 +106,7 @@ class Multiscale(CompiledPolicy):
         head = self._arrays["head"][0]
         means, deviations = self._standardised(contexts)
         means = head["centre"] + head["scale"] * means
-        deviations *= head["scale"] * math.sqrt(head["noise"]) if self._arrays["pulls"].any() else math.inf
+        deviations *= self._noise() or math.inf
         return Prediction(means[0], deviations[0]) if single else Prediction(means, deviations)
 
     def add_arm(self) -> int:
@@ -117,17 +118,26 @@ class Multiscale(CompiledPolicy):
 
     def summary(self) -> summary.Summary:
         """Which scale is winning, and which features matter."""
-        head = self._arrays["head"][0]
         stride = len(sample_log.rows(self._arrays)) // _SUMMARISED_ROWS + 1
         contexts, arms, _ = sample_log.columns(self._arrays)
         contexts, arms = contexts[::stride].copy(), arms[::stride].copy()
         names = self.features or [f"x{feature + 1}" for feature in range(self.dim)]
+        scale, scales = summary.scale_shares(
+            self._parts(contexts, arms), arms, self._arrays["head"]["noise"][0]
+        )
+        features = summary.feature_shares(contexts, names, lambda rows: self._standardised(rows)[0])
         return summary.Summary(
             tuple(self._arrays["pulls"].astype(int).tolist()),
-            float(head["scale"] * math.sqrt(head["noise"])),
-            *summary.scale_shares(self._parts(contexts, arms), arms, head["noise"]),
-            summary.feature_shares(contexts, names, lambda rows: self._standardised(rows)[0]),
+            self._noise(),
+            scale,
+            scales,
+            dict.fromkeys(names, 0.0) if scale == summary.SCALES[0] else features,
         )
+
+    def _noise(self) -> float:
+        """In the rewards' units, which are unknown until two rewards differ."""
+        head = self._arrays["head"][0]
+        return float(head["varied"] * head["scale"] * math.sqrt(head["noise"]))
 
     def _standardised(self, contexts: Floats) -> tuple[Floats, Floats]:
         means, deviations = np.empty((2, len(contexts), self.arms))
