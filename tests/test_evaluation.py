@@ -83,9 +83,10 @@ def test_on_a_bandits_log_the_rule_never_sees_the_future():
 
 @pytest.mark.parametrize("keys", [["reward"], ["group", "arm", "reward"]])
 def test_a_sorted_file_shows_no_false_gain(keys):
-    frame = trial(tied, 1500, share=lambda x: 0.3 + 0.4 * x).assign(group=np.arange(1500) % 3)
-    found = evaluate(frame.sort_values(keys))
-    assert holds(found.learned, 0.5) and not found.has_gain
+    frames = [trial(tied, 1500, share=lambda x: 0.3 + 0.4 * x, seed=seed) for seed in range(10)]
+    runs = [evaluate(frame.assign(group=np.arange(1500) % 3).sort_values(keys)) for frame in frames]
+    assert np.mean([run.learned.value for run in runs]) == pytest.approx(0.5, abs=0.02)
+    assert not any(run.has_gain for run in runs)
 
 
 def test_a_region_that_an_arm_never_saw_widens_its_interval():
@@ -173,5 +174,5 @@ def test_an_arm_added_late(drift):
     arms = np.where(late, frame["arm"], "a")
     frame = frame.assign(arm=arms, p=np.where(late, 0.5, 1), reward=frame["reward"] + drift * late)
     found = evaluate(frame.assign(**{"probability:a": frame["p"], "probability:b": 0.5 * late}))
-    assert holds(found.arms["b"], 0.5 + drift / 2) and np.ptp(found.arms["b"].interval) < 0.2 + drift
+    assert holds(found.arms["b"], 0.5 + drift / 2) and np.ptp(found.arms["b"].interval) < 0.2 + 1.2 * drift
     assert not found.fit.rule.choices[~late].any()

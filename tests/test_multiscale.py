@@ -151,14 +151,15 @@ def test_a_categorical_column_is_a_category(levels):
     assert policy.categories == (1,) and np.isinf(policy.predict({"age": 1, "zip": levels[0]}).sd).all()
 
 
-def test_an_arm_that_is_good_only_in_a_corner_is_found_though_its_rivals_are_flat():
-    def payoffs(x):
-        return np.column_stack(
-            [np.full(len(x), 0.5), 0.2 + 0.6 * (x[:, :2] > 0.6).all(axis=1), 0.4 - 0.3 * x[:, 2]]
-        )
-
-    regrets = sacb.simulate(sacb.Problem(payoffs, dim=3), runs=12, batch=20).regret("multiscale")[:, -1]
-    assert (regrets > 900).sum() <= 1  # Never finding it costs 960.
+def test_a_rare_arm_that_is_good_only_in_a_corner_is_tried_there_though_its_rival_is_flat():
+    chances = []
+    for seed in range(10):
+        generator, policy = np.random.default_rng(seed), sacb.Multiscale(2, 3)
+        x, arms = generator.random((6000, 3)), 1 * (generator.random(6000) < 1 / 60)
+        means = np.where(arms, 0.2 + 0.6 * (x[:, :2] > 0.6).all(axis=1), 0.5)
+        policy.learn(x, arms, generator.random(6000) < means)
+        chances.append(policy.probabilities([0.85, 0.85, 0.5])[1])
+    assert np.mean(chances) > 0.5
 
 
 def test_a_large_model_resumes_exactly(tmp_path):
