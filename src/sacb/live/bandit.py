@@ -240,7 +240,7 @@ class Bandit:
         self._store.back_up(path)
 
     def close(self) -> None:
-        self._learner.wait()
+        self._learner.finish()
         self._store.close()
 
     def __enter__(self) -> Self:

@@ -58,9 +58,11 @@ class Learner:
         with self._working:
             self._work(now)
 
-    def wait(self) -> None:
+    def finish(self) -> None:
+        """Wait for any work, and spare the next opening a long catching up."""
         with self._working:
-            pass
+            if self._model.cursor - self._saved_cursor >= _PAGE and self._model.setup.revision >= 0:
+                self._save(self._model)
 
     def keep_up(self, head: ledger.Head, *, may_refit: bool) -> None:
         """Learn what is quick to learn, and leave the rest to a thread."""
