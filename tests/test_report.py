@@ -133,3 +133,15 @@ def test_in_a_browser(page):
         points = float(ElementTree.fromstring(picture).get("width").removesuffix("pt"))
         smallest = min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", picture)))
         assert smallest * pixels / points >= 11
+
+
+def test_a_curve_gives_the_mean_of_the_rows_at_each_value_when_features_go_together():
+    generator = np.random.default_rng(0)
+    member = generator.integers(2, size=4000)
+    visits = 10 * member + generator.uniform(0, 12, 4000)
+    frame = pd.DataFrame({"member": member, "visits": visits, "arm": generator.choice(["a", "b"], 4000)})
+    found = sacb.evaluate(
+        frame.assign(reward=visits + generator.normal(0, 5, 4000)), randomised=True, policies=[]
+    )
+    (axis,) = (one.axis for one in profiles.influences(found) if one.axis.name == "member")
+    assert profiles.curves(found, axis).means == pytest.approx(np.array([[6, 6], [16, 16]]), abs=0.8)

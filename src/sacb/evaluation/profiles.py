@@ -9,7 +9,7 @@ from sacb.evaluation.result import Evaluation
 from sacb.evaluation.scoring import Z
 
 _POINTS, _MOST_LEVELS, _PATCHES = 40, 10, 8
-_AVERAGED_ROWS, _SHUFFLED_ROWS, _SPREAD_ROWS = 24, 400, 20_000
+_AVERAGED_ROWS, _NEAR_ROWS, _SHUFFLED_ROWS, _SPREAD_ROWS = 24, 1000, 400, 20_000
 _PERIODS, _ROWS_A_PERIOD = 24, 50
 
 
@@ -70,7 +70,18 @@ def influences(evaluation: Evaluation) -> list[Influence]:
 
 
 def curves(evaluation: Evaluation, axis: Axis) -> Curves:
-    (means, margins), rewards = _averaged(evaluation, axis), evaluation.log.rewards
+    """Each point averages over rows near it, since features that go together cannot be varied apart."""
+    log, rewards = evaluation.log, evaluation.log.rewards
+    sample = log.contexts[log.sample(_SPREAD_ROWS)]
+    values, found = sample[:, axis.feature], []
+    for point in axis.points:
+        is_own = values == point
+        count = min(is_own.sum(), _NEAR_ROWS) if axis.labels and is_own.any() else _NEAR_ROWS
+        near = sample[np.argsort(abs(values - point), kind="stable")[:count]]
+        near[:, axis.feature] = point
+        found.append(np.mean(evaluation.fit.predict(near), axis=1))
+    means, deviations = np.swapaxes(found, 0, 1)
+    margins = Z * deviations
     means = np.where(_tried(evaluation, axis), means, np.nan)
     return Curves(means, *np.clip([means - margins, means + margins], rewards.min(), rewards.max()))
 
