@@ -17,14 +17,13 @@ from sacb.evaluation import checks, columns, outcomes, repeats
 from sacb.evaluation.log import Log
 from sacb.evaluation.outcomes import Likeness
 from sacb.live import Bandit, is_store
-from sacb.live.setup import IGNORE
+from sacb.live.setup import CATEGORY, EACH_ARM, IGNORE
 from sacb.live.sheets import NO_REWARD
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.tables import Features, Table, read_table, table_of
 
 MAX_PREDICTIONS = 50_000_000
 _EXPORTED = ("id", "time", "arm", "probability", "reward")
-_EACH_ARM = "probability:"
 _PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECASE)
 _INSPECTED_ROWS = 100_000
 _FEW_UNANSWERED = 0.02
@@ -78,7 +77,7 @@ def _of_table(table: Table, name: str, request: Request) -> Log:
         remedy = "is no probability of an arm that was chosen: it must be above 0 and at most 1"
         _refuse_rows(table, named[2], stated, (stated <= 0) | (stated > 1 + 1e-9), remedy)
 
-    chances = {c.removeprefix(_EACH_ARM): c for c in table.columns if c.startswith(_EACH_ARM)}
+    chances = {c.removeprefix(EACH_ARM): c for c in table.columns if c.startswith(EACH_ARM)}
     offered = None
     if stated is not None and set(arm_names) <= set(chances):
         arm_names += tuple(sorted(set(chances) - set(arm_names)))
@@ -102,10 +101,10 @@ def _of_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
     """Its features were known before each decision, whatever their names."""
     frame, kinds = bandit.log(), bandit.features
     table = table_of(frame[["reward", *kinds]], name, allow_empty=True)
-    categories = [feature for feature, kind in kinds.items() if kind == "category"]
+    categories = [feature for feature, kind in kinds.items() if kind == CATEGORY]
     features = _features(table, ["reward", *exclude], categories)
-    chances = [column for column in frame.columns if column.startswith(_EACH_ARM) and column not in kinds]
-    arm_names = tuple(column.removeprefix(_EACH_ARM) for column in chances)
+    chances = [column for column in frame.columns if column.startswith(EACH_ARM) and column not in kinds]
+    arm_names = tuple(column.removeprefix(EACH_ARM) for column in chances)
     _check_size(table, len(arm_names), "the bandit")
     return Log(
         name,

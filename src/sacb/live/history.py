@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sacb.live import ledger
-from sacb.live.setup import NUMBER, Setup
+from sacb.live.setup import EACH_ARM, NUMBER, Setup
 from sacb.live.store import Store
 
 _PAGE = 5_000
@@ -85,7 +85,7 @@ def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:
         width = 3 * len(setup.arms)
         outlooks = np.frombuffer(b"".join(blob.ljust(8 * width, b"\0") for blob in cells[5]), "<f8")
         chances = outlooks.reshape(len(rows), len(setup.arms), 3)[..., ledger.PROBABILITY]
-        columns |= {f"probability:{name}": chances[:, arm] for arm, name in enumerate(setup.arms)}
+        columns |= {EACH_ARM + name: chances[:, arm] for arm, name in enumerate(setup.arms)}
     else:
         columns["status"] = pd.Series(cells[5], dtype=object)
     for (name, kind), column in zip(setup.features.items(), cells[6:], strict=True):

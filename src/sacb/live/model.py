@@ -13,13 +13,14 @@ from sacb import specs
 from sacb.arguments import call_with_accepted
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
+from sacb.experiments.entrants import SUPPLIED
 from sacb.live.setup import CATEGORY, NUMBER, Setup
 from sacb.policies import POLICIES, Multiscale, Policy, storage
 from sacb.policies.base import revive
 from sacb.policies.multiscale.categories import code
 from sacb.policies.multiscale.summary import Summary
 
-_SUPPLIED = ("arms", "dim", "horizon", "seed", "categories", "family", "floor")
+_SUPPLIED = (*SUPPLIED, "floor")
 
 
 class Opinions(NamedTuple):

@@ -23,6 +23,8 @@ NUMBER, CATEGORY = "number", "category"
 IGNORE = "ignore"
 # The columns that a history has beside the features.
 RESERVED = ("id", "time", "arm", "probability", "reward", "status")
+# A log also has a column for each arm, named with this prefix.
+EACH_ARM = "probability:"
 _MAX_ARMS_EVER = 1_000
 
 
@@ -135,7 +137,7 @@ def _features(given: Any) -> dict[str, str]:
     for name, kind in given.items():
         if kind not in (NUMBER, CATEGORY):
             raise InputError(f"feature {name!r} must be a {NUMBER!r} or a {CATEGORY!r}, not {kind!r}")
-        if (key := name_key(label(name))) in taken or key.startswith("probability:"):
+        if (key := name_key(label(name))) in taken or key.startswith(EACH_ARM):
             raise InputError(
                 f"rename or leave out the feature {name!r}: names must differ from each other, "
                 f"and from the history's columns {', '.join(RESERVED)}"

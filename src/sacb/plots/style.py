@@ -14,9 +14,13 @@ class Picture(Figure):
     """A figure that needs no window, and that a notebook shows without pyplot."""
 
     def _repr_png_(self) -> bytes:
-        image = io.BytesIO()
-        self.savefig(image, format="png")
-        return image.getvalue()
+        return png(self)
+
+
+def png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return image.getvalue()
 
 
 def new_figure(title: str, xlabel: str, ylabel: str, height: float = 4.6) -> tuple[Figure, Axes]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from matplotlib.figure import Figure
 from pandas import DataFrame
 
-from sacb.report import page
+from sacb.plots import style
 from sacb.sweeps.results import SweepResults
 
 # `sacb.sweep`, with its folder and its workers already chosen.
@@ -38,7 +38,7 @@ class Exhibit:
 
     @cached_property
     def png(self) -> bytes:
-        return page.png(self.figure)
+        return style.png(self.figure)
 
 
 @dataclass(frozen=True)
