@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import sacb
-from sacb.sweeps import cluster, grid
+from sacb.experiments.sweeps import cluster, grid
 
 GRID = {"problems": ["study-1", "waves"], "policies": ["sacb-published", "uniform"], "horizons": 200_000}
 LOOPBACK = {

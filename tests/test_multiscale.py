@@ -5,14 +5,23 @@ import pytest
 from helpers import wavy_rows
 
 import sacb
-from sacb.policies.multiscale import bumps, curve_fitting, curves, forest, forest_fitting, memory
+from sacb.policies.multiscale import (
+    forest,
+    forest_fitting,
+    radial_basis,
+    regression,
+    regression_fitting,
+    training_rows,
+)
 
 
 def random_rows(count, width, arms, seed=0):
     generator = np.random.default_rng(seed)
     z = generator.random((count, width)) - 0.5
     y = np.sin(9 * z[:, 0]) + np.sign(z[:, 1]) + generator.normal(0, 0.3, count)
-    return memory.Rows(z, generator.integers(arms, size=count), y, generator.integers(1, 4, count) * 1.0)
+    return training_rows.Rows(
+        z, generator.integers(arms, size=count), y, generator.integers(1, 4, count) * 1.0
+    )
 
 
 def with_one_more(rows, arm, z, y):
@@ -51,11 +60,11 @@ def test_the_forests_posterior_is_that_of_its_gaussian_process():
 
 def test_learning_online_gives_the_curves_ridge_posterior():
     rows, extra, query = random_rows(300, 2, 2), np.array([0.1, 0.2]), np.array([0.12, 0.25])
-    basis = tuple((arrays := bumps.lay(rows, np.ones(2))).values())
-    count = len(bumps.levels(arrays))
+    basis = tuple((arrays := radial_basis.lay(rows, np.ones(2))).values())
+    count = len(radial_basis.levels(arrays))
 
     def terms(point):
-        curves.expand(basis, point, found := np.zeros(count))
+        regression.expand(basis, point, found := np.zeros(count))
         return found
 
     grams, coefficients, covariances = (
@@ -64,18 +73,18 @@ def test_learning_online_gives_the_curves_ridge_posterior():
         np.zeros((1, count, count)),
     )
     members, block = np.flatnonzero(rows.arm == 1), np.empty((count + 1, 128))
-    curve_fitting._sum_products(basis, tuple(rows), members, block, np.zeros(count), grams[0])
-    curve_fitting._solve(
+    regression_fitting._sum_products(basis, tuple(rows), members, block, np.zeros(count), grams[0])
+    regression_fitting._solve(
         grams, np.full((1, count), 0.7), np.empty((2, count, count)), coefficients, covariances
     )
-    curves.learn(
+    regression.learn(
         coefficients[0], covariances[0], terms(extra), 2.5 - coefficients[0] @ terms(extra), np.zeros(count)
     )
     z, y, weight = with_one_more(rows, 1, extra, 2.5)
     design = np.array([terms(point) for point in z])
     posterior = np.linalg.inv(design.T * weight @ design + np.eye(count) / 0.7)
     assert coefficients[0] == pytest.approx(posterior @ design.T @ (weight * y), abs=1e-8)
-    assert curves.variance(covariances[0], terms(query)) == pytest.approx(
+    assert regression.variance(covariances[0], terms(query)) == pytest.approx(
         terms(query) @ posterior @ terms(query)
     )
 
@@ -194,7 +203,7 @@ def test_fifty_arms_and_thirty_features():
 
 
 def test_merging_bounds_the_rows_and_keeps_the_rewards_and_the_run(monkeypatch, tmp_path):
-    monkeypatch.setattr(memory, "MAX_ROWS", 1024)
+    monkeypatch.setattr(training_rows, "MAX_ROWS", 1024)
     x, rewards = wavy_rows(2, 1, 12_000)
     policy = sacb.Multiscale(2, 1, seed=0)
     arms = policy.play(x[:9000], rewards[:9000])

@@ -13,8 +13,8 @@ import scipy.stats
 from helpers import run_python
 
 import sacb
-from sacb.sweeps import grid
-from sacb.sweeps.fingerprint import Fingerprint
+from sacb.experiments.sweeps import grid
+from sacb.experiments.sweeps.fingerprint import Fingerprint
 
 FIXTURE = Path(__file__).parent / "fixtures" / "sweep-1"
 SMALL = {"problems": "waves", "policies": "uniform", "horizons": 300, "runs": 2}
@@ -130,9 +130,11 @@ def test_runs_of_another_release_are_kept_but_not_used(tmp_path, monkeypatch):
 def test_an_edit_to_a_policy_changes_the_librarys_fingerprint(tmp_path):
     package = Path(sacb.__file__).parent
     shutil.copytree(package, tmp_path / "sacb", ignore=shutil.ignore_patterns("*.nb?"))
-    with (tmp_path / "sacb/policies/calibration.py").open("a") as file:
+    with (tmp_path / "sacb/policies/papers/common/calibration.py").open("a") as file:
         file.write("_PATIENCE = 99.0\n")
-    edited = run_python("-c", "import sacb; print(sacb.sweeps.grid.LIBRARY)", cwd=tmp_path).stdout.strip()
+    edited = run_python(
+        "-c", "import sacb; print(sacb.experiments.sweeps.grid.LIBRARY)", cwd=tmp_path
+    ).stdout.strip()
     assert edited != grid.LIBRARY
     assert edited.partition(",")[2] == grid.LIBRARY.partition(",")[2]
 

@@ -9,6 +9,9 @@ from sacb.evaluation.result import Evaluation
 from sacb.experiments.labelled import LabelledData, replay
 from sacb.experiments.results import Results
 from sacb.experiments.simulation import simulate
+from sacb.experiments.sweeps.grid import sweep
+from sacb.experiments.sweeps.results import SweepResults
+from sacb.experiments.sweeps.store import stored_runs
 from sacb.live import Bandit, Decision
 from sacb.live.errors import (
     ConflictingRewardError,
@@ -20,11 +23,8 @@ from sacb.live.errors import (
     UnknownIdError,
 )
 from sacb.policies import ABSE, BSE, SACB, Fixed, Multiscale, Policy, SmoothBandit, UCBogram, Uniform, load
-from sacb.policies.contract import ContractError, check_policies, check_policy
+from sacb.policies.core.contract import ContractError, check_policies, check_policy
 from sacb.problems import Problem, problem
-from sacb.sweeps.grid import sweep
-from sacb.sweeps.results import SweepResults
-from sacb.sweeps.store import stored_runs
 
 __all__ = [
     "ABSE",

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from sacb.cli import comparing, evaluating, listing, live, reproduce, setting_up, smoothness, sweep, theory
-from sacb.errors import InputError
+from sacb.cli import admin, comparing, evaluating, listing, live, reproduce, smoothness, sweep, theory
+from sacb.cli.options import as_flag
+from sacb.errors import ARGUMENT_SPELLING, InputError
 
 _USERS_TO_MEND = (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
@@ -28,15 +29,15 @@ app.command()(evaluating.evaluate)
 app.command()(reproduce.reproduce)
 app.command()(smoothness.smoothness)
 app.command()(theory.theory)
-app.command()(setting_up.init)
+app.command()(admin.init)
 app.command()(live.decide)
 app.command()(live.reward)
 app.command()(live.status)
 app.command()(live.explain)
 app.command()(evaluating.report)
 app.command()(live.export)
-app.command()(setting_up.change)
-app.command("warm-start")(setting_up.warm_start)
+app.command()(admin.change)
+app.command("warm-start")(admin.warm_start)
 app.command("list")(listing.list_names)
 
 
@@ -56,6 +57,7 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    spelling = ARGUMENT_SPELLING.set(as_flag)
     try:
         app(prog_name="sacb")
     except (InputError, OSError) as error:
@@ -63,3 +65,5 @@ def main() -> None:
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        ARGUMENT_SPELLING.reset(spelling)

@@ -119,7 +119,7 @@ def report(
 
     Example: sacb report offers.db --out offers.html
     """
-    from sacb.report.evaluation import write_report
+    from sacb.evaluation.report import write_report
 
     if store.is_file() and not is_store(store):
         raise InputError(f"{store} is not a bandit's store: for a table, use sacb evaluate FILE --out PAGE")

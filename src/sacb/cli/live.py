@@ -14,7 +14,7 @@ from sacb.cli import options, terminal
 from sacb.cli.outputs import check_writable
 from sacb.errors import InputError
 from sacb.files import replacing
-from sacb.live import Bandit, is_store, sheets
+from sacb.live import Bandit, is_store, table_input
 from sacb.live.errors import SuccessesOnlyWarning
 
 Store = Annotated[Path, typer.Argument(metavar="STORE", help="The bandit's SQLite file.")]
@@ -52,10 +52,10 @@ def decide(
 
     with (
         opened(store) as bandit,
-        sheets.rows_of(table := read_table(file, decimal=decimal, allow_empty=True)),
+        table_input.rows_of(table := read_table(file, decimal=decimal, allow_empty=True)),
     ):
         ids = None if id is None else table.texts(id)
-        decisions = bandit.decide(sheets.contexts(table, bandit.features), eligible or None, id=ids)
+        decisions = bandit.decide(table_input.contexts(table, bandit.features), eligible or None, id=ids)
     decisions["row"] = table.rows  # Blank rows get no decision, so order alone could mislead.
     if as_json:
         terminal.print_json({"decisions": decisions.to_dict("records")})
@@ -84,12 +84,12 @@ def reward(
         raise InputError("give only one of --skip-expired, --correct and --void")
     with (
         opened(store) as bandit,
-        sheets.rows_of(table := read_table(file, decimal=decimal, allow_empty=True)),
+        table_input.rows_of(table := read_table(file, decimal=decimal, allow_empty=True)),
     ):
         if void:
             recorded = bandit.void(table.texts(id))
         else:
-            given = table.texts(id), table.numbers(reward, if_missing=sheets.NO_REWARD)
+            given = table.texts(id), table.numbers(reward, if_missing=table_input.NO_REWARD)
             recorded = bandit.correct(*given) if correct else bandit.reward(*given, skip_expired=skip_expired)
     if as_json:
         terminal.print_json({"rows": len(table), "recorded": recorded})

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -40,3 +41,13 @@ Out = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Let --out replace existing files.")]
+
+
+def as_flag(name: str, value: object) -> str:
+    """The option that stands for a library argument, as it would be typed."""
+    flag = "--category" if name == "categories" else f"--{name.replace('_', '-')}"
+    if value is ... or value is True:
+        return flag
+    return " ".join(
+        f"{flag} {shlex.quote(str(one))}" for one in (value if isinstance(value, list) else [value])
+    )

@@ -18,7 +18,7 @@ from sacb.evaluation.log import Log
 from sacb.evaluation.outcomes import Likeness
 from sacb.live import Bandit, is_store
 from sacb.live.setup import CATEGORY, EACH_ARM, IGNORE
-from sacb.live.sheets import NO_REWARD
+from sacb.live.table_input import NO_REWARD
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.tables import Features, Table, read_table, table_of
 

@@ -177,7 +177,7 @@ class Evaluation:
 
     def report(self, path: StrPath) -> None:
         """Write one self-contained HTML page."""
-        from sacb.report.evaluation import write_report
+        from sacb.evaluation.report import write_report
 
         write_report(self, path)
 

@@ -15,6 +15,7 @@ from sacb.arguments import call_with_accepted
 from sacb.arrays import Floats, Ints
 from sacb.errors import InputError
 from sacb.policies import POLICIES, Policy
+from sacb.policies.core import hosting
 
 # Arguments that the simulator gives, or that no text can, and which are therefore no keys of a spec.
 SUPPLIED = ("arms", "dim", "horizon", "seed", "categories", "family")
@@ -74,7 +75,7 @@ def _copy(policy: Any, *, seed: int, **_: Any) -> Any:
     seeds = random.Random(seed)
     for part in list(parts.values()):
         if isinstance(part, Policy):
-            part._reseed(seed if part is twin else seeds.getrandbits(32))
+            hosting.reseed(part, seed if part is twin else seeds.getrandbits(32))
         elif isinstance(part, random.Random | np.random.RandomState):
             part.seed(seeds.getrandbits(32))
         elif isinstance(part, np.random.Generator):

@@ -12,12 +12,12 @@ import numpy as np
 from sacb.arrays import Floats
 from sacb.errors import InputError
 from sacb.files import StrPath
-from sacb.live import deciding, hearing, ledger, requests, store
+from sacb.live import deciding, ledger, missing_rewards, store, validation
 from sacb.live.learner import Learner
 from sacb.live.model import Model
-from sacb.live.requests import Decision
 from sacb.live.setup import Setup, label
-from sacb.policies import inputs
+from sacb.live.validation import Decision
+from sacb.policies.core import inputs
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -110,14 +110,14 @@ class Bandit:
             eligible: The arms allowed, or one such list for each row.
             id: The caller's own id, or one for each row. A retry returns the same decision.
         """
-        contexts, is_single = requests.contexts(context, self._features)
-        ids = None if id is None else requests.ids(id)
+        contexts, is_single = validation.contexts(context, self._features)
+        ids = None if id is None else validation.ids(id)
         if ids is not None and len(ids) != len(contexts):
             raise InputError(f"there are {len(ids):,} ids for {len(contexts):,} contexts")
         if len(contexts) >= _BULK:
             self._learner.keep_up(self._present(), may_refit=True)
         with self._writing() as (db, head):
-            allowed = requests.eligibility(eligible, len(contexts), head.setup)
+            allowed = validation.eligibility(eligible, len(contexts), head.setup)
             self._learner.keep_up(head, may_refit=False)
             self._learner.hearing.warn()
             decisions = deciding.decide(db, head, self._learner, contexts, allowed, ids)
@@ -130,9 +130,9 @@ class Bandit:
 
     def reward(self, id: Any, reward: Any, *, skip_expired: bool = False) -> int:
         """Record the reward of one decision or of many, and return how many were new."""
-        ids = requests.ids(id)
+        ids = validation.ids(id)
         with self._writing() as (db, head):
-            pairs = zip(ids, requests.rewards(reward, len(ids), head.setup), strict=True)
+            pairs = zip(ids, validation.rewards(reward, len(ids), head.setup), strict=True)
             added = ledger.add_rewards(db, head.setup, head.time, pairs, skip_expired)
         self._learner.keep_up(head, may_refit=True)
         self._learner.hearing.warn()
@@ -140,12 +140,12 @@ class Bandit:
 
     def correct(self, id: Any, reward: Any) -> int:
         """Set rewards whatever they were and however late, and return how many changed."""
-        ids = requests.ids(id)
-        return self._amend(ids, requests.rewards(reward, len(ids), self._store.head().setup))
+        ids = validation.ids(id)
+        return self._amend(ids, validation.rewards(reward, len(ids), self._store.head().setup))
 
     def void(self, id: Any) -> int:
         """Leave decisions out of learning and evaluation, and return how many changed."""
-        ids = requests.ids(id)
+        ids = validation.ids(id)
         return self._amend(ids, [None] * len(ids))
 
     def add_arm(self, name: str) -> None:
@@ -176,10 +176,10 @@ class Bandit:
             raise InputError("a past log must be a frame with the features, the arm and the reward")
         names, values = inputs.pick_columns(columns, [arm, reward], "the log")
         with self._changing() as (db, setup):
-            contexts, _ = requests.contexts(log, self._features)
-            arms = requests.arms(names, len(contexts), setup)
-            rewards = requests.rewards(values, len(arms), setup)
-            hearing.warn_of_past(arms, rewards)
+            contexts, _ = validation.contexts(log, self._features)
+            arms = validation.arms(names, len(contexts), setup)
+            rewards = validation.rewards(values, len(arms), setup)
+            missing_rewards.warn_of_past(arms, rewards)
             rows = zip(arms, rewards, contexts, strict=True)
             ledger.add_past(db, setup, ((arm, value, *context) for arm, value, context in rows))
             ledger.revise(db, setup.revised())
@@ -218,7 +218,7 @@ class Bandit:
 
         head = self._catch_up()
         if self._learner.hearing.is_convinced:
-            raise InputError(f"{self._store.path} cannot be evaluated yet. {hearing.ADVICE}")
+            raise InputError(f"{self._store.path} cannot be evaluated yet. {missing_rewards.ADVICE}")
         return history.decisions(self._store, head, settled=True)
 
     def status(self) -> dict[str, Any]:
@@ -232,7 +232,7 @@ class Bandit:
             "settings": {name: getattr(head.setup, name) for name in _CONFIGURABLE},
             **history.counts(self._store, head),
             "learned": None if held.only_successes else str(self._learner.summary()),
-            "warning": hearing.ADVICE if held.only_successes else None,
+            "warning": missing_rewards.ADVICE if held.only_successes else None,
         }
 
     def back_up(self, path: StrPath) -> None:
@@ -253,12 +253,12 @@ class Bandit:
         return f"<Bandit {str(self._store.path)!r}, with the arms {self.arms}>"
 
     def _outlook(self, context: Any, eligible: Any) -> tuple[Setup, Floats]:
-        contexts, _ = requests.contexts(context, self._features)
+        contexts, _ = validation.contexts(context, self._features)
         if len(contexts) != 1:
             raise InputError("explain takes one context at a time")
         with self._store.lock:
             setup = self._store.head().setup
-            allowed = requests.eligibility(eligible, 1, setup)
+            allowed = validation.eligibility(eligible, 1, setup)
             return setup, deciding.outlook(setup, self._learner, contexts[0], allowed)
 
     def _timed(self, head: ledger.Head) -> ledger.Head:

@@ -14,9 +14,9 @@ from sacb.live import ledger
 from sacb.live.errors import ReusedIdError, RowError
 from sacb.live.learner import Learner
 from sacb.live.ledger import ESTIMATE, PROBABILITY, SD
-from sacb.live.requests import Context, Decision
 from sacb.live.setup import Setup
-from sacb.policies import randomness
+from sacb.live.validation import Context, Decision
+from sacb.policies.core import randomness
 
 # By default the floors of the eligible arms add up to this.
 _EXPLORED = 0.01

@@ -17,7 +17,7 @@ from typing import Any
 from sacb.arrays import Mask
 from sacb.compiling import SOURCE_HASH
 from sacb.errors import InputError
-from sacb.live import hearing, ledger
+from sacb.live import ledger, missing_rewards
 from sacb.live.errors import StoreError
 from sacb.live.model import NO_OPINIONS, Lessons, Model, Opinions
 from sacb.live.setup import Setup
@@ -40,7 +40,7 @@ class Learner:
         # Only the code that wrote a snapshot reads it, so its layout is free to change.
         self._code = f"{version('sacb')}-{SOURCE_HASH}"
         self._working = threading.Lock()
-        self.hearing = hearing.Hearing()
+        self.hearing = missing_rewards.Hearing()
         self._saved_cursor = 0
         # It is behind every revision, so the first catching up replaces it.
         self._model = Model.fresh(dataclasses.replace(store.head().setup, revision=-1))

@@ -1,6 +1,5 @@
 """A policy together with its place in the record. It can always be made again from the record."""
 
-import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,8 +14,8 @@ from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.experiments.entrants import SUPPLIED
 from sacb.live.setup import CATEGORY, NUMBER, Setup
-from sacb.policies import POLICIES, Multiscale, Policy, storage
-from sacb.policies.base import revive
+from sacb.policies import POLICIES, Multiscale, Policy
+from sacb.policies.core import hosting
 from sacb.policies.multiscale.categories import code
 from sacb.policies.multiscale.summary import Summary
 
@@ -68,12 +67,11 @@ class Model:
 
     @classmethod
     def from_bytes(cls, setup: Setup, cursor: int, saved: bytes) -> "Model":
-        policies: list[Any] = [revive(part) for part in storage.read(io.BytesIO(saved))["policies"]]
+        policies: list[Any] = hosting.from_bytes(saved)
         return cls(setup, policies[0], policies[-1], cursor)
 
     def to_bytes(self) -> bytes:
-        storage.write(file := io.BytesIO(), {"policies": [policy._snapshot() for policy in self._learners]})
-        return file.getvalue()
+        return hosting.to_bytes(self._learners)
 
     def lessons(self, rows: Sequence[Sequence[Any]]) -> Lessons:
         """A row is its number, the arm, the reward and the features. Void and retired ones teach nothing."""
@@ -85,11 +83,11 @@ class Model:
         )
 
     def learns_quickly(self, lessons: Lessons) -> bool:
-        return all(policy._learns_quickly(lessons.rewards) for policy in self._learners)
+        return not any(hosting.needs_refit(policy, lessons.rewards) for policy in self._learners)
 
     def learn(self, lessons: Lessons) -> None:
         for policy in self._learners:
-            policy._update(self._for(policy, lessons.x), lessons.arms, lessons.rewards)
+            hosting.update(policy, self._for(policy, lessons.x), lessons.arms, lessons.rewards)
         self.cursor = lessons.cursor
 
     def opinions(self, contexts: Sequence[Sequence[Any]], eligible: Mask) -> Opinions:
@@ -97,7 +95,7 @@ class Model:
         # The policy needs some arm, even where only arms newer than the model are eligible.
         own[:, 0] |= ~own.any(axis=1)
         return Opinions(
-            self._arms, self.policy._weights(self._for(self.policy, x), own), *self.judge.predict(x)
+            self._arms, hosting.weights(self.policy, self._for(self.policy, x), own), *self.judge.predict(x)
         )
 
     def summary(self) -> Summary:

@@ -1,13 +1,13 @@
 """The policies. Importing a policy's module is what lists it by name."""
 
-from sacb.policies.abse import ABSE
-from sacb.policies.base import POLICIES, Policy, load
 from sacb.policies.baselines import Fixed, Uniform
-from sacb.policies.bse import BSE
+from sacb.policies.core.policy import POLICIES, Policy, load
 from sacb.policies.multiscale import Multiscale
-from sacb.policies.sacb import SACB
-from sacb.policies.smooth_epochs import SmoothBandit
-from sacb.policies.ucbogram import UCBogram
+from sacb.policies.papers.abse.calibrated import ABSE
+from sacb.policies.papers.bse import BSE
+from sacb.policies.papers.sacb.calibrated import SACB
+from sacb.policies.papers.smoothbandit.epochs import SmoothBandit
+from sacb.policies.papers.ucbogram import UCBogram
 
 __all__ = [
     "ABSE",

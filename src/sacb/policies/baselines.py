@@ -7,8 +7,8 @@ import numpy as np
 from sacb import arguments
 from sacb.arrays import Floats, Mask
 from sacb.compiling import inlined
-from sacb.policies.base import Options
-from sacb.policies.compiled import CompiledPolicy, Loops, State
+from sacb.policies.core.compiled import CompiledPolicy, Loops, State
+from sacb.policies.core.policy import Options
 
 
 @inlined

@@ -7,8 +7,8 @@ from functools import cached_property
 from matplotlib.figure import Figure
 from pandas import DataFrame
 
+from sacb.experiments.sweeps.results import SweepResults
 from sacb.plots import style
-from sacb.sweeps.results import SweepResults
 
 # `sacb.sweep`, with its folder and its workers already chosen.
 Sweep = Callable[..., SweepResults]

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from sacb.errors import InputError
 from sacb.experiments.runner import Progress
+from sacb.experiments.sweeps.cluster import connected
+from sacb.experiments.sweeps.fingerprint import LIBRARY
+from sacb.experiments.sweeps.grid import sweep
 from sacb.files import StrPath, replacing
-from sacb.report.page import render
+from sacb.plots.page import render
 from sacb.reproduction import authors, estimators, impossibility, matern, rates
 from sacb.reproduction.findings import Finding
-from sacb.sweeps.cluster import connected
-from sacb.sweeps.fingerprint import LIBRARY
-from sacb.sweeps.grid import sweep
 from sacb.tables.writing import write_csv
 
 STUDIES = {

@@ -10,7 +10,7 @@ import numpy as np
 from sacb import arguments
 from sacb.arrays import Floats
 from sacb.errors import InputError
-from sacb.policies.inputs import Levels
+from sacb.policies.core.inputs import Levels
 from sacb.spelling import is_missing
 
 

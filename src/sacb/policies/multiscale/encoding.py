@@ -10,7 +10,7 @@ import numpy as np
 
 from sacb.arrays import Array, Floats
 from sacb.compiling import helper, kernel
-from sacb.policies.compiled import State
+from sacb.policies.core.compiled import State
 
 # An indicator has no knots. Its `level` is NaN if it marks missing values.
 _COLUMN = np.dtype([("feature", "i8"), ("first", "i8"), ("knots", "i8"), ("level", "f8"), ("share", "f8")])

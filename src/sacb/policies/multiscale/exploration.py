@@ -4,7 +4,7 @@ import math
 
 from sacb.arrays import Floats, Mask
 from sacb.compiling import helper, inlined
-from sacb.policies.elimination import Record
+from sacb.policies.papers.common.elimination import Record
 
 # The bonus's square, in variances: a base, and terms for being less known than a rival and than time allows.
 _BASE, _BEHIND, _OVERDUE, _OVERDUE_STEPS = 0.5, 0.5, 0.5, 100

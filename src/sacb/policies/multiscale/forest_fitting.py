@@ -14,8 +14,8 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import kernel
 from sacb.policies.multiscale.forest import MAX_DEPTH, NODE, PRECISION, SUM
-from sacb.policies.multiscale.growing import Tree, grow
-from sacb.policies.multiscale.memory import Rows
+from sacb.policies.multiscale.training_rows import Rows
+from sacb.policies.multiscale.tree_builder import Tree, grow
 
 _TREES, _MOST_TREES, _BAG, _LEAST_ROWS = 4, 10, 0.85, 4
 _JUDGED_ROWS, _PROBED_ROWS = 6000, 5000

@@ -10,10 +10,18 @@ from sacb import arguments
 from sacb.arrays import Floats, Ints, Mask
 from sacb.compiling import helper
 from sacb.errors import InputError
-from sacb.policies import inputs, sample_log
-from sacb.policies.base import Options
-from sacb.policies.compiled import CompiledPolicy, Loops, State, record
-from sacb.policies.multiscale import categories, encoding, exploration, growing, memory, model, summary
+from sacb.policies.core import inputs, sample_buffer
+from sacb.policies.core.compiled import CompiledPolicy, Loops, State, record
+from sacb.policies.core.policy import Options
+from sacb.policies.multiscale import (
+    categories,
+    encoding,
+    exploration,
+    reward_model,
+    summary,
+    training_rows,
+    tree_builder,
+)
 
 MAX_ARMS, MAX_DIM = 100, 100
 # `low` and `high` bound the rewards taken in. `ceiling` and `noise`, a variance, are standardised.
@@ -37,10 +45,10 @@ class Prediction(NamedTuple):
 @helper
 def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
     head, pulls, values = state[2][0], state[3], state[4]
-    volatility = model.locate(state[_MODEL:], x)
+    volatility = reward_model.locate(state[_MODEL:], x)
     for arm in range(len(weights)):
         if eligible[arm]:
-            values[arm, 0], values[arm, 1] = model.estimate(state[_MODEL:], arm)
+            values[arm, 0], values[arm, 1] = reward_model.estimate(state[_MODEL:], arm)
     exploration.weigh(head, values, pulls, volatility, eligible, weights)
 
 
@@ -53,8 +61,8 @@ def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
     else:
         y = (min(max(reward, head.low), head.high) - head.centre) / head.scale
         head.ceiling = head.ceiling if y <= head.ceiling else math.inf
-        model.learn(state[_MODEL:], x, arm, y)
-    return sample_log.append(state, x, arm, reward)
+        reward_model.learn(state[_MODEL:], x, arm, y)
+    return sample_buffer.append(state, x, arm, reward)
 
 
 class Multiscale(CompiledPolicy):
@@ -73,7 +81,7 @@ class Multiscale(CompiledPolicy):
     name = "multiscale"
     takes_missing = takes_text = True
     loops = Loops(_weigh, _update, cube=False)
-    _unsaved = ("values", *model.SCRATCH)
+    _unsaved = ("values", *reward_model.SCRATCH)
 
     def __init__(
         self,
@@ -90,11 +98,11 @@ class Multiscale(CompiledPolicy):
         self.floor = arguments.number("floor", floor, 0.0, 1.0)
         listed = [categories] if isinstance(categories, str | int) else categories
         self.categories = tuple(sorted({self._position(feature) for feature in listed}))
-        self._tuning = model.Tuning()
+        self._tuning = reward_model.Tuning()
         # The weights of the merged rows, which come first in the log, and the extremes of their rewards.
         self._masses, self._extremes = np.zeros(0), np.zeros(0)
         self._hold(
-            **sample_log.new_log(self.dim, due=0),
+            **sample_buffer.new_log(self.dim, due=0),
             head=record(_HEAD, floor=self.floor),
             pulls=np.zeros(self.arms),
         )
@@ -118,8 +126,8 @@ class Multiscale(CompiledPolicy):
 
     def summary(self) -> summary.Summary:
         """Which scale is winning, and which features matter."""
-        stride = len(sample_log.rows(self._arrays)) // _SUMMARISED_ROWS + 1
-        contexts, arms, _ = sample_log.columns(self._arrays)
+        stride = len(sample_buffer.rows(self._arrays)) // _SUMMARISED_ROWS + 1
+        contexts, arms, _ = sample_buffer.columns(self._arrays)
         contexts, arms = contexts[::stride].copy(), arms[::stride].copy()
         names = self.features or [f"x{feature + 1}" for feature in range(self.dim)]
         scale, scales = summary.scale_shares(
@@ -141,41 +149,43 @@ class Multiscale(CompiledPolicy):
 
     def _standardised(self, contexts: Floats) -> tuple[Floats, Floats]:
         means, deviations = np.empty((2, len(contexts), self.arms))
-        model.predict(self._packed[_MODEL:], contexts, means, deviations)
+        reward_model.predict(self._packed[_MODEL:], contexts, means, deviations)
         return means, deviations
 
     def _parts(self, contexts: Floats, arms: Ints) -> Floats:
         parts = np.zeros((len(contexts), len(summary.SCALES)))
-        model.split_by_level(self._packed[_MODEL:], contexts, arms, parts)
+        reward_model.split_by_level(self._packed[_MODEL:], contexts, arms, parts)
         return parts
 
-    def _learns_quickly(self, rewards: Floats) -> bool:
+    def _needs_refit(self, rewards: Floats) -> bool:
         head = self._arrays["head"][0]
-        has_room = len(sample_log.rows(self._arrays)) + len(rewards) < memory.MAX_ROWS
+        has_room = len(sample_buffer.rows(self._arrays)) + len(rewards) < training_rows.MAX_ROWS
         keeps_scale = head["varied"] or (rewards == head["centre"]).all()
-        return has_room and keeps_scale and not sample_log.falls_due_within(self._arrays, len(rewards))
+        return not (has_room and keeps_scale) or sample_buffer.falls_due_within(self._arrays, len(rewards))
 
     def _maintain(self) -> None:
-        if len(sample_log.rows(self._arrays)) == memory.MAX_ROWS:
+        if len(sample_buffer.rows(self._arrays)) == training_rows.MAX_ROWS:
             self._refit()
             self._merge_rows()
-        elif sample_log.is_due(self._arrays):
+        elif sample_buffer.is_due(self._arrays):
             self._refit()
-        self._hold(**sample_log.grown(self._arrays))
+        self._hold(**sample_buffer.grown(self._arrays))
 
     def _weights_of_rows(self) -> Floats:
-        return np.concatenate([self._masses, np.ones(len(sample_log.rows(self._arrays)) - len(self._masses))])
+        return np.concatenate(
+            [self._masses, np.ones(len(sample_buffer.rows(self._arrays)) - len(self._masses))]
+        )
 
     def _refit(self) -> None:
         """A refit's draws depend on the number of rewards alone, so equal rewards give an equal model."""
-        contexts, arms, rewards = sample_log.columns(self._arrays)
+        contexts, arms, rewards = sample_buffer.columns(self._arrays)
         steps, weights, head = (
-            sample_log.steps(self._arrays),
+            sample_buffer.steps(self._arrays),
             self._weights_of_rows(),
             self._arrays["head"][0],
         )
-        head["low"], head["high"] = memory.tame_range(
-            memory.extremes(self._extremes, rewards[len(self._masses) :])
+        head["low"], head["high"] = training_rows.tame_range(
+            training_rows.extremes(self._extremes, rewards[len(self._masses) :])
         )
         rewards = np.clip(rewards, head["low"], head["high"])
         head["varied"] = steps and rewards.min() < rewards.max()
@@ -188,8 +198,8 @@ class Multiscale(CompiledPolicy):
         # The top reward is taken for a ceiling, such as the 1 of a success, once two arms have reached it.
         head["ceiling"] = y.max() if head["varied"] and np.ptp(arms[y == y.max()]) else math.inf
         coding = encoding.fit(contexts, self.categories)
-        rows = memory.Rows(encoding.apply(tuple(coding.values()), contexts), arms, y, weights)
-        arrays, head["noise"], self._tuning = model.fit(
+        rows = training_rows.Rows(encoding.apply(tuple(coding.values()), contexts), arms, y, weights)
+        arrays, head["noise"], self._tuning = reward_model.fit(
             rows, self.arms, self._tuning, np.random.default_rng(steps)
         )
         self._hold(values=np.zeros((self.arms, 2)), **coding, **arrays)
@@ -200,20 +210,22 @@ class Multiscale(CompiledPolicy):
 
     def _merge_rows(self) -> None:
         """Halve the log by merging each arm's rows within small cells, across which the predictions agree."""
-        contexts, arms, rewards = sample_log.columns(self._arrays)
+        contexts, arms, rewards = sample_buffer.columns(self._arrays)
         weights, head, samples = self._weights_of_rows(), self._arrays["head"][0], self._arrays["samples"]
-        generator = np.random.default_rng(sample_log.steps(self._arrays))
+        generator = np.random.default_rng(sample_buffer.steps(self._arrays))
         z = encoding.apply(self._packed[_MODEL : _MODEL + 3], contexts)
-        rows = memory.Rows(z, arms, self._parts(contexts, arms).sum(axis=1), weights)
-        mass = 4 * weights.sum() / memory.MAX_ROWS
+        rows = training_rows.Rows(z, arms, self._parts(contexts, arms).sum(axis=1), weights)
+        mass = 4 * weights.sum() / training_rows.MAX_ROWS
         while True:
-            groups = growing.grow(rows, self.arms, generator, least=2, mass=mass).leaves * self.arms + arms
-            if len(np.unique(groups)) <= memory.MAX_ROWS // 2:
+            groups = (
+                tree_builder.grow(rows, self.arms, generator, least=2, mass=mass).leaves * self.arms + arms
+            )
+            if len(np.unique(groups)) <= training_rows.MAX_ROWS // 2:
                 break
             mass *= 1.5
-        self._extremes = memory.extremes(self._extremes, rewards[len(self._masses) :])
+        self._extremes = training_rows.extremes(self._extremes, rewards[len(self._masses) :])
         samples[:, -1] = np.clip(rewards, head["low"], head["high"])
-        kept, self._masses = memory.merged(samples, weights, groups, generator)
+        kept, self._masses = training_rows.merged(samples, weights, groups, generator)
         samples[: len(kept)], samples[len(kept) :] = kept, 0.0
         self._arrays["log"]["kept"] = len(kept)
 
@@ -245,7 +257,7 @@ class Multiscale(CompiledPolicy):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         self._masses, self._extremes = state["masses"], state["extremes"]
-        self._tuning = model.Tuning(**state["tuning"])
+        self._tuning = reward_model.Tuning(**state["tuning"])
         self._hold(
             **{name: np.zeros(state["shapes"][name], self._arrays[name].dtype) for name in self._unsaved}
         )

@@ -1,0 +1,93 @@
+"""The page that answers whether personalising helps, and shows what was learned."""
+
+import base64
+import io
+import warnings
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from sacb.errors import InputError
+from sacb.evaluation import profiles
+from sacb.evaluation.log import LEAST_ROWS
+from sacb.evaluation.result import LEARNED, Evaluation, TooFewRows
+from sacb.files import StrPath, replacing
+from sacb.live import is_store
+from sacb.plots import evaluation as plots
+from sacb.plots.page import render
+from sacb.plots.style import COLOURS
+
+_CURVED_FEATURES, _ARMS_A_FIGURE, _LISTED_FEATURES = 2, 4, 12
+
+
+def write_report(found: Evaluation | TooFewRows, path: StrPath) -> None:
+    if is_store(path):
+        raise InputError(f"{path} is a store, which the page would replace: choose a name ending in .html")
+    if isinstance(found, TooFewRows):
+        page = render("too_few.html", name=found.name, counts=found.counts, least=LEAST_ROWS)
+    else:
+        page = render("evaluation.html", found=found, log=found.log, **_contents(found))
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+def _contents(found: Evaluation) -> dict[str, Any]:
+    log, names = found.log, found.log.arm_names
+    influences = profiles.influences(found)
+    axes = [influence.axis for influence in influences]
+    winners = profiles.winners(found, *axes[:2]) if axes else None
+    # There are only so many safe colours. They go first to the arms that win somewhere.
+    ranked = sorted(log.estimable, key=lambda arm: -found.arms[names[arm]].value)
+    winning = set(winners.arms[winners.decided].tolist()) if winners else set()
+    shown = sorted(ranked, key=lambda arm: arm not in winning)[: len(COLOURS)]
+    colours = dict(zip(sorted(shown, key=ranked.index), COLOURS, strict=False))
+
+    values = [(LEARNED.capitalize(), found.learned, plots.NEUTRAL)]
+    values += [(names[arm], found.arms[names[arm]], colour) for arm, colour in colours.items()]
+    if not (choice_matters := found.has_gain or len(winning) > 1):
+        influences.sort(key=lambda influence: -influence.reward)
+    periods, is_dated = profiles.periods(found), log.days is not None and bool(np.ptp(log.days))
+    return {
+        "values": _embedded(plots.plot_values(values, log.reward_name)),
+        "colours": {names[arm]: colour for arm, colour in colours.items()},
+        "neutral": plots.NEUTRAL if len(colours) < np.count_nonzero(log.counts) else None,
+        "mapped": [axis.name for axis in axes[:2]],
+        "map": winners and _embedded(plots.plot_winners(winners, axes[:2], colours)),
+        "leaders": {names[arm] for arm in winners.arms[winners.populated]} if winners else set(),
+        "curves": [
+            (axis.name, picture)
+            for axis in axes[:_CURVED_FEATURES]
+            for picture in _curves(found, axis, colours)
+        ],
+        "choice_matters": choice_matters,
+        "influences": influences[:_LISTED_FEATURES],
+        "rewards": _embedded(plots.plot_rewards(periods, is_dated, log.reward_name)),
+        "shares": _embedded(plots.plot_shares(periods, is_dated, colours)),
+    }
+
+
+def _curves(found: Evaluation, axis: profiles.Axis, colours: dict[int, str]) -> list[str]:
+    """A few arms to a figure, all on one scale."""
+    curves, log = profiles.curves(found, axis), found.log
+    groups = np.array_split(list(colours), -(-len(colours) // _ARMS_A_FIGURE))
+    figures = [
+        plots.plot_curves(
+            curves, axis, {arm: (log.arm_names[arm], colours[arm]) for arm in arms}, log.reward_name
+        )
+        for arms in groups
+    ]
+    limits = [limit for figure in figures for limit in figure.axes[0].get_ylim()]
+    for figure in figures:
+        figure.axes[0].set_ylim(min(limits), max(limits))
+    return [_embedded(figure) for figure in figures]
+
+
+def _embedded(figure: Figure) -> str:
+    """As SVG whose text the browser sets, so that names in any script show, and stay sharp at any width."""
+    picture = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sacb"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(picture, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""What every policy is built on: the interface, input checks, compiled loops, saving and the contract."""

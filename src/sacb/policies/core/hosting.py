@@ -1,0 +1,40 @@
+"""The interface for the packages that run a policy on a user's behalf: `live` and `experiments`.
+
+A host has checked its input already, so these functions skip the checks of `Policy`'s public methods.
+Contexts are a C-ordered float array (n, d), on the unit cube if the policy `needs_cube`.
+"""
+
+import io
+from collections.abc import Sequence
+
+from sacb.arrays import Floats, Ints, Mask
+from sacb.policies.core import saving
+from sacb.policies.core.policy import Policy, from_snapshot
+
+
+def weights(policy: Policy, contexts: Floats, eligible: Mask) -> Floats:
+    """Weights (n, K) in proportion to the arms' probabilities. `eligible` has shape (n, K) or (1, K)."""
+    return policy._weights(contexts, eligible)
+
+
+def update(policy: Policy, contexts: Floats, arms: Ints, rewards: Floats) -> None:
+    policy._update(contexts, arms, rewards)
+
+
+def needs_refit(policy: Policy, rewards: Floats) -> bool:
+    """Whether learning these rewards would refit on all earlier ones, which is slow."""
+    return policy._needs_refit(rewards)
+
+
+def reseed(policy: Policy, seed: int) -> None:
+    policy._reseed(seed)
+
+
+def to_bytes(policies: Sequence[Policy]) -> bytes:
+    saving.write(file := io.BytesIO(), {"policies": [policy._snapshot() for policy in policies]})
+    return file.getvalue()
+
+
+def from_bytes(saved: bytes) -> list[Policy]:
+    """The policies that `to_bytes` wrote. Raises `InputError` if the bytes are damaged."""
+    return [from_snapshot(snapshot) for snapshot in saving.read(io.BytesIO(saved))["policies"]]

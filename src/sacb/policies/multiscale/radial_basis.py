@@ -1,0 +1,82 @@
+"""Lays bumps over the data in levels, each with more and narrower bumps than the last."""
+
+import math
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints
+from sacb.compiling import inlined, kernel
+from sacb.policies.multiscale.training_rows import Rows
+
+SIZES = (4, 12, 24, 44)
+# A bump's width, in units of the distance between neighbouring centres.
+_WIDTH = 1.0
+_CANDIDATES = 512
+
+
+def lay(rows: Rows, stretch: Floats) -> dict[str, Array]:
+    """The arrays of `curves.expand`. Distances are between columns times `stretch`."""
+    points = rows.thinned(_CANDIDATES).z * stretch
+    centres, sharpness = [np.zeros((0, len(stretch)))], [np.zeros(0)]
+    for size in SIZES:
+        level, owners = np.zeros((size, len(stretch))), np.zeros(len(points), dtype=np.int64)
+        gap = _cluster(points, level, np.empty(len(points)), owners) if len(points) >= 2 * size else 0.0
+        if gap < 1e-9:
+            break
+        centres.append(level)
+        sharpness.append(np.full(size, 1 / (2 * _WIDTH**2 * gap)))
+    return {
+        "stretch": stretch,
+        "centres": np.concatenate(centres).T.copy(),
+        "sharpness": np.concatenate(sharpness),
+    }
+
+
+def levels(basis: dict[str, Array]) -> Ints:
+    """Each term's level: 0 for the constant, 1 for the columns, and then the bumps' from the widest."""
+    columns, count = basis["centres"].shape
+    columns |= 3  # With the constant, a multiple of four.
+    return np.repeat(np.arange(2 + len(SIZES)), [1, columns, *SIZES])[: 1 + columns + count]
+
+
+@inlined
+def _distance(one: Floats, other: Floats) -> float:
+    total = 0.0
+    for column in range(len(one)):
+        total += (one[column] - other[column]) ** 2
+    return total
+
+
+@kernel
+def _cluster(points: Floats, centres: Floats, distances: Floats, owners: Ints) -> float:
+    """Take farthest points as centres, and move each to the mean of the points nearest to it.
+
+    Returns the mean squared distance between neighbouring centres, or 0 if the points are too few.
+    """
+    distances[:] = math.inf
+    farthest, longest = 0, 0.0
+    for centre in range(len(centres)):
+        chosen, longest = points[farthest], -1.0
+        for point in range(len(points)):
+            distance = _distance(points[point], chosen)
+            if distance < distances[point]:
+                distances[point], owners[point] = distance, centre
+            if distances[point] > longest:
+                farthest, longest = point, distances[point]
+    if longest == 0.0:
+        return 0.0
+    members = distances
+    members[:] = 0.0
+    for point in range(len(points)):
+        owner = owners[point]
+        members[owner] += 1.0
+        for column in range(points.shape[1]):
+            centres[owner, column] += (points[point, column] - centres[owner, column]) / members[owner]
+    total = 0.0
+    for centre in range(len(centres)):
+        nearest = math.inf
+        for other in range(len(centres)):
+            if other != centre:
+                nearest = min(nearest, _distance(centres[centre], centres[other]))
+        total += nearest
+    return total / len(centres)

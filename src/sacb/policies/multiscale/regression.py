@@ -1,0 +1,83 @@
+"""The smooth part of the model, for kernels: Bayesian regression on a constant, the columns, and bumps.
+
+Each arm has its own coefficients, with a Gaussian posterior that is updated after every reward. Covariances
+are in units of the noise's variance, and are read and kept up only in the 4 by 4 blocks on and below
+the diagonal. Taking four rows at a time is what makes these loops fast, so zeros pad the terms to fours.
+"""
+
+import numpy as np
+
+from sacb.arrays import Floats
+from sacb.compiling import helper
+from sacb.policies.core.compiled import State
+
+
+@helper
+def expand(basis: State, z: Floats, terms: Floats) -> None:
+    """Write the constant, the columns and the bumps at `z`."""
+    stretch, centres, sharpness = basis
+    terms[0] = 1.0
+    bumps = terms[len(terms) - len(sharpness) :]
+    bumps[:] = 0.0
+    for column in range(len(z)):
+        position = z[column] * stretch[column]
+        terms[1 + column] = position
+        along = centres[column]
+        for bump in range(len(bumps)):
+            bumps[bump] += (position - along[bump]) ** 2
+    for bump in range(len(bumps)):
+        # Close to a Gaussian, and far quicker than exp.
+        height = max(1.0 - bumps[bump] * sharpness[bump] * 0.125, 0.0)
+        height *= height
+        height *= height
+        bumps[bump] = height * height
+
+
+@helper
+def dot(one: Floats, other: Floats, length: int) -> float:
+    total = 0.0
+    for index in range(np.uint64(length)):
+        total += one[index] * other[index]
+    return total
+
+
+@helper
+def variance(covariance: Floats, terms: Floats) -> float:
+    below = within = 0.0
+    for i in range(0, len(terms), 4):
+        p, q, r, s = covariance[i], covariance[i + 1], covariance[i + 2], covariance[i + 3]
+        a, b, c, d = terms[i], terms[i + 1], terms[i + 2], terms[i + 3]
+        for j in range(np.uint64(i)):
+            below += terms[j] * (a * p[j] + b * q[j] + c * r[j] + d * s[j])
+        for j in range(np.uint64(i), np.uint64(i + 4)):
+            within += terms[j] * (a * p[j] + b * q[j] + c * r[j] + d * s[j])
+    return max(2.0 * below + within, 1e-18)
+
+
+@helper
+def _multiply(covariance: Floats, terms: Floats, product: Floats) -> None:
+    for i in range(0, len(terms), 4):
+        p, q, r, s = covariance[i], covariance[i + 1], covariance[i + 2], covariance[i + 3]
+        a, b, c, d = terms[i], terms[i + 1], terms[i + 2], terms[i + 3]
+        e = f = g = h = 0.0
+        for j in range(np.uint64(i + 4)):
+            e, f, g, h = e + p[j] * terms[j], f + q[j] * terms[j], g + r[j] * terms[j], h + s[j] * terms[j]
+        for j in range(np.uint64(i)):
+            product[j] += a * p[j] + b * q[j] + c * r[j] + d * s[j]
+        product[i], product[i + 1], product[i + 2], product[i + 3] = e, f, g, h
+
+
+@helper
+def learn(coefficients: Floats, covariance: Floats, terms: Floats, error: float, gain: Floats) -> float:
+    """Take in a reward that the fit missed by `error`. Return the share of it that is still missed."""
+    _multiply(covariance, terms, gain)
+    missed = 1.0 / (1.0 + max(dot(gain, terms, len(terms)), 0.0))
+    for i in range(0, len(terms), 4):
+        p, q, r, s = covariance[i], covariance[i + 1], covariance[i + 2], covariance[i + 3]
+        a, b, c, d = gain[i] * missed, gain[i + 1] * missed, gain[i + 2] * missed, gain[i + 3] * missed
+        for j in range(np.uint64(i + 4)):
+            step = gain[j]
+            p[j], q[j], r[j], s[j] = p[j] - a * step, q[j] - b * step, r[j] - c * step, s[j] - d * step
+    for i in range(len(terms)):
+        coefficients[i] += gain[i] * missed * error
+    return missed

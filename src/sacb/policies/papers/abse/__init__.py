@@ -1,0 +1,1 @@
+"""Adaptively binned successive elimination (Perchet and Rigollet 2013)."""

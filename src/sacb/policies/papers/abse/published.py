@@ -1,0 +1,106 @@
+"""Adaptively binned successive elimination, as Perchet and Rigollet (2013) give it."""
+
+import math
+from bisect import bisect_left
+from typing import Unpack
+
+import numpy as np
+
+from sacb import arguments
+from sacb.arrays import Floats
+from sacb.compiling import inlined
+from sacb.policies.core.compiled import Loops, State
+from sacb.policies.core.policy import Options
+from sacb.policies.papers.abse import cell_tree
+from sacb.policies.papers.common import elimination
+
+_LEVEL = np.dtype([("horizon", "f8"), ("gamma", "f8"), ("budget", "i8")])
+_NEVER = 2**62
+
+
+def deepest_level(
+    arms: int, dim: int, horizon: int, smoothness: float, most: int = cell_tree.MAX_DEPTH
+) -> int:
+    """k₀, refusing a tree that could outgrow the limit on memory."""
+    depth = max(math.ceil(math.log2(horizon / (arms * math.log(arms))) / (dim + 2 * smoothness)), 0)
+    depth = min(depth, most)
+    # Half of all rewards at most can open a cell of the last level; real trees are far smaller.
+    cells = min(horizon, 2 ** (depth * dim)) // 2
+    remedy = "shorten the horizon, raise the smoothness or use fewer features"
+    arguments.refuse_large_state(cells * cell_tree.bytes_per_cell(arms, dim), "the tree of cells", remedy)
+    return depth
+
+
+@inlined
+def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
+    cells, tallies, levels = state[3:]
+    index = cell_tree.own_cell(state, x)
+    cell, row = cells[index], tallies[index]
+    if elimination.is_contested(cell, row, arm):
+        elimination.add_reward(cell, row, arm, reward)
+        level = levels[np.uint32(cell.depth)]
+        spent = cell.rounds >= level.budget
+        if (spent or not elimination.published_round_is_quiet(cell, reward)) and cell.due == 0:
+            elimination.drop_as_published(cell, row, level.horizon, level.gamma)
+            if spent and cell.active > 1:
+                cell.split = 1
+                elimination.forget(cell, row)
+            elimination.next_round(cell, row)
+    return cell_tree.is_full(state, cell, len(x))
+
+
+class PublishedABSE(cell_tree.TreePolicy):
+    """Adaptively binned successive elimination with its paper's constants.
+
+    Args:
+        horizon: T, the number of decisions planned for.
+        smoothness: β, the Hölder exponent that the policy assumes, at most 1.
+        lipschitz: L, the Hölder constant.
+        gamma: An arm is dropped when it trails by more than `gamma` times U(τ, n).
+        c0: A cell of side s splits once U(τ, n) ≤ 2 c₀ s^β. By default 2 L d^(β/2).
+        depth: k₀, the deepest level. By default ⌈log₂(T / (K ln K)) / (d + 2β)⌉.
+    """
+
+    name = "abse-published"
+    loops = Loops(cell_tree.weigh, _update, pick=cell_tree.pick)
+
+    def __init__(
+        self,
+        arms: int,
+        dim: int,
+        horizon: int,
+        smoothness: float = 1.0,
+        *,
+        lipschitz: float = 1.0,
+        gamma: float = 2.0,
+        c0: float | None = None,
+        depth: int | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(arms, dim, **options)
+        self.horizon = arguments.whole("horizon", horizon, 1, arguments.MAX_HORIZON)
+        self.smoothness = arguments.positive("smoothness", smoothness, 1.0)
+        self.lipschitz = arguments.positive("lipschitz", lipschitz)
+        self.gamma = arguments.positive("gamma", gamma)
+        if c0 is None:
+            c0 = 2 * self.lipschitz * self.dim ** (self.smoothness / 2)
+        self.c0 = arguments.positive("c0", c0)
+        if depth is None:
+            depth = deepest_level(self.arms, self.dim, self.horizon, self.smoothness)
+        self.depth = arguments.whole("depth", depth, 0, cell_tree.MAX_DEPTH - 1)
+        levels = np.array([self._level(depth) for depth in range(self.depth + 1)], dtype=_LEVEL)
+        self._hold(**cell_tree.new_tree(self.arms, self.dim), levels=levels)
+
+    def _level(self, depth: int) -> tuple[float, float, int]:
+        side = 2.0**-depth
+        horizon = max(self.horizon * side**self.dim, 1.0)
+        if depth == self.depth:
+            return horizon, self.gamma, _NEVER
+        tolerance = 2 * self.c0 * side**self.smoothness
+        budget = bisect_left(
+            range(_NEVER),
+            True,
+            1,
+            key=lambda rounds: elimination.published_width(rounds, horizon) <= tolerance,
+        )
+        return horizon, self.gamma, budget

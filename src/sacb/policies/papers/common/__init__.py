@@ -1,0 +1,1 @@
+"""Kernels and base classes that several papers' policies share."""

@@ -1,0 +1,168 @@
+"""Successive elimination within one cell, for kernels.
+
+A cell is a `CELL` record and a row of `ARM` records. The row also keeps the arms in a queue: first those
+that are due in this round, then the other active ones, then the dropped ones, latest first. So a decision
+and a reward each take a few steps and no loop.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Mask
+from sacb.compiling import helper, inlined
+from sacb.policies.core.randomness import BITS
+
+# `ahead` is the weight of an active arm that is not due, against 1 for one that is.
+# `slack` and `centre` belong to `published_round_is_quiet`.
+CELL = np.dtype(
+    [(name, "i4") for name in ("due", "active", "depth", "split")]
+    + [("rounds", "i8"), ("ahead", "f8"), ("slack", "f8"), ("centre", "f8")]
+)
+# Entry i of a row holds arm i's sums and its `place` in the queue, and the arm that is `queued` in place i.
+ARM = np.dtype([("pulls", "i8"), ("total", "f8"), ("squares", "f8"), ("place", "i4"), ("queued", "i4")])
+# With this weight a batch, or an arm whose rewards never come, cannot take all of a cell's decisions.
+_TICKETS = 4
+AHEAD = 1 / _TICKETS
+Record = Any
+
+
+def new_cells(count: int, arms: int, ahead: float = 0.0) -> dict[str, Array]:
+    """With `ahead` at 0 each round pulls every active arm once, until a reward comes out of turn."""
+    cells, tallies = np.zeros(count, dtype=CELL), np.zeros((count, arms), dtype=ARM)
+    cells["due"] = cells["active"] = arms
+    cells["ahead"] = ahead
+    tallies["place"] = tallies["queued"] = np.arange(arms)
+    return {"cells": cells, "tallies": tallies}
+
+
+@inlined
+def pick(cell: Record, row: Array, bits: int) -> int:
+    """The draw that `weigh` describes when every arm is eligible."""
+    if cell.ahead == 0.0:
+        return row[np.uint32((bits * cell.due) >> BITS)].queued
+    ticket = (bits * (cell.active + (_TICKETS - 1) * cell.due)) >> BITS
+    return row[np.uint32(max(ticket // _TICKETS, ticket - (_TICKETS - 1) * cell.due))].queued
+
+
+@helper
+def weigh(cell: Record, row: Array, eligible: Mask, weights: Floats) -> None:
+    """If no active arm is eligible, the one that lasted longest is played."""
+    first = 0
+    while not eligible[row[first].queued]:
+        first += 1
+    for arm in range(len(row)):
+        place = row[arm].place
+        if not eligible[arm] or (place >= cell.active and place != first):
+            weights[arm] = 0.0
+        else:
+            weights[arm] = 1.0 if place < cell.due or first >= cell.due else cell.ahead
+
+
+@inlined
+def _move(row: Array, arm: int, other: int) -> None:
+    """Give an arm another place, and that place's arm its own."""
+    one, other_arm = row[np.uint32(arm)].place, row[np.uint32(other)].queued
+    row[np.uint32(one)].queued, row[np.uint32(other)].queued = other_arm, arm
+    row[np.uint32(arm)].place, row[np.uint32(other_arm)].place = other, one
+
+
+@inlined
+def is_contested(cell: Record, row: Array, arm: int) -> bool:
+    """Whether a reward of this arm can still change anything in the cell."""
+    return cell.active > 1 and row[np.uint32(arm)].place < cell.active
+
+
+@inlined
+def add_reward(cell: Record, row: Array, arm: int, reward: float) -> bool:
+    """Count a reward. If it completes a round, return True: the caller must then call `next_round`."""
+    tally = row[np.uint32(arm)]
+    tally.pulls += 1
+    tally.total += reward
+    if tally.place >= cell.due:
+        cell.ahead = AHEAD
+        return False
+    cell.due -= 1
+    _move(row, arm, cell.due)
+    cell.rounds += cell.due == 0
+    return cell.due == 0
+
+
+@inlined
+def next_round(cell: Record, row: Array) -> None:
+    if cell.ahead == 0.0:
+        cell.due = cell.active
+    else:
+        _queue_laggards(cell, row)
+
+
+@helper
+def _queue_laggards(cell: Record, row: Array) -> None:
+    cell.rounds = row[row[0].queued].pulls
+    for place in range(1, cell.active):
+        cell.rounds = min(cell.rounds, row[row[place].queued].pulls)
+    cell.due = 0
+    for place in range(cell.active):
+        if row[row[place].queued].pulls == cell.rounds:
+            _move(row, row[place].queued, cell.due)
+            cell.due += 1
+
+
+@inlined
+def forget(cell: Record, row: Array) -> None:
+    """Empty the cell's statistics, and keep its active arms."""
+    cell.due, cell.rounds, cell.slack = cell.active, 0, 0.0
+    for arm in range(len(row)):
+        row[arm].pulls, row[arm].total, row[arm].squares = 0, 0.0, 0.0
+
+
+@inlined
+def drop(cell: Record, row: Array, place: int) -> None:
+    """Drop the arm in this place, between rounds. The last active arm takes the place."""
+    cell.active -= 1
+    _move(row, row[place].queued, cell.active)
+
+
+@inlined
+def mean_at(row: Array, place: int) -> float:
+    tally = row[np.uint32(row[np.uint32(place)].queued)]
+    return tally.total / tally.pulls
+
+
+@inlined
+def log_term(rounds: int, horizon: float) -> float:
+    return max(math.log(horizon / rounds), 1.0)
+
+
+@inlined
+def published_width(rounds: int, horizon: float) -> float:
+    """U(τ, n) of Perchet and Rigollet."""
+    return 2.0 * math.sqrt(2.0 * log_term(rounds, horizon) / rounds)
+
+
+@inlined
+def published_round_is_quiet(cell: Record, reward: float) -> bool:
+    """After `add_reward`: True, with the next round begun if it is time, when no arm could be dropped yet.
+
+    A reward moves the spread of the arms' totals by at most its distance from `centre`, and the spread
+    allowed only grows. This spares most steps a logarithm, and a mispredicted branch that costs more.
+    """
+    cell.slack -= abs(reward - cell.centre)
+    if cell.slack <= 0.0 or cell.ahead != 0.0:
+        return False
+    cell.due += cell.active & ((cell.due - 1) >> 63)  # All active arms if none is due, without a branch.
+    return True
+
+
+@helper
+def drop_as_published(cell: Record, row: Array, horizon: float, gamma: float) -> None:
+    """Drop the arms whose mean is more than γ U(τ, n) below the best."""
+    margin = gamma * published_width(cell.rounds, horizon)
+    best = worst = mean_at(row, 0)
+    for place in range(1, cell.active):
+        best, worst = max(best, mean_at(row, place)), min(worst, mean_at(row, place))
+    for place in range(cell.active - 1, -1, -1):
+        if best - mean_at(row, place) > margin:
+            drop(cell, row, place)
+    cell.slack, cell.centre = (margin - (best - worst)) * cell.rounds, (best + worst) / 2

@@ -1,0 +1,1 @@
+"""The smoothness-adaptive contextual bandit (Gur, Momeni and Wager 2022)."""

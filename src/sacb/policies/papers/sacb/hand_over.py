@@ -1,0 +1,140 @@
+"""The frame of Algorithm 1: one policy samples until it has estimated β, and another plays the rest."""
+
+import math
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sacb.arrays import Floats, Ints, Mask
+from sacb.policies.core.compiled import CompiledPolicy
+from sacb.policies.core.policy import Policy, from_snapshot
+from sacb.policies.papers.abse.cell_tree import TreePolicy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PLOT_POINTS = {1: 2**14, 2: 2**9}
+
+
+class HandOverPolicy(Policy):
+    """Samples, estimates the smoothness, and hands over to a base policy.
+
+    Attributes:
+        base: The policy that took over, or None while sampling lasts.
+        estimated_smoothness: β̂, clipped to the range, or None while sampling lasts.
+        hand_over_step: How many rewards had been learned at the hand-over, or None.
+    """
+
+    needs_cube = True
+    base: Policy | None = None
+    estimated_smoothness: float | None = None
+    hand_over_step: int | None = None
+    smoothness: tuple[float, float]
+    _sampler: CompiledPolicy
+
+    @property
+    def phase(self) -> str:
+        return "sampling" if self.base is None else "handed over"
+
+    def plot(self) -> "Figure":
+        """The cells, and who won each. Above two dimensions, a slice through the cube's centre."""
+        from sacb.plots.cells import plot_cells
+
+        side = _PLOT_POINTS[min(self.dim, 2)]
+        shape = (side,) * min(self.dim, 2)
+        points = np.full((math.prod(shape), self.dim), 0.5)
+        points[:, : len(shape)] = (np.indices(shape).reshape(len(shape), -1).T + 0.5) / side
+        in_play = self._weights(points, np.ones((1, self.arms), dtype=np.bool_)) > 0
+        winners = np.where(in_play.sum(axis=1) == 1, in_play.argmax(axis=1), -1)
+        depths = self.base.depths(points) if isinstance(self.base, TreePolicy) else np.zeros_like(winners)
+        names = self.features or [f"x{axis + 1}" for axis in range(self.dim)]
+        bounds = self.bounds or [(0.0, 1.0)] * self.dim
+        return plot_cells(self._progress(), winners.reshape(shape), depths.reshape(shape), names, bounds)
+
+    def __repr__(self) -> str:
+        return f"<{super().__repr__()}: {self._progress()}>"
+
+    def _progress(self) -> str:
+        if self.base is None:
+            return "sampling has not ended"
+        base = type(self.base).__name__
+        return f"β̂ = {self.estimated_smoothness:.2f}, handed over to {base} at step {self.hand_over_step:,}"
+
+    @abstractmethod
+    def _conclude(self) -> tuple[float, int, Policy]:
+        """β̂, the number of rewards sampled, and the base policy, once the sampler has finished."""
+
+    @abstractmethod
+    def _base_for(self, smoothness: float) -> Policy:
+        """A fresh base policy."""
+
+    def _try_bases(self) -> None:
+        """Refuse now what a base policy would refuse in mid-run. Each family is largest at an end."""
+        low, high = self.smoothness
+        for smoothness in {low, min(max(low, math.nextafter(1, 2)), high), high}:
+            self._base_for(smoothness)
+
+    def _hand_over_if_finished(self) -> None:
+        if self.base is None and self._sampler._finished:
+            self.estimated_smoothness, self.hand_over_step, self.base = self._conclude()
+
+    def _stage(self) -> Policy:
+        """The policy that is playing now. It draws from this policy's stream."""
+        stage = self._sampler if self.base is None else self.base
+        stage._stream = self._stream
+        return stage
+
+    def _weights(self, contexts: Floats, eligible: Mask) -> Floats:
+        return self._stage()._weights(contexts, eligible)
+
+    def _choose(self, contexts: Floats, eligible: Mask) -> Ints:
+        return self._stage()._choose(contexts, eligible)
+
+    def _needs_refit(self, rewards: Floats) -> bool:
+        return self._stage()._needs_refit(rewards)
+
+    def _choose_row(self, row: Floats) -> int:
+        stage = self._stage()
+        return stage._choose_row(row) if stage.needs_cube else -1
+
+    def _learn_row(self, row: Floats, arm: int, reward: float) -> bool:
+        stage = self._stage()
+        learned = stage.needs_cube and stage._learn_row(row, arm, reward)
+        self._hand_over_if_finished()
+        return learned
+
+    def _update(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
+        done = 0
+        if self.base is None:
+            done = self._sampler._update_until_finished(contexts, arms, rewards)
+            self._hand_over_if_finished()
+        if done < len(arms):
+            self._stage()._update(contexts[done:], arms[done:], rewards[done:])
+
+    def _play(self, contexts: Floats, rewards: Floats, batch: int, arms: Ints) -> None:
+        done = 0
+        if self.base is None:
+            self._sampler._stream = self._stream
+            sampled = self._sampler._play_until_finished(contexts, rewards, batch, arms)
+            self._hand_over_if_finished()
+            # The sampler chose the whole of its last batch, and the base policy hears the rest of it.
+            done = min(-(-sampled // batch) * batch, len(arms))
+            rest = np.arange(sampled, done)
+            self._update(contexts[rest], arms[rest], rewards[rest, arms[rest]])
+        if done < len(arms):
+            self._stage()._play(contexts[done:], rewards[done:], batch, arms[done:])
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "sampler": self._sampler._state(),
+            "base": None if self.base is None else self.base._snapshot(),
+            "estimated_smoothness": self.estimated_smoothness,
+            "hand_over_step": self.hand_over_step,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._sampler._restore(state["sampler"])
+        self.base = None if state["base"] is None else from_snapshot(state["base"])
+        self.estimated_smoothness = state["estimated_smoothness"]
+        self.hand_over_step = state["hand_over_step"]

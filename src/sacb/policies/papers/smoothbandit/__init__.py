@@ -1,0 +1,1 @@
+"""SmoothBandit (Hu, Kallus and Mao 2019), in epochs and simplified."""

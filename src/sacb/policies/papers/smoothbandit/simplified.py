@@ -1,0 +1,130 @@
+"""The simplified SmoothBandit of Hu, Kallus and Mao's experiments: no epochs, and a test at every step."""
+
+import math
+from typing import Unpack
+
+import numpy as np
+
+from sacb import arguments
+from sacb.arrays import Floats, Mask
+from sacb.compiling import helper, inlined
+from sacb.policies.core import sample_buffer
+from sacb.policies.core.compiled import Loops, State, record
+from sacb.policies.core.policy import Options
+from sacb.policies.papers.smoothbandit import local_fits
+from sacb.policies.papers.smoothbandit.refitting import RefittingPolicy
+
+# `confidence` is NaN for the published z.
+_HEAD = np.dtype([("least", "f8"), ("z", "f8"), ("confidence", "f8")])
+_GROWTH = 0.5
+
+
+@inlined
+def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
+    head, noise = state[2][0], state[3]
+    pooled = not math.isnan(head.confidence)
+    local_fits.weigh_plausible(state[4:], noise, x, eligible, head.least, head.z, pooled, weights)
+
+
+@inlined
+def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
+    local_fits.add(state[4:], x, arm, reward)
+    paused = sample_buffer.append(state, x, arm, reward)
+    head, time = state[2][0], state[0][0].steps + 1
+    if math.isnan(head.confidence):
+        head.z = _upper_quantile(0.5 / time, head.z)
+    else:
+        head.z = math.sqrt(head.confidence * math.log(time))
+    return paused
+
+
+@helper
+def _upper_quantile(tail: float, z: float) -> float:
+    """The standard normal's, by Newton's method from a `z` just below it."""
+    step = 1.0
+    while step > 1e-9:
+        step = (math.erfc(z / math.sqrt(2)) / 2 - tail) * math.sqrt(2 * math.pi) * math.exp(z * z / 2)
+        z += step
+    return z
+
+
+class _Simplified(RefittingPolicy):
+    loops = Loops(_weigh, _update)
+
+    def _start(self, radius: float, per_monomial: float, confidence: float, sigma: float | None) -> None:
+        self.radius, self._sigma = arguments.positive("radius", radius), sigma
+        self._refuse_too_many_anchors(self.radius)
+        least = per_monomial * math.comb(self.dim + self._degree, self.dim)
+        self._hold(
+            **sample_buffer.new_log(self.dim, due=1), head=record(_HEAD, least=least, confidence=confidence)
+        )
+        self._refit()
+
+    def _refit(self) -> int:
+        samples, fits = sample_buffer.rows(self._arrays), self._fit_all_samples(self.radius)
+        self._hold(noise=local_fits.measured_noise(fits, samples, self._sigma), **fits)
+        return math.ceil(_GROWTH * len(samples))
+
+
+class PublishedSimpleSmoothBandit(_Simplified):
+    """Simplified SmoothBandit with the constants of its paper's experiments.
+
+    It plays the best arm once its lead exceeds z(1 − 1/(2t)) standard errors, and otherwise tosses a coin.
+
+    Args:
+        horizon: T, which bounds the memory used.
+        smoothness: β, at least 1.
+        radius: Fits use the samples within `radius` · t^(−1/(2β + d)).
+        samples: An arm is forced where it has fewer than this many samples for each monomial.
+    """
+
+    name = "smoothbandit-simple-published"
+
+    def __init__(
+        self,
+        arms: int,
+        dim: int,
+        horizon: int,
+        smoothness: float = 2.0,
+        *,
+        radius: float = 0.5,
+        samples: float = 2.0,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(arms, dim, **options)
+        self._plan(horizon, smoothness)
+        self.samples = arguments.number("samples", samples, 1.01)
+        self._start(radius, self.samples, math.nan, None)
+
+
+class SimpleSmoothBandit(_Simplified):
+    """Simplified SmoothBandit for a known β ≥ 1, calibrated to the measured noise.
+
+    Args:
+        horizon: T, which bounds the memory used.
+        smoothness: β.
+        radius: Fits use the samples within `radius` · t^(−1/(2β + d)).
+        confidence: A lead counts once it exceeds √(confidence · ln t) standard errors.
+        noise: σ. By default it is measured from the fits' residuals.
+    """
+
+    name = "smoothbandit-simple"
+    published = PublishedSimpleSmoothBandit
+
+    def __init__(
+        self,
+        arms: int,
+        dim: int,
+        horizon: int,
+        smoothness: float = 2.0,
+        *,
+        radius: float = 0.5,
+        confidence: float = 0.5,
+        noise: float | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(arms, dim, **options)
+        self._plan(horizon, smoothness)
+        self.confidence = arguments.positive("confidence", confidence)
+        self.noise = None if noise is None else arguments.number("noise", noise)
+        self._start(radius, 1.01, self.confidence, self.noise)
