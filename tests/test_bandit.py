@@ -295,7 +295,7 @@ def test_deciding_goes_on_while_the_model_is_remade(create, tmp_path, monkeypatc
     reached, released = threading.Event(), threading.Event()
 
     def slow_refit(policy):
-        if policy._arrays["pulls"].any():
+        if policy._arrays.pulls.any():
             reached.set()
             assert released.wait(20)
         refit(policy)

@@ -11,13 +11,17 @@ from hypothesis import strategies as st
 
 import sacb
 from sacb.policies import POLICIES
+from sacb.policies.core import saving
+from sacb.policies.core.contract import CHECKS
 
 FIXTURES = Path(__file__).parent / "fixtures"
+SAVED = sorted(path.stem for path in (FIXTURES / "policies-1").glob("*.sacb"))
 
 
 @pytest.mark.parametrize("name", list(POLICIES))
 def test_every_policy_keeps_the_contract(name):
-    sacb.check_policy(POLICIES[name])
+    left_out = set(CHECKS) - set(sacb.check_policy(POLICIES[name]))
+    assert left_out == (set() if name == "multiscale" else {"a_new_arm_keeps_the_run_repeatable"})
 
 
 class Greedy(sacb.Policy):
@@ -64,6 +68,8 @@ def test_the_checker_finds_and_passes_a_users_policy(alone):
         ("respects_eligibility", {"_weights": lambda self, x, eligible: np.ones((len(x), self.arms))}),
         ("probabilities_match_the_draws", {"_choose": lambda self, x, eligible: np.zeros(len(x), int)}),
         ("refusals_leave_no_trace", {"_learn_row": lambda self, row, arm, reward: True}),
+        ("a_new_arm_keeps_the_run_repeatable", {}),
+        ("a_new_arm_keeps_the_run_repeatable", {"add_arm": lambda self: 0}),
     ],
 )
 def test_the_checker_catches_a_fault(alone, check, fault):
@@ -71,8 +77,15 @@ def test_the_checker_catches_a_fault(alone, check, fault):
         sacb.check_policy(type("Faulty", (Greedy,), {"name": "faulty", **fault}), [check])
 
 
-@pytest.mark.parametrize("name", list(POLICIES))
-def test_files_of_format_1_keep_opening(name):
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_of_format_1_opens_whole(name, tmp_path):
+    old = FIXTURES / "policies-1" / f"{name}.sacb"
+    sacb.load(old).save(tmp_path / "again")
+    np.testing.assert_equal(saving.read(tmp_path / "again"), saving.read(old))
+
+
+@pytest.mark.parametrize("name", [name for name in SAVED if name.endswith("-published")])
+def test_a_saved_published_policy_decides_as_it_did(name):
     expected = json.loads((FIXTURES / "policies-1" / "decisions.json").read_text())[name]
     policy = sacb.load(FIXTURES / "policies-1" / f"{name}.sacb")
     x, rewards = wavy_rows(policy.arms, policy.dim, len(expected), seed=1)

@@ -31,10 +31,7 @@ def with_one_more(rows, arm, z, y):
 
 def test_the_forests_posterior_is_that_of_its_gaussian_process():
     rows, extra, query = random_rows(150, 2, 2), np.array([0.1, 0.2]), np.array([0.12, 0.25])
-    nodes, evidence, paths = forest_fitting.fit(
-        rows, 2, (0.0, 0.4, 0.5), np.random.default_rng(0)
-    ).arrays.values()
-    nodes = nodes.view(np.recarray)  # Outside kernels, fields are attributes only of these.
+    nodes, evidence, paths = forest_fitting.fit(rows, 2, (0.0, 0.4, 0.5), np.random.default_rng(0)).forest
     forest.find_paths(nodes, extra, paths)
     forest.learn(nodes, evidence, paths, 1, 2.5)
     z, y, weight = with_one_more(rows, 1, extra, 2.5)
@@ -60,8 +57,8 @@ def test_the_forests_posterior_is_that_of_its_gaussian_process():
 
 def test_learning_online_gives_the_curves_ridge_posterior():
     rows, extra, query = random_rows(300, 2, 2), np.array([0.1, 0.2]), np.array([0.12, 0.25])
-    basis = tuple((arrays := radial_basis.lay(rows, np.ones(2))).values())
-    count = len(radial_basis.levels(arrays))
+    basis = radial_basis.fit(rows, np.ones(2))
+    count = len(radial_basis.levels(basis))
 
     def terms(point):
         regression.expand(basis, point, found := np.zeros(count))
@@ -73,7 +70,7 @@ def test_learning_online_gives_the_curves_ridge_posterior():
         np.zeros((1, count, count)),
     )
     members, block = np.flatnonzero(rows.arm == 1), np.empty((count + 1, 128))
-    regression_fitting._sum_products(basis, tuple(rows), members, block, np.zeros(count), grams[0])
+    regression_fitting._sum_products(basis, rows, members, block, np.zeros(count), grams[0])
     regression_fitting._solve(
         grams, np.full((1, count), 0.7), np.empty((2, count, count)), coefficients, covariances
     )
@@ -207,7 +204,7 @@ def test_merging_bounds_the_rows_and_keeps_the_rewards_and_the_run(monkeypatch, 
     x, rewards = wavy_rows(2, 1, 12_000)
     policy = sacb.Multiscale(2, 1, seed=0)
     arms = policy.play(x[:9000], rewards[:9000])
-    weights, kept = policy._weights_of_rows(), policy._arrays["samples"]
+    weights, kept = policy._row_weights(policy._arrays.buffer), policy._arrays.buffer.samples
     assert (len(kept), weights.sum()) == (1024, 9000)
     assert weights @ kept[: len(weights), -1] == pytest.approx(rewards[np.arange(9000), arms].sum())
     policy.save(tmp_path / "policy")

@@ -1,26 +1,30 @@
 """Policies that learn nothing, to measure the others against."""
 
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Floats, Mask
+from sacb.arrays import Floats, Ints, Mask
 from sacb.compiling import inlined
-from sacb.policies.core.compiled import CompiledPolicy, Loops, State
+from sacb.policies.core.compiled import CompiledPolicy, Loops
 from sacb.policies.core.policy import Options
 
 
+class BaselineState(NamedTuple):
+    favourite: Ints  # The arm to play, or −1 for all alike.
+
+
 @inlined
-def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
-    favourite = state[0][0]
-    anyone = favourite < 0 or not eligible[favourite]
+def _weigh(state: BaselineState, x: Floats, eligible: Mask, weights: Floats) -> None:
+    favourite = state.favourite[0]
+    is_uniform = favourite < 0 or not eligible[favourite]
     for arm in range(len(weights)):
-        weights[arm] = eligible[arm] if anyone else arm == favourite
+        weights[arm] = eligible[arm] if is_uniform else arm == favourite
 
 
 @inlined
-def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
+def _update(state: BaselineState, x: Floats, arm: int, reward: float) -> bool:
     return False
 
 
@@ -33,7 +37,7 @@ class Uniform(CompiledPolicy):
 
     def __init__(self, arms: int, dim: int, **options: Unpack[Options]) -> None:
         super().__init__(arms, dim, **options)
-        self._hold(favourite=np.array([-1]))
+        self._arrays = BaselineState(np.array([-1]))
 
 
 class Fixed(Uniform):
@@ -44,4 +48,4 @@ class Fixed(Uniform):
     def __init__(self, arms: int, dim: int, *, arm: int = 0, **options: Unpack[Options]) -> None:
         super().__init__(arms, dim, **options)
         self.arm = arguments.whole("arm", arm, 0, self.arms - 1)
-        self._hold(favourite=np.array([self.arm]))
+        self._arrays = BaselineState(np.array([self.arm]))

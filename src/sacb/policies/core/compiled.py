@@ -1,15 +1,15 @@
-"""Turns a policy's two kernels, `weigh` and `update`, into all the loops that Python and the simulator call.
+"""Builds all the loops that Python and the simulator call from a policy's kernels.
 
     weigh(state, x, eligible, weights)   writes each arm's weight for the context x
-    update(state, x, arm, reward)        learns one reward, and returns whether Python must step in
+    update(state, x, arm, reward)        learns one reward, and returns whether `_maintain` must run
     pick(state, x, bits)                 optional: a faster draw from those weights when all arms are eligible
 
-`state` is a tuple of arrays. Kernels cannot allocate, so when an array is full or a rebuild is due, `update`
-returns True, the loop returns, `_maintain` runs, and the loop resumes at the next row.
+`state` is a named tuple of arrays. Kernels cannot allocate, so when an array is full or a refit is due,
+`update` returns True, the loop returns, `_maintain` runs in Python, and the loop resumes at the next row.
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -17,14 +17,14 @@ from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import entry_point, inlined, kernel
 from sacb.errors import InputError
-from sacb.policies.core.policy import Policy
+from sacb.policies.core.policy import Options, Policy
 from sacb.policies.core.randomness import bits, draw
+from sacb.policies.core.state import flattened, replaced
 
-State = tuple[Array, ...]
-Weigh = Callable[[State, Floats, Mask, Floats], None]
-Update = Callable[[State, Floats, int, float], bool]
-Pick = Callable[[State, Floats, int], int]
-_REFUSED = -1
+Weigh = Callable[[Any, Floats, Mask, Floats], None]
+Update = Callable[[Any, Floats, int, float], bool]
+Pick = Callable[[Any, Floats, int], int]
+_OUT_OF_RANGE = -1
 
 
 class Loops:
@@ -32,17 +32,17 @@ class Loops:
         low, high = (0.0, 1.0) if cube else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
 
         @inlined
-        def choose(state: State, x: Floats, stream: Array, everyone: Mask, weights: Floats) -> int:
+        def choose(state: Any, x: Floats, stream: Array, all_arms: Mask, weights: Floats) -> int:
             if pick is not None:
                 return pick(state, x, bits(stream))
-            weigh(state, x, everyone, weights)
+            weigh(state, x, all_arms, weights)
             return draw(stream, weights)
 
-        def choose_row(x: Floats, stream: Array, everyone: Mask, weights: Floats, state: State) -> int:
-            return choose(state, x, stream, everyone, weights) if _within(x, low, high) else _REFUSED
+        def choose_row(x: Floats, stream: Array, all_arms: Mask, weights: Floats, state: Any) -> int:
+            return choose(state, x, stream, all_arms, weights) if _within(x, low, high) else _OUT_OF_RANGE
 
         def choose_rows(
-            contexts: Floats, eligible: Mask, arms: Ints, stream: Array, weights: Floats, state: State
+            contexts: Floats, eligible: Mask, arms: Ints, stream: Array, weights: Floats, state: Any
         ) -> None:
             for row in range(len(contexts)):
                 allowed = eligible[min(row, len(eligible) - 1)]
@@ -52,15 +52,15 @@ class Loops:
                     weigh(state, contexts[row], allowed, weights)
                     arms[row] = draw(stream, weights)
 
-        def learn_row(x: Floats, arm: int, reward: float, state: State) -> int:
-            return int(update(state, x, arm, reward)) if _within(x, low, high) else _REFUSED
+        def learn_row(x: Floats, arm: int, reward: float, state: Any) -> int:
+            return int(update(state, x, arm, reward)) if _within(x, low, high) else _OUT_OF_RANGE
 
-        def weigh_rows(contexts: Floats, eligible: Mask, weights: Floats, state: State) -> None:
+        def weigh_rows(contexts: Floats, eligible: Mask, weights: Floats, state: Any) -> None:
             for row in range(len(contexts)):
                 weigh(state, contexts[row], eligible[min(row, len(eligible) - 1)], weights[row])
 
         def learn_rows(
-            contexts: Floats, arms: Ints, rewards: Floats, done: int, state: State
+            contexts: Floats, arms: Ints, rewards: Floats, done: int, state: Any
         ) -> tuple[int, bool]:
             for row in range(done, len(contexts)):
                 if update(state, contexts[row], arms[row], rewards[row]):
@@ -74,14 +74,14 @@ class Loops:
             arms: Ints,
             done: int,
             stream: Array,
-            everyone: Mask,
+            all_arms: Mask,
             weights: Floats,
-            state: State,
+            state: Any,
         ) -> tuple[int, bool]:
             if batch == 1:
                 for row in range(np.uint32(done), np.uint32(len(contexts))):
                     x = contexts[row]
-                    arm: Any = np.uint32(choose(state, x, stream, everyone, weights))
+                    arm: Any = np.uint32(choose(state, x, stream, all_arms, weights))
                     paused = update(state, x, arm, rewards[row, arm])
                     arms[row] = arm
                     if paused:
@@ -93,21 +93,26 @@ class Loops:
                 if row == chosen:
                     chosen = min(row + batch, len(contexts))
                     for ahead in range(row, chosen):
-                        arms[ahead] = choose(state, contexts[ahead], stream, everyone, weights)
+                        arms[ahead] = choose(state, contexts[ahead], stream, all_arms, weights)
                 if update(state, contexts[row], arms[row], rewards[row, arms[row]]):
                     return row + 1, True
             return len(contexts), False
 
-        owner = ".".join(f"{rule.__module__.rpartition('.')[2]}.{rule.__name__}" for rule in (weigh, update))
-        self.choose_row = self._direct("choose_row", kernel(choose_row, owner=owner, nogil=False))
-        self.learn_row = self._direct("learn_row", kernel(learn_row, owner=owner, nogil=False))
+        owner = ".".join(
+            part for rule in (weigh, update) for part in (*rule.__module__.split(".")[-2:], rule.__name__)
+        )
+        self.choose_row = self._without_dispatch("choose_row", kernel(choose_row, owner=owner, nogil=False))
+        self.learn_row = self._without_dispatch("learn_row", kernel(learn_row, owner=owner, nogil=False))
         self.choose_rows = kernel(choose_rows, owner=owner)
         self.weigh_rows = kernel(weigh_rows, owner=owner)
         self.learn_rows = kernel(learn_rows, owner=owner)
         self.play_rows = kernel(play_rows, owner=owner)
 
-    def _direct(self, name: str, loop: Callable[..., int]) -> Callable[..., int]:
-        """Typing the state would take longer than one row does, and every state of a policy has one type."""
+    def _without_dispatch(self, name: str, loop: Callable[..., int]) -> Callable[..., int]:
+        """Call the machine code directly: finding the arguments' types takes longer than one row does.
+
+        This is safe because the state of every instance of a policy has the same type.
+        """
 
         def first_call(*arguments: Any) -> int:
             setattr(self, name, entry_point(loop, *arguments))
@@ -125,44 +130,46 @@ def _within(x: Floats, low: float, high: float) -> bool:
 
 
 class CompiledPolicy(Policy):
-    """A policy whose state is a few named arrays, and whose rules are kernels."""
+    """A policy whose rules are kernels. Its constructor puts the kernels' state in `_arrays`."""
 
     loops: ClassVar[Loops]
+    _arrays: Any
     # Set by a policy that is one stage of a larger one, to stop its loops for good.
     _finished = False
     # Arrays that kernels use only as working space.
     _unsaved: ClassVar[tuple[str, ...]] = ()
 
-    def _hold(self, **arrays: Array) -> None:
-        """Set the state. The kernels get the arrays as a tuple, in the order of their first mention."""
-        self._arrays: dict[str, Array] = {**getattr(self, "_arrays", {}), **arrays}
-        self._packed = tuple(self._arrays.values())
+    def __init__(self, arms: int, dim: int, **options: Unpack[Options]) -> None:
+        super().__init__(arms, dim, **options)
+        self._allocate_scratch()
+
+    def _allocate_scratch(self) -> None:
         self._row = np.empty(self.dim)
-        self._everyone = np.ones(self.arms, dtype=np.bool_)
+        self._all_arms = np.ones(self.arms, dtype=np.bool_)
         self._scratch = np.empty(self.arms)
 
     def _maintain(self) -> None:
-        """Do what `update` paused for."""
+        """Grow the arrays or refit, after `update` has asked for it."""
 
     def _choose_row(self, row: Floats) -> int:
         self._row[...] = row  # Strided or read-only rows would each compile a kernel of their own.
-        return self.loops.choose_row(self._row, self._stream, self._everyone, self._scratch, self._packed)
+        return self.loops.choose_row(self._row, self._stream, self._all_arms, self._scratch, self._arrays)
 
     def _learn_row(self, row: Floats, arm: int, reward: float) -> bool:
         self._row[...] = row
-        outcome = self.loops.learn_row(self._row, arm, reward, self._packed)
+        outcome = self.loops.learn_row(self._row, arm, reward, self._arrays)
         if outcome > 0:
             self._maintain()
-        return outcome != _REFUSED
+        return outcome != _OUT_OF_RANGE
 
     def _choose(self, contexts: Floats, eligible: Mask) -> Ints:
         arms = np.empty(len(contexts), dtype=np.int64)
-        self.loops.choose_rows(contexts, eligible, arms, self._stream, self._scratch, self._packed)
+        self.loops.choose_rows(contexts, eligible, arms, self._stream, self._scratch, self._arrays)
         return arms
 
     def _weights(self, contexts: Floats, eligible: Mask) -> Floats:
         weights = np.empty((len(contexts), self.arms))
-        self.loops.weigh_rows(contexts, eligible, weights, self._packed)
+        self.loops.weigh_rows(contexts, eligible, weights, self._arrays)
         return weights
 
     def _update(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
@@ -172,24 +179,14 @@ class CompiledPolicy(Policy):
         self._play_until_finished(contexts, rewards, batch, arms)
 
     def _update_until_finished(self, contexts: Floats, arms: Ints, rewards: Floats) -> int:
-        return self._run(lambda done: self.loops.learn_rows(contexts, arms, rewards, done, self._packed))
+        return self._run(lambda done: self.loops.learn_rows(contexts, arms, rewards, done, self._arrays))
 
     def _play_until_finished(self, contexts: Floats, rewards: Floats, batch: int, arms: Ints) -> int:
-        return self._run(
-            lambda done: self.loops.play_rows(
-                contexts,
-                rewards,
-                batch,
-                arms,
-                done,
-                self._stream,
-                self._everyone,
-                self._scratch,
-                self._packed,
-            )
-        )
+        inputs, working = (contexts, rewards, batch, arms), (self._stream, self._all_arms, self._scratch)
+        return self._run(lambda done: self.loops.play_rows(*inputs, done, *working, self._arrays))
 
     def _run(self, resume: Callable[[int], tuple[int, bool]]) -> int:
+        """Run a loop through its pauses, and return the number of rows that it learned."""
         done, paused = 0, True
         while paused and not self._finished:
             done, paused = resume(done)
@@ -198,27 +195,12 @@ class CompiledPolicy(Policy):
         return done
 
     def _state(self) -> dict[str, Any]:
-        return {name: array for name, array in self._arrays.items() if name not in self._unsaved}
+        return {name: array for name, array in flattened(self._arrays).items() if name not in self._unsaved}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        saved = {
-            name: np.ascontiguousarray(state[name]) for name in self._arrays if name not in self._unsaved
-        }
-        for name, array in saved.items():
-            if (array.dtype, array.ndim) != (self._arrays[name].dtype, self._arrays[name].ndim):
+        saved = {}
+        for name, fresh in CompiledPolicy._state(self).items():
+            if (state[name].dtype, state[name].ndim) != (fresh.dtype, fresh.ndim):
                 raise InputError(f"the saved {name} do not fit the saved settings")
-        self._hold(**saved)
-
-
-def record(dtype: np.dtype[Any], **fields: float) -> Array:
-    """An array of one record: the way that kernels get settings and counters."""
-    head = np.zeros(1, dtype=dtype)
-    for name, value in fields.items():
-        head[name] = value
-    return head
-
-
-def doubled(array: Array) -> Array:
-    grown = np.zeros((2 * len(array), *array.shape[1:]), dtype=array.dtype)
-    grown[: len(array)] = array
-    return grown
+            saved[name] = np.ascontiguousarray(state[name]).view(fresh.dtype)
+        self._arrays = replaced(self._arrays, **saved)

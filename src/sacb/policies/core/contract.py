@@ -1,4 +1,4 @@
-"""The behaviour that every policy owes its callers, as named checks that anyone can run."""
+"""The behaviour that every policy must have, as named checks that anyone can run."""
 
 import copy
 import tempfile
@@ -21,7 +21,7 @@ class ContractError(AssertionError):
     """A policy failed one or more checks."""
 
 
-class Subject:
+class Fixture:
     """A policy's class under test, with a small problem to play and a scratch file."""
 
     def __init__(self, factory: Callable[..., Policy], file: Path) -> None:
@@ -39,7 +39,7 @@ class Subject:
         policy.play(self.x[:steps], self.rewards[:steps])
         return policy
 
-    def future(self, policy: Policy) -> Ints:
+    def next_choices(self, policy: Policy) -> Ints:
         return copy.deepcopy(policy).play(self.x[-800:], self.rewards[-800:])
 
     def saved(self, policy: Policy) -> bytes:
@@ -54,20 +54,31 @@ class Subject:
         _require(self.saved(policy) == before, f"refusing {what} changed the state")
 
 
-CHECKS: dict[str, Callable[[Subject], None]] = {}
+CHECKS: dict[str, Callable[[Fixture], None]] = {}
 
 
-def check_policy(factory: Callable[..., Policy], checks: list[str] | None = None) -> None:
-    """Run all checks, or those named, on a subclass of `Policy`. Raises `ContractError` with each failure."""
-    failures = []
+class _NotApplicable(Exception):
+    """The policy lacks the optional method that a check tests."""
+
+
+def check_policy(factory: Callable[..., Policy], checks: list[str] | None = None) -> list[str]:
+    """Run all checks, or those named, on a subclass of `Policy`, and return the names of those that passed.
+
+    A check of an optional method that the policy lacks, such as `add_arm`, is left out of the result, and
+    fails if it was named. Raises `ContractError` with each failure.
+    """
+    passed, failures = [], []
     with tempfile.TemporaryDirectory() as folder:
         for name, check in [(name, CHECKS[name]) for name in checks or CHECKS]:
             try:
-                check(Subject(factory, Path(folder) / "policy"))
+                check(Fixture(factory, Path(folder) / "policy"))
+                passed.append(name)
             except Exception as error:
-                failures.append(f"{name}: {type(error).__name__}: {error}")
+                if checks or not isinstance(error, _NotApplicable):
+                    failures.append(f"{name}: {type(error).__name__}: {error}")
     if failures:
         raise ContractError("\n  ".join([f"{getattr(factory, '__name__', factory)} fails", *failures]))
+    return passed
 
 
 def check_policies() -> list[str]:
@@ -77,7 +88,7 @@ def check_policies() -> list[str]:
     return list(POLICIES)
 
 
-def _check(function: Callable[[Subject], None]) -> Callable[[Subject], None]:
+def _check(function: Callable[[Fixture], None]) -> Callable[[Fixture], None]:
     CHECKS[function.__name__] = function
     return function
 
@@ -105,19 +116,19 @@ def _require_valid(probabilities: Floats, rows: int) -> None:
 
 
 @_check
-def seed_fixes_the_run(subject: Subject) -> None:
-    first, again, other = (subject.future(subject.fresh(seed)) for seed in (1, 1, 2))
+def seed_fixes_the_run(fixture: Fixture) -> None:
+    first, again, other = (fixture.next_choices(fixture.fresh(seed)) for seed in (1, 1, 2))
     _require(np.array_equal(first, again), "one seed gave two runs")
-    is_random = subject.fresh().probabilities(subject.x).max() < 1
+    is_random = fixture.fresh().probabilities(fixture.x).max() < 1
     _require(not is_random or not np.array_equal(first, other), "two seeds gave one run")
 
 
 @_check
-def rows_batches_and_play_agree(subject: Subject) -> None:
+def rows_batches_and_play_agree(fixture: Fixture) -> None:
     for batch in (1, 70):
-        by_row, by_batch, arms = subject.fresh(), subject.fresh(), []
+        by_row, by_batch, arms = fixture.fresh(), fixture.fresh(), []
         for start in range(0, _HORIZON, batch):
-            x, rewards = subject.x[start : start + batch], subject.rewards[start : start + batch]
+            x, rewards = fixture.x[start : start + batch], fixture.rewards[start : start + batch]
             chosen = [by_row.choose(row) for row in x]
             _require(type(chosen[0]) is int, "one row did not give an int")
             _require(by_batch.choose(x).tolist() == chosen, "a batch gave other arms than its rows")
@@ -126,13 +137,13 @@ def rows_batches_and_play_agree(subject: Subject) -> None:
             for decision in zip(x, chosen, earned, strict=True):
                 by_row.learn(*decision)
             arms += chosen
-        _require(subject.fresh().play(subject.x, subject.rewards, batch).tolist() == arms, "play differs")
+        _require(fixture.fresh().play(fixture.x, fixture.rewards, batch).tolist() == arms, "play differs")
 
 
 @_check
-def decides_from_little_or_no_data(subject: Subject) -> None:
+def decides_from_little_or_no_data(fixture: Fixture) -> None:
     for steps in (0, 1, 3):
-        policy = subject.trained(steps)
+        policy = fixture.trained(steps)
         corners = np.array([[0.0, 0.0], [1.0, 1.0]])
         for x in (corners[:0], corners[:1], corners):
             _require_valid(policy.probabilities(x), len(x))
@@ -142,13 +153,13 @@ def decides_from_little_or_no_data(subject: Subject) -> None:
 
 
 @_check
-def probabilities_match_the_draws(subject: Subject) -> None:
+def probabilities_match_the_draws(fixture: Fixture) -> None:
     for steps in (0, 40, 1001):
-        policy = subject.trained(steps)
-        before = subject.saved(policy)
-        _require_valid(policy.probabilities(subject.x), _HORIZON)
-        _require(subject.saved(policy) == before, "probabilities changed the state")
-        for row, eligible in zip(subject.x, [None, None, None, [0, 2]], strict=False):
+        policy = fixture.trained(steps)
+        before = fixture.saved(policy)
+        _require_valid(policy.probabilities(fixture.x), _HORIZON)
+        _require(fixture.saved(policy) == before, "probabilities changed the state")
+        for row, eligible in zip(fixture.x, [None, None, None, [0, 2]], strict=False):
             stated = policy.probabilities(row, eligible)
             drawn = np.bincount(policy.choose(np.tile(row, (10_000, 1)), eligible), minlength=_ARMS) / 10_000
             margin = 5 * np.sqrt(stated * (1 - stated) / 10_000) + 3e-4 * (stated > 0)
@@ -156,116 +167,116 @@ def probabilities_match_the_draws(subject: Subject) -> None:
 
 
 @_check
-def respects_eligibility(subject: Subject) -> None:
-    policy = subject.trained(_HORIZON)
-    unlisted = copy.deepcopy(policy).choose(subject.x)
-    _require(np.array_equal(policy.choose(subject.x, range(_ARMS)), unlisted), "listing all arms differs")
-    allowed = np.arange(_ARMS) != policy.probabilities(subject.x).argmax(axis=1)[:, None]
-    rest = policy.probabilities(subject.x, allowed)
+def respects_eligibility(fixture: Fixture) -> None:
+    policy = fixture.trained(_HORIZON)
+    unlisted = copy.deepcopy(policy).choose(fixture.x)
+    _require(np.array_equal(policy.choose(fixture.x, range(_ARMS)), unlisted), "listing all arms differs")
+    allowed = np.arange(_ARMS) != policy.probabilities(fixture.x).argmax(axis=1)[:, None]
+    rest = policy.probabilities(fixture.x, allowed)
     _require_valid(rest, _HORIZON)
     _require(not rest[~allowed].any(), "an arm that is not eligible has a chance")
-    _require(allowed[np.arange(_HORIZON), policy.choose(subject.x, allowed)].all(), "chose an ineligible arm")
+    _require(allowed[np.arange(_HORIZON), policy.choose(fixture.x, allowed)].all(), "chose an ineligible arm")
 
 
 @_check
-def takes_rewards_late_out_of_order_or_never(subject: Subject) -> None:
-    waiting, direct = subject.fresh(), subject.fresh()
-    arms = waiting.choose(subject.x)
-    waiting.choose(np.tile(subject.x, (14, 1)))
-    _require(len(subject.saved(waiting)) < len(subject.saved(direct)) + 100, "pending decisions take space")
-    heard = np.random.default_rng(1).permutation(_HORIZON)[:2000]
+def takes_rewards_late_out_of_order_or_never(fixture: Fixture) -> None:
+    waiting, direct = fixture.fresh(), fixture.fresh()
+    arms = waiting.choose(fixture.x)
+    waiting.choose(np.tile(fixture.x, (14, 1)))
+    _require(len(fixture.saved(waiting)) < len(fixture.saved(direct)) + 100, "pending decisions take space")
+    rewarded = np.random.default_rng(1).permutation(_HORIZON)[:2000]
     for policy in (waiting, direct):
-        policy.learn(subject.x[heard], arms[heard], subject.rewards[heard, arms[heard]])
-    stated = waiting.probabilities(subject.x)
+        policy.learn(fixture.x[rewarded], arms[rewarded], fixture.rewards[rewarded, arms[rewarded]])
+    stated = waiting.probabilities(fixture.x)
     _require_valid(stated, _HORIZON)
     _require(
-        np.array_equal(stated, direct.probabilities(subject.x)), "learning depends on what was chosen last"
+        np.array_equal(stated, direct.probabilities(fixture.x)), "learning depends on what was chosen last"
     )
 
 
 @_check
-def takes_rewards_of_any_scale(subject: Subject) -> None:
-    for rewards in (np.where(subject.rewards > 0.5, 120, -3.5), subject.rewards * 1e12, subject.rewards * 0):
-        policy = subject.fresh()
-        policy.play(subject.x, rewards)
-        _require_valid(policy.probabilities(subject.x), _HORIZON)
+def takes_rewards_of_any_scale(fixture: Fixture) -> None:
+    for rewards in (np.where(fixture.rewards > 0.5, 120, -3.5), fixture.rewards * 1e12, fixture.rewards * 0):
+        policy = fixture.fresh()
+        policy.play(fixture.x, rewards)
+        _require_valid(policy.probabilities(fixture.x), _HORIZON)
 
 
 @_check
-def ignores_the_units_of_features(subject: Subject) -> None:
+def ignores_the_units_of_features(fixture: Fixture) -> None:
     # Whole numbers times powers of two, so that the change of units is exact.
-    x = np.floor(subject.x * 2**20) / 2**20
-    bounds: dict[str, Any] = {"bounds": (16, 80)} if subject.fresh().needs_cube else {}
-    in_years = subject.fresh(**bounds).play(16 + 64 * x, subject.rewards)
+    x = np.floor(fixture.x * 2**20) / 2**20
+    bounds: dict[str, Any] = {"bounds": (16, 80)} if fixture.fresh().needs_cube else {}
+    in_years = fixture.fresh(**bounds).play(16 + 64 * x, fixture.rewards)
     _require(
-        (in_years == subject.fresh().play(x, subject.rewards)).mean() > 0.9, "units change the decisions"
+        (in_years == fixture.fresh().play(x, fixture.rewards)).mean() > 0.9, "units change the decisions"
     )
 
 
 @_check
-def refusals_leave_no_trace(subject: Subject) -> None:
-    policy = subject.trained(rewards=_RANGE)
+def refusals_leave_no_trace(fixture: Fixture) -> None:
+    policy = fixture.trained(rewards=_RANGE)
     good = [0.5, 0.5]
     contexts: list[Any] = [[np.inf, 0.5], [0.5], [0.5] * 3, ["a", "b"]]
     contexts += [] if policy.takes_missing else [[np.nan, 0.5]]
     contexts += [[0.5, 41.0]] if policy.needs_cube else []
-    lessons = [(x, 0, 1.0) for x in contexts] + [(good, arm, 1.0) for arm in (-1, _ARMS, 0.5)]
-    for x, arm, reward in lessons + [(good, 0, reward) for reward in (np.nan, np.inf, -1e6)]:
-        with subject.refusal(policy, f"learn({x}, {arm}, {reward})"):
+    calls = [(x, 0, 1.0) for x in contexts] + [(good, arm, 1.0) for arm in (-1, _ARMS, 0.5)]
+    for x, arm, reward in calls + [(good, 0, reward) for reward in (np.nan, np.inf, -1e6)]:
+        with fixture.refusal(policy, f"learn({x}, {arm}, {reward})"):
             policy.learn(x, arm, reward)
-        with subject.refusal(policy, f"a batch that ends in ({x}, {arm}, {reward})"):
+        with fixture.refusal(policy, f"a batch that ends in ({x}, {arm}, {reward})"):
             policy.learn([good, x], [0, arm], [1.0, reward])
     for x, eligible in [(x, None) for x in contexts] + [(good, []), (good, [_ARMS]), (good, [0, 0, 1])]:
-        with subject.refusal(policy, f"choose({x}, {eligible})"):
+        with fixture.refusal(policy, f"choose({x}, {eligible})"):
             policy.choose(x, eligible)
-    with subject.refusal(policy, "a batch with too few rewards"):
+    with fixture.refusal(policy, "a batch with too few rewards"):
         policy.learn([good, good], [0, 1], [1.0])
 
 
 @_check
-def reads_frames_by_name(subject: Subject) -> None:
+def reads_frames_by_name(fixture: Fixture) -> None:
     import pandas as pd
 
-    frame = pd.DataFrame(subject.x, columns=["age", "basket size"])
-    policy = subject.fresh()
-    policy.play(frame, subject.rewards)
+    frame = pd.DataFrame(fixture.x, columns=["age", "basket size"])
+    policy = fixture.fresh()
+    policy.play(frame, fixture.rewards)
     reordered = frame[["basket size", "age"]].rename(columns={"basket size": " Basket Size"})
     _require(
-        np.array_equal(policy.probabilities(reordered), policy.probabilities(subject.x)), "read by position"
+        np.array_equal(policy.probabilities(reordered), policy.probabilities(fixture.x)), "read by position"
     )
-    with subject.refusal(policy, "a frame that lacks a column"):
+    with fixture.refusal(policy, "a frame that lacks a column"):
         policy.choose(frame.rename(columns={"age": "height"}))
 
 
 @_check
-def resumes_exactly_after_saving(subject: Subject) -> None:
-    steady, resumed = subject.fresh(), subject.fresh()
+def resumes_exactly_after_saving(fixture: Fixture) -> None:
+    steady, resumed = fixture.fresh(), fixture.fresh()
     edges = [*range(20), *range(20, _HORIZON, 330), _HORIZON]
     for rows in map(slice, edges, edges[1:]):
-        resumed.save(subject.file)
-        resumed = load(subject.file)
-        arms = [policy.play(subject.x[rows], subject.rewards[rows]) for policy in (steady, resumed)]
+        resumed.save(fixture.file)
+        resumed = load(fixture.file)
+        arms = [policy.play(fixture.x[rows], fixture.rewards[rows]) for policy in (steady, resumed)]
         _require(np.array_equal(arms[0], arms[1]), f"decisions differ after saving at step {rows.start}")
 
 
 @_check
-def a_new_arm_keeps_the_run_repeatable(subject: Subject) -> None:
+def a_new_arm_keeps_the_run_repeatable(fixture: Fixture) -> None:
     runs = []
     for _ in range(2):
-        policy = subject.trained()
+        policy = fixture.trained()
         if not hasattr(policy, "add_arm"):
-            return
+            raise _NotApplicable("the policy has no add_arm")
         _require(policy.add_arm() == _ARMS, "the new arm does not have the next number")
-        runs.append(policy.play(subject.x, np.column_stack([subject.rewards, np.full(_HORIZON, 2.0)])))
+        runs.append(policy.play(fixture.x, np.column_stack([fixture.rewards, np.full(_HORIZON, 2.0)])))
     _require(np.array_equal(runs[0], runs[1]), "one seed gave two runs")
     _require((runs[0] == _ARMS).mean() > 0.5, "a new arm that is the best was not taken up")
 
 
 @_check
-def refuses_damaged_and_conflicting_files(subject: Subject) -> None:
-    whole = subject.saved(subject.trained())
+def refuses_damaged_and_conflicting_files(fixture: Fixture) -> None:
+    whole = fixture.saved(fixture.trained())
     with _refused("an option that conflicts with the file", naming="arms"):
-        load(subject.file, arms=_ARMS + 1)
-    subject.file.write_bytes(whole[: len(whole) // 2])
+        load(fixture.file, arms=_ARMS + 1)
+    fixture.file.write_bytes(whole[: len(whole) // 2])
     with _refused("half a file", naming="damaged"):
-        load(subject.file)
+        load(fixture.file)

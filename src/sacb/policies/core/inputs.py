@@ -13,14 +13,14 @@ from sacb.errors import InputError
 from sacb.spelling import name_key
 
 
-class Layout(NamedTuple):
+class Schema(NamedTuple):
     """The features' names, if known, and the positions of those that held text."""
 
     features: tuple[str, ...] | None
     text: frozenset[int]
 
 
-class Levels(np.ndarray[Any, Any]):
+class CategoricalColumn(np.ndarray[Any, Any]):
     """A column that its frame types as categorical."""
 
 
@@ -53,7 +53,7 @@ def named_columns(x: Any) -> Mapping[Any, Any] | None:
 
     native = narwhals.from_native(x, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(native, narwhals.DataFrame):
-        kinds = {narwhals.Categorical: Levels, narwhals.Enum: Levels}
+        kinds = {narwhals.Categorical: CategoricalColumn, narwhals.Enum: CategoricalColumn}
         return {
             column.name: column.to_numpy().view(kinds.get(type(column.dtype), np.ndarray))
             for column in native.iter_columns()
@@ -110,7 +110,7 @@ def refuse_contexts(rows: Floats, refused: Mask, features: Sequence[str] | None,
 
 
 def arms(values: Any, count: int, rows: int) -> Ints:
-    array = _one_a_row("arms", values, rows)
+    array = _per_row("arms", values, rows)
     refused = ~((array >= 0) & (array < count) & (array == np.floor(array)))
     if refused.any():
         row = int(refused.argmax())
@@ -119,7 +119,7 @@ def arms(values: Any, count: int, rows: int) -> Ints:
 
 
 def rewards(values: Any, low: float, high: float, rows: int) -> Floats:
-    array = _one_a_row("rewards", values, rows)
+    array = _per_row("rewards", values, rows)
     refused = ~((array >= low) & (array <= high))
     if refused.any():
         row = int(refused.argmax())
@@ -159,7 +159,7 @@ def _mask(eligible: Any, count: int) -> Mask:
     return mask
 
 
-def _one_a_row(name: str, values: Any, rows: int) -> Floats:
+def _per_row(name: str, values: Any, rows: int) -> Floats:
     array = np.atleast_1d(arguments.floats(name, values))
     if array.shape != (rows,):
         raise InputError(f"{name} must have one entry for each of the {rows} rows of x, not {array.shape}")

@@ -71,7 +71,7 @@ class Policy(ABC):
             raise InputError(f"{type(self).__name__} takes features in any units: leave out bounds")
         self.bounds = None if bounds is None else inputs.feature_bounds(bounds, self.dim)
         low, high = self.rewards or (-np.inf, np.inf)
-        self._lowest, self._highest = max(low, -MAX_MAGNITUDE), min(high, MAX_MAGNITUDE)
+        self._min_reward, self._max_reward = max(low, -MAX_MAGNITUDE), min(high, MAX_MAGNITUDE)
         self._stream = new_stream(self.seed)
         self._has_learned = False
         self._plain_shape = (self.dim,) if self.bounds is None else None
@@ -86,9 +86,9 @@ class Policy(ABC):
             arm = self._choose_row(row)
             if arm >= 0:
                 return arm
-        contexts, single, layout = self._contexts(x)
+        contexts, single, schema = self._contexts(x)
         arms = self._choose(contexts, inputs.eligibility(eligible, self.arms, len(contexts)))
-        self._adopt(layout)
+        self._keep_schema(schema)
         return int(arms[0]) if single else arms
 
     def probabilities(self, x: Any, eligible: Any = None) -> Floats:
@@ -104,14 +104,14 @@ class Policy(ABC):
             isinstance(arms, _WHOLE)
             and isinstance(rewards, _REAL)
             and 0 <= arms < self.arms
-            and self._lowest <= (reward := float(rewards)) <= self._highest
+            and self._min_reward <= (reward := float(rewards)) <= self._max_reward
             and (row := self._plain_row(x)) is not None
             and self._learn_row(row, int(arms), reward)
         ):
-            contexts, _, layout = self._contexts(x)
+            contexts, _, schema = self._contexts(x)
             pulled = inputs.arms(arms, self.arms, len(contexts))
-            earned = inputs.rewards(rewards, self._lowest, self._highest, len(pulled))
-            self._adopt(layout)
+            earned = inputs.rewards(rewards, self._min_reward, self._max_reward, len(pulled))
+            self._keep_schema(schema)
             self._update(contexts, pulled, earned)
         self._has_learned = True
 
@@ -120,16 +120,16 @@ class Policy(ABC):
 
         The result is that of calling `choose` and then `learn` on each `batch` rows in turn.
         """
-        contexts, _, layout = self._contexts(x)
+        contexts, _, schema = self._contexts(x)
         table = arguments.floats("rewards", rewards)
         if table.shape != (len(contexts), self.arms):
             raise InputError(f"rewards must have shape {(len(contexts), self.arms)}, not {table.shape}")
-        if not arguments.all_within(table, self._lowest, self._highest):
+        if not arguments.all_within(table, self._min_reward, self._max_reward):
             for column in table.T:
-                inputs.rewards(column, self._lowest, self._highest, len(table))
+                inputs.rewards(column, self._min_reward, self._max_reward, len(table))
         arms = np.empty(len(contexts), dtype=np.int64)
         batch = arguments.whole("batch", batch, 1, arguments.MAX_HORIZON)
-        self._adopt(layout)
+        self._keep_schema(schema)
         self._play(contexts, table, batch, arms)
         self._has_learned = True
         return arms
@@ -166,7 +166,7 @@ class Policy(ABC):
 
     @abstractmethod
     def _restore(self, state: dict[str, Any]) -> None:
-        """Take up what `_state` returned."""
+        """Restore the state that `_state` returned."""
 
     def _choose(self, contexts: Floats, eligible: Mask) -> Ints:
         arms = np.empty(len(contexts), dtype=np.int64)
@@ -174,10 +174,10 @@ class Policy(ABC):
         return arms
 
     def _play(self, contexts: Floats, rewards: Floats, batch: int, arms: Ints) -> None:
-        everyone = inputs.eligibility(None, self.arms, 1)
+        all_arms = inputs.eligibility(None, self.arms, 1)
         for start in range(0, len(arms), batch):
             rows = np.arange(start, min(start + batch, len(arms)))
-            arms[rows] = self._choose(contexts[rows], everyone)
+            arms[rows] = self._choose(contexts[rows], all_arms)
             self._update(contexts[rows], arms[rows], rewards[rows, arms[rows]])
 
     def _warm_start(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
@@ -189,11 +189,11 @@ class Policy(ABC):
         return False
 
     def _choose_row(self, row: Floats) -> int:
-        """A short cut for one unchecked row. Below 0 sends the row the long way, with all the checks."""
+        """A fast path for one unchecked row. A negative result falls back to the checked batch path."""
         return -1
 
     def _learn_row(self, row: Floats, arm: int, reward: float) -> bool:
-        """The like of `_choose_row`: False, with nothing changed, sends the row the long way."""
+        """A fast path for one unchecked row. False means that nothing changed: use the checked batch path."""
         return False
 
     def _reseed(self, seed: int) -> None:
@@ -211,14 +211,15 @@ class Policy(ABC):
         }
 
     def _plain_row(self, x: Any) -> Floats | None:
+        """`x` as an array if it is one row of floats that can take the fast path."""
         if type(x) is not np.ndarray:
             if type(x) not in (list, tuple) or not all(isinstance(value, float) for value in x):
                 return None
             x = np.array(x)
         return x if x.dtype is _FLOAT and x.shape == self._plain_shape else None
 
-    def _contexts(self, x: Any) -> tuple[Floats, bool, inputs.Layout]:
-        """Checked rows, whether `x` was a single row, and what it showed of the features."""
+    def _contexts(self, x: Any) -> tuple[Floats, bool, inputs.Schema]:
+        """The checked rows, whether `x` was a single row, and the feature names and kinds that it had."""
         features, text = self.features, frozenset[int]()
         if (columns := inputs.named_columns(x)) is not None:
             if features is None and self._has_learned:
@@ -233,7 +234,7 @@ class Policy(ABC):
         rows, single = inputs.contexts(x, self.dim)
         low, high = (0.0, 1.0) if self.needs_cube else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
         if self.bounds is None and arguments.all_within(rows, low, high):
-            return rows, single, inputs.Layout(features, text)
+            return rows, single, inputs.Schema(features, text)
         if not self.takes_missing:
             inputs.refuse_contexts(rows, np.isnan(rows), features, "this policy takes no missing values")
         inputs.refuse_contexts(rows, abs(rows) > MAX_MAGNITUDE, features, "features must be finite")
@@ -242,7 +243,7 @@ class Policy(ABC):
             remedy = "features must lie within the policy's bounds=[(low, high), ...], by default (0, 1)"
             inputs.refuse_contexts(rows, (rows < lows) | (rows > highs), features, remedy)
             rows = (rows - lows) / (highs - lows)
-        return rows, single, inputs.Layout(features, text)
+        return rows, single, inputs.Schema(features, text)
 
     def _encode(self, columns: Sequence[Any], names: Sequence[Any]) -> tuple[Floats, frozenset[int]]:
         """The columns as numbers, and the positions of those that were text."""
@@ -251,8 +252,9 @@ class Policy(ABC):
             [arguments.floats(f"feature {name!r}", column) for name, column in pairs]
         ), frozenset()
 
-    def _adopt(self, layout: inputs.Layout) -> None:
-        self.features = layout.features
+    def _keep_schema(self, schema: inputs.Schema) -> None:
+        """Keep the feature names of a call that has passed its checks."""
+        self.features = schema.features
 
 
 def from_snapshot(snapshot: dict[str, Any], **functions: Any) -> Policy:

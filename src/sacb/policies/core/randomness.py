@@ -5,7 +5,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import inlined, kernel
 
-# Few enough that a draw times the number of arms stays a 64-bit whole number.
+# Few enough that a draw times the number of arms fits in 64 bits.
 BITS = 48
 
 
@@ -30,7 +30,7 @@ def draw(stream: Array, weights: Floats) -> int:
     for arm in range(len(weights)):
         total += weights[arm]
     target = bits(stream) * 2.0**-BITS * total
-    # Counting, not searching: a branch on a random number is mispredicted half the time.
+    # Count the partial sums below the target: a search would branch on a random number and mispredict.
     chosen = 0
     running = 0.0
     for arm in range(len(weights) - 1):

@@ -1,53 +1,54 @@
-"""Samples kept for a later fit, for kernels. A policy's state starts with the log."""
+"""The samples that a policy keeps for later refits, and when the next refit is due."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import inlined
-from sacb.policies.core.compiled import State, doubled, record
+from sacb.policies.core.state import doubled, record, record_type
 
-# `steps` counts all rewards, and `kept` those in the log. Python steps in when `steps` reaches `due`.
-_LOG = np.dtype([("steps", "i8"), ("kept", "i8"), ("due", "i8")])
+# `steps` counts all rewards, and `kept` those in the buffer. A refit is due when `steps` reaches `due`.
+_COUNTERS = record_type(steps="i8", kept="i8", due="i8")
 
 
-def new_log(dim: int, due: int) -> dict[str, Array]:
-    """A row of `samples` is the context, the arm and the reward."""
-    return {"log": record(_LOG, due=due), "samples": np.zeros((64, dim + 2))}
+class SampleBuffer(NamedTuple):
+    log: Array
+    samples: Floats  # A row is the context, the arm and the reward.
+
+    @classmethod
+    def empty(cls, dim: int, due: int) -> "SampleBuffer":
+        return cls(record(_COUNTERS, due=due), np.zeros((64, dim + 2)))
+
+    @property
+    def steps(self) -> int:
+        return int(self.log["steps"][0])
+
+    @property
+    def rows(self) -> Floats:
+        return self.samples[: self.log["kept"][0]]
+
+    def columns(self) -> tuple[Floats, Ints, Floats]:
+        """Copies of the contexts, arms and rewards."""
+        return self.rows[:, :-2].copy(), self.rows[:, -2].astype(np.int64), self.rows[:, -1].copy()
+
+    def is_due(self) -> bool:
+        return self.steps == self.log["due"][0]
+
+    def falls_due_within(self, rewards: int) -> bool:
+        return self.steps < self.log["due"][0] <= self.steps + rewards
+
+    def with_room(self) -> "SampleBuffer":
+        return self._replace(samples=doubled(self.samples)) if len(self.rows) == len(self.samples) else self
 
 
 @inlined
-def append(state: State, x: Floats, arm: int, reward: float) -> bool:
-    """Keep a sample, and return whether the log is full or a fit is due."""
-    log, samples = state[0][0], state[1]
+def append(buffer: SampleBuffer, x: Floats, arm: int, reward: float) -> bool:
+    """Keep a sample, and return whether the buffer is full or a refit is due."""
+    log, samples = buffer.log[0], buffer.samples
     for axis in range(len(x)):
         samples[log.kept, axis] = x[axis]
     samples[log.kept, len(x)], samples[log.kept, len(x) + 1] = arm, reward
     log.kept += 1
     log.steps += 1
     return log.kept == len(samples) or log.steps == log.due
-
-
-def grown(arrays: dict[str, Array]) -> dict[str, Array]:
-    return {"samples": doubled(arrays["samples"])} if len(rows(arrays)) == len(arrays["samples"]) else {}
-
-
-def steps(arrays: dict[str, Array]) -> int:
-    return int(arrays["log"]["steps"][0])
-
-
-def is_due(arrays: dict[str, Array]) -> bool:
-    return steps(arrays) == arrays["log"]["due"][0]
-
-
-def falls_due_within(arrays: dict[str, Array], rewards: int) -> bool:
-    return steps(arrays) < arrays["log"]["due"][0] <= steps(arrays) + rewards
-
-
-def rows(arrays: dict[str, Array]) -> Floats:
-    return arrays["samples"][: arrays["log"]["kept"][0]]
-
-
-def columns(arrays: dict[str, Array]) -> tuple[Floats, Ints, Floats]:
-    """The contexts, arms and rewards."""
-    kept = rows(arrays)
-    return kept[:, :-2].copy(), kept[:, -2].astype(np.int64), kept[:, -1].copy()

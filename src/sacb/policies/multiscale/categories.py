@@ -10,7 +10,7 @@ import numpy as np
 from sacb import arguments
 from sacb.arrays import Floats
 from sacb.errors import InputError
-from sacb.policies.core.inputs import Levels
+from sacb.policies.core.inputs import CategoricalColumn
 from sacb.spelling import is_missing
 
 
@@ -24,7 +24,7 @@ def code(text: str) -> float:
 
 def as_numbers(name: str, column: Any, declared: bool, numeric: bool) -> tuple[Floats, bool]:
     """A feature's values, and whether they show a category. `numeric` says that it has held numbers."""
-    declared |= (is_typed := isinstance(column, Levels))
+    declared |= (is_typed := isinstance(column, CategoricalColumn))
     cells = np.asarray(column, dtype=None if isinstance(column, np.ndarray) else object)
     if cells.dtype.kind not in "OUT":
         return arguments.floats(f"feature {name}", cells), is_typed

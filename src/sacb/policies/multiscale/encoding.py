@@ -1,24 +1,31 @@
-"""Raw features to columns of like size, whatever their units.
+"""Raw features to columns on one scale, whatever their units.
 
 A number becomes its rank, from −½ to ½, by a few quantiles. Each common category, and each feature that is
-sometimes missing, gets an indicator. The kernels take the arrays of `fit` as one tuple.
+sometimes missing, gets an indicator.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from sacb.arrays import Array, Floats
 from sacb.compiling import helper, kernel
-from sacb.policies.core.compiled import State
+from sacb.policies.core.state import record_type
 
 # An indicator has no knots. Its `level` is NaN if it marks missing values.
-_COLUMN = np.dtype([("feature", "i8"), ("first", "i8"), ("knots", "i8"), ("level", "f8"), ("share", "f8")])
+_COLUMN = record_type(feature="i8", first="i8", knots="i8", level="f8", share="f8")
 MAX_INDICATORS = 96
-_MAX_SEGMENTS, _ROWS_A_SEGMENT, _SORTED_ROWS = 16, 1000, 4096
+_MAX_SEGMENTS, _ROWS_PER_SEGMENT, _SORTED_ROWS = 16, 1000, 4096
 
 
-def fit(x: Floats, categories: tuple[int, ...]) -> dict[str, Array]:
+class Encoding(NamedTuple):
+    columns: Array
+    knots: Floats  # Pairs of a value and its rank, between which ranks are interpolated.
+    z: Floats  # Working space for one encoded context.
+
+
+def fit(x: Floats, categories: tuple[int, ...]) -> Encoding:
     columns, knots, levels, first = [], [np.zeros((0, 2))], [], 0
     for feature, values in enumerate(x.T):
         known = values[~np.isnan(values)]
@@ -33,12 +40,12 @@ def fit(x: Floats, categories: tuple[int, ...]) -> dict[str, Array]:
             columns.append((feature, 0, 0, np.nan, 1 - len(known) / len(x)))
     columns += sorted(levels, key=lambda column: -column[-1])[:MAX_INDICATORS]
     table = np.array(columns or [(0, 0, 0, np.inf, 0.0)], dtype=_COLUMN)
-    return {"columns": table, "knots": np.concatenate(knots), "z": np.zeros(len(table))}
+    return Encoding(table, np.concatenate(knots), np.zeros(len(table)))
 
 
 def _rank_knots(values: Floats) -> Floats:
     ordered = np.sort(values[:: len(values) // _SORTED_ROWS + 1])
-    segments = min(len(values) // _ROWS_A_SEGMENT + 1, _MAX_SEGMENTS)
+    segments = min(len(values) // _ROWS_PER_SEGMENT + 1, _MAX_SEGMENTS)
     inner = ordered[np.arange(1, segments) * len(ordered) // segments]
     knots = np.unique([values.min(), *inner, values.max()])
     ranks = (ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")) / 2
@@ -46,15 +53,14 @@ def _rank_knots(values: Floats) -> Floats:
 
 
 @helper
-def encode(encoding: State, x: Floats, z: Floats) -> None:
-    columns, knots, _ = encoding
+def encode(encoding: Encoding, x: Floats, z: Floats) -> None:
+    columns, knots = encoding.columns, encoding.knots
     for index in range(len(columns)):
         column = columns[index]
         value = x[column.feature]
         if column.knots == 0:
-            z[index] = (
-                math.isnan(value) if math.isnan(column.level) else value == column.level
-            ) - column.share
+            matches = math.isnan(value) if math.isnan(column.level) else value == column.level
+            z[index] = matches - column.share
         elif math.isnan(value):
             z[index] = 0.0
         else:
@@ -65,13 +71,13 @@ def encode(encoding: State, x: Floats, z: Floats) -> None:
             z[index] = knots[low, 1] + along * (knots[low + 1, 1] - knots[low, 1])
 
 
-def apply(encoding: State, x: Floats) -> Floats:
-    z = np.empty((len(x), len(encoding[0])))
+def apply(encoding: Encoding, x: Floats) -> Floats:
+    z = np.empty((len(x), len(encoding.columns)))
     _encode_rows(encoding, x, z)
     return z
 
 
 @kernel
-def _encode_rows(encoding: State, x: Floats, z: Floats) -> None:
+def _encode_rows(encoding: Encoding, x: Floats, z: Floats) -> None:
     for row in range(len(x)):
         encode(encoding, x[row], z[row])

@@ -5,16 +5,25 @@ subtree's rewards give it, so the exact posterior at a point costs one walk from
 units of the noise's. Tree i has its root in node i, and a node's two children are neighbours.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, inlined
+from sacb.policies.core.state import record_type
 
 # `left` is 0 in a leaf. `step` is the prior variance of the node's value about its parent's.
 # A node is `volatile` if it lies in a region where some arm's rewards vary far more than is usual.
-NODE = np.dtype([("column", "u2"), ("volatile", "u2"), ("left", "u4"), ("threshold", "f8"), ("step", "f8")])
+NODE = record_type(column="u2", volatile="u2", left="u4", threshold="f8", step="f8")
 PRECISION, SUM = 0, 1
 MAX_DEPTH = 48
+
+
+class Forest(NamedTuple):
+    nodes: Array
+    evidence: Floats  # PRECISION and SUM for each node and arm.
+    paths: Ints  # Working space for each tree's path to one context.
 
 
 @helper
@@ -63,7 +72,7 @@ def posterior(nodes: Array, evidence: Floats, paths: Ints, arm: int) -> tuple[fl
 
 @helper
 def learn(nodes: Array, evidence: Floats, paths: Ints, arm: int, value: float) -> None:
-    """Add a reward at each leaf, and pass up the change in what each node tells its parent."""
+    """Add a reward at each leaf, and pass the change in each node's message up to its parent."""
     for tree in range(len(paths)):
         more_precision, more_sum = 1.0, value
         for depth in range(paths[tree, 0], 0, -1):

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Floats, Ints, Mask
+from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import helper
 from sacb.errors import InputError
 from sacb.policies.core import inputs, sample_buffer
-from sacb.policies.core.compiled import CompiledPolicy, Loops, State, record
+from sacb.policies.core.compiled import CompiledPolicy, Loops
 from sacb.policies.core.policy import Options
+from sacb.policies.core.sample_buffer import SampleBuffer
+from sacb.policies.core.state import flattened, record, record_type, replaced
 from sacb.policies.multiscale import (
     categories,
     encoding,
@@ -24,15 +26,23 @@ from sacb.policies.multiscale import (
 )
 
 MAX_ARMS, MAX_DIM = 100, 100
-# `low` and `high` bound the rewards taken in. `ceiling` and `noise`, a variance, are standardised.
-_HEAD = np.dtype(
-    [(name, "f8") for name in ("centre", "scale", "low", "high", "ceiling", "noise", "floor", "varied")]
+# `low` and `high` clip the rewards. `ceiling` and `noise`, a variance, are standardised.
+# `varied` is whether two rewards have differed.
+_HEAD = record_type(
+    **dict.fromkeys(("centre", "scale", "low", "high", "ceiling", "noise", "floor", "varied"), "f8")
 )
-# The state is the sample log, the head, each arm's pulls, working space for its value, and then the model.
-_MODEL = 5
+# A refit is due when the rewards have grown by this share. Small problems refit less often after the start.
 _GROWTH, _SLOW_GROWTH, _EARLY_REWARDS, _SMALL_PROBLEM = 0.5, 1.0, 2000, 4
-_LEAST_GROWTH = 8
+_MIN_REFIT_INTERVAL = 8
 _SUMMARISED_ROWS = 1000
+
+
+class MultiscaleState(NamedTuple):
+    buffer: SampleBuffer
+    head: Array
+    pulls: Floats
+    values: Floats  # Working space for each arm's mean and variance.
+    model: reward_model.RewardModel
 
 
 class Prediction(NamedTuple):
@@ -43,33 +53,33 @@ class Prediction(NamedTuple):
 
 
 @helper
-def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
-    head, pulls, values = state[2][0], state[3], state[4]
-    volatility = reward_model.locate(state[_MODEL:], x)
+def _weigh(state: MultiscaleState, x: Floats, eligible: Mask, weights: Floats) -> None:
+    head, pulls, values = state.head[0], state.pulls, state.values
+    volatility = reward_model.set_context(state.model, x)
     for arm in range(len(weights)):
         if eligible[arm]:
-            values[arm, 0], values[arm, 1] = reward_model.estimate(state[_MODEL:], arm)
+            values[arm, 0], values[arm, 1] = reward_model.estimate(state.model, arm)
     exploration.weigh(head, values, pulls, volatility, eligible, weights)
 
 
 @helper
-def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    log, head = state[0][0], state[2][0]
-    state[3][arm] += 1
+def _update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
+    log, head = state.buffer.log[0], state.head[0]
+    state.pulls[arm] += 1
     if not head.varied and (log.steps == 0 or reward != head.centre):
-        log.due = log.steps + 1  # The rewards have shown a scale at last.
+        log.due = log.steps + 1  # The first reward that differs sets the scale, so refit now.
     else:
         y = (min(max(reward, head.low), head.high) - head.centre) / head.scale
         head.ceiling = head.ceiling if y <= head.ceiling else math.inf
-        reward_model.learn(state[_MODEL:], x, arm, y)
-    return sample_buffer.append(state, x, arm, reward)
+        reward_model.learn(state.model, x, arm, y)
+    return sample_buffer.append(state.buffer, x, arm, reward)
 
 
 class Multiscale(CompiledPolicy):
     """The default policy: any units, no horizon, no tuning.
 
-    Each arm's payoff is modelled as a sum of parts from constant to rough, and the rewards decide how strong
-    each part is. Features may be skewed, constant or missing (NaN). `learn` on old rows is a warm start.
+    Each arm's payoff is modelled as a sum of parts from constant to rough, and the rewards decide the prior
+    variance of each. Features may be skewed, constant or missing (NaN). `learn` on old rows is a warm start.
 
     Args:
         floor: The least probability of each eligible arm, up to an even share. It keeps a log fit
@@ -81,6 +91,7 @@ class Multiscale(CompiledPolicy):
     name = "multiscale"
     takes_missing = takes_text = True
     loops = Loops(_weigh, _update, cube=False)
+    _arrays: MultiscaleState
     _unsaved = ("values", *reward_model.SCRATCH)
 
     def __init__(
@@ -98,20 +109,15 @@ class Multiscale(CompiledPolicy):
         self.floor = arguments.number("floor", floor, 0.0, 1.0)
         listed = [categories] if isinstance(categories, str | int) else categories
         self.categories = tuple(sorted({self._position(feature) for feature in listed}))
-        self._tuning = reward_model.Tuning()
-        # The weights of the merged rows, which come first in the log, and the extremes of their rewards.
+        self._hyperparameters = reward_model.Hyperparameters()
+        # The weights of the merged rows, which come first in the buffer, and the extremes of their rewards.
         self._masses, self._extremes = np.zeros(0), np.zeros(0)
-        self._hold(
-            **sample_buffer.new_log(self.dim, due=0),
-            head=record(_HEAD, floor=self.floor),
-            pulls=np.zeros(self.arms),
-        )
-        self._refit()
+        self._refit(SampleBuffer.empty(self.dim, due=0), record(_HEAD, floor=self.floor), np.zeros(self.arms))
 
     def predict(self, x: Any) -> Prediction:
         """Each arm's mean reward and its uncertainty, with shape (K,) or (n, K). Changes nothing."""
         contexts, single, _ = self._contexts(x)
-        head = self._arrays["head"][0]
+        head = self._arrays.head[0]
         means, deviations = self._standardised(contexts)
         means = head["centre"] + head["scale"] * means
         deviations *= self._noise() or math.inf
@@ -120,22 +126,20 @@ class Multiscale(CompiledPolicy):
     def add_arm(self) -> int:
         """Add an arm, of which nothing is known yet, and return its number."""
         self.arms = arguments.whole("arms", self.arms + 1, 2, MAX_ARMS)
-        self._hold(pulls=np.append(self._arrays["pulls"], 0.0))
-        self._refit()
+        self._allocate_scratch()
+        self._refit(self._arrays.buffer, self._arrays.head, np.append(self._arrays.pulls, 0.0))
         return self.arms - 1
 
     def summary(self) -> summary.Summary:
         """Which scale is winning, and which features matter."""
-        stride = len(sample_buffer.rows(self._arrays)) // _SUMMARISED_ROWS + 1
-        contexts, arms, _ = sample_buffer.columns(self._arrays)
+        stride = len(self._arrays.buffer.rows) // _SUMMARISED_ROWS + 1
+        contexts, arms, _ = self._arrays.buffer.columns()
         contexts, arms = contexts[::stride].copy(), arms[::stride].copy()
         names = self.features or [f"x{feature + 1}" for feature in range(self.dim)]
-        scale, scales = summary.scale_shares(
-            self._parts(contexts, arms), arms, self._arrays["head"]["noise"][0]
-        )
+        scale, scales = summary.scale_shares(self._parts(contexts, arms), arms, self._arrays.head["noise"][0])
         features = summary.feature_shares(contexts, names, lambda rows: self._standardised(rows)[0])
         return summary.Summary(
-            tuple(self._arrays["pulls"].astype(int).tolist()),
+            tuple(self._arrays.pulls.astype(int).tolist()),
             self._noise(),
             scale,
             scales,
@@ -144,47 +148,42 @@ class Multiscale(CompiledPolicy):
 
     def _noise(self) -> float:
         """In the rewards' units, which are unknown until two rewards differ."""
-        head = self._arrays["head"][0]
+        head = self._arrays.head[0]
         return float(head["varied"] * head["scale"] * math.sqrt(head["noise"]))
 
     def _standardised(self, contexts: Floats) -> tuple[Floats, Floats]:
         means, deviations = np.empty((2, len(contexts), self.arms))
-        reward_model.predict(self._packed[_MODEL:], contexts, means, deviations)
+        reward_model.predict(self._arrays.model, contexts, means, deviations)
         return means, deviations
 
     def _parts(self, contexts: Floats, arms: Ints) -> Floats:
         parts = np.zeros((len(contexts), len(summary.SCALES)))
-        reward_model.split_by_level(self._packed[_MODEL:], contexts, arms, parts)
+        reward_model.split_by_level(self._arrays.model, contexts, arms, parts)
         return parts
 
     def _needs_refit(self, rewards: Floats) -> bool:
-        head = self._arrays["head"][0]
-        has_room = len(sample_buffer.rows(self._arrays)) + len(rewards) < training_rows.MAX_ROWS
+        head = self._arrays.head[0]
+        has_room = len(self._arrays.buffer.rows) + len(rewards) < training_rows.MAX_ROWS
         keeps_scale = head["varied"] or (rewards == head["centre"]).all()
-        return not (has_room and keeps_scale) or sample_buffer.falls_due_within(self._arrays, len(rewards))
+        return not (has_room and keeps_scale) or self._arrays.buffer.falls_due_within(len(rewards))
 
     def _maintain(self) -> None:
-        if len(sample_buffer.rows(self._arrays)) == training_rows.MAX_ROWS:
-            self._refit()
+        buffer = self._arrays.buffer
+        is_full = len(buffer.rows) == training_rows.MAX_ROWS
+        if is_full or buffer.is_due():
+            self._refit(buffer, self._arrays.head, self._arrays.pulls)
+        if is_full:
             self._merge_rows()
-        elif sample_buffer.is_due(self._arrays):
-            self._refit()
-        self._hold(**sample_buffer.grown(self._arrays))
+        self._arrays = self._arrays._replace(buffer=buffer.with_room())
 
-    def _weights_of_rows(self) -> Floats:
-        return np.concatenate(
-            [self._masses, np.ones(len(sample_buffer.rows(self._arrays)) - len(self._masses))]
-        )
+    def _row_weights(self, buffer: SampleBuffer) -> Floats:
+        return np.concatenate([self._masses, np.ones(len(buffer.rows) - len(self._masses))])
 
-    def _refit(self) -> None:
+    def _refit(self, buffer: SampleBuffer, heads: Array, pulls: Floats) -> None:
         """A refit's draws depend on the number of rewards alone, so equal rewards give an equal model."""
-        contexts, arms, rewards = sample_buffer.columns(self._arrays)
-        steps, weights, head = (
-            sample_buffer.steps(self._arrays),
-            self._weights_of_rows(),
-            self._arrays["head"][0],
-        )
-        head["low"], head["high"] = training_rows.tame_range(
+        contexts, arms, rewards = buffer.columns()
+        steps, weights, head = buffer.steps, self._row_weights(buffer), heads[0]
+        head["low"], head["high"] = training_rows.clipping_range(
             training_rows.extremes(self._extremes, rewards[len(self._masses) :])
         )
         rewards = np.clip(rewards, head["low"], head["high"])
@@ -198,22 +197,26 @@ class Multiscale(CompiledPolicy):
         # The top reward is taken for a ceiling, such as the 1 of a success, once two arms have reached it.
         head["ceiling"] = y.max() if head["varied"] and np.ptp(arms[y == y.max()]) else math.inf
         coding = encoding.fit(contexts, self.categories)
-        rows = training_rows.Rows(encoding.apply(tuple(coding.values()), contexts), arms, y, weights)
-        arrays, head["noise"], self._tuning = reward_model.fit(
-            rows, self.arms, self._tuning, np.random.default_rng(steps)
+        rows = training_rows.Rows(encoding.apply(coding, contexts), arms, y, weights)
+        model, head["noise"], self._hyperparameters = reward_model.fit(
+            coding, rows, self.arms, self._hyperparameters, np.random.default_rng(steps)
         )
-        self._hold(values=np.zeros((self.arms, 2)), **coding, **arrays)
+        self._arrays = MultiscaleState(buffer, heads, pulls, np.zeros((self.arms, 2)), model)
         # Refits are most of the cost of a small problem, and little of that of a large one.
-        is_small = self.arms * len(coding["columns"]) <= _SMALL_PROBLEM
+        is_small = self.arms * len(coding.columns) <= _SMALL_PROBLEM
         growth = _SLOW_GROWTH if is_small and steps > _EARLY_REWARDS else _GROWTH
-        self._arrays["log"]["due"] = steps + max(int(growth * steps), _LEAST_GROWTH)
+        buffer.log["due"] = steps + max(int(growth * steps), _MIN_REFIT_INTERVAL)
 
     def _merge_rows(self) -> None:
-        """Halve the log by merging each arm's rows within small cells, across which the predictions agree."""
-        contexts, arms, rewards = sample_buffer.columns(self._arrays)
-        weights, head, samples = self._weights_of_rows(), self._arrays["head"][0], self._arrays["samples"]
-        generator = np.random.default_rng(sample_buffer.steps(self._arrays))
-        z = encoding.apply(self._packed[_MODEL : _MODEL + 3], contexts)
+        """Halve the buffer by merging each arm's rows within small cells where the predictions agree."""
+        contexts, arms, rewards = self._arrays.buffer.columns()
+        weights, head, samples = (
+            self._row_weights(self._arrays.buffer),
+            self._arrays.head[0],
+            self._arrays.buffer.samples,
+        )
+        generator = np.random.default_rng(self._arrays.buffer.steps)
+        z = encoding.apply(self._arrays.model.encoding, contexts)
         rows = training_rows.Rows(z, arms, self._parts(contexts, arms).sum(axis=1), weights)
         mass = 4 * weights.sum() / training_rows.MAX_ROWS
         while True:
@@ -227,7 +230,7 @@ class Multiscale(CompiledPolicy):
         samples[:, -1] = np.clip(rewards, head["low"], head["high"])
         kept, self._masses = training_rows.merged(samples, weights, groups, generator)
         samples[: len(kept)], samples[len(kept) :] = kept, 0.0
-        self._arrays["log"]["kept"] = len(kept)
+        self._arrays.buffer.log["kept"] = len(kept)
 
     def _position(self, feature: int | str) -> int:
         if not isinstance(feature, str):
@@ -237,7 +240,8 @@ class Multiscale(CompiledPolicy):
         return list(self.features or ()).index(feature)
 
     def _encode(self, columns: Sequence[Any], names: Sequence[Any]) -> tuple[Floats, frozenset[int]]:
-        numeric = self._arrays["columns"]["feature"][self._arrays["columns"]["knots"] > 0].tolist()
+        encoded = self._arrays.model.encoding.columns
+        numeric = encoded["feature"][encoded["knots"] > 0].tolist()
         read = [
             categories.as_numbers(repr(name), column, feature in self.categories, feature in numeric)
             for feature, (name, column) in enumerate(zip(names, columns, strict=True))
@@ -245,19 +249,23 @@ class Multiscale(CompiledPolicy):
         text = frozenset(feature for feature, (_, is_text) in enumerate(read) if is_text)
         return inputs.stack([values for values, _ in read]), text
 
-    def _adopt(self, layout: inputs.Layout) -> None:
-        super()._adopt(layout)
-        self.categories = tuple(sorted({*self.categories, *layout.text}))
+    def _keep_schema(self, schema: inputs.Schema) -> None:
+        super()._keep_schema(schema)
+        self.categories = tuple(sorted({*self.categories, *schema.text}))
 
     def _state(self) -> dict[str, Any]:
-        extras = {"masses": self._masses, "extremes": self._extremes, "tuning": self._tuning._asdict()}
-        shapes = {name: self._arrays[name].shape for name in self._unsaved}
+        extras = {
+            "masses": self._masses,
+            "extremes": self._extremes,
+            "tuning": self._hyperparameters._asdict(),
+        }
+        shapes = {name: flattened(self._arrays)[name].shape for name in self._unsaved}
         return super()._state() | extras | {"shapes": shapes}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         self._masses, self._extremes = state["masses"], state["extremes"]
-        self._tuning = reward_model.Tuning(**state["tuning"])
-        self._hold(
-            **{name: np.zeros(state["shapes"][name], self._arrays[name].dtype) for name in self._unsaved}
-        )
+        self._hyperparameters = reward_model.Hyperparameters(**state["tuning"])
+        fresh = flattened(self._arrays)
+        scratch = {name: np.zeros(state["shapes"][name], fresh[name].dtype) for name in self._unsaved}
+        self._arrays = replaced(self._arrays, **scratch)

@@ -1,10 +1,11 @@
-"""Lays bumps over the data in levels, each with more and narrower bumps than the last."""
+"""Radial basis functions ("bumps") centred on the data, in levels that each have more and narrower ones."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Ints
+from sacb.arrays import Floats, Ints
 from sacb.compiling import inlined, kernel
 from sacb.policies.multiscale.training_rows import Rows
 
@@ -14,8 +15,13 @@ _WIDTH = 1.0
 _CANDIDATES = 512
 
 
-def lay(rows: Rows, stretch: Floats) -> dict[str, Array]:
-    """The arrays of `curves.expand`. Distances are between columns times `stretch`."""
+class Basis(NamedTuple):
+    stretch: Floats  # Each column is multiplied by this before distances are taken.
+    centres: Floats  # A row for each column, and a column for each bump.
+    sharpness: Floats  # 1 / (2 width²), for each bump.
+
+
+def fit(rows: Rows, stretch: Floats) -> Basis:
     points = rows.thinned(_CANDIDATES).z * stretch
     centres, sharpness = [np.zeros((0, len(stretch)))], [np.zeros(0)]
     for size in SIZES:
@@ -25,17 +31,13 @@ def lay(rows: Rows, stretch: Floats) -> dict[str, Array]:
             break
         centres.append(level)
         sharpness.append(np.full(size, 1 / (2 * _WIDTH**2 * gap)))
-    return {
-        "stretch": stretch,
-        "centres": np.concatenate(centres).T.copy(),
-        "sharpness": np.concatenate(sharpness),
-    }
+    return Basis(stretch, np.concatenate(centres).T.copy(), np.concatenate(sharpness))
 
 
-def levels(basis: dict[str, Array]) -> Ints:
+def levels(basis: Basis) -> Ints:
     """Each term's level: 0 for the constant, 1 for the columns, and then the bumps' from the widest."""
-    columns, count = basis["centres"].shape
-    columns |= 3  # With the constant, a multiple of four.
+    columns, count = basis.centres.shape
+    columns |= 3  # Padded so that, with the constant, they are a multiple of four.
     return np.repeat(np.arange(2 + len(SIZES)), [1, columns, *SIZES])[: 1 + columns + count]
 
 

@@ -5,17 +5,26 @@ are in units of the noise's variance, and are read and kept up only in the 4 by 
 the diagonal. Taking four rows at a time is what makes these loops fast, so zeros pad the terms to fours.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sacb.arrays import Floats
 from sacb.compiling import helper
-from sacb.policies.core.compiled import State
+from sacb.policies.multiscale.radial_basis import Basis
+
+
+class Regression(NamedTuple):
+    basis: Basis
+    coefficients: Floats  # Each arm's posterior mean.
+    covariances: Floats
+    terms: Floats  # Working space: the basis at one context, and the Kalman gain.
 
 
 @helper
-def expand(basis: State, z: Floats, terms: Floats) -> None:
+def expand(basis: Basis, z: Floats, terms: Floats) -> None:
     """Write the constant, the columns and the bumps at `z`."""
-    stretch, centres, sharpness = basis
+    stretch, centres, sharpness = basis.stretch, basis.centres, basis.sharpness
     terms[0] = 1.0
     bumps = terms[len(terms) - len(sharpness) :]
     bumps[:] = 0.0
@@ -26,7 +35,7 @@ def expand(basis: State, z: Floats, terms: Floats) -> None:
         for bump in range(len(bumps)):
             bumps[bump] += (position - along[bump]) ** 2
     for bump in range(len(bumps)):
-        # Close to a Gaussian, and far quicker than exp.
+        # (1 − u/8)⁸ is close to exp(−u), and far quicker.
         height = max(1.0 - bumps[bump] * sharpness[bump] * 0.125, 0.0)
         height *= height
         height *= height
@@ -69,15 +78,20 @@ def _multiply(covariance: Floats, terms: Floats, product: Floats) -> None:
 
 @helper
 def learn(coefficients: Floats, covariance: Floats, terms: Floats, error: float, gain: Floats) -> float:
-    """Take in a reward that the fit missed by `error`. Return the share of it that is still missed."""
+    """The Kalman update for a reward with residual `error`. Return the share of the residual that remains."""
     _multiply(covariance, terms, gain)
-    missed = 1.0 / (1.0 + max(dot(gain, terms, len(terms)), 0.0))
+    remaining = 1.0 / (1.0 + max(dot(gain, terms, len(terms)), 0.0))
     for i in range(0, len(terms), 4):
         p, q, r, s = covariance[i], covariance[i + 1], covariance[i + 2], covariance[i + 3]
-        a, b, c, d = gain[i] * missed, gain[i + 1] * missed, gain[i + 2] * missed, gain[i + 3] * missed
+        a, b, c, d = (
+            gain[i] * remaining,
+            gain[i + 1] * remaining,
+            gain[i + 2] * remaining,
+            gain[i + 3] * remaining,
+        )
         for j in range(np.uint64(i + 4)):
             step = gain[j]
             p[j], q[j], r[j], s[j] = p[j] - a * step, q[j] - b * step, r[j] - c * step, s[j] - d * step
     for i in range(len(terms)):
-        coefficients[i] += gain[i] * missed * error
-    return missed
+        coefficients[i] += gain[i] * remaining * error
+    return remaining

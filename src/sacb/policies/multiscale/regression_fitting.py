@@ -1,6 +1,6 @@
-"""Fits the smooth part, and lets the evidence say how strong each level of it is (MacKay's updates).
+"""Fits the smooth part, with each level's prior variance chosen by marginal likelihood (MacKay's updates).
 
-The sums and inverses are kernels, not BLAS calls, whose threads would fight the simulator's and whose
+The sums and inverses are kernels, not BLAS calls, whose threads would compete with the simulator's and whose
 rounding would depend on their number.
 """
 
@@ -9,86 +9,89 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Ints
+from sacb.arrays import Floats, Ints
 from sacb.compiling import helper, kernel
-from sacb.policies.core.compiled import State
 from sacb.policies.multiscale import radial_basis, regression
+from sacb.policies.multiscale.radial_basis import Basis
+from sacb.policies.multiscale.regression import Regression
 from sacb.policies.multiscale.training_rows import Rows
 
-_FIRST_STRENGTHS = np.array([1.0, *[0.1] * (1 + len(radial_basis.SIZES))])
-NO_STRENGTHS = np.zeros((0, len(_FIRST_STRENGTHS)))
-# A level that shows no sign of itself keeps a strength that falls as rewards come, and never reaches 0.
-_PRIOR_STRENGTHS = np.array([0.1, 0.1, *[0.001] * len(radial_basis.SIZES)])
-# A rarely played arm keeps more, since its rivals' being smooth does not show that it is.
-_OWN_STRENGTHS = np.array([0.0, 0.0, 0.0, 0.02, 0.02, 0.01])
+# Prior variances for each level of the basis: the constant, the columns, and the bumps from the widest.
+_INITIAL_VARIANCES = np.array([1.0, *[0.1] * (1 + len(radial_basis.SIZES))])
+NO_VARIANCES = np.zeros((0, len(_INITIAL_VARIANCES)))
+# The hyperprior shared by the arms. It falls as 1 / (1 + pulls / _PRIOR_REWARDS), and never reaches 0.
+_SHARED_HYPERPRIOR = np.array([0.1, 0.1, *[0.001] * len(radial_basis.SIZES)])
+# Each arm adds its own, which falls with its own pulls: it may have bumps though the other arms have none.
+_ARM_HYPERPRIOR = np.array([0.0, 0.0, 0.0, 0.02, 0.02, 0.01])
 _PRIOR_FREEDOM, _PRIOR_REWARDS = 0.3, 100
-_LEAST_CONSTANT, _MOST_STRENGTH = 0.1, 3.0
-_LEARNABLE = 1.0
+_MIN_CONSTANT_VARIANCE, _MAX_VARIANCE = 0.1, 3.0
+_MIN_SIGNAL_TO_NOISE = 1.0
 _UPDATES = 2
 _BLOCK = 128
 
 
-class CurveFit(NamedTuple):
-    arrays: dict[str, Array]
+class RegressionFit(NamedTuple):
+    model: Regression
     levels: Ints
     fitted: Floats
     noise: float
-    strengths: Floats  # The prior variance that each level adds to each arm's payoff.
+    variances: Floats  # The prior variance that each level adds to each arm's payoff.
 
 
-def fit(rows: Rows, arms: int, stretch: Floats, strengths: Floats, noise: float) -> CurveFit:
-    """The search starts from the last fit's `strengths` and `noise`."""
-    arrays = radial_basis.lay(rows, stretch)
-    basis, levels = tuple(arrays.values()), radial_basis.levels(arrays)
+def fit(rows: Rows, arms: int, stretch: Floats, variances: Floats, noise: float) -> RegressionFit:
+    """The search starts from the last fit's `variances` and `noise`."""
+    basis = radial_basis.fit(rows, stretch)
+    levels = radial_basis.levels(basis)
     count, rewards = len(levels), max(rows.weight.sum(), 1)
     grams, terms = np.zeros((arms, count + 1, count + 1)), np.zeros((2, count))
     for arm, gram in enumerate(grams):
         _sum_products(
-            basis, tuple(rows), np.flatnonzero(rows.arm == arm), np.empty((count + 1, _BLOCK)), terms[0], gram
+            basis, rows, np.flatnonzero(rows.arm == arm), np.empty((count + 1, _BLOCK)), terms[0], gram
         )
     powers = np.maximum(np.bincount(levels, np.einsum("aii->i", grams)[:-1]) / rewards, 0.05)
     pulls = np.bincount(rows.arm, rows.weight, arms).astype(np.float64)
     by_level = np.equal.outer(levels, np.arange(len(powers)))
     coefficients, covariances = np.zeros((arms, count)), np.zeros((arms, count, count))
-    strengths = np.vstack([strengths, np.tile(_FIRST_STRENGTHS, (arms - len(strengths), 1))])
+    variances = np.vstack([variances, np.tile(_INITIAL_VARIANCES, (arms - len(variances), 1))])
     for remaining in range(_UPDATES, -1, -1):
-        prior = (strengths[:, : len(powers)] / powers / noise).take(levels, axis=1)
+        prior = (variances[:, : len(powers)] / powers / noise).take(levels, axis=1)
         squares = _solve(grams, prior, np.empty((2, count, count)), coefficients, covariances)
         if remaining:
             freedoms = np.einsum("ai,il->al", 1 - np.einsum("aii->ai", covariances) / prior, by_level)
-            energies = np.einsum("ai,il->al", coefficients**2, by_level) * powers
-            strengths[:, : len(powers)] = _strengths(energies, freedoms, pulls)
+            squared_norms = np.einsum("ai,il->al", coefficients**2, by_level) * powers
+            variances[:, : len(powers)] = _prior_variances(squared_norms, freedoms, pulls)
             residual = squares - (coefficients**2 / prior).sum()
             noise = max((residual + 4) / (len(rows.y) - freedoms.sum() + 4), 1e-6)
     # Bumps too weak to be learned before the next fit are left out until then, for speed.
-    is_learnable = strengths.max(axis=0)[levels] * rewards / arms > _LEARNABLE * noise
+    is_learnable = variances.max(axis=0)[levels] * rewards / arms > _MIN_SIGNAL_TO_NOISE * noise
     kept = np.flatnonzero((levels < 2) | is_learnable)
     kept_bumps = kept[levels[kept] >= 2] - (levels < 2).sum()
-    arrays |= {name: arrays[name].take(kept_bumps, axis=-1) for name in ("centres", "sharpness")}
-    basis, coefficients, terms = tuple(arrays.values()), coefficients.take(kept, 1), np.zeros((2, len(kept)))
+    basis = Basis(stretch, basis.centres.take(kept_bumps, axis=1), basis.sharpness[kept_bumps])
+    coefficients, terms = coefficients.take(kept, 1), np.zeros((2, len(kept)))
     covariances, fitted = covariances.take(kept, 1).take(kept, 2), np.empty(len(rows.y))
     _evaluate(basis, coefficients, rows.z, rows.arm, terms[0], fitted)
-    arrays |= {"coefficients": coefficients, "covariances": covariances, "terms": terms}
-    return CurveFit(arrays, levels[kept], fitted, noise, strengths)
+    return RegressionFit(
+        Regression(basis, coefficients, covariances, terms), levels[kept], fitted, noise, variances
+    )
 
 
-def _strengths(energies: Floats, freedoms: Floats, pulls: Floats) -> Floats:
-    """Each arm's strength at each level, which leans on that of all arms together."""
-    levels = energies.shape[1]
-    expected = _PRIOR_STRENGTHS[:levels] * _PRIOR_REWARDS / (pulls.mean() + _PRIOR_REWARDS)
-    shared = (energies.sum(axis=0) + _PRIOR_FREEDOM * expected) / (freedoms.sum(axis=0) + _PRIOR_FREEDOM)
-    own = _OWN_STRENGTHS[:levels] * _PRIOR_REWARDS / (pulls[:, None] + _PRIOR_REWARDS)
-    strengths = np.clip((energies + shared + own) / (freedoms + 1), 1e-12, _MOST_STRENGTH)
-    strengths[:, 0] = np.maximum(strengths[:, 0], _LEAST_CONSTANT)
-    return strengths
+def _prior_variances(squared_norms: Floats, freedoms: Floats, pulls: Floats) -> Floats:
+    """Each arm's prior variance at each level, shrunk towards that of all arms together."""
+    levels = squared_norms.shape[1]
+    expected = _SHARED_HYPERPRIOR[:levels] * _PRIOR_REWARDS / (pulls.mean() + _PRIOR_REWARDS)
+    shared = (squared_norms.sum(axis=0) + _PRIOR_FREEDOM * expected) / (freedoms.sum(axis=0) + _PRIOR_FREEDOM)
+    own = _ARM_HYPERPRIOR[:levels] * _PRIOR_REWARDS / (pulls[:, None] + _PRIOR_REWARDS)
+    variances = np.clip((squared_norms + shared + own) / (freedoms + 1), 1e-12, _MAX_VARIANCE)
+    variances[:, 0] = np.maximum(variances[:, 0], _MIN_CONSTANT_VARIANCE)
+    return variances
 
 
 @kernel
 def _sum_products(
-    basis: State, rows: State, members: Ints, block: Floats, terms: Floats, gram: Floats
+    basis: Basis, rows: Rows, members: Ints, block: Floats, terms: Floats, gram: Floats
 ) -> None:
     """Add up the lower triangle of the products of the terms and the reward, which comes last."""
-    z, _, y, weight = rows
+    z, y, weight = rows.z, rows.y, rows.weight
     for start in range(0, len(members), _BLOCK):
         length = min(_BLOCK, len(members) - start)
         for place in range(length):
@@ -150,7 +153,7 @@ def _solve(grams: Floats, prior: Floats, scratch: Floats, coefficients: Floats, 
 
 @kernel
 def _evaluate(
-    basis: State, coefficients: Floats, z: Floats, arms: Ints, terms: Floats, fitted: Floats
+    basis: Basis, coefficients: Floats, z: Floats, arms: Ints, terms: Floats, fitted: Floats
 ) -> None:
     for row in range(len(z)):
         regression.expand(basis, z[row], terms)

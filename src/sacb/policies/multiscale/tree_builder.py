@@ -6,31 +6,36 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import helper, inlined, kernel
-from sacb.policies.core.compiled import State
 from sacb.policies.core.randomness import BITS, bits
+from sacb.policies.core.state import record_type
 from sacb.policies.multiscale.forest import MAX_DEPTH, NODE
 from sacb.policies.multiscale.training_rows import Rows
 
-# A node's stretch of the rows that shape the tree, its stretch of the others, and what its split found.
-_SPAN = np.dtype(
-    [(name, "i8") for name in ("start", "stop", "other_start", "other_stop", "depth")]
-    + [("gain", "f8"), ("spread", "f8")]
+# A node's range of the in-bag rows, its range of the out-of-bag rows, its split's gain and its variance.
+_SPAN = record_type(
+    start="i8", stop="i8", other_start="i8", other_stop="i8", depth="i8", gain="f8", variance="f8"
 )
-_TRIES = 5
+_CANDIDATE_SPLITS = 5
 _SMALL_NODE = 24
-_VOLATILE = 10.0
-# A node's spread leans on its parent's as if that came from this many rows.
-# It keeps this share at least, since an arm that varied above may just be absent below.
-_PRIOR_ROWS, _LEAST_KEPT = 4.0, 0.6
+_HIGH_VARIANCE_RATIO = 10.0
+# A node's variance is shrunk towards its parent's, which counts as this many rows. It is at least this
+# share of the parent's, since the arm that varied there may just have no rows in the node.
+_PRIOR_ROWS, _MIN_VARIANCE_RATIO = 4.0, 0.6
 
 
 class Tree(NamedTuple):
     nodes: Array
     shares: Floats  # Each node's share of the rows.
     gains: Floats  # The sum of squares that each node's split explains.
-    spreads: Floats  # The rewards' variance within each node's parent.
+    variances: Floats  # The rewards' variance within each node's parent.
     leaves: Ints  # Each row's leaf.
-    shaping: Mask  # Whether each row helped to choose the splits.
+    in_bag: Mask  # Whether each row helped to choose the splits.
+
+
+class SplitCandidates(NamedTuple):
+    columns: Ints
+    thresholds: Floats
+    sums: Floats  # For each arm, the weights and the weighted rewards to the left of each candidate.
 
 
 def grow(
@@ -38,31 +43,33 @@ def grow(
 ) -> Tree:
     """A node splits if it has `least` of the `bag` share of rows, and they weigh more than `mass`."""
     count, width = rows.z.shape
-    shaping = np.less(generator.random((count,)), bag)
-    order = np.concatenate([np.flatnonzero(shaping), np.flatnonzero(~shaping)])
-    shapers = int(shaping.sum())
-    room = min(2 * shapers, 6 * shapers // least) + 3
+    in_bag = np.less(generator.random((count,)), bag)
+    order = np.concatenate([np.flatnonzero(in_bag), np.flatnonzero(~in_bag)])
+    bagged = int(in_bag.sum())
+    room = min(2 * bagged, 6 * bagged // least) + 3
     nodes, spans = np.zeros(room, dtype=NODE), np.zeros(room, dtype=_SPAN)
-    spans[0] = 0, shapers, shapers, count, 0, 0.0, (rows.weight * rows.y**2).sum() / max(count, 1) + 1e-12
-    tries = _TRIES + width // 3
-    scratch = np.tile(np.arange(width), -(-tries // width)), np.empty(tries), np.empty((arms, 2, tries + 2))
+    spans[0] = 0, bagged, bagged, count, 0, 0.0, (rows.weight * rows.y**2).sum() / max(count, 1) + 1e-12
+    tries = _CANDIDATE_SPLITS + width // 3
+    scratch = SplitCandidates(
+        np.tile(np.arange(width), -(-tries // width)), np.empty(tries), np.empty((arms, 2, tries + 2))
+    )
     leaves, stream = np.empty(count, dtype=np.int64), generator.integers(2**63, size=1, dtype=np.uint64)
-    size = _grow(tuple(rows), order, least, mass, stream, scratch, nodes, spans, leaves)
+    size = _grow(rows, order, least, mass, stream, scratch, nodes, spans, leaves)
     spans = spans[:size]
     held = spans["stop"] - spans["start"] + spans["other_stop"] - spans["other_start"]
     return Tree(
-        nodes[:size], np.maximum(held, 1) / max(count, 1), spans["gain"], spans["spread"], leaves, shaping
+        nodes[:size], np.maximum(held, 1) / max(count, 1), spans["gain"], spans["variance"], leaves, in_bag
     )
 
 
 @kernel
 def _grow(
-    rows: State,
+    rows: Rows,
     order: Ints,
     least: int,
     mass: float,
     stream: Array,
-    scratch: State,
+    scratch: SplitCandidates,
     nodes: Array,
     spans: Array,
     leaves: Ints,
@@ -72,13 +79,13 @@ def _grow(
         if index == size:
             break
         node, span = nodes[index], spans[index]
-        shapers, others = order[span.start : span.stop], order[span.other_start : span.other_stop]
+        bagged, others = order[span.start : span.stop], order[span.other_start : span.other_stop]
         gain = -1.0
-        if len(shapers) >= least and span.depth < MAX_DEPTH - 1 and size + 2 <= len(nodes):
-            tries = _tally(rows, shapers, stream, scratch)
+        if len(bagged) >= least and span.depth < MAX_DEPTH - 1 and size + 2 <= len(nodes):
+            tries = _sum_candidates(rows, bagged, stream, scratch)
             node.column, node.threshold, gain = _best_split(scratch, tries, mass)
         if gain < 0.0:
-            for row in shapers:
+            for row in bagged:
                 leaves[row] = index
             for row in others:
                 leaves[row] = index
@@ -86,15 +93,15 @@ def _grow(
         node.left, span.gain = size, gain
         left, right = spans[size], spans[size + 1]
         left.start, right.stop = span.start, span.stop
-        left.stop = right.start = span.start + _partition(rows[0], node.column, node.threshold, shapers)
+        left.stop = right.start = span.start + _partition(rows.z, node.column, node.threshold, bagged)
         left.other_start, right.other_stop = span.other_start, span.other_stop
         left.other_stop = right.other_start = span.other_start + _partition(
-            rows[0], node.column, node.threshold, others
+            rows.z, node.column, node.threshold, others
         )
         left.depth = right.depth = span.depth + 1
-        left.spread = right.spread = _spread(scratch, tries, span.spread)
+        left.variance = right.variance = _largest_variance(scratch, tries, span.variance)
         nodes[size].volatile = nodes[size + 1].volatile = (
-            node.volatile or left.spread > _VOLATILE * spans[0].spread
+            node.volatile or left.variance > _HIGH_VARIANCE_RATIO * spans[0].variance
         )
         size += 2
     return size
@@ -112,16 +119,16 @@ def _partition(z: Floats, column: int, threshold: float, members: Ints) -> int:
 
 
 @helper
-def _tally(rows: State, members: Ints, stream: Array, scratch: State) -> int:
+def _sum_candidates(rows: Rows, members: Ints, stream: Array, scratch: SplitCandidates) -> int:
     """Draw a few splits, and sum each arm's weights and rewards to the left of each and then in all.
 
     Returns the number of splits. After all those sums come the arm's rows and squared rewards.
     """
-    z, arms, y, weight = rows
-    columns, thresholds, sums = scratch
+    z, arms, y, weight = rows.z, rows.arm, rows.y, rows.weight
+    columns, thresholds, sums = scratch.columns, scratch.thresholds, scratch.sums
     tries = len(thresholds) if len(members) > _SMALL_NODE else min(len(thresholds), z.shape[1])
     for attempt in range(tries):
-        other = attempt + _below(stream, len(columns) - attempt)
+        other = attempt + _random_below(stream, len(columns) - attempt)
         columns[attempt], columns[other] = columns[other], columns[attempt]
         thresholds[attempt] = _threshold(z, columns[attempt], members, stream)
     sums[:] = 0.0
@@ -141,9 +148,9 @@ def _tally(rows: State, members: Ints, stream: Array, scratch: State) -> int:
 
 
 @inlined
-def _spread(scratch: State, tries: int, above: float) -> float:
-    """The largest variance of any arm: a rarely played arm that varies is a reason to look closer."""
-    sums, largest = scratch[2], _LEAST_KEPT * above
+def _largest_variance(scratch: SplitCandidates, tries: int, above: float) -> float:
+    """The largest variance of any arm in a node, so that the variation of a rarely played arm counts."""
+    sums, largest = scratch.sums, _MIN_VARIANCE_RATIO * above
     for arm in range(len(sums)):
         if sums[arm, 0, tries + 1] > 1.0:
             squares = max(sums[arm, 1, tries + 1] - sums[arm, 1, tries] ** 2 / sums[arm, 0, tries], 0.0)
@@ -154,9 +161,9 @@ def _spread(scratch: State, tries: int, above: float) -> float:
 
 
 @helper
-def _best_split(scratch: State, tries: int, least_mass: float) -> tuple[int, float, float]:
+def _best_split(scratch: SplitCandidates, tries: int, least_mass: float) -> tuple[int, float, float]:
     """The column, threshold and gain summed over arms. The gain is below 0 if no split will do."""
-    columns, thresholds, sums = scratch
+    columns, thresholds, sums = scratch.columns, scratch.thresholds, scratch.sums
     best, highest = 0, -1.0
     for attempt in range(tries):
         gain = lefts = rights = 0.0
@@ -174,8 +181,8 @@ def _best_split(scratch: State, tries: int, least_mass: float) -> tuple[int, flo
 @inlined
 def _threshold(z: Floats, column: int, members: Ints, stream: Array) -> float:
     """Midway between two random rows that differ, which favours the middle and may fall in a gap."""
-    one = z[members[_below(stream, len(members))], column]
-    first = _below(stream, len(members))
+    one = z[members[_random_below(stream, len(members))], column]
+    first = _random_below(stream, len(members))
     for place in range(first, first + len(members)):
         other = z[members[place - len(members) * (place >= len(members))], column]
         if other != one:
@@ -184,5 +191,5 @@ def _threshold(z: Floats, column: int, members: Ints, stream: Array) -> float:
 
 
 @inlined
-def _below(stream: Array, limit: int) -> int:
+def _random_below(stream: Array, limit: int) -> int:
     return ((bits(stream) >> (BITS - 32)) * limit) >> 32

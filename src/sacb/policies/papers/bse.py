@@ -1,61 +1,66 @@
 """Binned successive elimination (Perchet and Rigollet 2013): a fixed grid, with elimination in each cell."""
 
 import math
-from typing import Unpack
-
-import numpy as np
+from typing import NamedTuple, Unpack
 
 from sacb import arguments
-from sacb.arrays import Floats
+from sacb.arrays import Array, Floats
 from sacb.compiling import inlined
 from sacb.estimation import lattice
-from sacb.policies.core.compiled import CompiledPolicy, Loops, State, record
+from sacb.policies.core.compiled import Loops
 from sacb.policies.core.policy import Options
+from sacb.policies.core.state import record, record_type
 from sacb.policies.papers.common import calibration, cell_grid, elimination
 
-_HEAD = np.dtype([("bins", "i8"), ("horizon", "f8"), ("gamma", "f8")])
+# `horizon` is n, the rewards that one cell can expect.
+_HEAD = record_type(bins="i8", horizon="f8", gamma="f8")
+
+
+class PublishedBSEState(NamedTuple):
+    head: Array
+    cells: Array
+    tallies: Array
+
+
+class BSEState(NamedTuple):
+    head: Array
+    cells: Array
+    tallies: Array
+    noise: Array
 
 
 @inlined
-def _update_as_published(state: State, x: Floats, arm: int, reward: float) -> bool:
-    heads, cells, tallies = state
-    index = lattice.cell_of(x, heads[0].bins)
-    cell, row = cells[index], tallies[index]
-    if elimination.is_contested(cell, row, arm) and elimination.add_reward(cell, row, arm, reward):
-        elimination.drop_as_published(cell, row, heads[0].horizon, heads[0].gamma)
+def _update_as_published(state: PublishedBSEState, x: Floats, arm: int, reward: float) -> bool:
+    head = state.head[0]
+    index = lattice.cell_of(x, head.bins)
+    cell, row = state.cells[index], state.tallies[index]
+    if elimination.is_undecided(cell, row, arm) and elimination.add_reward(cell, row, arm, reward):
+        elimination.eliminate_as_published(cell, row, head.horizon, head.gamma)
         elimination.next_round(cell, row)
     return False
 
 
 @inlined
-def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    heads, cells, tallies, noise = state
-    index = lattice.cell_of(x, heads[0].bins)
-    cell, row = cells[index], tallies[index]
-    if elimination.is_contested(cell, row, arm):
-        calibration.observe(noise, row, arm, reward)
+def _update(state: BSEState, x: Floats, arm: int, reward: float) -> bool:
+    head = state.head[0]
+    index = lattice.cell_of(x, head.bins)
+    cell, row = state.cells[index], state.tallies[index]
+    if elimination.is_undecided(cell, row, arm):
+        calibration.observe(state.noise, row, arm, reward)
         if elimination.add_reward(cell, row, arm, reward):
-            calibration.drop_trailing(cell, row, noise, heads[0].horizon, 0.0)
+            calibration.eliminate_trailing(cell, row, state.noise, head.horizon, 0.0)
             elimination.next_round(cell, row)
     return False
 
 
-class _Binned(CompiledPolicy):
-    needs_cube = True
-
-    def _lay_grid(
-        self, horizon: int, smoothness: float, bins: int | None, gamma: float, ahead: float
-    ) -> None:
-        self.horizon = arguments.whole("horizon", horizon, 1, arguments.MAX_HORIZON)
-        self.smoothness = arguments.positive("smoothness", smoothness, 1.0)
-        default = (self.horizon / (self.arms * math.log(self.arms))) ** (1 / (2 * self.smoothness + self.dim))
-        self.bins = cell_grid.checked_bins(bins, default, self.arms, self.dim)
-        cells = self.bins**self.dim
+class _BSEBase(cell_grid.GridPolicy):
+    def _new_grid(self, bins: int | None, gamma: float, ahead: float) -> tuple[Array, Array, Array]:
+        cells = self._set_bins(bins, self.arms * math.log(self.arms))
         head = record(_HEAD, bins=self.bins, horizon=self.horizon / cells, gamma=gamma)
-        self._hold(head=head, **elimination.new_cells(cells, self.arms, ahead))
+        return head, *elimination.new_cells(cells, self.arms, ahead)
 
 
-class PublishedBSE(_Binned):
+class PublishedBSE(_BSEBase):
     """Binned successive elimination with its paper's constants.
 
     Args:
@@ -79,12 +84,12 @@ class PublishedBSE(_Binned):
         gamma: float = 1.0,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
+        super().__init__(arms, dim, horizon, smoothness, options)
         self.gamma = arguments.positive("gamma", gamma)
-        self._lay_grid(horizon, smoothness, bins, self.gamma, ahead=0.0)
+        self._arrays = PublishedBSEState(*self._new_grid(bins, self.gamma, ahead=0.0))
 
 
-class BSE(_Binned):
+class BSE(_BSEBase):
     """Successive elimination on a fixed grid for a known β ≤ 1, calibrated to the measured noise.
 
     The arguments are those of `BSE.published`, and `noise`: σ, which by default is measured.
@@ -105,7 +110,9 @@ class BSE(_Binned):
         noise: float | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
+        super().__init__(arms, dim, horizon, smoothness, options)
         self.noise = None if noise is None else arguments.number("noise", noise)
-        self._lay_grid(horizon, smoothness, bins, gamma=np.nan, ahead=elimination.AHEAD)
-        self._hold(noise=calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon))
+        grid = self._new_grid(bins, gamma=math.nan, ahead=elimination.AHEAD)
+        self._arrays = BSEState(
+            *grid, calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon)
+        )

@@ -1,25 +1,33 @@
 """UCBogram (Rigollet and Zeevi 2010): a fixed grid, with upper confidence bounds in each cell."""
 
 import math
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Floats, Mask
+from sacb.arrays import Array, Floats, Mask
 from sacb.compiling import inlined
 from sacb.estimation import lattice
-from sacb.policies.core.compiled import CompiledPolicy, Loops, State, record
+from sacb.policies.core.compiled import Loops
 from sacb.policies.core.policy import Options
+from sacb.policies.core.state import record, record_type
 from sacb.policies.papers.common import calibration, cell_grid, elimination
 
-_HEAD = np.dtype([("bins", "i8"), ("steps", "i8"), ("exploration", "f8"), ("calibrated", "i8")])
+_HEAD = record_type(bins="i8", steps="i8", exploration="f8", calibrated="i8")
+
+
+class UCBogramState(NamedTuple):
+    head: Array
+    tallies: Array
+    noise: Array
 
 
 @inlined
-def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
-    heads, tallies, noise = state
-    head, row = heads[0], tallies[lattice.cell_of(x, heads[0].bins)]
+def _weigh(state: UCBogramState, x: Floats, eligible: Mask, weights: Floats) -> None:
+    head, noise = state.head[0], state.noise
+    row = state.tallies[lattice.cell_of(x, head.bins)]
+    # The published t counts all rewards, and the calibrated t only those in this cell.
     time = 1 if head.calibrated else head.steps + 1
     for arm in range(len(row) * head.calibrated):
         time += row[arm].pulls
@@ -40,35 +48,28 @@ def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
 
 
 @inlined
-def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    heads, tallies, noise = state
-    row = tallies[lattice.cell_of(x, heads[0].bins)]
+def _update(state: UCBogramState, x: Floats, arm: int, reward: float) -> bool:
+    head, noise = state.head[0], state.noise
+    row = state.tallies[lattice.cell_of(x, head.bins)]
     calibration.observe(noise, row, arm, reward)
     row[arm].pulls += 1
     row[arm].total += reward
-    heads[0].steps += 1
+    head.steps += 1
     return False
 
 
-class _Ucbogram(CompiledPolicy):
-    needs_cube = True
+class _UCBogramBase(cell_grid.GridPolicy):
     loops = Loops(_weigh, _update)
+    _min_horizon = 2
 
-    def _lay_grid(
-        self, horizon: int, smoothness: float, bins: int | None, exploration: float, calibrated: bool
-    ) -> None:
-        self.horizon = arguments.whole("horizon", horizon, 2, arguments.MAX_HORIZON)
-        self.smoothness = arguments.positive("smoothness", smoothness, 1.0)
+    def _start(self, bins: int | None, exploration: float, noise: Array, calibrated: bool) -> None:
         self.exploration = arguments.positive("exploration", exploration)
-        default = (self.horizon / math.log(self.horizon)) ** (1 / (2 * self.smoothness + self.dim))
-        self.bins = cell_grid.checked_bins(bins, default, self.arms, self.dim)
-        self._hold(
-            head=record(_HEAD, bins=self.bins, exploration=self.exploration, calibrated=calibrated),
-            tallies=np.zeros((self.bins**self.dim, self.arms), dtype=elimination.ARM),
-        )
+        cells = self._set_bins(bins, math.log(self.horizon))
+        head = record(_HEAD, bins=self.bins, exploration=self.exploration, calibrated=calibrated)
+        self._arrays = UCBogramState(head, np.zeros((cells, self.arms), dtype=elimination.ARM), noise)
 
 
-class PublishedUCBogram(_Ucbogram):
+class PublishedUCBogram(_UCBogramBase):
     """UCBogram with its paper's constants.
 
     Args:
@@ -91,12 +92,11 @@ class PublishedUCBogram(_Ucbogram):
         exploration: float = 2.0,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
-        self._lay_grid(horizon, smoothness, bins, exploration, calibrated=False)
-        self._hold(noise=calibration.new_noise(self.arms, 1.0, None))
+        super().__init__(arms, dim, horizon, smoothness, options)
+        self._start(bins, exploration, calibration.new_noise(self.arms, 1.0, None), calibrated=False)
 
 
-class UCBogram(_Ucbogram):
+class UCBogram(_UCBogramBase):
     """Upper confidence bounds on a fixed grid for a known β ≤ 1, calibrated to the measured noise.
 
     The bonus of `UCBogram.published` is multiplied by `noise`, a σ that by default is measured, and its t
@@ -118,7 +118,8 @@ class UCBogram(_Ucbogram):
         noise: float | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
+        super().__init__(arms, dim, horizon, smoothness, options)
         self.noise = None if noise is None else arguments.number("noise", noise)
-        self._lay_grid(horizon, smoothness, bins, exploration, calibrated=True)
-        self._hold(noise=calibration.new_noise(self.arms, self.noise, self.rewards))
+        self._start(
+            bins, exploration, calibration.new_noise(self.arms, self.noise, self.rewards), calibrated=True
+        )

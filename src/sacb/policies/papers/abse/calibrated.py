@@ -1,41 +1,48 @@
 """Adaptively binned successive elimination, with widths that follow the measured noise."""
 
 import math
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Floats, Ints
+from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import inlined
-from sacb.policies.core.compiled import Loops, State
+from sacb.policies.core.compiled import Loops
 from sacb.policies.core.policy import Options
+from sacb.policies.core.state import record_type
 from sacb.policies.papers.abse import cell_tree
 from sacb.policies.papers.abse.published import PublishedABSE, deepest_level
 from sacb.policies.papers.common import calibration, elimination
 
 # `decay` is s^β for the level's side s. `lipschitz` is NaN where the rewards' range stands in for it.
-_LEVEL = np.dtype([("horizon", "f8"), ("decay", "f8"), ("lipschitz", "f8")])
+_LEVEL = record_type(horizon="f8", decay="f8", lipschitz="f8")
 _LEAST_ROUNDS = 4
 
 
+class ABSEState(NamedTuple):
+    partition: cell_tree.Partition
+    levels: Array
+    noise: Array
+
+
 @inlined
-def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    cells, tallies, levels, noise = state[3:]
-    index = cell_tree.own_cell(state, x)
-    cell, row = cells[index], tallies[index]
-    if elimination.is_contested(cell, row, arm):
+def _update(state: ABSEState, x: Floats, arm: int, reward: float) -> bool:
+    levels, noise = state.levels, state.noise
+    index = cell_tree.find_or_add_leaf(state.partition, x)
+    cell, row = state.partition.cells[index], state.partition.tallies[index]
+    if elimination.is_undecided(cell, row, arm):
         calibration.observe(noise, row, arm, reward)
         if elimination.add_reward(cell, row, arm, reward):
             level = levels[cell.depth]
-            lipschitz = calibration.spread(noise) if math.isnan(level.lipschitz) else level.lipschitz
+            lipschitz = calibration.reward_range(noise) if math.isnan(level.lipschitz) else level.lipschitz
             tolerance = lipschitz * level.decay
-            width = calibration.drop_trailing(cell, row, noise, level.horizon, tolerance)
+            width = calibration.eliminate_trailing(cell, row, noise, level.horizon, tolerance)
             if width <= tolerance and cell.active > 1 and cell.depth < len(levels) - 1:
                 cell.split = 1
-                elimination.forget(cell, row)
+                elimination.reset_tallies(cell, row)
             elimination.next_round(cell, row)
-    return cell_tree.is_full(state, cell, len(x))
+    return cell_tree.is_full(state.partition, cell, len(x))
 
 
 class ABSE(cell_tree.TreePolicy):
@@ -66,27 +73,23 @@ class ABSE(cell_tree.TreePolicy):
         noise: float | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
-        self.horizon = arguments.whole("horizon", horizon, 1, arguments.MAX_HORIZON)
-        self.smoothness = arguments.positive("smoothness", smoothness, 1.0)
+        super().__init__(arms, dim, horizon, smoothness, options)
         self.lipschitz = None if lipschitz is None else arguments.positive("lipschitz", lipschitz)
         self.noise = None if noise is None else arguments.number("noise", noise)
         # In many dimensions k₀ would leave cells with too few rewards to decide anything.
-        fed = max(math.floor(math.log2(self.horizon / (_LEAST_ROUNDS * self.arms)) / self.dim), 0)
-        sides = 0.5 ** np.arange(deepest_level(self.arms, self.dim, self.horizon, self.smoothness, fed) + 1)
+        max_depth = max(math.floor(math.log2(self.horizon / (_LEAST_ROUNDS * self.arms)) / self.dim), 0)
+        sides = 0.5 ** np.arange(
+            deepest_level(self.arms, self.dim, self.horizon, self.smoothness, max_depth) + 1
+        )
         levels = np.zeros(len(sides), dtype=_LEVEL)
         levels["horizon"] = np.maximum(self.horizon * sides**self.dim, 1)
-        levels["decay"][:-1] = (
-            sides[:-1] ** self.smoothness
-        )  # The last level cannot split, so it must decide.
+        # The last level cannot split, so its bias bound stays 0 and any significant gap eliminates.
+        levels["decay"][:-1] = sides[:-1] ** self.smoothness
         levels["lipschitz"] = self.lipschitz or np.nan
-        tree = cell_tree.new_tree(self.arms, self.dim, elimination.AHEAD)
-        self._hold(
-            **tree,
-            levels=levels,
-            noise=calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon),
-        )
+        partition = cell_tree.Partition.whole_cube(self.arms, self.dim, elimination.AHEAD)
+        noise_estimate = calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon)
+        self._arrays = ABSEState(partition, levels, noise_estimate)
 
     def _warm_start(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
-        calibration.prime(self._arrays["noise"], arms, rewards)
+        calibration.start_from_sample(self._arrays.noise, arms, rewards)
         self._update(contexts, arms, rewards)

@@ -1,9 +1,11 @@
 """Dyadic cells of the unit cube that split into 2^d children, for kernels.
 
-A child is made only when its first reward comes, so that a high dimension costs no memory. Until then
-its parent, emptied by the split, stands in for it. The path to a child halves one axis at a time, and
-a fixed grid of shortcuts saves walking the top of that path. A policy's state starts with the tree.
+A child is made only when its first reward comes, so that a high dimension costs no memory. Until then its
+parent, emptied by the split, decides for it. The path to a child halves one axis at a time, and a fixed
+grid of shortcuts saves walking the top of that path.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,52 +13,65 @@ from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, inlined, kernel
 from sacb.estimation import lattice
 from sacb.policies.core import inputs
-from sacb.policies.core.compiled import CompiledPolicy, State, doubled, record
+from sacb.policies.core.state import Record, doubled, record, record_type, replaced
 from sacb.policies.papers.common import elimination
+from sacb.policies.papers.common.known_smoothness import KnownSmoothnessPolicy
 
 MAX_DEPTH = 50
 _SHORTCUT_BITS = 10
-_TREE = np.dtype([("nodes", "i8"), ("cells", "i8"), ("bins", "i8")])
-_SHORTCUT = np.dtype([("node", "u4"), ("cell", "u4")])
+# The nodes and cells in use, and the shortcuts per axis.
+_SIZES = record_type(nodes="i8", cells="i8", bins="i8")
+_SHORTCUT = record_type(node="u4", cell="u4")
 # A node's row holds its two halves, with 0 for none, and then its cell if it has one.
 _CELL = 2
 
 
-def new_tree(arms: int, dim: int, ahead: float = 0.0) -> dict[str, Array]:
-    bins = 2 ** (_SHORTCUT_BITS // dim)
-    return {
-        "tree": record(_TREE, nodes=1, cells=1, bins=bins),
-        "shortcuts": np.zeros(bins**dim, dtype=_SHORTCUT),
-        "nodes": np.zeros((16 * dim, 3), dtype=np.uint32),
-        **elimination.new_cells(16, arms, ahead),
-    }
+class Partition(NamedTuple):
+    tree: Array
+    shortcuts: Array
+    nodes: Array
+    cells: Array
+    tallies: Array
+
+    @classmethod
+    def whole_cube(cls, arms: int, dim: int, ahead: float = 0.0) -> "Partition":
+        bins = 2 ** (_SHORTCUT_BITS // dim)
+        return cls(
+            record(_SIZES, nodes=1, cells=1, bins=bins),
+            np.zeros(bins**dim, dtype=_SHORTCUT),
+            np.zeros((16 * dim, 3), dtype=np.uint32),
+            *elimination.new_cells(16, arms, ahead),
+        )
 
 
 def bytes_per_cell(arms: int, dim: int) -> int:
-    return elimination.CELL.itemsize + arms * elimination.ARM.itemsize + 12 * dim
+    return elimination.bytes_per_cell(arms) + 12 * dim
 
 
 @inlined
-def is_full(state: State, cell: elimination.Record, dim: int) -> bool:
-    """Whether `cell`, if it is new, took the last of the room."""
-    tree, _, nodes, cells = state[:4]
-    return cell.rounds == 0 and (tree[0].nodes + dim > len(nodes) or tree[0].cells == len(cells))
+def is_full(partition: Partition, cell: Record, dim: int) -> bool:
+    """Whether `cell` is new and left no room for another."""
+    used = partition.tree[0]
+    return cell.rounds == 0 and (
+        used.nodes + dim > len(partition.nodes) or used.cells == len(partition.cells)
+    )
 
 
 @inlined
 def _half(coordinate: float, depth: int) -> int:
-    return (min(int(coordinate * 2**MAX_DEPTH), 2**MAX_DEPTH - 1) >> (MAX_DEPTH - 1 - depth)) & 1
+    """0 if the coordinate is in the lower half of its cell at this depth, and 1 in the upper."""
+    return (min(int(coordinate * 2**MAX_DEPTH), 2**MAX_DEPTH - 1) >> (MAX_DEPTH - 1 - np.int64(depth))) & 1
 
 
 @inlined
-def _shortcut(state: State, x: Floats) -> elimination.Record:
-    return state[1][np.uint32(lattice.cell_of(x, state[0][0].bins))]
+def _shortcut(partition: Partition, x: Floats) -> Record:
+    return partition.shortcuts[np.uint32(lattice.cell_of(x, partition.tree[0].bins))]
 
 
 @inlined
-def _descend(state: State, node: int, x: Floats) -> int:
-    """From the node of a cell that holds `x`, to that of the deepest one."""
-    nodes, cells = state[2:4]
+def _descend(partition: Partition, node: int, x: Floats) -> int:
+    """The node of the deepest cell that holds `x`, starting from the node of any cell that does."""
+    nodes, cells = partition.nodes, partition.cells
     below, depth = node, cells[nodes[node, _CELL]].depth
     while True:
         for axis in range(len(x)):
@@ -67,29 +82,31 @@ def _descend(state: State, node: int, x: Floats) -> int:
 
 
 @inlined
-def find_cell(state: State, x: Floats) -> int:
-    nodes, cells = state[2:4]
-    shortcut = _shortcut(state, x)
-    return nodes[_descend(state, shortcut.node, x), _CELL] if cells[shortcut.cell].split else shortcut.cell
+def find_cell(partition: Partition, x: Floats) -> int:
+    nodes, cells = partition.nodes, partition.cells
+    shortcut = _shortcut(partition, x)
+    return (
+        nodes[_descend(partition, shortcut.node, x), _CELL] if cells[shortcut.cell].split else shortcut.cell
+    )
 
 
 @inlined
-def own_cell(state: State, x: Floats) -> int:
+def find_or_add_leaf(partition: Partition, x: Floats) -> int:
     """The unsplit cell that holds `x`, made now if need be."""
-    tree, _, nodes, cells = state[:4]
-    shortcut = _shortcut(state, x)
+    tree, nodes, cells = partition.tree, partition.nodes, partition.cells
+    shortcut = _shortcut(partition, x)
     if not cells[shortcut.cell].split:
         return shortcut.cell
-    node = _descend(state, shortcut.node, x)
+    node = _descend(partition, shortcut.node, x)
     cell = nodes[node, _CELL]
     if 1 << cells[cell].depth <= tree[0].bins:
         shortcut.node, shortcut.cell = node, cell
-    return _add_child(state, node, x) if cells[cell].split else cell
+    return _add_child(partition, node, x) if cells[cell].split else cell
 
 
 @helper
-def _add_child(state: State, node: int, x: Floats) -> int:
-    tree, _, nodes, cells, tallies = state[:5]
+def _add_child(partition: Partition, node: int, x: Floats) -> int:
+    tree, nodes, cells, tallies = partition.tree, partition.nodes, partition.cells, partition.tallies
     parent, child = nodes[node, _CELL], np.uint32(tree[0].cells)
     tree[0].cells += 1
     for axis in range(len(x)):
@@ -108,37 +125,39 @@ def _add_child(state: State, node: int, x: Floats) -> int:
 
 
 @inlined
-def pick(state: State, x: Floats, bits: int) -> int:
-    cell = find_cell(state, x)
-    return elimination.pick(state[3][cell], state[4][cell], bits)
+def pick(state: Any, x: Floats, bits: int) -> int:
+    cell = find_cell(state.partition, x)
+    return elimination.pick(state.partition.cells[cell], state.partition.tallies[cell], bits)
 
 
 @inlined
-def weigh(state: State, x: Floats, eligible: Array, weights: Floats) -> None:
-    cell = find_cell(state, x)
-    elimination.weigh(state[3][cell], state[4][cell], eligible, weights)
+def weigh(state: Any, x: Floats, eligible: Array, weights: Floats) -> None:
+    cell = find_cell(state.partition, x)
+    elimination.weigh(state.partition.cells[cell], state.partition.tallies[cell], eligible, weights)
 
 
 @kernel
-def _find_depths(tree: State, contexts: Floats, depths: Ints) -> None:
+def _find_depths(partition: Partition, contexts: Floats, depths: Ints) -> None:
     for row in range(len(contexts)):
-        cell = tree[3][find_cell(tree, contexts[row])]
+        cell = partition.cells[find_cell(partition, contexts[row])]
         depths[row] = cell.depth + cell.split
 
 
-class TreePolicy(CompiledPolicy):
-    needs_cube = True
+class TreePolicy(KnownSmoothnessPolicy):
+    """A policy whose state has a `partition`."""
 
     def depths(self, contexts: Floats) -> Ints:
         """The depth of the cell around each point (n, d) of the unit cube. Its side is 2^−depth."""
         points = np.clip(inputs.contexts(contexts, self.dim)[0], 0, 1)
         depths = np.empty(len(points), dtype=np.int64)
-        _find_depths(self._packed[:4], np.nan_to_num(points), depths)
+        _find_depths(self._arrays.partition, np.nan_to_num(points), depths)
         return depths
 
     def _maintain(self) -> None:
-        arrays = self._arrays
-        if arrays["tree"]["nodes"][0] + self.dim > len(arrays["nodes"]):
-            self._hold(nodes=doubled(arrays["nodes"]))
-        if arrays["tree"]["cells"][0] == len(arrays["cells"]):
-            self._hold(cells=doubled(arrays["cells"]), tallies=doubled(arrays["tallies"]))
+        partition, used = self._arrays.partition, self._arrays.partition.tree[0]
+        if used.nodes + self.dim > len(partition.nodes):
+            self._arrays = replaced(self._arrays, nodes=doubled(partition.nodes))
+        if used.cells == len(partition.cells):
+            self._arrays = replaced(
+                self._arrays, cells=doubled(partition.cells), tallies=doubled(partition.tallies)
+            )

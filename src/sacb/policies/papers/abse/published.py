@@ -2,20 +2,27 @@
 
 import math
 from bisect import bisect_left
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Floats
+from sacb.arrays import Array, Floats
 from sacb.compiling import inlined
-from sacb.policies.core.compiled import Loops, State
+from sacb.policies.core.compiled import Loops
 from sacb.policies.core.policy import Options
+from sacb.policies.core.state import record_type
 from sacb.policies.papers.abse import cell_tree
 from sacb.policies.papers.common import elimination
 
-_LEVEL = np.dtype([("horizon", "f8"), ("gamma", "f8"), ("budget", "i8")])
+# For the cells at one depth: n, γ, and the rounds after which they split.
+_LEVEL = record_type(horizon="f8", gamma="f8", budget="i8")
 _NEVER = 2**62
+
+
+class PublishedABSEState(NamedTuple):
+    partition: cell_tree.Partition
+    levels: Array
 
 
 def deepest_level(
@@ -24,7 +31,7 @@ def deepest_level(
     """k₀, refusing a tree that could outgrow the limit on memory."""
     depth = max(math.ceil(math.log2(horizon / (arms * math.log(arms))) / (dim + 2 * smoothness)), 0)
     depth = min(depth, most)
-    # Half of all rewards at most can open a cell of the last level; real trees are far smaller.
+    # A bound on the cells at the last level. Real trees are far smaller.
     cells = min(horizon, 2 ** (depth * dim)) // 2
     remedy = "shorten the horizon, raise the smoothness or use fewer features"
     arguments.refuse_large_state(cells * cell_tree.bytes_per_cell(arms, dim), "the tree of cells", remedy)
@@ -32,21 +39,20 @@ def deepest_level(
 
 
 @inlined
-def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    cells, tallies, levels = state[3:]
-    index = cell_tree.own_cell(state, x)
-    cell, row = cells[index], tallies[index]
-    if elimination.is_contested(cell, row, arm):
+def _update(state: PublishedABSEState, x: Floats, arm: int, reward: float) -> bool:
+    index = cell_tree.find_or_add_leaf(state.partition, x)
+    cell, row = state.partition.cells[index], state.partition.tallies[index]
+    if elimination.is_undecided(cell, row, arm):
         elimination.add_reward(cell, row, arm, reward)
-        level = levels[np.uint32(cell.depth)]
+        level = state.levels[np.uint32(cell.depth)]
         spent = cell.rounds >= level.budget
-        if (spent or not elimination.published_round_is_quiet(cell, reward)) and cell.due == 0:
-            elimination.drop_as_published(cell, row, level.horizon, level.gamma)
+        if (spent or not elimination.skip_published_test(cell, reward)) and cell.due == 0:
+            elimination.eliminate_as_published(cell, row, level.horizon, level.gamma)
             if spent and cell.active > 1:
                 cell.split = 1
-                elimination.forget(cell, row)
+                elimination.reset_tallies(cell, row)
             elimination.next_round(cell, row)
-    return cell_tree.is_full(state, cell, len(x))
+    return cell_tree.is_full(state.partition, cell, len(x))
 
 
 class PublishedABSE(cell_tree.TreePolicy):
@@ -77,9 +83,7 @@ class PublishedABSE(cell_tree.TreePolicy):
         depth: int | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
-        self.horizon = arguments.whole("horizon", horizon, 1, arguments.MAX_HORIZON)
-        self.smoothness = arguments.positive("smoothness", smoothness, 1.0)
+        super().__init__(arms, dim, horizon, smoothness, options)
         self.lipschitz = arguments.positive("lipschitz", lipschitz)
         self.gamma = arguments.positive("gamma", gamma)
         if c0 is None:
@@ -89,7 +93,7 @@ class PublishedABSE(cell_tree.TreePolicy):
             depth = deepest_level(self.arms, self.dim, self.horizon, self.smoothness)
         self.depth = arguments.whole("depth", depth, 0, cell_tree.MAX_DEPTH - 1)
         levels = np.array([self._level(depth) for depth in range(self.depth + 1)], dtype=_LEVEL)
-        self._hold(**cell_tree.new_tree(self.arms, self.dim), levels=levels)
+        self._arrays = PublishedABSEState(cell_tree.Partition.whole_cube(self.arms, self.dim), levels)
 
     def _level(self, depth: int) -> tuple[float, float, int]:
         side = 2.0**-depth

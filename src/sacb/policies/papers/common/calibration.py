@@ -1,4 +1,4 @@
-"""Elimination that measures the rewards' noise and scale, where the papers assume them. For kernels."""
+"""Noise estimates, and elimination with confidence widths that use them, for the calibrated policies."""
 
 import math
 
@@ -6,40 +6,40 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, inlined
+from sacb.policies.core.state import Record, record_type
 from sacb.policies.papers.common import elimination
-from sacb.policies.papers.common.elimination import Record
 
-# A record for each arm, with its squared deviations pooled within cells. The first also holds what the arms
-# share: the rewards' extremes, `sigma`, which is NaN unless it is given, and the `patience`.
-NOISE = np.dtype([(name, "f8") for name in ("squares", "freedom", "low", "high", "sigma", "patience")])
-# A cell's variance leans on the arm's pooled one as if that came from this many rewards.
+# A record for each arm, with its within-cell sum of squares and degrees of freedom. The first also holds
+# the rewards' range, `sigma`, which is NaN unless it is given, and `patience`, the pulls before elimination.
+NOISE = record_type(squares="f8", freedom="f8", low="f8", high="f8", sigma="f8", patience="f8")
+# A cell's variance is shrunk towards the arm's pooled variance, which counts as this many rewards.
 _PRIOR_REWARDS = 8.0
-# A few like rewards in a row must not pass for low noise: an arm dropped near the root is lost for good.
+# The pooled variance gets half the weight at these degrees of freedom: a few equal rewards prove nothing.
 _TRUSTED_FREEDOM = 40.0
 # No arm is dropped before it has had this many rewards, so that rare large ones can show themselves.
-_PATIENCE = 100.0
+_MIN_PULLS = 100.0
 
 
 def new_noise(arms: int, sigma: float | None, rewards: tuple[float, float] | None, horizon: int = 0) -> Array:
     noise = np.zeros(arms, dtype=NOISE)
     noise["low"], noise["high"] = rewards if rewards and np.isfinite(rewards).all() else (np.inf, -np.inf)
     noise["sigma"] = np.nan if sigma is None else sigma
-    noise["patience"] = min(_PATIENCE, horizon / (50 * arms)) if sigma is None else 0.0
+    noise["patience"] = min(_MIN_PULLS, horizon / (50 * arms)) if sigma is None else 0.0
     return noise
 
 
-def prime(noise: Array, arms: Ints, rewards: Floats) -> None:
+def start_from_sample(noise: Array, arms: Ints, rewards: Floats) -> None:
     """Start from the range and the arms' variances in a sample, until the cells' own outweigh them."""
     noise["low"], noise["high"] = rewards.min(), rewards.max()
     for arm in np.unique(arms):
         own = rewards[arms == arm]
-        noise["freedom"][arm] = freedom = min(len(own) - 1, _PATIENCE)
+        noise["freedom"][arm] = freedom = min(len(own) - 1, _MIN_PULLS)
         noise["squares"][arm] = freedom * own.var()
 
 
 @inlined
 def observe(noise: Array, row: Array, arm: int, reward: float) -> None:
-    """Note a reward's deviation, before it is added to its tally."""
+    """Welford's update of the sums of squares. Call it before the reward is added to its tally."""
     shared, tally = noise[0], row[arm]
     shared.low, shared.high = min(shared.low, reward), max(shared.high, reward)
     if tally.pulls > 0:
@@ -51,19 +51,19 @@ def observe(noise: Array, row: Array, arm: int, reward: float) -> None:
 
 
 @inlined
-def spread(noise: Array) -> float:
+def reward_range(noise: Array) -> float:
     return max(noise[0].high - noise[0].low, 0.0)
 
 
 @inlined
 def shrunk_variance(noise: Array, arm: int, squares: float, freedom: float) -> float:
-    """The pooled variance starts from the most that rewards of the range seen could vary."""
+    """An arm's variance in a cell. The pooled variance starts at range²/4, the most that the range allows."""
     if not math.isnan(noise[0].sigma):
         return noise[0].sigma ** 2
-    doubt = 1.0 / (1.0 + (noise[arm].freedom / _TRUSTED_FREEDOM) ** 2)
-    pooled = doubt * spread(noise) ** 2 / 4 + (1.0 - doubt) * noise[arm].squares / max(
-        noise[arm].freedom, 1.0
-    )
+    own = noise[arm]
+    prior_weight = 1.0 / (1.0 + (own.freedom / _TRUSTED_FREEDOM) ** 2)
+    pooled = prior_weight * reward_range(noise) ** 2 / 4
+    pooled += (1.0 - prior_weight) * own.squares / max(own.freedom, 1.0)
     return (squares + _PRIOR_REWARDS * pooled) / (freedom + _PRIOR_REWARDS)
 
 
@@ -74,12 +74,12 @@ def mean_variance(noise: Array, row: Array, arm: int) -> float:
 
 
 @helper
-def drop_trailing(cell: Record, row: Array, noise: Array, horizon: float, tolerance: float) -> float:
+def eliminate_trailing(cell: Record, row: Array, noise: Array, horizon: float, tolerance: float) -> float:
     """Drop the arms that trail by more than the noise and `tolerance` allow. Return the widest width left.
 
     With equal noise and pulls the width of a gap is σ √(4 max(ln(n/τ), 1) / τ).
     """
-    if spread(noise) == 0.0 or noise[row[0].queued].freedom < noise[0].patience:
+    if reward_range(noise) == 0.0 or noise[row[0].queued].freedom < noise[0].patience:
         return math.inf
     best = 0
     for place in range(1, cell.active):

@@ -1,30 +1,34 @@
-"""Decisions in a fixed grid of cells, for kernels. The state starts: a head with `bins`, cells, tallies."""
+"""Policies on a fixed grid of cells."""
 
 import math
+from typing import Any
 
 from sacb import arguments
 from sacb.arrays import Floats, Mask
 from sacb.compiling import inlined
 from sacb.estimation import lattice
-from sacb.policies.core.compiled import State
 from sacb.policies.papers.common import elimination
+from sacb.policies.papers.common.known_smoothness import KnownSmoothnessPolicy
 
 
 @inlined
-def pick(state: State, x: Floats, bits: int) -> int:
-    cell = lattice.cell_of(x, state[0][0].bins)
-    return elimination.pick(state[1][cell], state[2][cell], bits)
+def pick(state: Any, x: Floats, bits: int) -> int:
+    """Successive elimination's draw in the cell of `x`. The state has `head.bins`, `cells` and `tallies`."""
+    cell = lattice.cell_of(x, state.head[0].bins)
+    return elimination.pick(state.cells[cell], state.tallies[cell], bits)
 
 
 @inlined
-def weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
-    cell = lattice.cell_of(x, state[0][0].bins)
-    elimination.weigh(state[1][cell], state[2][cell], eligible, weights)
+def weigh(state: Any, x: Floats, eligible: Mask, weights: Floats) -> None:
+    cell = lattice.cell_of(x, state.head[0].bins)
+    elimination.weigh(state.cells[cell], state.tallies[cell], eligible, weights)
 
 
-def checked_bins(bins: int | None, default: float, arms: int, dim: int) -> int:
-    """The cells an axis, refusing a grid that would not fit in memory."""
-    count = max(math.floor(default), 1) if bins is None else arguments.whole("bins", bins, 1)
-    size = count**dim * (elimination.CELL.itemsize + arms * elimination.ARM.itemsize)
-    arguments.refuse_large_state(size, f"a grid of {count}^{dim} cells", "pass fewer bins")
-    return count
+class GridPolicy(KnownSmoothnessPolicy):
+    def _set_bins(self, bins: int | None, log_factor: float) -> int:
+        """Set the cells per axis, by default ⌊(T / log_factor)^(1/(2β + d))⌋, and return the cells in all."""
+        default = (self.horizon / log_factor) ** (1 / (2 * self.smoothness + self.dim))
+        self.bins = max(math.floor(default), 1) if bins is None else arguments.whole("bins", bins, 1)
+        size = self.bins**self.dim * elimination.bytes_per_cell(self.arms)
+        arguments.refuse_large_state(size, f"a grid of {self.bins}^{self.dim} cells", "pass fewer bins")
+        return self.bins**self.dim

@@ -1,40 +1,46 @@
 """Successive elimination within one cell, for kernels.
 
 A cell is a `CELL` record and a row of `ARM` records. The row also keeps the arms in a queue: first those
-that are due in this round, then the other active ones, then the dropped ones, latest first. So a decision
-and a reward each take a few steps and no loop.
+that are due a pull in this round, then the other active ones, then the eliminated ones, latest first. So a
+decision and a reward each take constant time.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from sacb.arrays import Array, Floats, Mask
 from sacb.compiling import helper, inlined
 from sacb.policies.core.randomness import BITS
+from sacb.policies.core.state import Record, record_type
 
-# `ahead` is the weight of an active arm that is not due, against 1 for one that is.
-# `slack` and `centre` belong to `published_round_is_quiet`.
-CELL = np.dtype(
-    [(name, "i4") for name in ("due", "active", "depth", "split")]
-    + [("rounds", "i8"), ("ahead", "f8"), ("slack", "f8"), ("centre", "f8")]
+# `due` and `active` count arms. `ahead` is the weight of an active arm that has had its pull in this round,
+# against 1 for one that has not. `slack` and `centre` belong to `skip_published_test`.
+CELL = record_type(
+    due="i4", active="i4", depth="i4", split="i4", rounds="i8", ahead="f8", slack="f8", centre="f8"
 )
 # Entry i of a row holds arm i's sums and its `place` in the queue, and the arm that is `queued` in place i.
-ARM = np.dtype([("pulls", "i8"), ("total", "f8"), ("squares", "f8"), ("place", "i4"), ("queued", "i4")])
-# With this weight a batch, or an arm whose rewards never come, cannot take all of a cell's decisions.
-_TICKETS = 4
-AHEAD = 1 / _TICKETS
-Record = Any
+ARM = record_type(pulls="i8", total="f8", squares="f8", place="i4", queued="i4")
+# With delayed rewards a due arm is only this many times as likely as another. Otherwise a batch, or an arm
+# whose rewards never come, would take all of a cell's decisions.
+_DUE_ODDS = 4
+AHEAD = 1 / _DUE_ODDS
 
 
-def new_cells(count: int, arms: int, ahead: float = 0.0) -> dict[str, Array]:
-    """With `ahead` at 0 each round pulls every active arm once, until a reward comes out of turn."""
+def new_cells(count: int, arms: int, ahead: float = 0.0) -> tuple[Array, Array]:
+    """The cells and their arms' tallies.
+
+    With `ahead` at 0 each round pulls every active arm once, until a reward comes out of turn.
+    """
     cells, tallies = np.zeros(count, dtype=CELL), np.zeros((count, arms), dtype=ARM)
     cells["due"] = cells["active"] = arms
     cells["ahead"] = ahead
     tallies["place"] = tallies["queued"] = np.arange(arms)
-    return {"cells": cells, "tallies": tallies}
+    return cells, tallies
+
+
+def bytes_per_cell(arms: int) -> int:
+    return CELL.itemsize + arms * ARM.itemsize
 
 
 @inlined
@@ -42,8 +48,8 @@ def pick(cell: Record, row: Array, bits: int) -> int:
     """The draw that `weigh` describes when every arm is eligible."""
     if cell.ahead == 0.0:
         return row[np.uint32((bits * cell.due) >> BITS)].queued
-    ticket = (bits * (cell.active + (_TICKETS - 1) * cell.due)) >> BITS
-    return row[np.uint32(max(ticket // _TICKETS, ticket - (_TICKETS - 1) * cell.due))].queued
+    ticket = (bits * (cell.active + (_DUE_ODDS - 1) * cell.due)) >> BITS
+    return row[np.uint32(max(ticket // _DUE_ODDS, ticket - (_DUE_ODDS - 1) * cell.due))].queued
 
 
 @helper
@@ -61,15 +67,15 @@ def weigh(cell: Record, row: Array, eligible: Mask, weights: Floats) -> None:
 
 
 @inlined
-def _move(row: Array, arm: int, other: int) -> None:
-    """Give an arm another place, and that place's arm its own."""
+def _swap(row: Array, arm: int, other: int) -> None:
+    """Swap an arm with the one in place `other` of the queue."""
     one, other_arm = row[np.uint32(arm)].place, row[np.uint32(other)].queued
     row[np.uint32(one)].queued, row[np.uint32(other)].queued = other_arm, arm
     row[np.uint32(arm)].place, row[np.uint32(other_arm)].place = other, one
 
 
 @inlined
-def is_contested(cell: Record, row: Array, arm: int) -> bool:
+def is_undecided(cell: Record, row: Array, arm: int) -> bool:
     """Whether a reward of this arm can still change anything in the cell."""
     return cell.active > 1 and row[np.uint32(arm)].place < cell.active
 
@@ -84,7 +90,7 @@ def add_reward(cell: Record, row: Array, arm: int, reward: float) -> bool:
         cell.ahead = AHEAD
         return False
     cell.due -= 1
-    _move(row, arm, cell.due)
+    _swap(row, arm, cell.due)
     cell.rounds += cell.due == 0
     return cell.due == 0
 
@@ -94,23 +100,23 @@ def next_round(cell: Record, row: Array) -> None:
     if cell.ahead == 0.0:
         cell.due = cell.active
     else:
-        _queue_laggards(cell, row)
+        _queue_least_pulled(cell, row)
 
 
 @helper
-def _queue_laggards(cell: Record, row: Array) -> None:
+def _queue_least_pulled(cell: Record, row: Array) -> None:
     cell.rounds = row[row[0].queued].pulls
     for place in range(1, cell.active):
         cell.rounds = min(cell.rounds, row[row[place].queued].pulls)
     cell.due = 0
     for place in range(cell.active):
         if row[row[place].queued].pulls == cell.rounds:
-            _move(row, row[place].queued, cell.due)
+            _swap(row, row[place].queued, cell.due)
             cell.due += 1
 
 
 @inlined
-def forget(cell: Record, row: Array) -> None:
+def reset_tallies(cell: Record, row: Array) -> None:
     """Empty the cell's statistics, and keep its active arms."""
     cell.due, cell.rounds, cell.slack = cell.active, 0, 0.0
     for arm in range(len(row)):
@@ -121,7 +127,7 @@ def forget(cell: Record, row: Array) -> None:
 def drop(cell: Record, row: Array, place: int) -> None:
     """Drop the arm in this place, between rounds. The last active arm takes the place."""
     cell.active -= 1
-    _move(row, row[place].queued, cell.active)
+    _swap(row, row[place].queued, cell.active)
 
 
 @inlined
@@ -142,11 +148,12 @@ def published_width(rounds: int, horizon: float) -> float:
 
 
 @inlined
-def published_round_is_quiet(cell: Record, reward: float) -> bool:
-    """After `add_reward`: True, with the next round begun if it is time, when no arm could be dropped yet.
+def skip_published_test(cell: Record, reward: float) -> bool:
+    """After `add_reward`: if no arm can be eliminated yet, begin the next round if it is due and return True.
 
-    A reward moves the spread of the arms' totals by at most its distance from `centre`, and the spread
-    allowed only grows. This spares most steps a logarithm, and a mispredicted branch that costs more.
+    An arm goes when the gap between two arms' reward totals exceeds τ γ U(τ, n), which grows with τ. `slack`
+    is the distance to that threshold at the last test. A reward moves the gap by at most |reward − centre|,
+    so the test can be skipped until those add up to the slack. That saves a logarithm in most steps.
     """
     cell.slack -= abs(reward - cell.centre)
     if cell.slack <= 0.0 or cell.ahead != 0.0:
@@ -156,7 +163,7 @@ def published_round_is_quiet(cell: Record, reward: float) -> bool:
 
 
 @helper
-def drop_as_published(cell: Record, row: Array, horizon: float, gamma: float) -> None:
+def eliminate_as_published(cell: Record, row: Array, horizon: float, gamma: float) -> None:
     """Drop the arms whose mean is more than γ U(τ, n) below the best."""
     margin = gamma * published_width(cell.rounds, horizon)
     best = worst = mean_at(row, 0)

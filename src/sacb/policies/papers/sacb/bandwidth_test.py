@@ -4,30 +4,48 @@ Samples are summed into their windows as they come, so memory does not grow with
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Floats
+from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, inlined
 from sacb.estimation import lattice, polynomials
-from sacb.policies.core.compiled import CompiledPolicy, Loops, State, record
+from sacb.policies.core.compiled import CompiledPolicy, Loops
+from sacb.policies.core.state import record, record_type
 from sacb.policies.papers.common import cell_grid, elimination
 
-_HEAD = np.dtype(
-    [(name, "i8") for name in ("bins", "grid", "wait", "steps", "r_last", "unsettled")]
-    + [(name, "f8") for name in ("q", "fine", "threshold", "grid_first", "grid_step")]
+# `fine` is the small bandwidth, in cell sides. `unsettled` counts the cells that have not finished r_last.
+_HEAD = record_type(
+    **dict.fromkeys(("bins", "grid", "wait", "steps", "r_last", "unsettled"), "i8"),
+    **dict.fromkeys(("q", "fine", "threshold", "grid_first", "grid_step"), "f8"),
 )
 # Rows of the scratch array for points. All are in units of the cell's side, from its lowest corner.
 _LOCAL, _POINT, _CENTRE = range(3)
+# Columns of `rounds`: a cell's round r, and the ⌈q^r⌉ rewards that each arm needs in it.
+_ROUND, _QUOTA = range(2)
+
+
+class BandwidthTestState(NamedTuple):
+    head: Array
+    cells: Array
+    tallies: Array
+    rounds: Ints
+    coarse: Floats  # The sums of products for each cell and arm.
+    fine: Floats  # The same for each grid point of the cell.
+    table: Ints  # The monomials.
+    terms: Floats
+    factors: Floats
+    points: Floats
+    box: Ints
 
 
 @inlined
-def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    heads, cells, tallies, rounds = state[:4]
-    heads[0].steps += 1
-    index = lattice.cell_of(x, heads[0].bins)
-    cell, row, quota = cells[index], tallies[index], rounds[index, 1]
+def _update(state: BandwidthTestState, x: Floats, arm: int, reward: float) -> bool:
+    state.head[0].steps += 1
+    index = lattice.cell_of(x, state.head[0].bins)
+    cell, row, quota = state.cells[index], state.tallies[index], state.rounds[index, _QUOTA]
     if row[arm].pulls >= quota:  # A late reward that the round has no room for.
         return False
     _add_to_windows(state, index, x, arm, reward)
@@ -36,35 +54,40 @@ def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
     if cell.rounds < quota:
         elimination.next_round(cell, row)
         return False
-    elimination.forget(cell, row)
+    elimination.reset_tallies(cell, row)
     return _end_round(state, index)
 
 
 @inlined
-def _add_to_windows(state: State, cell: int, x: Floats, arm: int, reward: float) -> None:
-    heads, _, _, _, coarse, fine, table, terms, _, points, box = state
-    head, local, point = heads[0], points[_LOCAL], points[_POINT]
+def _add_to_windows(state: BandwidthTestState, cell: int, x: Floats, arm: int, reward: float) -> None:
+    head, table, terms, box = state.head[0], state.table, state.terms, state.box
+    local, point = state.points[_LOCAL], state.points[_POINT]
     for axis in range(len(x)):
         local[axis] = x[axis] * head.bins - min(int(x[axis] * head.bins), head.bins - 1)
-    polynomials.fill_terms(table, local, points[_CENTRE], 1.0, reward, terms)
-    polynomials.add_sample(coarse[cell, arm], terms, 1.0)
+    polynomials.fill_terms(table, local, state.points[_CENTRE], 1.0, reward, terms)
+    polynomials.add_sample(state.coarse[cell, arm], terms, 1.0)
     for member in range(lattice.open_box(local, head.fine, head.grid, head.grid_first, head.grid_step, box)):
         index = lattice.box_point(box, member, head.grid, head.grid_first, head.grid_step, point)
         polynomials.fill_terms(table, local, point, head.fine, reward, terms)
-        polynomials.add_sample(fine[cell, arm, index], terms, 1.0)
+        polynomials.add_sample(state.fine[cell, arm, index], terms, 1.0)
 
 
 @helper
-def _largest_difference(state: State, cell: int, arm: int) -> float:
-    heads, _, _, _, coarse, fine, table, terms, factors, points, _ = state
-    head, point = heads[0], points[_POINT]
+def _largest_difference(state: BandwidthTestState, cell: int, arm: int) -> float:
+    head, table, terms, factors, point = (
+        state.head[0],
+        state.table,
+        state.terms,
+        state.factors,
+        state.points[_POINT],
+    )
     largest = 0.0
-    if polynomials.factorise(coarse[cell, arm], factors[0]) < len(table):
+    if polynomials.factorise(state.coarse[cell, arm], factors[0]) < len(table):
         return largest
-    for index in range(fine.shape[2]):
-        if polynomials.factorise(fine[cell, arm, index], factors[1]) == len(table):
+    for index in range(state.fine.shape[2]):
+        if polynomials.factorise(state.fine[cell, arm, index], factors[1]) == len(table):
             lattice.place(index, head.grid, head.grid_first, head.grid_step, point)
-            polynomials.fill_terms(table, point, points[_CENTRE], 1.0, 0.0, terms)
+            polynomials.fill_terms(table, point, state.points[_CENTRE], 1.0, 0.0, terms)
             wide = polynomials.evaluate(factors[0], terms)[0]
             polynomials.fill_terms(table, point, point, head.fine, 0.0, terms)
             largest = max(largest, abs(polynomials.evaluate(factors[1], terms)[0] - wide))
@@ -72,17 +95,17 @@ def _largest_difference(state: State, cell: int, arm: int) -> float:
 
 
 @helper
-def _end_round(state: State, cell: int) -> bool:
+def _end_round(state: BandwidthTestState, cell: int) -> bool:
     """Test the round's samples, start the next round, and return whether sampling is over."""
-    heads, _, tallies, rounds, coarse, fine = state[:6]
-    head, finished = heads[0], rounds[cell, 0]
+    head, rounds = state.head[0], state.rounds
+    finished = rounds[cell, _ROUND]
     largest = 0.0
-    for arm in range(tallies.shape[1]):
+    for arm in range(state.tallies.shape[1]):
         largest = max(largest, _largest_difference(state, cell, arm))
-    coarse[cell] = 0.0
-    fine[cell] = 0.0
-    rounds[cell, 0] = finished + 1
-    rounds[cell, 1] = math.ceil(head.q ** float(finished + 1))
+    state.coarse[cell] = 0.0
+    state.fine[cell] = 0.0
+    rounds[cell, _ROUND] = finished + 1
+    rounds[cell, _QUOTA] = math.ceil(head.q ** float(finished + 1))
     fires = largest > head.threshold / head.q ** (finished / 2)
     if fires and finished <= head.r_last:
         head.r_last = finished
@@ -90,13 +113,13 @@ def _end_round(state: State, cell: int) -> bool:
             return True
         head.unsettled = 0
         for other in range(len(rounds)):
-            head.unsettled += rounds[other, 0] <= finished
+            head.unsettled += rounds[other, _ROUND] <= finished
     elif finished == head.r_last:
         head.unsettled -= 1
     return head.unsettled == 0
 
 
-class TwoBandwidths(CompiledPolicy):
+class BandwidthTest(CompiledPolicy):
     """The sampling stage of published SACB. It finishes when the least r_last over the cells is known."""
 
     needs_cube = True
@@ -139,9 +162,9 @@ class TwoBandwidths(CompiledPolicy):
             unsettled=cells,
             wait=wait,
         )
-        self._hold(
-            head=head,
-            **elimination.new_cells(cells, arms),
+        self._arrays = BandwidthTestState(
+            head,
+            *elimination.new_cells(cells, arms),
             rounds=np.tile([first_round, math.ceil(q**first_round)], (cells, 1)),
             coarse=np.zeros((cells, arms, size, size)),
             fine=np.zeros((cells, arms, grid**dim, size, size)),
@@ -154,11 +177,11 @@ class TwoBandwidths(CompiledPolicy):
 
     @property
     def steps(self) -> int:
-        return int(self._arrays["head"]["steps"][0])
+        return int(self._arrays.head["steps"][0])
 
     @property
     def r_last(self) -> int:
-        return int(self._arrays["head"]["r_last"][0])
+        return int(self._arrays.head["r_last"][0])
 
     def _maintain(self) -> None:
         self._finished = True

@@ -13,8 +13,9 @@ from sacb.compiling import inlined
 from sacb.errors import InputError
 from sacb.estimation.smoothness import SmoothnessEstimate, estimate_jointly
 from sacb.policies.core import sample_buffer
-from sacb.policies.core.compiled import CompiledPolicy, Loops, State
+from sacb.policies.core.compiled import CompiledPolicy, Loops
 from sacb.policies.core.policy import Options, Policy
+from sacb.policies.core.sample_buffer import SampleBuffer
 from sacb.policies.papers.abse.calibrated import ABSE
 from sacb.policies.papers.sacb.hand_over import HandOverPolicy
 from sacb.policies.papers.sacb.published import PublishedSACB
@@ -26,11 +27,11 @@ _SAMPLES, _SHARE = 4.0, 0.1
 # It may end in an earlier round once it has cost this many times σ√T.
 _AFFORDABLE = 2.0
 _ROUNDS = 4
-_ROWS_A_CELL = 20
+_ROWS_PER_CELL = 20
 
 
 @inlined
-def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
+def _weigh(state: SampleBuffer, x: Floats, eligible: Mask, weights: Floats) -> None:
     for arm in range(len(weights)):
         weights[arm] = eligible[arm]
 
@@ -47,28 +48,28 @@ class _Sampler(CompiledPolicy):
         super().__init__(arms, dim)
         self.horizon, self.smoothness, self.budget = horizon, smoothness, budget
         self.estimate: SmoothnessEstimate | None = None
-        self._hold(**sample_buffer.new_log(dim, due=math.ceil(budget / 2 ** (_ROUNDS - 1))))
+        self._arrays = SampleBuffer.empty(dim, due=math.ceil(budget / 2 ** (_ROUNDS - 1)))
 
     def _needs_refit(self, rewards: Floats) -> bool:
-        return sample_buffer.falls_due_within(self._arrays, len(rewards))
+        return self._arrays.falls_due_within(len(rewards))
 
     def _maintain(self) -> None:
-        self._hold(**sample_buffer.grown(self._arrays))
-        if not sample_buffer.is_due(self._arrays):
+        self._arrays = self._arrays.with_room()
+        if not self._arrays.is_due():
             return
-        x, arms, rewards = sample_buffer.columns(self._arrays)
+        x, arms, rewards = self._arrays.columns()
         is_last = len(arms) == self.budget
-        if is_last or _cost_in_sigmas(x, arms, rewards, self.arms) > _AFFORDABLE * math.sqrt(self.horizon):
+        if is_last or _regret_in_sigmas(x, arms, rewards, self.arms) > _AFFORDABLE * math.sqrt(self.horizon):
             by_arm = [(x[arms == arm], rewards[arms == arm]) for arm in np.unique(arms)]
             estimate = estimate_jointly(by_arm, self.smoothness)
             if is_last or estimate.conclusive:
                 self.estimate, self._finished = estimate, True
-        self._arrays["log"]["due"] = min(2 * len(arms), self.budget)
+        self._arrays.log["due"] = min(2 * len(arms), self.budget)
 
 
-def _cost_in_sigmas(x: Floats, arms: Ints, rewards: Floats, count: int) -> float:
+def _regret_in_sigmas(x: Floats, arms: Ints, rewards: Floats, count: int) -> float:
     """Roughly these samples' regret, from the arms' means on a grid, over the noise about those means."""
-    bins = max(int((len(x) / count / _ROWS_A_CELL) ** (1 / x.shape[1])), 1)
+    bins = max(int((len(x) / count / _ROWS_PER_CELL) ** (1 / x.shape[1])), 1)
     cells = np.minimum((x * bins).astype(np.int64), bins - 1) @ bins ** np.arange(x.shape[1])
     groups, size = cells * count + arms, bins ** x.shape[1] * count
     pulls = np.bincount(groups, minlength=size)
@@ -118,7 +119,7 @@ class SACB(HandOverPolicy):
             raise InputError(f"family must be a function from β to a policy, not {family!r}")
         self.family = family
         self._sampler = _Sampler(self.arms, self.dim, self.horizon, self.smoothness, self.samples)
-        self._try_bases()
+        self._check_base_policies()
 
     @property
     def estimate(self) -> SmoothnessEstimate | None:
@@ -141,8 +142,8 @@ class SACB(HandOverPolicy):
         assert self.estimate is not None
         # A payoff strays from its mean over a cell by about half as much as it varies across it.
         base = self._base_for(self.estimate.smoothness, self.estimate.lipschitz / 2 or None)
-        base._warm_start(*sample_buffer.columns(self._sampler._arrays))
-        return self.estimate.smoothness, sample_buffer.steps(self._sampler._arrays), base
+        base._warm_start(*self._sampler._arrays.columns())
+        return self.estimate.smoothness, self._sampler._arrays.steps, base
 
     def _snapshot(self) -> dict[str, Any]:
         snapshot = super()._snapshot()

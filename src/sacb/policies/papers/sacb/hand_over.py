@@ -1,4 +1,4 @@
-"""The frame of Algorithm 1: one policy samples until it has estimated β, and another plays the rest."""
+"""The outline of Algorithm 1: one policy samples until it has estimated β, and another plays the rest."""
 
 import math
 from abc import abstractmethod
@@ -38,7 +38,7 @@ class HandOverPolicy(Policy):
         return "sampling" if self.base is None else "handed over"
 
     def plot(self) -> "Figure":
-        """The cells, and who won each. Above two dimensions, a slice through the cube's centre."""
+        """The cells, and the arm that won each. Above two dimensions, a slice through the cube's centre."""
         from sacb.plots.cells import plot_cells
 
         side = _PLOT_POINTS[min(self.dim, 2)]
@@ -50,12 +50,14 @@ class HandOverPolicy(Policy):
         depths = self.base.depths(points) if isinstance(self.base, TreePolicy) else np.zeros_like(winners)
         names = self.features or [f"x{axis + 1}" for axis in range(self.dim)]
         bounds = self.bounds or [(0.0, 1.0)] * self.dim
-        return plot_cells(self._progress(), winners.reshape(shape), depths.reshape(shape), names, bounds)
+        return plot_cells(
+            self._describe_phase(), winners.reshape(shape), depths.reshape(shape), names, bounds
+        )
 
     def __repr__(self) -> str:
-        return f"<{super().__repr__()}: {self._progress()}>"
+        return f"<{super().__repr__()}: {self._describe_phase()}>"
 
-    def _progress(self) -> str:
+    def _describe_phase(self) -> str:
         if self.base is None:
             return "sampling has not ended"
         base = type(self.base).__name__
@@ -69,8 +71,8 @@ class HandOverPolicy(Policy):
     def _base_for(self, smoothness: float) -> Policy:
         """A fresh base policy."""
 
-    def _try_bases(self) -> None:
-        """Refuse now what a base policy would refuse in mid-run. Each family is largest at an end."""
+    def _check_base_policies(self) -> None:
+        """Refuse now what a base policy would refuse in mid-run. Memory peaks at an end of the range."""
         low, high = self.smoothness
         for smoothness in {low, min(max(low, math.nextafter(1, 2)), high), high}:
             self._base_for(smoothness)
@@ -79,27 +81,27 @@ class HandOverPolicy(Policy):
         if self.base is None and self._sampler._finished:
             self.estimated_smoothness, self.hand_over_step, self.base = self._conclude()
 
-    def _stage(self) -> Policy:
+    def _current_policy(self) -> Policy:
         """The policy that is playing now. It draws from this policy's stream."""
         stage = self._sampler if self.base is None else self.base
         stage._stream = self._stream
         return stage
 
     def _weights(self, contexts: Floats, eligible: Mask) -> Floats:
-        return self._stage()._weights(contexts, eligible)
+        return self._current_policy()._weights(contexts, eligible)
 
     def _choose(self, contexts: Floats, eligible: Mask) -> Ints:
-        return self._stage()._choose(contexts, eligible)
+        return self._current_policy()._choose(contexts, eligible)
 
     def _needs_refit(self, rewards: Floats) -> bool:
-        return self._stage()._needs_refit(rewards)
+        return self._current_policy()._needs_refit(rewards)
 
     def _choose_row(self, row: Floats) -> int:
-        stage = self._stage()
+        stage = self._current_policy()
         return stage._choose_row(row) if stage.needs_cube else -1
 
     def _learn_row(self, row: Floats, arm: int, reward: float) -> bool:
-        stage = self._stage()
+        stage = self._current_policy()
         learned = stage.needs_cube and stage._learn_row(row, arm, reward)
         self._hand_over_if_finished()
         return learned
@@ -110,7 +112,7 @@ class HandOverPolicy(Policy):
             done = self._sampler._update_until_finished(contexts, arms, rewards)
             self._hand_over_if_finished()
         if done < len(arms):
-            self._stage()._update(contexts[done:], arms[done:], rewards[done:])
+            self._current_policy()._update(contexts[done:], arms[done:], rewards[done:])
 
     def _play(self, contexts: Floats, rewards: Floats, batch: int, arms: Ints) -> None:
         done = 0
@@ -118,12 +120,12 @@ class HandOverPolicy(Policy):
             self._sampler._stream = self._stream
             sampled = self._sampler._play_until_finished(contexts, rewards, batch, arms)
             self._hand_over_if_finished()
-            # The sampler chose the whole of its last batch, and the base policy hears the rest of it.
+            # The sampler chose the whole of its last batch, and the base policy learns the rest of it.
             done = min(-(-sampled // batch) * batch, len(arms))
             rest = np.arange(sampled, done)
             self._update(contexts[rest], arms[rest], rewards[rest, arms[rest]])
         if done < len(arms):
-            self._stage()._play(contexts[done:], rewards[done:], batch, arms[done:])
+            self._current_policy()._play(contexts[done:], rewards[done:], batch, arms[done:])
 
     def _state(self) -> dict[str, Any]:
         return {

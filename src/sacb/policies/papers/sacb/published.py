@@ -7,7 +7,7 @@ from sacb import arguments
 from sacb.estimation.polynomials import degree_for
 from sacb.policies.core.policy import Options, Policy
 from sacb.policies.papers.abse.published import PublishedABSE
-from sacb.policies.papers.sacb.bandwidth_test import TwoBandwidths
+from sacb.policies.papers.sacb.bandwidth_test import BandwidthTest
 from sacb.policies.papers.sacb.hand_over import HandOverPolicy
 from sacb.policies.papers.smoothbandit.epochs import PublishedSmoothBandit
 
@@ -32,7 +32,7 @@ class PublishedSACB(HandOverPolicy):
     """
 
     name = "sacb-published"
-    _sampler: TwoBandwidths
+    _sampler: BandwidthTest
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class PublishedSACB(HandOverPolicy):
         latest = min(final_round, math.floor(math.log(arguments.MAX_HORIZON, self.q)))
         self.first_round = arguments.whole("first_round", first_round, 0, latest)
         log_threshold = (self.dim / (2 * low) + 0.5) * math.log(math.log(self.horizon))
-        self._sampler = TwoBandwidths(
+        self._sampler = BandwidthTest(
             self.arms,
             self.dim,
             bins=math.ceil(self.q**self._g),
@@ -88,7 +88,7 @@ class PublishedSACB(HandOverPolicy):
             final_round=final_round,
             wait=self.wait,
         )
-        self._try_bases()
+        self._check_base_policies()
 
     @property
     def unclipped_smoothness(self) -> float | None:

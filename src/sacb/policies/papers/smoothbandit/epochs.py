@@ -1,7 +1,7 @@
 """SmoothBandit (Hu, Kallus and Mao 2019): a fine grid of cubes, decided by local fits after each epoch."""
 
 import math
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -10,23 +10,37 @@ from sacb.arrays import Array, Floats, Mask
 from sacb.compiling import helper, inlined, kernel
 from sacb.estimation import lattice
 from sacb.policies.core import sample_buffer
-from sacb.policies.core.compiled import Loops, State, record
+from sacb.policies.core.compiled import Loops
 from sacb.policies.core.policy import Options
+from sacb.policies.core.sample_buffer import SampleBuffer
+from sacb.policies.core.state import record, record_type
 from sacb.policies.papers.smoothbandit import local_fits
+from sacb.policies.papers.smoothbandit.local_fits import LocalFits
 from sacb.policies.papers.smoothbandit.refitting import RefittingPolicy
 from sacb.policies.papers.smoothbandit.simplified import SimpleSmoothBandit
 
-_HEAD = np.dtype([("bins", "i8"), ("epoch", "i8")])
-# An epoch's end visits every cube, so time limits the grid before memory does.
-_BYTES_A_CUBE = 64
+_HEAD = record_type(bins="i8", epoch="i8")
+# More than a cube needs: the end of an epoch visits every cube, so this also bounds the time that takes.
+_BYTES_PER_CUBE = 64
 _CALIBRATED_CUBES = 2**16
 _GROWTH = 0.3
 _STENCIL_POINTS = 256
 
 
+class EpochState(NamedTuple):
+    buffer: SampleBuffer
+    head: Array
+    active: Mask  # For each cube and arm.
+
+
 @inlined
-def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
-    active = state[3][lattice.cell_of(x, state[2][0].bins)]
+def _update(state: EpochState, x: Floats, arm: int, reward: float) -> bool:
+    return sample_buffer.append(state.buffer, x, arm, reward)
+
+
+@inlined
+def _weigh(state: EpochState, x: Floats, eligible: Mask, weights: Floats) -> None:
+    active = state.active[lattice.cell_of(x, state.head[0].bins)]
     any_active = False
     for arm in range(len(weights)):
         any_active |= active[arm] & eligible[arm]
@@ -36,12 +50,12 @@ def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
 
 @kernel
 def _decide_anew(
-    fits: State, noise: Array, z: float, bins: int, active: Mask, centre: Floats, weights: Floats
+    fits: LocalFits, noise: Array, z: float, bins: int, active: Mask, centre: Floats, weights: Floats
 ) -> None:
     for cube in range(len(active)):
         lattice.place(cube, bins, 0.5 / bins, 1 / bins, centre)
         active[cube] = True
-        local_fits.weigh_plausible(fits, noise, centre, active[cube], len(fits[2]) + 1.0, z, True, weights)
+        local_fits.weigh_plausible(fits, noise, centre, active[cube], len(fits.table) + 1.0, z, True, weights)
         for arm in range(len(weights)):
             active[cube, arm] = weights[arm] > 0
 
@@ -62,9 +76,9 @@ def _coverage(sampled: Mask, arm: int, bins: int, centre: Floats, radius: float,
 
 @kernel
 def _find_irregular(
-    fits: State, sampled: Mask, bins: int, stencil: Floats, least: float, irregular: Mask
+    fits: LocalFits, sampled: Mask, bins: int, stencil: Floats, least: float, irregular: Mask
 ) -> None:
-    count, radii, centre = fits[0][0].count, fits[1], fits[6]
+    count, radii, centre = fits.anchors[0].count, fits.radii, fits.point
     for anchor in range(len(irregular)):
         lattice.place(anchor, count, 0.5 / count, 1 / count, centre)
         for arm in range(len(radii)):
@@ -73,20 +87,19 @@ def _find_irregular(
 
 @kernel
 def _eliminate(
-    fits: State, irregular: Mask, tolerance: float, bins: int, active: Mask, centre: Floats, means: Floats
+    fits: LocalFits, irregular: Mask, tolerance: float, bins: int, active: Mask, centre: Floats, means: Floats
 ) -> None:
     for cube in range(len(active)):
         if active[cube].sum() < 2:
             continue
         lattice.place(cube, bins, 0.5 / bins, 1 / bins, centre)
-        anchor, best, regular = lattice.cell_of(centre, fits[0][0].count), -math.inf, 0
+        anchor, best, regular = lattice.cell_of(centre, fits.anchors[0].count), -math.inf, 0
         for arm in range(len(means)):
             means[arm] = -math.inf
             if active[cube, arm] and not irregular[anchor, arm]:
                 fit, _, samples, _, _ = local_fits.fit_at(fits, centre, arm)
-                means[arm] = (
-                    fit if samples > 0 else math.inf
-                )  # An arm with no samples can neither win nor lose.
+                # An arm with no samples stays active, and eliminates no other.
+                means[arm] = fit if samples > 0 else math.inf
                 best = max(best, fit if samples > 0 else -math.inf)
                 regular += 1
         for arm in range(len(means) if regular else 0):
@@ -94,21 +107,21 @@ def _eliminate(
 
 
 class _Epochs(RefittingPolicy):
-    loops = Loops(_weigh, sample_buffer.append)
+    loops = Loops(_weigh, _update)
 
     def _published_bins(self) -> int:
         return math.ceil(math.log(self.horizon) / self._bandwidth(self.horizon) ** self.smoothness)
 
     def _set_bins(self, bins: int | None, default: int) -> None:
         self.bins = default if bins is None else arguments.whole("bins", bins, 1)
-        size = self.bins**self.dim * max(_BYTES_A_CUBE, self.arms)
+        size = self.bins**self.dim * max(_BYTES_PER_CUBE, self.arms)
         arguments.refuse_large_state(size, f"a grid of {self.bins}^{self.dim} cubes", "pass fewer bins")
 
     def _start(self, first_epoch: int) -> None:
-        self._hold(
-            **sample_buffer.new_log(self.dim, due=first_epoch),
-            head=record(_HEAD, bins=self.bins, epoch=1),
-            active=np.ones((self.bins**self.dim, self.arms), dtype=np.bool_),
+        self._arrays = EpochState(
+            SampleBuffer.empty(self.dim, due=first_epoch),
+            record(_HEAD, bins=self.bins, epoch=1),
+            np.ones((self.bins**self.dim, self.arms), dtype=np.bool_),
         )
 
 
@@ -144,8 +157,7 @@ class PublishedSmoothBandit(_Epochs):
         anchors: float | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
-        self._plan(horizon, smoothness)
+        super().__init__(arms, dim, horizon, smoothness, options)
         self.p = arguments.number("p", p, 1e-6, 1.0)
         self.concentration = arguments.number("concentration", concentration, 1e-30)
         self.regularity = arguments.number("regularity", regularity, 0.0, 1.0)
@@ -167,17 +179,17 @@ class PublishedSmoothBandit(_Epochs):
         return math.ceil(min(4 / self.p * needed + 2 / self.p**2 * math.log(self.horizon), 2.0**60))
 
     def _refit(self) -> int:
-        head, active, samples = self._arrays["head"], self._arrays["active"], sample_buffer.rows(self._arrays)
+        head, active, samples = self._arrays.head, self._arrays.active, self._arrays.buffer.rows
         pulls = np.bincount(samples[:, -2].astype(np.int64), minlength=self.arms)
         radii = np.array([self._bandwidth(min(count, self.horizon)) for count in pulls])
         count, epoch = self._anchor_count(radii.min()), int(head["epoch"][0])
-        fits = tuple(local_fits.new_fits(samples, radii, count, self._degree).values())
+        fits = local_fits.new_fits(samples, radii, count, self._degree)
         irregular = np.empty((count**self.dim, self.arms), dtype=np.bool_)
         _find_irregular(
             fits, active, self.bins, _ball_stencil(self.dim), self.regularity / 2**self.dim, irregular
         )
         _eliminate(fits, irregular, 2.0**-epoch, self.bins, active, np.empty(self.dim), np.empty(self.arms))
-        self._arrays["log"]["kept"] = 0
+        self._arrays.buffer.log["kept"] = 0
         head["epoch"] += 1
         return self._epoch_length(epoch + 1)
 
@@ -212,8 +224,7 @@ class SmoothBandit(_Epochs):
         bins: int | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
-        self._plan(horizon, smoothness)
+        super().__init__(arms, dim, horizon, smoothness, options)
         self.radius = arguments.positive("radius", radius)
         self.confidence = arguments.positive("confidence", confidence)
         self.noise = None if noise is None else arguments.number("noise", noise)
@@ -223,9 +234,10 @@ class SmoothBandit(_Epochs):
         self._start(4 * self.arms * math.comb(self.dim + self._degree, self.dim))
 
     def _refit(self) -> int:
-        samples, fits = sample_buffer.rows(self._arrays), self._fit_all_samples(self.radius)
+        samples = self._arrays.buffer.rows
+        fits = self._fit(samples, self.radius)
         noise = local_fits.measured_noise(fits, samples, self.noise)
         z = math.sqrt(self.confidence * math.log(len(samples)))
         scratch = np.empty(self.dim), np.empty(self.arms)
-        _decide_anew(tuple(fits.values()), noise, z, self.bins, self._arrays["active"], *scratch)
+        _decide_anew(fits, noise, z, self.bins, self._arrays.active, *scratch)
         return math.ceil(_GROWTH * len(samples))

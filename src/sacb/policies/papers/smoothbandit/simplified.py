@@ -1,36 +1,44 @@
 """The simplified SmoothBandit of Hu, Kallus and Mao's experiments: no epochs, and a test at every step."""
 
 import math
-from typing import Unpack
-
-import numpy as np
+from typing import NamedTuple, Unpack
 
 from sacb import arguments
-from sacb.arrays import Floats, Mask
+from sacb.arrays import Array, Floats, Mask
 from sacb.compiling import helper, inlined
 from sacb.policies.core import sample_buffer
-from sacb.policies.core.compiled import Loops, State, record
+from sacb.policies.core.compiled import Loops
 from sacb.policies.core.policy import Options
+from sacb.policies.core.sample_buffer import SampleBuffer
+from sacb.policies.core.state import record, record_type
 from sacb.policies.papers.smoothbandit import local_fits
+from sacb.policies.papers.smoothbandit.local_fits import LocalFits
 from sacb.policies.papers.smoothbandit.refitting import RefittingPolicy
 
-# `confidence` is NaN for the published z.
-_HEAD = np.dtype([("least", "f8"), ("z", "f8"), ("confidence", "f8")])
+# An arm with fewer than `least` samples nearby is forced. `confidence` is NaN for the published z.
+_HEAD = record_type(least="f8", z="f8", confidence="f8")
 _GROWTH = 0.5
 
 
+class SimplifiedState(NamedTuple):
+    buffer: SampleBuffer
+    head: Array
+    noise: Array
+    fits: LocalFits
+
+
 @inlined
-def _weigh(state: State, x: Floats, eligible: Mask, weights: Floats) -> None:
-    head, noise = state[2][0], state[3]
+def _weigh(state: SimplifiedState, x: Floats, eligible: Mask, weights: Floats) -> None:
+    head, noise = state.head[0], state.noise
     pooled = not math.isnan(head.confidence)
-    local_fits.weigh_plausible(state[4:], noise, x, eligible, head.least, head.z, pooled, weights)
+    local_fits.weigh_plausible(state.fits, noise, x, eligible, head.least, head.z, pooled, weights)
 
 
 @inlined
-def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
-    local_fits.add(state[4:], x, arm, reward)
-    paused = sample_buffer.append(state, x, arm, reward)
-    head, time = state[2][0], state[0][0].steps + 1
+def _update(state: SimplifiedState, x: Floats, arm: int, reward: float) -> bool:
+    local_fits.add(state.fits, x, arm, reward)
+    paused = sample_buffer.append(state.buffer, x, arm, reward)
+    head, time = state.head[0], state.buffer.log[0].steps + 1
     if math.isnan(head.confidence):
         head.z = _upper_quantile(0.5 / time, head.z)
     else:
@@ -40,7 +48,7 @@ def _update(state: State, x: Floats, arm: int, reward: float) -> bool:
 
 @helper
 def _upper_quantile(tail: float, z: float) -> float:
-    """The standard normal's, by Newton's method from a `z` just below it."""
+    """The standard normal's upper quantile, by Newton's method from a `z` just below it."""
     step = 1.0
     while step > 1e-9:
         step = (math.erfc(z / math.sqrt(2)) / 2 - tail) * math.sqrt(2 * math.pi) * math.exp(z * z / 2)
@@ -55,15 +63,16 @@ class _Simplified(RefittingPolicy):
         self.radius, self._sigma = arguments.positive("radius", radius), sigma
         self._refuse_too_many_anchors(self.radius)
         least = per_monomial * math.comb(self.dim + self._degree, self.dim)
-        self._hold(
-            **sample_buffer.new_log(self.dim, due=1), head=record(_HEAD, least=least, confidence=confidence)
-        )
-        self._refit()
+        buffer, head = SampleBuffer.empty(self.dim, due=1), record(_HEAD, least=least, confidence=confidence)
+        self._arrays = self._fitted(buffer, head)
+
+    def _fitted(self, buffer: SampleBuffer, head: Array) -> SimplifiedState:
+        fits = self._fit(buffer.rows, self.radius)
+        return SimplifiedState(buffer, head, local_fits.measured_noise(fits, buffer.rows, self._sigma), fits)
 
     def _refit(self) -> int:
-        samples, fits = sample_buffer.rows(self._arrays), self._fit_all_samples(self.radius)
-        self._hold(noise=local_fits.measured_noise(fits, samples, self._sigma), **fits)
-        return math.ceil(_GROWTH * len(samples))
+        self._arrays = self._fitted(self._arrays.buffer, self._arrays.head)
+        return math.ceil(_GROWTH * len(self._arrays.buffer.rows))
 
 
 class PublishedSimpleSmoothBandit(_Simplified):
@@ -91,8 +100,7 @@ class PublishedSimpleSmoothBandit(_Simplified):
         samples: float = 2.0,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
-        self._plan(horizon, smoothness)
+        super().__init__(arms, dim, horizon, smoothness, options)
         self.samples = arguments.number("samples", samples, 1.01)
         self._start(radius, self.samples, math.nan, None)
 
@@ -123,8 +131,7 @@ class SimpleSmoothBandit(_Simplified):
         noise: float | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
-        self._plan(horizon, smoothness)
+        super().__init__(arms, dim, horizon, smoothness, options)
         self.confidence = arguments.positive("confidence", confidence)
         self.noise = None if noise is None else arguments.number("noise", noise)
         self._start(radius, 1.01, self.confidence, self.noise)
