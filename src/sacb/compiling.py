@@ -1,15 +1,18 @@
 """How kernels are compiled, cached on disk, and left out of timings."""
 
-import hashlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
-from numba.extending import register_jitable
+import numpy as np
+from numba.core import caching, event
+from numba.extending import is_jitted, register_jitable
+
+from sacb.files import digest_of_files
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,8 +21,7 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 # Numba checks only a kernel's own file before it trusts its cache, and misses edits to helpers elsewhere.
 _SHARED = ("arguments.py", "compiling.py", "estimation/**/*.py", "policies/**/*.py")
-_SOURCES = sorted(path for pattern in _SHARED for path in Path(__file__).parent.glob(pattern))
-SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+SOURCE_HASH = digest_of_files(path for pattern in _SHARED for path in Path(__file__).parent.glob(pattern))
 
 
 def inlined(function: Function) -> Function:
@@ -34,39 +36,54 @@ def helper(function: Function) -> Function:
 
 def kernel(function: Function, *, owner: str = "", nogil: bool = True) -> Function:
     """Compile a function that Python calls. Closures made from one definition need distinct owners."""
+    if numba.config.DISABLE_JIT:  # Compiled code overflows and divides by zero without a warning.
+        return np.errstate(all="ignore")(function)
     function.__qualname__ = f"{owner}.{function.__name__}.{SOURCE_HASH}".lstrip(".")
-    try:
-        return cast(Function, numba.njit(function, cache=True, nogil=nogil, **_OPTIONS))
-    except RuntimeError:  # Neither the install folder nor the user's cache folder is writable.
-        return cast(Function, numba.njit(function, nogil=nogil, **_OPTIONS))
+    compiled = numba.njit(function, nogil=nogil, **_OPTIONS)
+    with suppress(RuntimeError):  # Neither the install folder nor the user's cache folder is writable.
+        compiled._cache = _TolerantCache(function)  # What `cache=True` does, with another class.
+    return cast(Function, compiled)
 
 
-def entry_point(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+def entry_point(function: Any, *examples: Any) -> Callable[..., Any]:
     """A kernel's machine code for arguments of exactly these types, without the cost of checking them."""
-    return function.compile(tuple(map(numba.typeof, examples)))  # type: ignore[attr-defined]
+    return function.compile(tuple(map(numba.typeof, examples))) if is_jitted(function) else function
 
 
-class _CompileTime(threading.local):
+class _TolerantCache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache, except that a failed read or write only costs a compilation."""
+
+    @contextmanager
+    def _guard_against_spurious_io_errors(self) -> Iterator[None]:
+        """Numba runs every load and save inside this."""
+        try:
+            yield
+        except Exception:  # Unpickling a damaged file can raise almost anything.
+            with suppress(OSError):
+                self.flush()  # The index may be damaged, or name a file that was never written.
+
+
+class _CompileTimer(threading.local, event.Listener):  # type: ignore[misc]
+    """Each thread's CPU time under Numba's compiler lock, which is re-entrant."""
+
     seconds = 0.0
     depth = 0
 
-
-class _CompileTimer(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
-        if _compile_time.depth == 0:
-            _compile_time.seconds -= time.thread_time()
-        _compile_time.depth += 1
+        if self.depth == 0:
+            self.seconds -= time.thread_time()
+        self.depth += 1
 
     def on_end(self, _: object) -> None:
-        _compile_time.depth -= 1
-        if _compile_time.depth == 0:
-            _compile_time.seconds += time.thread_time()
+        self.depth -= 1
+        if self.depth == 0:
+            self.seconds += time.thread_time()
 
 
-_compile_time = _CompileTime()
-event.register("numba:compiler_lock", _CompileTimer())
+_compile_timer = _CompileTimer()
+event.register("numba:compiler_lock", _compile_timer)
 
 
 def cpu_seconds() -> float:
     """This thread's CPU time, less what it spent compiling kernels or loading them from the cache."""
-    return time.thread_time() - _compile_time.seconds
+    return time.thread_time() - _compile_timer.seconds

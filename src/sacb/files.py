@@ -1,9 +1,10 @@
-"""Writing a file whole or not at all."""
+"""Atomic writes, and digests of files."""
 
+import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -13,21 +14,25 @@ from sacb.errors import InputError
 StrPath = str | os.PathLike[str]
 
 
+def digest_of_files(paths: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:16]
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """Open a draft that takes the place of `path` only if the block ends without an error."""
+    """Open a temporary file that replaces `path` only if the block ends without an error."""
     target = Path(path).resolve()
-    draft = target.parent / f".{secrets.token_hex(8)}.part"
+    temporary = target.parent / f".{secrets.token_hex(8)}.part"
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.is_file():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     finally:
-        if draft.exists():
-            draft.unlink()
+        if temporary.exists():
+            temporary.unlink()
