@@ -15,9 +15,9 @@ import numpy as np
 from peers import PEERS
 
 import sacb
-from sacb.experiments.entrants import entrants
+from sacb.experiments.factories import policy_factories
 from sacb.experiments.runner import compare
-from sacb.experiments.simulation import simulated_world
+from sacb.experiments.simulation import simulated_environment
 
 SYNTHETIC = "power waves takagi matern0.5 matern1.5 matern5.5 linear clicks sparse checker flat pricing"
 REAL = "skin magic htru2 shuttle occupancy dry_bean california electricity phoneme"
@@ -31,18 +31,18 @@ RUNS = Path(__file__).parent / "runs"
 
 def world_of(problem, data):
     if problem in GROUPS["synthetic"]:
-        return simulated_world(problem, HORIZON)
+        return simulated_environment(problem, HORIZON)
     table = sacb.LabelledData(data / f"{problem}.csv.gz", "label")
-    return table.world(min(HORIZON, len(table.labels)))
+    return table.environment(min(HORIZON, len(table.labels)))
 
 
 def maker(policy, world):
     if policy in OURS:
-        return entrants({policy: OURS[policy]})
+        return policy_factories({policy: OURS[policy]})
     pilot = next(world.draw(np.random.SeedSequence(0)))
     spread = pilot.contexts.std(axis=0)
     units = pilot.contexts.mean(axis=0), np.where(spread > 0, spread, 1), max(2 * pilot.rewards.std(), 1)
-    return entrants({policy: partial(PEERS[policy], units=units)})
+    return policy_factories({policy: partial(PEERS[policy], units=units)})
 
 
 def main():

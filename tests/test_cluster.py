@@ -110,7 +110,7 @@ def test_a_lost_scheduler_is_one_error(tmp_path):
 
 
 def test_a_cluster_that_cannot_work_is_one_error(command, monkeypatch):
-    monkeypatch.setattr(cluster, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(cluster, "_TIMEOUT_SECONDS", 1)
 
     def error(address):
         run = command("sweep", "--problem", "flat", "--policy", "uniform", "--out", "s", "--cluster", address)

@@ -9,7 +9,7 @@ import pytest
 
 import sacb
 from sacb.reproduction import authors, estimators, impossibility, matern, rates
-from sacb.reproduction.reproduce import STUDIES
+from sacb.reproduction.reproduce import STUDIES, reproduce
 
 HORIZONS = 4 ** np.arange(6, 11)
 
@@ -30,10 +30,10 @@ def test_a_study_turns_its_sweeps_into_figures_and_verdicts(name, tmp_path):
         cells = {(key, horizons or sacb.problem(key).horizon): cell for (key, _), cell in played.items()}
         return sacb.SweepResults(cells, 0, 0, 0)
 
-    finding = STUDIES[name](tiny_sweep, True)
-    assert False in verdicts(finding.checks)
-    assert not any("nan" in check.measured.split() for check in finding.checks)
-    assert all(exhibit.png.startswith(b"\x89PNG") and len(exhibit.data) for exhibit in finding.exhibits)
+    result = STUDIES[name](tiny_sweep, True)
+    assert False in verdicts(result.checks)
+    assert not any("nan" in check.measured.split() for check in result.checks)
+    assert all(figure.png.startswith(b"\x89PNG") and len(figure.data) for figure in result.figures)
 
 
 def test_the_command_writes_one_page_resumes_and_replaces_nothing(command):
@@ -50,13 +50,17 @@ def test_the_command_writes_one_page_resumes_and_replaces_nothing(command):
 
     curves = pd.read_csv("out/impossibility-quick.csv").query("step == 100_000 and instance == 'Rough twin'")
     # A bump of height 0.1 leads on a width of 0.005, with a mean of 2/3 of its height.
-    assert curves.set_index("policy")["regret"][impossibility.BLIND] == pytest.approx(100 / 3, rel=0.15)
+    assert curves.set_index("policy")["regret"][impossibility.ALWAYS_ARM_0] == pytest.approx(
+        100 / 3, rel=0.15
+    )
 
     times = {path: path.stat().st_mtime_ns for path in Path("out").rglob("*")}
     assert "Holds" in command(*line).out
     assert times == {path: path.stat().st_mtime_ns for path in Path("out").rglob("*")}
     page.write_text("my notes")
     assert "--overwrite" in command(*line).err
+    with pytest.raises(sacb.InputError, match="add overwrite=True"):
+        reproduce("impossibility", out="out", quick=True)
     assert page.read_text() == "my notes"
     assert command(*line, "--overwrite").status == 0
     assert page.read_text(encoding="utf-8") == html
@@ -93,7 +97,7 @@ def test_a_slope_that_misses_is_said_to_and_why(regret, width, holds, reason):
         pd.DataFrame({"horizon": HORIZONS, "regret": values, "width": width})
         for values in (regret, HORIZONS / 8, 1.0)
     )
-    checks = rates.judge(rates.Case(1, 1, 1), abse, uniform, narrowest)
+    checks = rates.check_claims(rates.Case(1, 1, 1), abse, uniform, narrowest)
     assert verdicts(checks) == [holds, True]
     assert reason in checks[0].measured
     assert f"worst width goes from {width:g} to {width:g}" in checks[0].measured
@@ -107,30 +111,32 @@ def test_the_authors_verdicts_follow_the_figures(regrets, sacb, expected):
     told = list(zip((0.4, 0.5, 0.7, 1.0), regrets, strict=True))
     rows = [(policy, *pair) for policy in ("abse-published", "abse", "abse-with-L") for pair in told]
     rows += [(policy, None, sacb) for policy in ("sacb-published", "sacb", "multiscale", "uniform")]
-    assert verdicts(authors.judge("study-2", by_assumption(rows))) == [*expected, None]
+    assert verdicts(authors.check_claims("study-2", by_assumption(rows))) == [*expected, None]
 
 
 @pytest.mark.parametrize(("told", "expected"), [(60, True), (120, False)])
 def test_the_matern_verdicts_follow_the_figures(told, expected):
     rows = [("smoothbandit-simple-published", *pair) for pair in [(1, 100), (1.5, told), (2.5, 50)]]
     rows += [(policy, None, 200) for policy in ("ucbogram-published", "sacb", "multiscale")]
-    assert verdicts(matern.judge("matern1.5", by_assumption(rows))) == [expected, expected, None]
+    assert verdicts(matern.check_claims("matern1.5", by_assumption(rows))) == [expected, expected, None]
 
 
 @pytest.mark.parametrize(("estimate", "holds"), [(0.55, True), (0.7, False), (np.nan, False)])
 def test_an_estimator_must_do_well_in_every_setting(estimate, holds):
     data = pd.DataFrame({"setting": ["a", "b"], "true": 0.5, "estimate": [0.5, estimate]})
-    assert estimators.judge("SACB", data).holds is holds
+    assert estimators.check_claims("SACB", data).holds is holds
 
 
 def test_finding_the_bump_is_judged_by_late_regret():
-    slopes = {impossibility.BLIND: 1.0, impossibility.SMOOTH_ABSE: 0.1, impossibility.ROUGH_ABSE: 1.0}
+    slopes = {impossibility.ALWAYS_ARM_0: 1.0, impossibility.SMOOTH_ABSE: 0.1, impossibility.ROUGH_ABSE: 1.0}
     rows = [
         (instance, policy, step, 50 + step * slope * (instance == "Rough twin"))
         for instance in ("Smooth instance", "Rough twin")
         for policy, slope in slopes.items()
         for step in (5, 10)
     ]
-    smooth, rough = impossibility.judge(pd.DataFrame(rows, columns=["instance", "policy", "step", "regret"]))
+    smooth, rough = impossibility.check_claims(
+        pd.DataFrame(rows, columns=["instance", "policy", "step", "regret"])
+    )
     assert not smooth.holds and "has found the bump" in smooth.measured
     assert not rough.holds and "no better than ignoring" in rough.measured

@@ -96,3 +96,8 @@ print(len(compiles.buffer))
     run_python("-c", script)
     second = run_python("-c", script)
     assert second.stdout == "0\n", second.stderr
+
+
+def test_a_name_that_starts_with_an_underscore_stays_in_the_legend():
+    legend = sacb.simulate("flat", {"_control": "uniform", "b": "fixed"}, 10, 1).plot().axes[0].get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["_control", "b"]

@@ -127,11 +127,12 @@ def test_runs_of_another_release_are_kept_but_not_used(tmp_path, monkeypatch):
     assert sacb.stored_runs(tmp_path)["library"].value_counts().tolist() == [2, 2]
 
 
-def test_an_edit_to_a_policy_changes_the_librarys_fingerprint(tmp_path):
+@pytest.mark.parametrize("file", ["policies/baselines.py", "theory/rates.py"])
+def test_an_edit_to_sacb_changes_the_librarys_fingerprint(tmp_path, file):
     package = Path(sacb.__file__).parent
     shutil.copytree(package, tmp_path / "sacb", ignore=shutil.ignore_patterns("*.nb?"))
-    with (tmp_path / "sacb/policies/papers/common/calibration.py").open("a") as file:
-        file.write("_PATIENCE = 99.0\n")
+    with (tmp_path / "sacb" / file).open("a") as source:
+        source.write("EDITED = True\n")
     edited = run_python(
         "-c", "import sacb; print(sacb.experiments.sweeps.grid.LIBRARY)", cwd=tmp_path
     ).stdout.strip()
@@ -172,6 +173,58 @@ print(sacb.sweep([sacb.Problem(sweep_own.payoffs), "power"], policies, 200, 1, o
     assert [run_python("-c", script, cwd=tmp_path).stdout for _ in range(2)] == ["8\n", "0\n"]
 
 
+NOTEBOOK = """
+import dataclasses, enum, functools, typing
+import numpy as np, sacb
+LEVEL = 0.1
+class Side(enum.Enum):
+    LEFT = 0.2
+class Pair(typing.NamedTuple):
+    low: float = 0.3
+@dataclasses.dataclass
+class Weights:
+    values: list = dataclasses.field(default_factory=lambda: [0.4])
+def shifted(x, by, scale=0.5):
+    return x * scale + by
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(x):
+        return function(x) + 0.6
+    return wrapper
+class Mine(sacb.Fixed):
+    @functools.cached_property
+    def bonus(self):
+        return 0.7
+    @staticmethod
+    def parts():
+        return [LEVEL for _ in "ab"], Side, Pair, Weights, shift, wrapped, lambda: trained
+shift = functools.partial(shifted, by=0.8)
+wrapped = logged(np.sin)
+trained = sacb.ABSE(2, 1, 100, seed=0)
+trained.learn([0.5], 0, 0.9)
+"""
+
+
+def notebook_digest(source, cell="<cell 1>"):
+    namespace = {"__name__": "__main__"}
+    exec(compile(source, cell, "exec"), namespace)
+    return Fingerprint("", namespace["Mine"]).digest
+
+
+@pytest.mark.parametrize("old", [*(f"0.{digit}" for digit in range(1, 10)), "np.sin"])
+def test_every_edit_in_a_notebook_changes_the_digest(old):
+    edited = NOTEBOOK.replace(old, "np.cos" if old == "np.sin" else f"{old}5", 1)
+    assert (
+        notebook_digest(NOTEBOOK) == notebook_digest("\n" + NOTEBOOK, "<cell 2>") != notebook_digest(edited)
+    )
+
+
+def test_a_file_edited_after_its_import_counts_only_once_it_is_reloaded(own, tmp_path):
+    importlib.import_module("sweep_own")
+    (tmp_path / "sweep_own.py").write_text(MODULE.replace("0.25", "0.9"))
+    assert [own().played, own().played] == [2, 1]
+
+
 def test_numpys_global_stream_is_no_setting():
     distribution = scipy.stats.beta(2, 2)
     before = Fingerprint("", distribution).digest
@@ -205,11 +258,13 @@ def test_closures_and_arrays_are_told_apart():
 
 @pytest.mark.parametrize("name", sorted(sacb.policies.POLICIES))
 def test_a_built_in_policy_object_has_a_steady_fingerprint(name):
-    world = grid.simulated_world("power", 1000)
+    env = grid.simulated_environment("power", 1000)
 
     def digest():
-        policy = world.make(name, grid.entrants(name)[name], None)
-        return grid.policy_subject(name, grid.entrants({name: policy})[name], world).fingerprint.digest
+        policy = env.make(name, grid.policy_factories(name)[name], None)
+        return grid.policy_component(
+            name, grid.policy_factories({name: policy})[name], env
+        ).fingerprint.digest
 
     assert digest() == digest()
 
@@ -261,7 +316,7 @@ def locked(x, lock=threading.Lock()):  # noqa: B008
     [
         ({"problems": []}, "at least one problem"),
         ({"problems": ["flat", "flat"]}, "one name"),
-        ({"problems": sacb.Problem(locked)}, "holds a lock"),
+        ({"problems": sacb.Problem(locked)}, "cannot pickle '_thread.lock'"),
         ({"horizons": [100, 100.0]}, "only once"),
         ({"horizons": [100, 0]}, "horizon must be"),
         ({"seeds": 10}, "must be a list"),

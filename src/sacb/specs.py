@@ -14,10 +14,11 @@ from typing import Any
 
 from sacb.errors import InputError
 
-_OWN = re.compile(r"(?P<module>\w[\w.-]*):(?P<name>[^\W\d]\w*)(?:[:,](?P<keys>.*))?")
-_LIBRARIES = ("<", str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+_USER_SPEC = re.compile(r"(?P<module>\w[\w.-]*):(?P<name>[^\W\d]\w*)(?:[:,](?P<keys>.*))?")
+# Frames in files under these paths are not the user's.
+_LIBRARY_PATHS = ("<", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib")))
 _EMPTY = inspect.Parameter.empty
-_OTHERWISE = {
+_MISSING_ARGUMENT_HINTS = {
     "problem": "If it gives payoffs, wrap it in a sacb.Problem(payoffs, dim, noise) and name that",
     "policy": "The simulator gives only arguments named arms, dim, horizon and seed",
 }
@@ -37,9 +38,9 @@ def resolve(
     With `importing`, it may name any object of a module. That runs code, so never allow it for a stored spec.
     """
     name, _, rest = (part.strip() for part in spec.partition(":"))
-    if importing and (own := _own(spec, known)):
-        name, rest = f"{own['module']}:{own['name']}", own["keys"]
-        named = _imported(own["module"], own["name"], _hint(own["module"], kind, known))
+    if importing and (match := _match_user_spec(spec, known)):
+        name, rest = f"{match['module']}:{match['name']}", match["keys"]
+        named = _import_attribute(match["module"], match["name"], _hint(match["module"], kind, known))
     elif name in known:
         named = known[name]
     else:
@@ -60,36 +61,38 @@ def resolve(
     if missing := [key for key in allowed if parameters[key].default is _EMPTY and key not in options]:
         raise InputError(
             f"{name} must make a {kind}, but asks for {missing[0]!r}: "
-            f"if that is a setting, write {name}:{missing[0]}=VALUE. {_OTHERWISE[kind]}"
+            f"if that is a setting, write {name}:{missing[0]}=VALUE. {_MISSING_ARGUMENT_HINTS[kind]}"
         )
     return named, options
 
 
-def is_own(spec: str) -> bool:
+def names_user_code(spec: str) -> bool:
     """Whether `spec` has the form `module:name`."""
-    return bool(_OWN.fullmatch(spec.strip()))
+    return bool(_USER_SPEC.fullmatch(spec.strip()))
 
 
 @contextmanager
-def blaming(verb: str, *named: str) -> Iterator[None]:
-    """If any spec names a user's code, turns whatever is raised into one message that says where."""
+def reporting_user_errors(verb: str, *named: str) -> Iterator[None]:
+    """If any spec names a user's code, turn an exception into an `InputError` with its file and line."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        own = [spec for spec in named if is_own(spec)]
-        if isinstance(error, InputError) or not own:
+        user_specs = [spec for spec in named if names_user_code(spec)]
+        if isinstance(error, InputError) or not user_specs:
             raise
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-        where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
-        action = f"{verb} {' with '.join(own)}"
+        user_frames = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_PATHS)]
+        where = f" ({user_frames[-1].filename}, line {user_frames[-1].lineno})" if user_frames else ""
+        action = f"{verb} {' with '.join(user_specs)}"
         raise InputError(f"{action} raised {type(error).__name__}: {error}{where}") from error
 
 
-def _own(spec: str, known: Collection[str]) -> re.Match[str] | None:
-    """A built-in name is taken for a module only if it is a file here, as pricing.py might be."""
-    own = _OWN.fullmatch(spec.strip())
-    return own if own and (own["module"] not in known or Path(f"{own['module']}.py").exists()) else None
+def _match_user_spec(spec: str, known: Collection[str]) -> re.Match[str] | None:
+    """Match `module:name`. A built-in name counts as a module only if the current folder has such a file."""
+    match = _USER_SPEC.fullmatch(spec.strip())
+    if match and match["module"] in known and not Path(f"{match['module']}.py").exists():
+        return None
+    return match
 
 
 def _hint(name: str, kind: str, known: Collection[str]) -> str:
@@ -98,14 +101,14 @@ def _hint(name: str, kind: str, known: Collection[str]) -> str:
     return f"there is no {kind} {name!r}: {hint}"
 
 
-def _imported(module: str, name: str, hint: str) -> Any:
+def _import_attribute(module: str, name: str, hint: str) -> Any:
     if module.endswith(".py"):
         raise InputError(f"name the module, not its file: write {module.removesuffix('.py')}:{name}")
     # A console script's path lacks the current folder.
     folder = str(Path.cwd())
     sys.path.insert(0, folder)
     importlib.invalidate_caches()
-    with blaming("importing", f"{module}:{name}"):
+    with reporting_user_errors("importing", f"{module}:{name}"):
         try:
             loaded = importlib.import_module(module)
         except ModuleNotFoundError as error:
@@ -113,7 +116,7 @@ def _imported(module: str, name: str, hint: str) -> Any:
                 raise
             raise InputError(f"no module {module!r} is installed or in {folder}, and {hint}") from None
         finally:
-            # From now on it comes last: the module can still import its neighbours, but they hide no library.
+            # Move the folder to the end of the path, so that its files can be imported but shadow no library.
             sys.path.remove(folder)
             if folder not in sys.path:
                 sys.path.append(folder)
@@ -127,7 +130,7 @@ def _imported(module: str, name: str, hint: str) -> Any:
 def _parameters(named: Any, supplied: Collection[str]) -> dict[str, inspect.Parameter]:
     try:
         parameters = inspect.signature(named).parameters
-    except (TypeError, ValueError):  # A finished object, or a function written in C.
+    except (TypeError, ValueError):  # An instance, or a function written in C.
         return {}
     return {
         name: parameter
@@ -137,7 +140,7 @@ def _parameters(named: Any, supplied: Collection[str]) -> dict[str, inspect.Para
 
 
 def spell(value: Any) -> str:
-    """A value as a spec would give it."""
+    """Format a value as it is written in a spec: the inverse of `parse`."""
     if isinstance(value, tuple):
         return "..".join(map(spell, value))
     if value is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sacb import specs
 from sacb.cli import options, terminal
-from sacb.experiments.entrants import SUPPLIED
+from sacb.experiments.factories import SUPPLIED
 from sacb.policies import POLICIES
 from sacb.problems import PROBLEMS
 

@@ -38,7 +38,7 @@ def reproduce(
             terminal.note(f"Study: {study}")
             return progress
 
-        page, findings = reproduce(
+        page, results = reproduce(
             name,
             out=out,
             quick=quick,
@@ -48,11 +48,11 @@ def reproduce(
             progress=starting,
         )
     if as_json:
-        studies = {study: [vars(check) for check in finding.checks] for study, finding in findings.items()}
+        studies = {study: [vars(check) for check in result.checks] for study, result in results.items()}
         terminal.print_json({"page": str(page), "quick": quick, "studies": studies})
     else:
-        for finding in findings.values():
-            terminal.say(finding.title)
-            rows = [[check.claim, check.measured, check.verdict] for check in finding.checks]
+        for result in results.values():
+            terminal.say(result.title)
+            rows = [[check.claim, check.measured, check.verdict] for check in result.checks]
             terminal.print_table(["Claim", "Measured", "Verdict"], rows, 3)
     terminal.note(f"Wrote {page}, with its figures and their data beside it.")

@@ -1,1 +1,1 @@
-"""Estimators that know nothing of bandits."""
+"""Nonparametric estimators of a function and of its smoothness, independent of any policy."""

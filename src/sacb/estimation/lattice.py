@@ -17,7 +17,7 @@ def cell_of(x: Floats, bins: int) -> int:
 
 @inlined
 def place(index: int, count: int, first: float, step: float, point: Floats) -> None:
-    """Write the position of a point of the grid that has `count` points an axis, from `first` on."""
+    """Write the coordinates of grid point `index`. Each axis has `count` points, at first + i·step."""
     for axis in range(len(point) - 1, -1, -1):
         point[axis] = first + (index % count) * step
         index //= count
@@ -25,7 +25,7 @@ def place(index: int, count: int, first: float, step: float, point: Floats) -> N
 
 @inlined
 def open_box(x: Floats, radius: float, count: int, first: float, step: float, box: Ints) -> int:
-    """Find the grid's points within `radius` of `x` on every axis, and return how many there are."""
+    """Count the grid points within `radius` of `x`. Write each axis's first index and length to `box`."""
     total = 1
     for axis in range(len(x)):
         low = max(math.ceil((x[axis] - radius - first) / step), 0)
@@ -38,7 +38,7 @@ def open_box(x: Floats, radius: float, count: int, first: float, step: float, bo
 
 @inlined
 def box_point(box: Ints, member: int, count: int, first: float, step: float, point: Floats) -> int:
-    """Write the position of one of an opened box's points, and return its number in the whole grid."""
+    """Write the coordinates of point `member` of a box from `open_box`, and return its index in the grid."""
     index = 0
     for axis in range(len(point)):
         position = box[axis, 0] + member % box[axis, 1]

@@ -6,14 +6,15 @@ import numpy as np
 
 from sacb.arrays import Floats
 
-_STRETCHES = 8
+_SEGMENTS = 8
 _REGION_ROWS = 100
 
 
 class Noise(NamedTuple):
-    # (n, 2): each row's own rough variance, of use only in means, and the mean of those around it.
-    variances: Floats
-    spike: float  # The square of the outliers that occur everywhere, beyond those of Gaussian noise.
+    variance: Floats  # Each row's difference-based estimate, which is useful only when averaged.
+    regional_variance: Floats  # The mean of `variance` over about 100 rows around each.
+    mean_variance: float
+    outlier_square: float  # The squared size of outliers that occur everywhere, beyond Gaussian tails.
 
 
 def measure_noise(x: Floats, y: Floats) -> Noise:
@@ -21,20 +22,21 @@ def measure_noise(x: Floats, y: Floats) -> Noise:
     rows, dim = x.shape
     # Rows with one x may come sorted by value, which would hide their noise.
     shuffled = np.random.default_rng(0).permutation(rows)
-    order = shuffled[np.argsort(_path(x, max(round(rows ** (1 / dim) / 1.5), 1))[shuffled])]
-    steps = np.diff(y[order]) ** 2 / 2
-    own = (np.append(steps[0], steps) + np.append(steps, steps[-1])) / 2
+    order = shuffled[np.argsort(_snake_position(x, max(round(rows ** (1 / dim) / 1.5), 1))[shuffled])]
+    half_squares = np.diff(y[order]) ** 2 / 2
+    own = (np.append(half_squares[0], half_squares) + np.append(half_squares, half_squares[-1])) / 2
     starts = np.arange(max(rows // _REGION_ROWS, 1)) * _REGION_ROWS
     lengths = np.diff(starts, append=rows)
-    variances = np.empty((rows, 2))
-    variances[order, 0] = own
-    variances[order, 1] = np.repeat(np.add.reduceat(own, starts) / lengths, lengths)
-    # Rare rewards and heavy tails give large steps in most stretches, and a narrow bump in only one.
-    largest = float(np.median([stretch.max() for stretch in np.array_split(steps, _STRETCHES)]))
-    return Noise(variances, 2 * max(largest - 16 * float(steps.mean()), 0.0))
+    variance, regional = np.empty((2, rows))
+    variance[order] = own
+    regional[order] = np.repeat(np.add.reduceat(own, starts) / lengths, lengths)
+    # Rare rewards and heavy tails give large differences in most segments, and a narrow bump in only one.
+    largest = float(np.median([segment.max() for segment in np.array_split(half_squares, _SEGMENTS)]))
+    mean = float(np.column_stack([variance, regional]).mean())
+    return Noise(variance, regional, mean, 2 * max(largest - 16 * float(half_squares.mean()), 0.0))
 
 
-def _path(x: Floats, lanes: int) -> Floats:
+def _snake_position(x: Floats, lanes: int) -> Floats:
     """Each row's position on a path that snakes through the cube, so that neighbours on it are close."""
     position = x[:, 0]
     for axis in range(1, x.shape[1]):

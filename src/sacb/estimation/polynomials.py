@@ -59,7 +59,7 @@ def add_sample(window: Floats, terms: Floats, weight: float) -> None:
 def factorise(window: Floats, factor: Floats) -> int:
     """Write the window's Cholesky factor and return how many monomials the samples determine.
 
-    The others get a column of zeros, so that a degenerate window gives a simpler fit, not a wild one.
+    The others get a column of zeros, so that a degenerate window gives a stable fit with fewer terms.
     """
     size = len(window)
     rank = 0
@@ -86,7 +86,7 @@ def factorise(window: Floats, factor: Floats) -> int:
 
 @helper
 def evaluate(factor: Floats, terms: Floats) -> tuple[float, float]:
-    """The fit at a point, and its variance in units of the noise's. Overwrites `terms`."""
+    """The fit at a point, and its variance divided by the noise variance. Overwrites `terms`."""
     last = len(factor) - 1
     fit = 0.0
     leverage = 0.0

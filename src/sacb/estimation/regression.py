@@ -94,7 +94,7 @@ def _fit(
                 low, high = min(low, x[row, axis]), max(high, x[row, axis])
             centre[axis] = (low + high) / 2
             radius = max(radius, (high - low) / 2)
-        # Rows that differ only by rounding must not pass for a slope.
+        # Rows that differ only by rounding must not determine a slope.
         if radius <= 1e-12 * bandwidth:
             radius = bandwidth
         window[:] = 0.0

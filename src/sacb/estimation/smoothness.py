@@ -8,7 +8,7 @@ import numpy as np
 
 from sacb import arguments
 from sacb.arrays import Floats
-from sacb.estimation.bias import MAX_JOINT_DIM, Profile, measure_bias, roughest
+from sacb.estimation.bias import MAX_JOINT_DIM, BiasProfile, measure_bias, roughest
 from sacb.estimation.estimate import SmoothnessEstimate
 from sacb.estimation.exponent import find_exponent
 from sacb.estimation.polynomials import degree_for
@@ -19,7 +19,7 @@ __all__ = ["SmoothnessEstimate", "estimate_jointly", "estimate_smoothness"]
 _LEAST_ROWS = 50
 _LEAST_DISTINCT = 48
 # A conclusive interval is at most this wide, or this share of β̂ where that is above 1.
-_WIDEST = 0.4
+_MAX_CONCLUSIVE_WIDTH = 0.4
 
 
 def estimate_smoothness(x: Any, y: Any, smoothness: tuple[float, float] = (0.1, 1.0)) -> SmoothnessEstimate:
@@ -50,25 +50,29 @@ def estimate_jointly(
     unit = max((float(np.ptp(y)) for _, y in samples if len(y)), default=0.0) or 1.0
     scaled = [(x.reshape(len(y), -1), (y - y[0]) / unit) for x, y in samples if len(y)]
     usable = [(x, y) for x, y in scaled if len(y) >= _LEAST_ROWS]
-    axes = [axis for axis in range(usable[0][0].shape[1] if usable else 0) if _distinct(usable, axis, 2)]
+    axes = [
+        axis
+        for axis in range(usable[0][0].shape[1] if usable else 0)
+        if _has_distinct_values(usable, axis, 2)
+    ]
     if not axes:
-        lack = "no feature varies" if usable else f"there are fewer than {_LEAST_ROWS} rows"
+        why = "no feature varies" if usable else f"there are fewer than {_LEAST_ROWS} rows"
         noise = unit * max((float(y.std()) for _, y in scaled), default=0.0)
-        return SmoothnessEstimate(high, (low, high), 0.0, noise, False, lack)
+        return SmoothnessEstimate(high, (low, high), 0.0, noise, False, why)
 
-    obstacle = _obstacle(usable, axes)
-    # Averaging over the other features can only smooth a function, but it is the best guess left.
-    views = [[axis] for axis in axes] if obstacle else [axes]
+    not_joint = _why_not_jointly(usable, axes)
+    # Averaging over the other features can only overstate β, but no better estimate is available.
+    axis_groups = [[axis] for axis in axes] if not_joint else [axes]
     profiles = [
-        [measure_bias(np.ascontiguousarray(x[:, view]), y, max(int(high), 1)) for view in views]
+        [measure_bias(np.ascontiguousarray(x[:, group]), y, max(int(high), 1)) for group in axis_groups]
         for x, y in usable
     ]
     variance = max(min(profile.variance for profile in sample) for sample in profiles)
     profile = roughest([profile for sample in profiles for profile in sample])
-    exponent = find_exponent(profile, len(views[0]), low, high)
-    reason = obstacle or exponent.doubt
+    exponent = find_exponent(profile, len(axis_groups[0]), low, high)
+    reason = not_joint or exponent.reason
     interval = (low, high) if reason else exponent.interval
-    if not reason and interval[1] - interval[0] > _WIDEST * max(exponent.value, 1):
+    if not reason and interval[1] - interval[0] > _MAX_CONCLUSIVE_WIDTH * max(exponent.value, 1):
         reason = "the scales that stand clear of the noise are too few, or too far from a straight line"
     curve = (profile.average if exponent.averaged else profile.worst)[exponent.degree]
     return SmoothnessEstimate(
@@ -83,34 +87,34 @@ def estimate_jointly(
         scales=tuple(bias.side for bias in curve),
         bias=tuple(unit * bias.size for bias in curve),
         floor=tuple(unit * bias.floor for bias in curve),
-        clear=tuple(bias.clear for bias in curve),
+        clear=tuple(bias.significant for bias in curve),
     )
 
 
-def _obstacle(samples: Sequence[tuple[Floats, Floats]], axes: list[int]) -> str | None:
-    """Why these features cannot be looked at together, if they cannot."""
+def _why_not_jointly(samples: Sequence[tuple[Floats, Floats]], axes: list[int]) -> str | None:
+    """Why these features cannot be analysed jointly, if they cannot."""
     if len(axes) > MAX_JOINT_DIM:
         return (
             f"{len(axes)} features are too many for windows to shrink (the limit is {MAX_JOINT_DIM}), "
             "so each was looked at alone"
         )
-    if not all(_distinct(samples, axis, _LEAST_DISTINCT) for axis in axes):
+    if not all(_has_distinct_values(samples, axis, _LEAST_DISTINCT) for axis in axes):
         return f"a feature has fewer than {_LEAST_DISTINCT} distinct values, too few to show fine scales"
     return None
 
 
-def _distinct(samples: Sequence[tuple[Floats, Floats]], axis: int, count: int) -> bool:
+def _has_distinct_values(samples: Sequence[tuple[Floats, Floats]], axis: int, count: int) -> bool:
     """Whether a feature has this many distinct values in some sample. The first rows usually settle it."""
     return any(len(np.unique(x[:rows, axis])) >= count for rows in (100, None) for x, _ in samples)
 
 
-def _lipschitz(profile: Profile, exponent: float) -> float:
+def _lipschitz(profile: BiasProfile, exponent: float) -> float:
     degree = min(degree_for(exponent), len(profile.worst) - 1)
-    # The ratio of range to root mean square: that of x^β for constants, and between a parabola's and a
-    # cusp's above them. Below β = 0.3 a spike too thin for any window to see would set it.
+    # L is the bias times the ratio of range to root mean square: that of x^β for degree 0, and between a
+    # parabola's and a cusp's above. β is floored at 0.3, below which an unresolved spike sets the ratio.
     shape = max(exponent, 0.3)
     ratio = (1 + shape) * math.sqrt(1 + 2 * shape) / shape if exponent <= 1 else 4.0
-    worst = [bias for bias in profile.worst[degree] if bias.clear]
-    average = [bias for bias in profile.average[degree] if bias.clear]
+    worst = [bias for bias in profile.worst[degree] if bias.significant]
+    average = [bias for bias in profile.average[degree] if bias.significant]
     sizes = (max(bias.size - bias.error, 0) / bias.side**exponent for bias in worst + average)
     return ratio * max(sizes, default=0.0)

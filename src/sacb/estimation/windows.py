@@ -11,10 +11,13 @@ import numpy as np
 from sacb.arrays import Floats, Ints
 from sacb.compiling import kernel
 from sacb.estimation.lattice import cell_of
+from sacb.estimation.noise import Noise
 from sacb.estimation.polynomials import add_sample, factorise, fill_terms
 
-# The columns of a tile's sums. Those of the coordinates follow.
+# The columns of `sums`, a row for each tile, and of `fits`, a row for each window. The last of each is the
+# first of several: one for each axis, and one for each monomial.
 _ROWS, _VALUE, _NOISE, _NOISE_AROUND, _POSITION = range(5)
+_FIT_ROWS, _FIT_NOISE, _FIT_NOISE_AROUND, _FIT_RESIDUAL, _FIT_FREEDOM, _FIT_EXPECTED, _FIT_GAINS = range(7)
 # Windows start at every tile while there are at most this many tiles, and then at every second one.
 _DENSE_TILES = 200
 
@@ -25,7 +28,7 @@ class Windows:
 
     rows: Floats
     noise: Floats  # The mean of the rows' noise variances.
-    noise_around: Floats  # The same for the rows' surroundings, which is steadier in a small window.
+    noise_around: Floats  # The same for the rows' surroundings, which varies less in a small window.
     residual: Floats  # The sum of squares that the whole polynomial leaves among the tiles' means.
     freedom: Floats  # The residual's degrees of freedom.
     expected: Floats  # The residual that the noise of these tiles would leave.
@@ -33,20 +36,28 @@ class Windows:
     overlap: float  # How many windows share a point.
 
 
-def fit_windows(x: Floats, y: Floats, noise: Floats, table: Ints, tiles: int, span: int) -> Windows:
+def fit_windows(x: Floats, y: Floats, noise: Noise, table: Ints, tiles: int, span: int) -> Windows:
     """Fit windows of `span` tiles an axis, out of `tiles`. They reach both edges and never cross one."""
     dim, monomials = x.shape[1], len(table)
     sums = np.zeros((tiles**dim, _POSITION + dim))
-    _pool(x, y, noise, tiles, sums)
+    _pool(x, y, noise.variance, noise.regional_variance, tiles, sums)
     stride = 1 if tiles**dim <= _DENSE_TILES else 2
     starts = np.append(np.arange(0, tiles - span, stride), tiles - span)
-    fits = np.zeros((len(starts) ** dim, 6 + monomials))
+    fits = np.zeros((len(starts) ** dim, _FIT_GAINS + monomials))
     corners, members = _block(starts, tiles, dim), _block(np.arange(span), tiles, dim)
     window, factor = np.empty((2, monomials + 1, monomials + 1))
     kept = _fit(sums, corners, members, span / tiles, table, np.empty(monomials + 1), window, factor, fits)
     fits = fits[:kept]
-    rows, own, around, residual, freedom, expected = fits[:, :6].T
-    return Windows(rows, own, around, residual, freedom, expected, fits[:, 6:], (span / stride) ** dim)
+    return Windows(
+        rows=fits[:, _FIT_ROWS],
+        noise=fits[:, _FIT_NOISE],
+        noise_around=fits[:, _FIT_NOISE_AROUND],
+        residual=fits[:, _FIT_RESIDUAL],
+        freedom=fits[:, _FIT_FREEDOM],
+        expected=fits[:, _FIT_EXPECTED],
+        gains=fits[:, _FIT_GAINS:],
+        overlap=(span / stride) ** dim,
+    )
 
 
 def _block(positions: Ints, tiles: int, dim: int) -> Ints:
@@ -58,14 +69,14 @@ def _block(positions: Ints, tiles: int, dim: int) -> Ints:
 
 
 @kernel
-def _pool(x: Floats, y: Floats, noise: Floats, tiles: int, sums: Floats) -> None:
-    """Leave in each tile its count, mean value, mean position, and total noise."""
+def _pool(x: Floats, y: Floats, noise: Floats, noise_around: Floats, tiles: int, sums: Floats) -> None:
+    """Write each tile's count, mean value, mean position, and total noise."""
     for row in range(len(x)):
         tile = cell_of(x[row], tiles)
         sums[tile, _ROWS] += 1.0
         sums[tile, _VALUE] += y[row]
-        sums[tile, _NOISE] += noise[row, 0]
-        sums[tile, _NOISE_AROUND] += noise[row, 1]
+        sums[tile, _NOISE] += noise[row]
+        sums[tile, _NOISE_AROUND] += noise_around[row]
         for axis in range(x.shape[1]):
             sums[tile, _POSITION + axis] += x[row, axis]
     for tile in range(len(sums)):
@@ -104,13 +115,13 @@ def _fit(
                 filled += 1
         rows = window[0, 0]
         if rows >= last + 3 and filled > last and factorise(window, factor) == last:
-            fits[kept, 0] = rows
-            fits[kept, 1] = noise / rows
-            fits[kept, 2] = around / rows
-            fits[kept, 3] = factor[last, last] ** 2
-            fits[kept, 4] = filled - last
-            fits[kept, 5] = (filled - last) * by_tile / filled
+            fits[kept, _FIT_ROWS] = rows
+            fits[kept, _FIT_NOISE] = noise / rows
+            fits[kept, _FIT_NOISE_AROUND] = around / rows
+            fits[kept, _FIT_RESIDUAL] = factor[last, last] ** 2
+            fits[kept, _FIT_FREEDOM] = filled - last
+            fits[kept, _FIT_EXPECTED] = (filled - last) * by_tile / filled
             for monomial in range(last):
-                fits[kept, 6 + monomial] = factor[last, monomial] ** 2
+                fits[kept, _FIT_GAINS + monomial] = factor[last, monomial] ** 2
             kept += 1
     return kept

@@ -12,7 +12,7 @@ from sacb.evaluation import fitting, replaying
 from sacb.evaluation.log import LEAST_ROWS, Log
 from sacb.evaluation.result import Evaluation, Replay, TooFewRows, Value
 from sacb.evaluation.scoring import Scorer
-from sacb.experiments.entrants import Maker, entrants
+from sacb.experiments.factories import PolicyFactory, policy_factories
 
 _POOR_OVERLAP = 0.8
 # Floors that add up to this much let a bandit's log prove a gain (docs/live.md).
@@ -52,7 +52,7 @@ def evaluate(
     from sacb.evaluation import checks, reading  # These load the table libraries.
 
     seed = arguments.whole("seed", seed, 0)
-    makers = None if policies is None else entrants(policies) if policies != [] else {}
+    makers = None if policies is None else policy_factories(policies) if policies != [] else {}
     exclude, include, categories = (
         [names] if isinstance(names, str) else list(names) for names in (exclude, include, categories)
     )
@@ -65,11 +65,11 @@ def evaluate(
     if not rows.is_own:
         checks.check_adjustment(rows, fit)
     if makers is None:
-        makers = entrants("multiscale") if rows.is_fixed and not replaying.obstacle(rows) else {}
+        makers = policy_factories("multiscale") if rows.is_fixed and not replaying.obstacle(rows) else {}
     return _score(rows, fit, makers, seed)
 
 
-def _score(log: Log, fit: fitting.Fit, makers: dict[str, Maker], seed: int) -> Evaluation:
+def _score(log: Log, fit: fitting.Fit, makers: dict[str, PolicyFactory], seed: int) -> Evaluation:
     scorer = Scorer(log, fit, log.weights)
     arms = {log.arm_names[arm]: _value(log, scorer, scorer.always(arm)) for arm in log.estimable}
     unestimated = {

@@ -8,8 +8,8 @@ import numpy as np
 from sacb.arrays import Ints
 from sacb.errors import InputError
 from sacb.evaluation.log import Log
-from sacb.experiments.cube import RankMap
-from sacb.experiments.entrants import Maker
+from sacb.experiments.factories import PolicyFactory
+from sacb.experiments.rank_map import RankMap
 
 _LEAST_DECISIONS = 20
 
@@ -36,7 +36,7 @@ def obstacle(log: Log) -> str | None:
     return None
 
 
-def play(log: Log, name: str, maker: Maker, seed: int) -> tuple[Ints, int]:
+def play(log: Log, name: str, maker: PolicyFactory, seed: int) -> tuple[Ints, int]:
     """The arm that a policy picks in each row, and the number of rows that it learned from.
 
     It sees the rows in random order, and learns from some of those where it picks the logged arm. Since

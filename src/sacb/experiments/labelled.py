@@ -9,10 +9,10 @@ import numpy as np
 
 from sacb import arguments
 from sacb.errors import InputError
-from sacb.experiments.cube import RankMap
-from sacb.experiments.entrants import entrants
+from sacb.experiments.factories import policy_factories
+from sacb.experiments.rank_map import RankMap
 from sacb.experiments.results import Results
-from sacb.experiments.runner import CHUNK, Progress, Rows, World, compare
+from sacb.experiments.runner import CHUNK, Environment, Progress, Rows, compare
 from sacb.files import StrPath
 
 UNIFORM = "uniform play"
@@ -51,7 +51,7 @@ class LabelledData:
             raise InputError(f"{path} has no feature column besides the label")
         self.best_arm = int(np.bincount(self.labels).argmax())
 
-    def world(self, horizon: int | None = None) -> World:
+    def environment(self, horizon: int | None = None) -> Environment:
         """Each run plays the rows in its own shuffled order, and stops after `horizon` of them."""
         values, rows = self.features.values, len(self.labels)
         steps = rows if horizon is None else arguments.whole("horizon", horizon, 1, rows)
@@ -65,7 +65,9 @@ class LabelledData:
                 yield Rows(values[chunk], rewards, rewards)
 
         categories = tuple(self.features.categories)
-        return World(self.name, len(self.classes), values.shape[1], steps, draw, RankMap(values), categories)
+        return Environment(
+            self.name, len(self.classes), values.shape[1], steps, draw, RankMap(values), categories
+        )
 
 
 def replay(
@@ -85,6 +87,7 @@ def replay(
     """
     if not isinstance(data, LabelledData):
         raise InputError("data must be a sacb.LabelledData(path, label)")
-    makers = entrants(policies) | entrants({UNIFORM: "uniform", BEST_ARM: f"fixed:arm={data.best_arm}"})
-    world = data.world(horizon)
-    return compare(world, makers, runs=runs, seed=seed, batch=batch, workers=workers, progress=progress)
+    baselines = {UNIFORM: "uniform", BEST_ARM: f"fixed:arm={data.best_arm}"}
+    factories = policy_factories(policies) | policy_factories(baselines)
+    env = data.environment(horizon)
+    return compare(env, factories, runs=runs, seed=seed, batch=batch, workers=workers, progress=progress)

@@ -1,4 +1,4 @@
-"""What a comparison measured."""
+"""The regret of each policy and run in a simulation."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -61,7 +61,7 @@ class Results:
         return records
 
     def notes(self) -> list[str]:
-        """What a reader of the figures should know."""
+        """Warnings to show beside the summary."""
         return [
             f"{policy}: sampling never ended in {count} of {len(runs)} runs, which have no estimate of β."
             for policy, runs in self.runs.items()

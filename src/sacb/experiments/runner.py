@@ -1,6 +1,6 @@
-"""Plays policies through the same draws, run by run, on all cores.
+"""Runs policies on common random numbers, one run to a task, on all cores.
 
-Workers are threads: kernels and NumPy release the interpreter's lock, and users' functions need no pickling.
+Workers are threads: kernels and NumPy release the GIL, and users' functions need no pickling.
 """
 
 import os
@@ -18,7 +18,7 @@ from sacb import arguments
 from sacb.arrays import Floats, Ints
 from sacb.compiling import cpu_seconds, kernel
 from sacb.errors import InputError
-from sacb.experiments.entrants import Maker, play
+from sacb.experiments.factories import PolicyFactory, play
 from sacb.experiments.results import Results, Run
 from sacb.policies import Policy
 
@@ -36,8 +36,8 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class World:
-    """What policies are played on. `draw` yields one run's rows, `horizon` in all."""
+class Environment:
+    """A simulated problem or a labelled table. `draw` yields the `horizon` rows of one run, in chunks."""
 
     name: str
     arms: int
@@ -53,14 +53,14 @@ class World:
 
     def checked_batch(self, batch: int) -> int:
         batch = min(arguments.whole("batch", batch, 1), self.horizon)
-        held = batch * (self.dim + 2 * self.arms) * 16
-        arguments.refuse_large_state(held, f"a batch of {batch:,} steps", "choose a smaller batch")
+        size = batch * (self.dim + 2 * self.arms) * 16
+        arguments.refuse_large_state(size, f"a batch of {batch:,} steps", "choose a smaller batch")
         return batch
 
-    def make(self, name: str, maker: Maker, seed: int) -> Any:
-        """A fresh policy for this world."""
+    def make(self, name: str, factory: PolicyFactory, seed: int) -> Any:
+        """A fresh policy for this environment."""
         try:
-            policy = maker(
+            policy = factory(
                 arms=self.arms, dim=self.dim, horizon=self.horizon, seed=seed, categories=self.categories
             )
         except InputError as error:
@@ -75,38 +75,38 @@ class World:
 class Task(NamedTuple):
     """One run of some policies, which share its draws."""
 
-    world: World
-    makers: dict[str, Maker]
+    env: Environment
+    factories: dict[str, PolicyFactory]
     seed: int
     run: int
     batch: int
 
     @property
     def steps(self) -> int:
-        return len(self.makers) * self.world.horizon
+        return len(self.factories) * self.env.horizon
 
     def play(self, stop: threading.Event, count: Callable[[int], None]) -> list[Run]:
         """Seeds depend on the run alone, so neither the workers nor the other policies change a result."""
-        world_seed, policy_seed = np.random.SeedSequence(self.seed, spawn_key=(self.run,)).spawn(2)
+        env_seed, policy_seed = np.random.SeedSequence(self.seed, spawn_key=(self.run,)).spawn(2)
         seed = int(policy_seed.generate_state(1)[0])
-        players = [_Player(self.world, name, maker, seed) for name, maker in self.makers.items()]
+        active_runs = [_ActiveRun(self.env, name, factory, seed) for name, factory in self.factories.items()]
         start = cpu_seconds()
-        for rows in _whole_batches(self.world.draw(world_seed), self.batch):
-            for player in players:
-                player.play(rows, self.batch, stop)
+        for rows in _whole_batches(self.env.draw(env_seed), self.batch):
+            for active in active_runs:
+                active.play(rows, self.batch, stop)
                 if stop.is_set():
                     return []
-            count(len(players) * len(rows.means))
-        drawing = cpu_seconds() - start - sum(player.seconds for player in players)
-        return [player.outcome(self.seed, self.run, drawing) for player in players]
+            count(len(active_runs) * len(rows.means))
+        draw_seconds = cpu_seconds() - start - sum(active.seconds for active in active_runs)
+        return [active.outcome(self.seed, self.run, draw_seconds) for active in active_runs]
 
 
-Finished = Callable[[Task, list[Run]], None]
+OnFinished = Callable[[Task, list[Run]], None]
 
 
 def compare(
-    world: World,
-    makers: dict[str, Maker],
+    env: Environment,
+    factories: dict[str, PolicyFactory],
     *,
     runs: int,
     seed: int,
@@ -116,15 +116,15 @@ def compare(
 ) -> Results:
     runs = arguments.whole("runs", runs, 1, MAX_RUNS)
     seed = arguments.whole("seed", seed, 0)
-    batch = world.checked_batch(batch)
+    batch = env.checked_batch(batch)
     workers = thread_count(workers)
-    for name, maker in makers.items():
-        world.make(name, maker, 0)
+    for name, factory in factories.items():
+        env.make(name, factory, 0)
 
-    tasks = spread([Task(world, makers, seed, run, batch) for run in range(runs)], workers)
+    tasks = split_tasks([Task(env, factories, seed, run, batch) for run in range(runs)], workers)
     done: dict[tuple[int, str], Run] = {}
     play_on_threads(tasks, workers, lambda _, ran: done.update({(r.run, r.policy): r for r in ran}), progress)
-    return Results(world.name, world.checkpoints, [done[run, name] for run in range(runs) for name in makers])
+    return Results(env.name, env.checkpoints, [done[run, name] for run in range(runs) for name in factories])
 
 
 def thread_count(workers: int | None) -> int:
@@ -133,31 +133,33 @@ def thread_count(workers: int | None) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def spread(tasks: list[Task], workers: int) -> list[Task]:
-    """Policies of one run share its draws, unless there are too few runs to keep the workers busy."""
+def split_tasks(tasks: list[Task], workers: int) -> list[Task]:
+    """Give each policy a task of its own if there are fewer tasks than workers."""
     if len(tasks) >= workers:
         return tasks
-    return [task._replace(makers={name: maker}) for task in tasks for name, maker in task.makers.items()]
+    return [
+        task._replace(factories={name: factory}) for task in tasks for name, factory in task.factories.items()
+    ]
 
 
-def play_on_threads(tasks: list[Task], workers: int, finished: Finished, progress: Progress | None) -> None:
+def play_on_threads(tasks: list[Task], workers: int, finished: OnFinished, progress: Progress | None) -> None:
     """Play the tasks, and pass each to `finished` in this thread as it ends. The first error stops all."""
-    stop, counting, pool = threading.Event(), threading.Lock(), ThreadPoolExecutor(workers)
-    ended: SimpleQueue[Future[list[Run]]] = SimpleQueue()
+    stop, lock, pool = threading.Event(), threading.Lock(), ThreadPoolExecutor(workers)
+    completed: SimpleQueue[Future[list[Run]]] = SimpleQueue()
     steps, total = 0, sum(task.steps for task in tasks)
 
     def count(more: int) -> None:
         nonlocal steps
-        with counting:
+        with lock:
             steps += more
 
     try:
         pending = {pool.submit(task.play, stop, count): task for task in tasks}
         for future in pending:
-            future.add_done_callback(ended.put)
+            future.add_done_callback(completed.put)
         while pending:
             try:
-                future = ended.get(timeout=0.1)
+                future = completed.get(timeout=0.1)
             except Empty:
                 pass
             else:
@@ -169,12 +171,14 @@ def play_on_threads(tasks: list[Task], workers: int, finished: Finished, progres
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-class _Player:
-    def __init__(self, world: World, name: str, maker: Maker, seed: int) -> None:
-        self.name, self.checkpoints = name, world.checkpoints
-        self.policy = world.make(name, maker, seed)
+class _ActiveRun:
+    """One policy during one run, with its regret and CPU time so far."""
+
+    def __init__(self, env: Environment, name: str, factory: PolicyFactory, seed: int) -> None:
+        self.name, self.checkpoints = name, env.checkpoints
+        self.policy = env.make(name, factory, seed)
         on_cube = getattr(self.policy, "needs_cube", False) and getattr(self.policy, "bounds", None) is None
-        self.to_cube = world.to_cube if on_cube else None
+        self.to_cube = env.to_cube if on_cube else None
         self.regret = np.zeros(len(self.checkpoints))
         self.total = self.seconds = self.policy_seconds = 0.0
         self.steps = 0
@@ -184,17 +188,17 @@ class _Player:
         contexts = self.to_cube(rows.contexts) if self.to_cube else rows.contexts
         arms = play(self.policy, contexts, rows.rewards, batch, stop)
         self.policy_seconds += cpu_seconds() - start
-        self.total = _score(rows.means, arms, self.steps, self.total, self.checkpoints, self.regret)
+        self.total = _add_regret(rows.means, arms, self.steps, self.total, self.checkpoints, self.regret)
         self.steps += len(arms)
         self.seconds += cpu_seconds() - start
 
-    def outcome(self, seed: int, run: int, drawing: float) -> Run:
+    def outcome(self, seed: int, run: int, draw_seconds: float) -> Run:
         return Run(
             policy=self.name,
             seed=seed,
             run=run,
             regret=self.regret,
-            seconds=self.seconds + drawing,
+            seconds=self.seconds + draw_seconds,
             policy_seconds=self.policy_seconds,
             smoothness=getattr(self.policy, "estimated_smoothness", None),
             hand_over_step=getattr(self.policy, "hand_over_step", None),
@@ -203,7 +207,10 @@ class _Player:
 
 
 @kernel
-def _score(means: Floats, arms: Ints, steps: int, total: float, checkpoints: Ints, regret: Floats) -> float:
+def _add_regret(
+    means: Floats, arms: Ints, steps: int, total: float, checkpoints: Ints, regret: Floats
+) -> float:
+    """Add these rows' regret to `total` and return it. Write it to `regret` at each checkpoint passed."""
     upcoming = 0
     while checkpoints[upcoming] <= steps:
         upcoming += 1
@@ -219,19 +226,19 @@ def _score(means: Floats, arms: Ints, steps: int, total: float, checkpoints: Int
 
 
 def _whole_batches(chunks: Iterator[Rows], batch: int) -> Iterator[Rows]:
-    """The same rows, cut only between batches."""
-    held: list[Rows] = []
+    """Regroup the chunks so that no batch is split between two."""
+    buffered: list[Rows] = []
     count = 0
     for chunk in chunks:
-        held.append(chunk)
+        buffered.append(chunk)
         count += len(chunk.means)
         if count >= batch:
-            rows, cut = _joined(held), count - count % batch
+            rows, cut = _joined(buffered), count - count % batch
             yield Rows(*(part[:cut] for part in rows))
             count -= cut
-            held = [Rows(*(part[cut:] for part in rows))] if count else []
-    if held:
-        yield _joined(held)
+            buffered = [Rows(*(part[cut:] for part in rows))] if count else []
+    if buffered:
+        yield _joined(buffered)
 
 
 def _joined(chunks: list[Rows]) -> Rows:

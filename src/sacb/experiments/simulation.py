@@ -8,10 +8,10 @@ import numpy as np
 from sacb import arguments, problems
 from sacb.arrays import Floats
 from sacb.errors import InputError
-from sacb.experiments.cube import RankMap
-from sacb.experiments.entrants import entrants
+from sacb.experiments.factories import policy_factories
+from sacb.experiments.rank_map import RankMap
 from sacb.experiments.results import Results
-from sacb.experiments.runner import CHUNK, Progress, Rows, World, compare
+from sacb.experiments.runner import CHUNK, Environment, Progress, Rows, compare
 from sacb.problems import Problem
 
 _PILOT_ROWS = 20_000
@@ -38,11 +38,11 @@ def simulate(
         horizon: Steps in a run. By default the problem's own.
         batch: Rewards are held back until this many decisions have been made.
         workers: By default one for each core. The results do not depend on it.
-        progress: Called now and then with the steps done and the steps in all.
+        progress: Called periodically with the steps done and the total.
     """
-    world = simulated_world(problem, horizon)
+    env = simulated_environment(problem, horizon)
     return compare(
-        world, entrants(policies), runs=runs, seed=seed, batch=batch, workers=workers, progress=progress
+        env, policy_factories(policies), runs=runs, seed=seed, batch=batch, workers=workers, progress=progress
     )
 
 
@@ -53,7 +53,7 @@ def as_problem(given: Problem | str) -> Problem:
     return problem
 
 
-def simulated_world(given: Problem | str, horizon: int | None) -> World:
+def simulated_environment(given: Problem | str, horizon: int | None) -> Environment:
     problem = as_problem(given)
     steps = arguments.whole(
         "horizon", problem.horizon if horizon is None else horizon, 1, arguments.MAX_HORIZON
@@ -69,10 +69,11 @@ def simulated_world(given: Problem | str, horizon: int | None) -> World:
             means = instance.means(contexts)
             yield Rows(contexts, means, instance.draw_rewards(for_noise, means))
 
-    return World(problem.name, problem.arms, problem.dim, steps, draw, _cube_map(problem))
+    return Environment(problem.name, problem.arms, problem.dim, steps, draw, _cube_map(problem))
 
 
 def _cube_map(problem: Problem) -> Callable[[Floats], Floats] | None:
+    """How contexts reach the unit cube: as they are, clipped, or by their ranks in a pilot sample."""
     if problem.contexts is None:
         return None
     pilot = problem.draw_contexts(np.random.default_rng(0), _PILOT_ROWS)

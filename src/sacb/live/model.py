@@ -12,7 +12,7 @@ from sacb import specs
 from sacb.arguments import call_with_accepted
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
-from sacb.experiments.entrants import SUPPLIED
+from sacb.experiments.factories import SUPPLIED
 from sacb.live.setup import CATEGORY, NUMBER, Setup
 from sacb.policies import POLICIES, Multiscale, Policy
 from sacb.policies.core import hosting

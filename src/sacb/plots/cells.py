@@ -24,16 +24,16 @@ def plot_cells(
         edges = np.linspace(*bounds[0], side + 1)
         for arm, colour in colours.items():
             axes.stairs(np.where(winners == arm, depths, -1), edges, baseline=-1, fill=True, color=colour)
-        walls = starts[0] & (depths <= 7)
-        axes.vlines(edges[:-1][walls], -1, depths[walls], color="white", linewidth=0.7)
+        borders = starts[0] & (depths <= 7)
+        axes.vlines(edges[:-1][borders], -1, depths[borders], color="white", linewidth=0.7)
         axes.set(xlim=bounds[0], ylim=(-1, depths.max() + 0.5), yticks=range(0, depths.max() + 1, 2))
     else:
         figure, axes = new_figure(title, names[0], names[1], height=6.4)
         image = np.zeros((side, side, 3))
         for arm, colour in colours.items():
             image[winners == arm] = to_rgb(colour)
-        walls = starts.any(axis=0) & (side >> depths >= 4)
-        image[walls] = (image[walls] + 1) / 2
+        borders = starts.any(axis=0) & (side >> depths >= 4)
+        image[borders] = (image[borders] + 1) / 2
         axes.imshow(image.swapaxes(0, 1), origin="lower", extent=(*bounds[0], *bounds[1]), aspect="auto")
     patches = [Patch(color=c, label="undecided" if arm < 0 else f"arm {arm}") for arm, c in colours.items()]
     figure.legend(handles=patches, loc="outside right upper", frameon=False)

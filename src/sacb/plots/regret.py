@@ -3,10 +3,9 @@
 from matplotlib.figure import Figure
 
 from sacb.arrays import Floats, Ints
-from sacb.plots.style import COLOURS, literal, new_figure
+from sacb.plots.style import COLOURS, DASHES, literal, new_figure
 
-# Curves often coincide, and dashes let the one beneath show through.
-_DASHES = ("-", "--", "-.", ":", (0, (6, 2, 1, 2, 1, 2)))
+_LINE_STYLES = ("-", *DASHES)
 
 
 def plot_regret(
@@ -16,7 +15,9 @@ def plot_regret(
     lines = []
     for index, (mean, low, high) in enumerate(bands.values()):
         colour = COLOURS[index % len(COLOURS)]
-        lines += axes.plot(steps, mean, color=colour, linestyle=_DASHES[index % len(_DASHES)], linewidth=2)
+        lines += axes.plot(
+            steps, mean, color=colour, linestyle=_LINE_STYLES[index % len(_LINE_STYLES)], linewidth=2
+        )
         axes.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
     if log:
         axes.set(xscale="log", yscale="log")

@@ -5,28 +5,34 @@ import textwrap
 import numpy as np
 from matplotlib.figure import Figure
 
-from sacb.estimation.estimate import SmoothnessEstimate
+from sacb.arrays import Floats, Mask
 from sacb.plots.style import COLOURS, new_figure
 
 _FITS = ("constants", "lines", "quadratics", "cubics")
 
 
-def plot_smoothness(estimate: SmoothnessEstimate) -> Figure:
-    low, high = estimate.interval
-    title = f"Smoothness {estimate.smoothness:.2f} (90% interval {low:.2f} to {high:.2f})"
-    if estimate.reason:
-        title = textwrap.fill(f"Inconclusive, {low:.2f} to {high:.2f} ({estimate.reason})", 85)
-    fits = _FITS[estimate.degree] if estimate.degree < len(_FITS) else f"fits of degree {estimate.degree}"
-    where = "average" if estimate.averaged else "worst"
+def plot_smoothness(
+    title: str,
+    degree: int,
+    averaged: bool,
+    scales: Floats,
+    bias: Floats,
+    floor: Floats,
+    clear: Mask,
+    slope: float | None,
+) -> Figure:
+    """The arguments are as in `SmoothnessEstimate`. A line of that `slope` is drawn through the points."""
+    fits = _FITS[degree] if degree < len(_FITS) else f"fits of degree {degree}"
+    where = "average" if averaged else "worst"
     figure, axes = new_figure(
-        title, "Side of the window, as a share of the range", f"Bias of local {fits}, {where} window"
+        textwrap.fill(title, 85),
+        "Side of the window, as a share of the range",
+        f"Bias of local {fits}, {where} window",
     )
-    if not estimate.scales:
+    if not len(scales):
         axes.set(xticks=[], yticks=[])
         return figure
 
-    scales, bias, floor = np.array([estimate.scales, estimate.bias, estimate.floor])
-    clear = np.array(estimate.clear)
     bottom = min([floor.min(), *bias[clear]]) / 2
     axes.fill_between(scales, bottom, floor, color="0.88", linewidth=0, label="Noise floor")
     if clear.any():
@@ -34,11 +40,11 @@ def plot_smoothness(estimate: SmoothnessEstimate) -> Figure:
     if not clear.all():
         faint = np.maximum(bias[~clear], bottom)
         axes.plot(scales[~clear], faint, "o", color="0.45", fillstyle="none", label="Within the noise")
-    if estimate.conclusive and clear.any():
+    if slope is not None and clear.any():
         # The power law is a limit, so the line is drawn through the finer half of the points.
-        heights = (bias / scales**estimate.smoothness)[clear]
-        line = np.median(heights[len(heights) // 2 :]) * scales**estimate.smoothness
-        axes.plot(scales, line, color=COLOURS[1], zorder=1.5, label=f"Slope {estimate.smoothness:.2f}")
+        heights = (bias / scales**slope)[clear]
+        line = np.median(heights[len(heights) // 2 :]) * scales**slope
+        axes.plot(scales, line, color=COLOURS[1], zorder=1.5, label=f"Slope {slope:.2f}")
     axes.set_xscale("log", base=2)
     axes.set_yscale("log")
     axes.set_ylim(bottom=bottom)

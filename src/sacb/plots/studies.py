@@ -1,25 +1,24 @@
 """The figures of `sacb reproduce`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
-from pandas import DataFrame
 
 from sacb.arrays import Floats
-from sacb.plots.style import COLOURS, UNDECIDED, Picture
+from sacb.plots.style import COLOURS, DASHES, UNDECIDED, new_panels
 
-_MARKERS, _DASHES = "os^D*<>v", ("--", "-.", ":", (0, (6, 2, 1, 2, 1, 2)))
+_MARKERS = "os^D*<>v"
 _MOST_MARKERS = 30
-# A logarithmic axis spans at least this, lest noise pass for a difference.
+# A logarithmic axis spans at least this ratio, so that noise does not look like a difference.
 _LEAST_RATIO = 4
 
 
 class Series(NamedTuple):
-    """A curve with its intervals. One whose `x` is NaN is a level line, and a `guide` is a thin black one."""
+    """A curve with its intervals. If `x` is NaN it is a horizontal line. A `guide` is a thin black line."""
 
     label: str
     x: Floats
@@ -27,22 +26,22 @@ class Series(NamedTuple):
     band: tuple[Floats, Floats] | None = None
     guide: bool = False
 
-    @classmethod
-    def of(cls, label: str, rows: DataFrame, x: str, y: str = "regret") -> "Series":
-        xs, ys, low, high = (rows[name].to_numpy(float) for name in (x, y, "low", "high"))
-        return cls(label, xs, ys, (low, high))
-
 
 class Panel(NamedTuple):
     title: str
     series: list[Series]
-    upright: float | None = None
+    vertical_line: float | None = None
 
 
-def series_of(data: DataFrame, x: str, labels: Mapping[str, str]) -> list[Series]:
-    """A series for each labelled policy that the data hold."""
-    by_policy = dict(iter(data.groupby("policy")))
-    return [Series.of(label, by_policy[policy], x) for policy, label in labels.items() if policy in by_policy]
+class PriceMap(NamedTuple):
+    """The price of adapting on a grid, with shape (len(x), len(y)), and one point to mark with a star."""
+
+    title: str
+    ylabel: str
+    x: Floats
+    y: Floats
+    prices: Floats
+    star: tuple[float, float]
 
 
 def plot_panels(
@@ -55,7 +54,7 @@ def plot_panels(
     top: float | None = None,
 ) -> Figure:
     """Panels with one legend, in which a label keeps its colour."""
-    figure, all_axes = _new_panels(len(panels))
+    figure, all_axes = new_panels(len(panels), (9, 0.8 + 3.3 * ((len(panels) + 1) // 2)))
     labels = list(dict.fromkeys(series.label for panel in panels for series in panel.series))
     handles = {}
     for panel, axes in zip(panels, all_axes, strict=True):
@@ -70,11 +69,11 @@ def plot_panels(
         axes.set_ylim(low / widening, high * widening)
         for series in panel.series:
             _draw_interval(axes, series, labels.index(series.label))
-        if panel.upright is not None:
-            axes.axvline(panel.upright, color="grey", linestyle=":", linewidth=1)
+        if panel.vertical_line is not None:
+            axes.axvline(panel.vertical_line, color="grey", linestyle=":", linewidth=1)
         if not log_x:
             axes.xaxis.set_major_formatter("{x:,.10g}")
-            axes.locator_params(axis="x", nbins=6 if panel.upright else 4)
+            axes.locator_params(axis="x", nbins=6 if panel.vertical_line else 4)
         if log_y:
             axes.yaxis.set_major_locator(LogLocator(subs=_ticks(high / low)))
             axes.yaxis.set_minor_formatter(NullFormatter())
@@ -89,45 +88,30 @@ def plot_panels(
     return figure
 
 
-def plot_prices(prices: DataFrame, stars: Sequence[tuple[float, float]]) -> Figure:
-    """The price of adapting under each of the two bounds, on square grids."""
-    figure, all_axes = _new_panels(2)
-    rough, lipschitz = prices[prices["smooth"] <= 1], prices[prices["smooth"] > 1]
-    maps = [
-        ("β < γ ≤ 1, with α = 0.99/γ", "β/γ", rough, rough["rough"] / rough["smooth"]),
-        ("β = 1 < γ", "α", lipschitz, lipschitz["margin"]),
-    ]
-    for axes, star, (title, ylabel, rows, heights) in zip(all_axes, stars, maps, strict=True):
-        side = rows["smooth"].nunique()
-        x, y, price = (
-            column.to_numpy().reshape(side, -1) for column in (rows["smooth"], heights, rows["price"])
-        )
-        axes.set(facecolor=UNDECIDED, xlabel="γ", ylabel=ylabel)
-        axes.set_title(title, loc="left", fontsize="medium", pad=10)
+def plot_prices(maps: Sequence[PriceMap]) -> Figure:
+    """Heat maps against γ, with one colour scale. They are grey where the price is not above 0."""
+    figure, all_axes = new_panels(len(maps), (9, 4.1))
+    highest = max(grid.prices.max() for grid in maps)
+    for axes, grid in zip(all_axes, maps, strict=True):
+        axes.set(facecolor=UNDECIDED, xlabel="γ", ylabel=grid.ylabel)
+        axes.set_title(grid.title, loc="left", fontsize="medium", pad=10)
         mesh = axes.pcolormesh(
-            x[:, 0], y[0], np.ma.masked_less_equal(price.T, 0), vmin=0, vmax=prices["price"].max()
+            grid.x, grid.y, np.ma.masked_less_equal(grid.prices.T, 0), vmin=0, vmax=highest
         )
-        axes.plot(*star, "*", color="white", markeredgecolor="black", markersize=14, clip_on=False, zorder=3)
+        axes.plot(
+            *grid.star, "*", color="white", markeredgecolor="black", markersize=14, clip_on=False, zorder=3
+        )
     figure.colorbar(mesh, ax=all_axes, label="Extra exponent of T")
     return figure
 
 
-def _new_panels(count: int) -> tuple[Figure, list[Axes]]:
-    rows = (count + 1) // 2
-    figure = Picture(figsize=(9, 0.8 + 3.3 * rows), dpi=130, layout="constrained")
-    all_axes = [figure.add_subplot(rows, 2, index + 1) for index in range(count)]
-    for axes in all_axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure, all_axes
-
-
 def _ticks(ratio: float) -> tuple[float, ...]:
-    """Where each decade is labelled, on an axis whose ends have this ratio."""
+    """The multiples of each power of ten to label, on a logarithmic axis whose ends have this ratio."""
     return (1, 1.5, 2, 3, 5, 7) if ratio < 20 else (1, 2, 5) if ratio < 1000 else (1,)
 
 
 def _draw_line(axes: Axes, series: Series, index: int) -> None:
-    dashes = _DASHES[index % len(_DASHES)]
+    dashes = DASHES[index % len(DASHES)]
     if series.guide:
         axes.plot(series.x, series.y, "k--", linewidth=1, zorder=3)
     elif np.isnan(series.x).all():
@@ -135,13 +119,8 @@ def _draw_line(axes: Axes, series: Series, index: int) -> None:
     elif len(series.x) > _MOST_MARKERS:
         axes.plot(series.x, series.y, color=COLOURS[index], linestyle=dashes if index else "-", linewidth=1.8)
     else:
-        axes.plot(
-            series.x,
-            series.y,
-            color=COLOURS[index],
-            marker=_MARKERS[index],
-            markersize=4 if len(series.x) > 1 else 9,
-        )
+        size = 4 if len(series.x) > 1 else 9
+        axes.plot(series.x, series.y, color=COLOURS[index], marker=_MARKERS[index], markersize=size)
 
 
 def _draw_interval(axes: Axes, series: Series, index: int) -> None:

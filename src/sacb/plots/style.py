@@ -8,9 +8,11 @@ from matplotlib.figure import Figure
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 UNDECIDED = "#C8C8C8"
+# Curves often coincide, and dashes let the one beneath show through.
+DASHES = ("--", "-.", ":", (0, (6, 2, 1, 2, 1, 2)))
 
 
-class Picture(Figure):
+class NotebookFigure(Figure):
     """A figure that needs no window, and that a notebook shows without pyplot."""
 
     def _repr_png_(self) -> bytes:
@@ -23,12 +25,21 @@ def png(figure: Figure) -> bytes:
     return image.getvalue()
 
 
+def new_panels(count: int, size: tuple[float, float], title: str = "") -> tuple[Figure, list[Axes]]:
+    """A figure of `size` inches, with `count` panels in rows of two."""
+    figure = NotebookFigure(figsize=size, dpi=130, layout="constrained")
+    if title:
+        figure.suptitle(literal(title), x=0.01, ha="left", wrap=True)
+    panels = [figure.add_subplot((count + 1) // 2, min(count, 2), index + 1) for index in range(count)]
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
 def new_figure(title: str, xlabel: str, ylabel: str, height: float = 4.6) -> tuple[Figure, Axes]:
-    figure = Picture(figsize=(8, height), dpi=130, layout="constrained")
-    axes = figure.add_subplot()
+    figure, (axes,) = new_panels(1, (8, height))
     axes.set_title(literal(title), loc="left", wrap=True)
     axes.set(xlabel=literal(xlabel), ylabel=literal(ylabel))
-    axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 

@@ -6,24 +6,26 @@ from sacb import arguments
 from sacb.arrays import Floats
 from sacb.compiling import kernel
 from sacb.errors import InputError
-from sacb.problems.problem import Payoffs, Problem
+from sacb.problems.problem import Payoffs, RandomProblem
 from sacb.theory.rates import refuse_large_margin
 
 _MAX_CELLS = 2**53
 
 
-class Bumps(Problem):
-    """Arm 0 pays ½. Arm 1 pays ½ too, but for a bump up or down in each of the first `count` grid cells."""
+class Bumps(RandomProblem):
+    """The minimax family: ½ against bumps of ±height·width^β on a share width^(αβ) of the cube. β is
+    smoothness and α ≤ 1/β is margin. Each run draws new signs, unless draw gives them a fixed seed.
+    """
 
     def __init__(
         self,
-        smoothness: float,
-        margin: float,
-        dim: int,
-        width: float,
-        height: float,
-        noise: str | float,
-        draw: int | None,
+        smoothness: float = 0.5,
+        margin: float = 1.0,
+        dim: int = 1,
+        width: float = 0.0625,
+        height: float = 0.5,
+        noise: str | float = "bernoulli",
+        draw: int | None = None,
     ) -> None:
         self.smoothness = arguments.positive("smoothness", smoothness, arguments.MAX_SMOOTHNESS)
         refuse_large_margin(arguments.number("margin", margin), self.smoothness)
@@ -36,15 +38,9 @@ class Bumps(Problem):
         self.peak = arguments.positive("height", height) * self.width**self.smoothness
         if noise == "bernoulli" and self.peak > 0.5:
             raise InputError(f"bumps of height {self.peak:g} leave [0, 1]: lower height, or give noise a σ")
-        self.draw = None if draw is None else arguments.whole("draw", draw, 0)
-        super().__init__(self._draw_payoffs(np.random.default_rng(self.draw or 0)), dim, noise)
+        super().__init__(self.first_payoffs(draw), dim, noise)
 
-    def for_run(self, generator: np.random.Generator) -> Problem:
-        if self.draw is not None:
-            return self
-        return Problem(self._draw_payoffs(generator), self.dim, self.noise, name=self.name)
-
-    def _draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
+    def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
         key = int(generator.integers(2**62))
 
         def payoffs(contexts: Floats) -> Floats:
@@ -60,6 +56,7 @@ class Bumps(Problem):
 def _add_bumps(
     x: Floats, width: float, across: int, count: int, peak: float, smoothness: float, key: int, means: Floats
 ) -> None:
+    """Add a bump to arm 1 in each of the first `count` cells of a grid with `across` cells an axis."""
     for row in range(len(x)):
         cell, tent, dome = 0, 1.0, 1.0
         for axis in range(x.shape[1]):

@@ -1,5 +1,6 @@
-"""A simulated world: where contexts come from, what each arm pays, and how noisy rewards are."""
+"""A simulated problem: the distribution of contexts, each arm's mean payoff, and the reward noise."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -88,24 +89,47 @@ class Problem:
         """Every arm's reward. The arms of a row share one draw, since a policy sees only one of them."""
         rewards = np.empty_like(means)
         if isinstance(self.noise, str):
-            _toss(means, generator.random(len(means)), rewards)
+            _bernoulli_rewards(means, generator.random(len(means)), rewards)
         else:
-            _perturb(means, self.noise, generator.standard_normal(len(means)), rewards)
+            _gaussian_rewards(means, self.noise, generator.standard_normal(len(means)), rewards)
         return rewards
 
     def __repr__(self) -> str:
         return f"<Problem {self.name!r}: {self.arms} arms, dim={self.dim}, noise={self.noise!r}>"
 
 
+class RandomProblem(Problem, ABC):
+    """A problem whose payoffs each run draws anew, unless they are `fixed`."""
+
+    fixed: bool
+
+    @abstractmethod
+    def draw_payoffs(self, generator: np.random.Generator) -> Payoffs: ...
+
+    def for_run(self, generator: np.random.Generator) -> Problem:
+        if self.fixed:
+            return self
+        return Problem(
+            self.draw_payoffs(generator), self.dim, self.noise, horizon=self.horizon, name=self.name
+        )
+
+    def first_payoffs(self, draw: int | None) -> Payoffs:
+        """The payoffs to start with. A `draw` is their seed, and fixes them for all runs."""
+        self.fixed = draw is not None
+        return self.draw_payoffs(
+            np.random.default_rng(0 if draw is None else arguments.whole("draw", draw, 0))
+        )
+
+
 @kernel
-def _toss(means: Floats, uniforms: Floats, rewards: Floats) -> None:
+def _bernoulli_rewards(means: Floats, uniforms: Floats, rewards: Floats) -> None:
     for arm in range(means.shape[1]):
         for row in range(len(means)):
             rewards[row, arm] = uniforms[row] < means[row, arm]
 
 
 @kernel
-def _perturb(means: Floats, sigma: float, normals: Floats, rewards: Floats) -> None:
+def _gaussian_rewards(means: Floats, sigma: float, normals: Floats, rewards: Floats) -> None:
     for arm in range(means.shape[1]):
         for row in range(len(means)):
             rewards[row, arm] = means[row, arm] + sigma * normals[row]

@@ -26,10 +26,10 @@ def study(*, smoothness: float, slots: float, bumps: int, height: float, horizon
     return Problem(payoffs, dim=1, noise=0.05, horizon=horizon)
 
 
-# Both kernels multiply by the half that x is in, since a branch on it would be mispredicted half the time.
+# Both kernels multiply by the indicator of x < ½, since a branch on it would be mispredicted half the time.
 @kernel
 def _bases(x: Floats, slots: float, bases: Floats) -> None:
-    """What is raised to the power β: x on the left, and the height of its slot's tent on the right."""
+    """The base of the power β: x on the left half, and on the right a triangle wave with `slots` periods."""
     for row in range(len(x)):
         left = 1.0 * (x[row] < 0.5)
         position = slots * (2 - 2 * x[row])

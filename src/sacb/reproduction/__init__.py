@@ -1,1 +1,1 @@
-"""The studies of `sacb reproduce`, which set measurements beside the papers' claims."""
+"""The studies of `sacb reproduce`, which test the papers' claims by simulation."""

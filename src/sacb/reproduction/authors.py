@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from sacb.plots.studies import Panel, plot_panels, series_of
+from sacb.plots.studies import Panel, plot_panels
 from sacb.problems import problem
-from sacb.reproduction.findings import Check, Exhibit, Finding, Sweep, rounded
+from sacb.reproduction.results import Check, StudyFigure, StudyResult, Sweep, regret_series, rounded
 
 _TRUE_SMOOTHNESS = {"study-1": 0.9, "study-2": 0.5}
 _HOLDER_CONSTANT = {"study-1": 1, "study-2": 50}
@@ -14,7 +14,7 @@ _AUTHORS_CODE: dict[str, dict[float | None, int]] = {
     "study-2": {0.4: 1_680, 0.5: 2_960, 0.7: 8_430, 1.0: 8_490},
 }
 _AGREEMENT, _CLOSE = 0.1, 1.5
-_QUICK_SHARE = 100
+_QUICK_DIVISOR = 100
 _LABELS = {
     "abse-published": "ABSE, published",
     "sacb-published": "SACB, published",
@@ -26,19 +26,19 @@ _LABELS = {
 }
 
 
-def study(sweep: Sweep, quick: bool) -> Finding:
+def study(sweep: Sweep, quick: bool) -> StudyResult:
     assumed = (0.4, 0.5, 0.7, 0.9, 1.0) if quick else (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
     published = [*(f"abse-published:smoothness={beta}" for beta in assumed), "uniform"]
     calibrated = [*(f"abse:smoothness={beta}" for beta in assumed), "sacb", *["uniform"] * quick]
-    # On study-1 published SACB varies much between runs, since its test sometimes fires early by chance.
+    # On study-1 published SACB varies much between runs, since its test sometimes rejects early by chance.
     sacb_runs = {"study-1": 5, "study-2": 1} if quick else {"study-1": 20, "study-2": 20}
     published_runs, runs, multiscale_runs = (1, 2, 1) if quick else (5, 4, 1)
     sweeps = []
     for name, beta in _TRUE_SMOOTHNESS.items():
-        told_both = f"abse:smoothness={beta},lipschitz={_HOLDER_CONSTANT[name]}"
-        ours = {spec: spec for spec in calibrated} | {f"abse-with-L:smoothness={beta}": told_both}
+        with_lipschitz = f"abse:smoothness={beta},lipschitz={_HOLDER_CONSTANT[name]}"
+        ours = {spec: spec for spec in calibrated} | {f"abse-with-L:smoothness={beta}": with_lipschitz}
         # Published policies learn nothing at a shorter horizon, and the others are too slow for a quick look.
-        horizon = problem(name).horizon // (_QUICK_SHARE if quick else 1)
+        horizon = problem(name).horizon // (_QUICK_DIVISOR if quick else 1)
         sweeps += [
             sweep(name, published, runs=published_runs),
             sweep(name, "sacb-published", runs=sacb_runs[name]),
@@ -54,9 +54,9 @@ def study(sweep: Sweep, quick: bool) -> Finding:
     figure = plot_panels(panels, "Assumed β", "Regret", log_y=True)
     caption = (
         "Mean regret, with 95% intervals where there are several runs. Policies that are not told β are "
-        "level lines, and the dotted upright marks the true β."
+        "horizontal lines, and the dotted vertical line marks the true β."
     )
-    return Finding(
+    return StudyResult(
         "The authors' two studies",
         "ABSE is told a smoothness from 0.4 to 1, rightly or wrongly. SACB and Multiscale are told none. "
         "For the Hölder constant L, published ABSE takes 1 and calibrated ABSE the range of the rewards. "
@@ -64,8 +64,8 @@ def study(sweep: Sweep, quick: bool) -> Finding:
         f"own. Runs: {published_runs} of published ABSE, {sacb_runs['study-1']} and {sacb_runs['study-2']} "
         f"of published SACB on the two studies, {runs} of each calibrated policy, and {multiscale_runs} of "
         "Multiscale.",
-        [check for name in _TRUE_SMOOTHNESS for check in judge(name, data[data["problem"] == name])],
-        [Exhibit("authors", caption, figure, data)],
+        [check for name in _TRUE_SMOOTHNESS for check in check_claims(name, data[data["problem"] == name])],
+        [StudyFigure("authors", caption, figure, data)],
     )
 
 
@@ -77,21 +77,22 @@ def _panel(data: pd.DataFrame, name: str, published: bool) -> Panel:
     if published:
         rows = rows[rows["policy"].str.endswith(("published", "uniform"))]
     title = f"{name}, T = {horizon:,}{': as published' * published}"
-    return Panel(title, series_of(rows, "assumed_smoothness", _LABELS), beta)
+    return Panel(title, regret_series(rows, _LABELS), beta)
 
 
-def judge(name: str, data: pd.DataFrame) -> list[Check]:
+def check_claims(name: str, data: pd.DataFrame) -> list[Check]:
     beta = _TRUE_SMOOTHNESS[name]
     full, ours = (
         data[data["horizon"] == horizon] for horizon in (data["horizon"].max(), data["horizon"].min())
     )
-    abse, sacb = _curve(full, "abse-published"), _level(full, "sacb-published")
+    abse, sacb = _curve(full, "abse-published"), _curve(full, "sacb-published").iloc[0]
     told, worst = abse[beta], abse.max()
     errors = [
         abs((sacb if assumed is None else abse[assumed]) / theirs - 1)
         for assumed, theirs in _AUTHORS_CODE[name].items()
     ]
     calibrated = _curve(ours, "abse")
+    mean = ours.groupby("policy")["regret"].first().map(rounded)
     return [
         Check(
             f"{name}: the published policies come within {_AGREEMENT:.0%} of the authors' own code.",
@@ -112,11 +113,10 @@ def judge(name: str, data: pd.DataFrame) -> list[Check]:
         ),
         Check(
             f"{name}: how do this library's policies do?",
-            f"At T = {ours['horizon'].min():,}, where uniform play has regret "
-            f"{rounded(_level(ours, 'uniform'))}, calibrated SACB has {rounded(_level(ours, 'sacb'))} and "
-            f"Multiscale {rounded(_level(ours, 'multiscale'))}. Calibrated ABSE has from "
+            f"At T = {ours['horizon'].min():,}, where uniform play has regret {mean['uniform']}, calibrated "
+            f"SACB has {mean['sacb']} and Multiscale {mean['multiscale']}. Calibrated ABSE has from "
             f"{rounded(calibrated.min())} to {rounded(calibrated.max())} over all guesses, "
-            f"{rounded(calibrated[beta])} when told β, and {rounded(_level(ours, 'abse-with-L'))} when also "
+            f"{rounded(calibrated[beta])} when told β, and {mean['abse-with-L']} when also "
             f"told that L = {_HOLDER_CONSTANT[name]}.",
         ),
     ]
@@ -124,7 +124,3 @@ def judge(name: str, data: pd.DataFrame) -> list[Check]:
 
 def _curve(data: pd.DataFrame, policy: str) -> "pd.Series[float]":
     return data[data["policy"] == policy].set_index("assumed_smoothness")["regret"]
-
-
-def _level(data: pd.DataFrame, policy: str) -> float:
-    return float(_curve(data, policy).iloc[0])

@@ -6,7 +6,7 @@ import pandas as pd
 from sacb.arrays import Floats
 from sacb.plots.studies import Panel, Series, plot_panels
 from sacb.problems import Problem
-from sacb.reproduction.findings import Check, Exhibit, Finding, Sweep
+from sacb.reproduction.results import Check, StudyFigure, StudyResult, Sweep, series
 
 _SETTINGS: dict[str, tuple[float, str | float]] = {
     "a = 1, σ = 0.05": (1.0, 0.05),
@@ -22,7 +22,7 @@ _POLICIES = {
 _TOLERANCE = 0.1
 
 
-def study(sweep: Sweep, quick: bool) -> Finding:
+def study(sweep: Sweep, quick: bool) -> StudyResult:
     truths, horizon, runs = (
         ((0.5, 0.7, 0.9), 200_000, 2) if quick else ((0.5, 0.6, 0.7, 0.8, 0.9), 2_000_000, 5)
     )
@@ -40,13 +40,13 @@ def study(sweep: Sweep, quick: bool) -> Finding:
     caption = (
         "The mean estimate, with a bar from the least to the greatest. Estimates are clipped to the range."
     )
-    return Finding(
+    return StudyResult(
         "The estimated smoothness",
         "Both forms of SACB play ½ against ½ + a(x^β − ½), which is self-similar, and look for β between "
         f"{_LOW} and {_HIGH:g}, with T = {horizon:,} and {runs} runs of each. The paper's guarantee is for "
         "T growing without bound. The calibrated estimator is this library's own, and has no proof.",
-        [judge(policy, rows) for policy, rows in by_policy.items()],
-        [Exhibit("estimators", caption, plot_panels(panels, "True β", "Estimated β"), data)],
+        [check_claims(policy, rows) for policy, rows in by_policy.items()],
+        [StudyFigure("estimators", caption, plot_panels(panels, "True β", "Estimated β"), data)],
     )
 
 
@@ -62,10 +62,10 @@ def _series(data: pd.DataFrame) -> list[Series]:
         mean="mean", low="min", high="max"
     )
     by_setting = spreads.reset_index().groupby("setting", sort=False)
-    return [Series.of(str(setting), rows, "true", "mean") for setting, rows in by_setting]
+    return [series(str(setting), rows, "true", "mean") for setting, rows in by_setting]
 
 
-def judge(policy: str, data: pd.DataFrame) -> Check:
+def check_claims(policy: str, data: pd.DataFrame) -> Check:
     errors = (data["estimate"] - data["true"]).abs().groupby(data["setting"], sort=False).mean()
     listed = "; ".join(f"{error:.2f} for {setting}" for setting, error in errors.dropna().items())
     measured = [f"The mean absolute error is {listed}."] if listed else []

@@ -4,37 +4,41 @@ import numpy as np
 import pandas as pd
 
 from sacb.experiments.results import Results
-from sacb.plots.studies import Panel, Series, plot_panels, plot_prices
-from sacb.reproduction.findings import Check, Exhibit, Finding, Sweep, rounded
+from sacb.plots.studies import Panel, PriceMap, plot_panels, plot_prices
+from sacb.reproduction.results import Check, StudyFigure, StudyResult, Sweep, rounded, series
 from sacb.theory import adaptation_exponent, minimax_exponent
 
-# The theorem's own bumps are too narrow to meet at these horizons, so this one is wider and taller.
+# The theorem's own bumps are too narrow to be sampled at these horizons, so this one is wider and taller.
 _ROUGH, _SMOOTH, _MARGIN, _GAP, _NOISE = 0.5, 1, 1, 0.1, 0.03
 _KEYS = f"rough={_ROUGH},smooth={_SMOOTH},margin={_MARGIN},gap={_GAP},noise={_NOISE}"
 _INSTANCES = {"Smooth instance": f"smooth-instance:{_KEYS}", "Rough twin": f"rough-twin:{_KEYS}"}
-SMOOTH_ABSE, ROUGH_ABSE, BLIND = "ABSE tuned to the smooth instance", "ABSE tuned to the twin", "Always arm 0"
+SMOOTH_ABSE, ROUGH_ABSE, ALWAYS_ARM_0 = (
+    "ABSE tuned to the smooth instance",
+    "ABSE tuned to the twin",
+    "Always arm 0",
+)
 # Each ABSE is told its instance's Hölder exponent and constant. The bump's constant is 2√2.
 _POLICIES = {
     SMOOTH_ABSE: f"abse:smoothness={_SMOOTH},lipschitz=1",
     ROUGH_ABSE: f"abse:smoothness={_ROUGH},lipschitz=3",
     "Calibrated SACB": "sacb",
     "Published SACB": "sacb-published",
-    BLIND: "fixed:arm=0",
+    ALWAYS_ARM_0: "fixed:arm=0",
 }
-# Shares of what ignoring the bump costs.
+# Late regret, as a share of that of always playing arm 0, at which the bump counts as found or missed.
 _FOUND, _MISSED = 0.3, 0.8
 _MAP_STEPS = 100
 
 
-def study(sweep: Sweep, quick: bool) -> Finding:
+def study(sweep: Sweep, quick: bool) -> StudyResult:
     horizon, runs, multiscale_runs = (100_000, 3, 1) if quick else (500_000, 20, 4)
-    cheap = sweep(_INSTANCES, _POLICIES, horizon, runs)
+    results = sweep(_INSTANCES, _POLICIES, horizon, runs)
     multiscale = sweep(_INSTANCES, {"Multiscale": "multiscale"}, horizon, multiscale_runs)
-    curves = pd.concat([_curves(results) for results in (*cheap.values(), *multiscale.values())])
+    curves = pd.concat([_curves(cell) for cell in (*results.values(), *multiscale.values())])
     panels = [
         Panel(
             str(name),
-            [Series.of(str(policy), own, "step") for policy, own in rows.groupby("policy", sort=False)],
+            [series(str(policy), own, "step") for policy, own in rows.groupby("policy", sort=False)],
         )
         for name, rows in curves.groupby("instance", sort=False)
     ]
@@ -42,7 +46,7 @@ def study(sweep: Sweep, quick: bool) -> Finding:
     top = 1.15 * curves.loc[curves["policy"] != "Published SACB", "regret"].max()
     prices = _prices()
     simulated_price = _price(_ROUGH, _SMOOTH, _MARGIN)
-    return Finding(
+    return StudyResult(
         "Adapting is impossible in general",
         "A policy that is optimal for γ-smooth problems samples a losing arm so little that it misses a "
         f"β-smooth bump hidden there. In the simulation arm 1 trails by {_GAP} on part of the interval, and "
@@ -51,16 +55,16 @@ def study(sweep: Sweep, quick: bool) -> Finding:
         "shows the mechanism and not the exponent: the first example's bumps are too narrow to simulate, "
         f"and for the simulated values the bound {'exceeds' if simulated_price > 0 else 'does not exceed'} "
         "ζ.",
-        [*_examples(), *judge(curves)],
+        [*_examples(), *check_claims(curves)],
         [
-            Exhibit(
+            StudyFigure(
                 "impossibility-map",
                 "How far the lower bound's exponent exceeds ζ(β), for d = 1. Where the map is grey, the "
                 "theorem shows no price. Stars are the poster's examples.",
-                plot_prices(prices, stars=[(0.15, 0.5), (2, 1)]),
+                plot_prices(_price_maps(prices)),
                 prices,
             ),
-            Exhibit(
+            StudyFigure(
                 "impossibility",
                 "Mean regret with 95% bands. On the twin, a line parallel to “Always arm 0” has missed the "
                 "bump.",
@@ -76,12 +80,22 @@ def _price(rough: float, smooth: float, margin: float) -> float:
 
 
 def _prices() -> pd.DataFrame:
+    """The price on two square grids, one after the other: for β < γ ≤ 1, and for β = 1 < γ."""
     shares = (np.arange(_MAP_STEPS) + 0.5) / _MAP_STEPS
     points = [(share * smooth, smooth, 0.99 / smooth) for smooth in shares for share in shares]
     points += [(1.0, smooth, margin) for smooth in 1 + 4 * shares for margin in 0.5 + shares / 2]
     return pd.DataFrame(
         [(*point, _price(*point)) for point in points], columns=["rough", "smooth", "margin", "price"]
     )
+
+
+def _price_maps(prices: pd.DataFrame) -> list[PriceMap]:
+    rough, smooth, margin, price = prices.to_numpy().T.reshape(4, 2, _MAP_STEPS, _MAP_STEPS)
+    gammas, ratios = smooth[:, :, 0], rough[0, 0] / smooth[0, 0]
+    return [
+        PriceMap("β < γ ≤ 1, with α = 0.99/γ", "β/γ", gammas[0], ratios, price[0], star=(0.15, 0.5)),
+        PriceMap("β = 1 < γ", "α", gammas[1], margin[1, 0], price[1], star=(2, 1)),
+    ]
 
 
 def _examples() -> list[Check]:
@@ -114,50 +128,48 @@ def _curves(results: Results) -> pd.DataFrame:
     )
 
 
-def judge(curves: pd.DataFrame) -> list[Check]:
-    """Late regret tells a policy that found the bump from one that did not."""
+def check_claims(curves: pd.DataFrame) -> list[Check]:
+    """Regret over the second half of a run shows whether a policy has found the bump."""
     late_rows = curves[curves["step"] >= curves["step"].max() / 2].groupby(["policy", "instance"])["regret"]
     total, late = late_rows.last().unstack(), (late_rows.last() - late_rows.first()).unstack()
     smooth, twin = _INSTANCES
-    shares = late / late[twin][BLIND]
+    shares = late / late[twin][ALWAYS_ARM_0]
 
-    def account(policy: str) -> str:
+    def describe(policy: str) -> str:
         on_smooth, on_twin = shares[smooth][policy], shares[twin][policy]
         if on_twin <= _FOUND:
-            reading = "it has found the bump"
+            conclusion = "it has found the bump"
         elif on_smooth >= _MISSED:
-            reading = "it is still exploring on both"
+            conclusion = "it is still exploring on both"
         elif _MISSED <= on_twin - on_smooth <= 1 / _MISSED:
-            reading = "it does no better than ignoring the bump"
+            conclusion = "it does no better than ignoring the bump"
+        elif on_twin - on_smooth < 1:
+            conclusion = "it wins back part of the bump"
         else:
-            reading = (
-                "it wins back part of the bump"
-                if on_twin - on_smooth < 1
-                else "it does worse than ignoring it"
-            )
+            conclusion = "it does worse than ignoring it"
         return (
             f"Its regret is {rounded(total[smooth][policy])} on the smooth instance and "
             f"{rounded(total[twin][policy])} on the twin, where ignoring the bump costs "
-            f"{rounded(total[twin][BLIND])}. Over the second half of a run it loses "
+            f"{rounded(total[twin][ALWAYS_ARM_0])}. Over the second half of a run it loses "
             f"{rounded(late[smooth][policy])} and {rounded(late[twin][policy])}, against "
-            f"{rounded(late[twin][BLIND])}, so by then {reading}."
+            f"{rounded(late[twin][ALWAYS_ARM_0])}, so by then {conclusion}."
         )
 
     return [
         Check(
             "A policy tuned to the smooth instance misses the hidden bump.",
-            account(SMOOTH_ABSE),
+            describe(SMOOTH_ABSE),
             bool(shares[twin][SMOOTH_ABSE] - shares[smooth][SMOOTH_ABSE] >= _MISSED),
         ),
         Check(
             "A policy tuned to the twin finds the bump, and pays for the search on the smooth instance.",
-            account(ROUGH_ABSE),
+            describe(ROUGH_ABSE),
             bool(
                 shares[twin][ROUGH_ABSE] <= _FOUND and total[smooth][ROUGH_ABSE] > total[smooth][SMOOTH_ABSE]
             ),
         ),
         *(
-            Check(f"{policy}: what does it do, with no guarantee here?", account(policy))
-            for policy in total.index.difference([SMOOTH_ABSE, ROUGH_ABSE, BLIND])
+            Check(f"{policy}: what does it do, with no guarantee here?", describe(policy))
+            for policy in total.index.difference([SMOOTH_ABSE, ROUGH_ABSE, ALWAYS_ARM_0])
         ),
     ]

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from sacb.plots.studies import Panel, plot_panels, series_of
-from sacb.reproduction.findings import Check, Exhibit, Finding, Sweep, rounded
+from sacb.plots.studies import Panel, plot_panels
+from sacb.reproduction.results import Check, StudyFigure, StudyResult, Sweep, regret_series, rounded
 
 _TRUE_SMOOTHNESS = {"matern1.5": 1.5, "matern5.5": 5.5}
 _HORIZON, _CLOSE = 20_000, 1.25
@@ -21,7 +21,7 @@ _OTHERS = {
 }
 
 
-def study(sweep: Sweep, quick: bool) -> Finding:
+def study(sweep: Sweep, quick: bool) -> StudyResult:
     assumed, runs = ((1, 1.5, 3.5, 5.5), 1) if quick else ((1, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5), 10)
     told = {f"{_PUBLISHED}:smoothness={beta}": beta for beta in assumed}
     data = sweep(list(_TRUE_SMOOTHNESS), {spec: spec for spec in told} | _OTHERS, _HORIZON, runs).summary()
@@ -31,22 +31,21 @@ def study(sweep: Sweep, quick: bool) -> Finding:
     data = data[["problem", "policy", "assumed_smoothness", "regret", "low", "high"]]
     by_problem = {name: data[data["problem"] == name] for name in _TRUE_SMOOTHNESS}
     panels = [
-        Panel(name, series_of(rows, "assumed_smoothness", _LABELS), _TRUE_SMOOTHNESS[name])
-        for name, rows in by_problem.items()
+        Panel(name, regret_series(rows, _LABELS), _TRUE_SMOOTHNESS[name]) for name, rows in by_problem.items()
     ]
-    caption = "Mean regret with 95% intervals. The dotted upright marks the surfaces' smoothness ν."
-    return Finding(
+    caption = "Mean regret with 95% intervals. The dotted vertical line marks the surfaces' smoothness ν."
+    return StudyResult(
         "Hu, Kallus and Mao's experiment",
         f"Each run ({runs} in all) draws two Matérn surfaces on the unit square, and plays {_HORIZON:,} "
         "steps with σ = 0.05. Their simplified SmoothBandit is told a range of β. They tried 0.5 to 10.5, "
         "while here β = 1 stands for their 0.5, since both fit local constants. The claims are what their "
         "theory leads one to expect: the numbers in their figure were not available to compare.",
-        [check for name, rows in by_problem.items() for check in judge(name, rows)],
-        [Exhibit("matern", caption, plot_panels(panels, "Assumed β", "Regret", log_y=True), data)],
+        [check for name, rows in by_problem.items() for check in check_claims(name, rows)],
+        [StudyFigure("matern", caption, plot_panels(panels, "Assumed β", "Regret", log_y=True), data)],
     )
 
 
-def judge(name: str, data: pd.DataFrame) -> list[Check]:
+def check_claims(name: str, data: pd.DataFrame) -> list[Check]:
     nu = _TRUE_SMOOTHNESS[name]
     curve = data[data["policy"] == _PUBLISHED].set_index("assumed_smoothness")["regret"]
     others = data[data["policy"] != _PUBLISHED].set_index("policy")["regret"]

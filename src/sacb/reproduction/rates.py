@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import stats
 
 from sacb.plots.studies import Panel, Series, plot_panels
-from sacb.reproduction.findings import Check, Exhibit, Finding, Sweep, rounded
+from sacb.reproduction.results import Check, StudyFigure, StudyResult, Sweep, rounded, series
 from sacb.theory import minimax_exponent
 
 _TOLERANCE = 0.1
@@ -40,7 +40,7 @@ class Slope(NamedTuple):
 
     @classmethod
     def fitted(cls, rows: pd.DataFrame) -> "Slope":
-        """Of log regret on log horizon, with Student's 95% interval from the residuals."""
+        """The slope of log regret on log horizon, with Student's 95% interval from the residuals."""
         line = stats.linregress(np.log(rows["horizon"]), np.log(rows["regret"]))
         half = stats.t.ppf(0.975, len(rows) - 2) * line.stderr
         return cls(float(line.slope), line.slope - half, line.slope + half)
@@ -52,7 +52,7 @@ class Slope(NamedTuple):
 _CASES = [Case(1, 1, 1), Case(0.5, 1, 1), Case(0.5, 1, 2), Case(1, 0.5, 2)]
 
 
-def study(sweep: Sweep, quick: bool) -> Finding:
+def study(sweep: Sweep, quick: bool) -> StudyResult:
     horizons = [2**power for power in (range(10, 17, 2) if quick else range(13, 22, 2))]
     runs = 2 if quick else 8
     measured = {case: _measure(sweep, case, horizons, runs) for case in _CASES}
@@ -72,22 +72,22 @@ def study(sweep: Sweep, quick: bool) -> Finding:
         for case in _CASES
         for label, rows in curves[case].items()
     )
-    return Finding(
+    return StudyResult(
         "Worst-case regret against the horizon",
         "Calibrated ABSE is told β and plays the bump families behind the lower bound, with Bernoulli "
         "rewards. At each horizon the worst case is the largest mean regret over bumps of every width, "
         f"from the whole cube down to the width that the proof uses, with {runs} runs for each. Slopes are "
         "least-squares fits on logarithmic axes, with 95% intervals.",
-        [check for case in _CASES for check in judge(case, *curves[case].values())],
+        [check for case in _CASES for check in check_claims(case, *curves[case].values())],
         [
-            Exhibit(
+            StudyFigure(
                 "rates",
                 "On the proof's width alone, even uniform play has the slope ζ, so that family tests "
                 "nothing. Over every width it has the slope 1.",
                 by_horizon,
                 slopes,
             ),
-            Exhibit(
+            StudyFigure(
                 "rates-widths",
                 "The regret at each width, of which the figure above takes the largest.",
                 by_width,
@@ -118,18 +118,20 @@ def _curves(data: pd.DataFrame) -> dict[str, pd.DataFrame]:
     }
 
 
-def judge(case: Case, abse: pd.DataFrame, uniform: pd.DataFrame, narrowest: pd.DataFrame) -> list[Check]:
+def check_claims(
+    case: Case, abse: pd.DataFrame, uniform: pd.DataFrame, narrowest: pd.DataFrame
+) -> list[Check]:
     zeta, fit, control = minimax_exponent(*case), Slope.fitted(abse), Slope.fitted(uniform)
     holds = abs(fit.slope - zeta) <= _TOLERANCE
     side = "above" if fit.slope > zeta else "below"
     measured = f"The slope is {fit}, which is {abs(fit.slope - zeta):.2f} {side} ζ."
     # A slope may agree with ζ although the proof's narrow bumps are not yet what costs most.
-    worst, proofs = (
+    worst, proof_widths = (
         " to ".join(f"{w:.2g}" for w in rows["width"].iloc[[0, -1]]) for rows in (abse, narrowest)
     )
-    measured += f" The worst width goes from {worst}, and the proof's from {proofs}."
+    measured += f" The worst width goes from {worst}, and the proof's from {proof_widths}."
     if not holds:
-        measured += f" {_why(zeta, fit, abse)}"
+        measured += f" {_explain_miss(zeta, fit, abse)}"
     # Always playing the wrong arm costs twice what uniform play does, and less on narrower bumps.
     if (2 * narrowest["regret"].to_numpy() > abse["regret"].to_numpy()).any():
         measured += " Bumps narrower than those tried might have cost more."
@@ -145,8 +147,8 @@ def judge(case: Case, abse: pd.DataFrame, uniform: pd.DataFrame, narrowest: pd.D
     ]
 
 
-def _why(zeta: float, fit: Slope, abse: pd.DataFrame) -> str:
-    """What in the measurements accounts for a slope that misses ζ."""
+def _explain_miss(zeta: float, fit: Slope, abse: pd.DataFrame) -> str:
+    """The likely reasons, from the measurements, why a slope misses ζ."""
     log_horizon = np.log(abse["horizon"].to_numpy())
     first, *_, last = np.diff(np.log(abse["regret"].to_numpy())) / np.diff(log_horizon)
     with_logarithm = zeta + 1 / log_horizon.mean()
@@ -169,13 +171,13 @@ def _why(zeta: float, fit: Slope, abse: pd.DataFrame) -> str:
 
 
 def _rate_panel(case: Case, curves: dict[str, pd.DataFrame]) -> Panel:
-    series = [Series.of(label, rows, "horizon") for label, rows in curves.items()]
+    lines = [series(label, rows, "horizon") for label, rows in curves.items()]
     zeta, abse = minimax_exponent(*case), next(iter(curves.values()))
     power = abse["horizon"].to_numpy() ** zeta
-    guide = Series("Slope ζ", series[0].x, power * stats.gmean(series[0].y / power), guide=True)
-    return Panel(f"{case}\nζ = {zeta:.2f}, fitted {Slope.fitted(abse)}", [*series, guide])
+    guide = Series("Slope ζ", lines[0].x, power * stats.gmean(lines[0].y / power), guide=True)
+    return Panel(f"{case}\nζ = {zeta:.2f}, fitted {Slope.fitted(abse)}", [*lines, guide])
 
 
 def _width_panel(case: Case, data: pd.DataFrame) -> Panel:
     by_horizon = data[data["policy"] == "abse"].groupby("horizon")
-    return Panel(str(case), [Series.of(f"T = {horizon:,}", rows, "width") for horizon, rows in by_horizon])
+    return Panel(str(case), [series(f"T = {horizon:,}", rows, "width") for horizon, rows in by_horizon])

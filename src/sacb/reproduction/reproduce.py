@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sacb.errors import InputError
+from sacb.errors import InputError, argument
 from sacb.experiments.runner import Progress
 from sacb.experiments.sweeps.cluster import connected
 from sacb.experiments.sweeps.fingerprint import LIBRARY
@@ -14,7 +14,7 @@ from sacb.experiments.sweeps.grid import sweep
 from sacb.files import StrPath, replacing
 from sacb.plots.page import render
 from sacb.reproduction import authors, estimators, impossibility, matern, rates
-from sacb.reproduction.findings import Finding
+from sacb.reproduction.results import StudyResult
 from sacb.tables.writing import write_csv
 
 STUDIES = {
@@ -28,7 +28,7 @@ STUDIES = {
 
 class Reproduction(NamedTuple):
     page: Path
-    findings: dict[str, Finding]
+    results: dict[str, StudyResult]
 
 
 def reproduce(
@@ -54,33 +54,33 @@ def reproduce(
     if name is not None and name not in STUDIES:
         raise InputError(f"there is no study {name!r}: choose from {', '.join(STUDIES)}")
     names = [name] if name else list(STUDIES)
-    findings: dict[str, Finding] = {}
+    results: dict[str, StudyResult] = {}
     with connected(cluster, client, workers) as dask:
         for study in names:
             stored = partial(
                 sweep, out=out, workers=workers, client=dask, progress=progress and progress(study)
             )
-            findings[study] = STUDIES[study](stored, quick)
+            results[study] = STUDIES[study](stored, quick)
 
     ending = "-quick" if quick else ""
     folder, files = Path(out), {}
-    for exhibit in (exhibit for finding in findings.values() for exhibit in finding.exhibits):
-        write_csv(exhibit.data, table := io.BytesIO())
-        files[folder / f"{exhibit.name}{ending}.png"] = exhibit.png
-        files[folder / f"{exhibit.name}{ending}.csv"] = table.getvalue()
+    for figure in (figure for result in results.values() for figure in result.figures):
+        write_csv(figure.data, table := io.BytesIO())
+        files[folder / f"{figure.name}{ending}.png"] = figure.png
+        files[folder / f"{figure.name}{ending}.csv"] = table.getvalue()
     page = folder / f"{name or 'index'}{ending}.html"
-    html = render("reproduction.html", findings=findings, quick=quick, ending=ending, library=LIBRARY)
+    html = render("reproduction.html", results=results, quick=quick, ending=ending, library=LIBRARY)
     _write(files | {page: html.encode()}, overwrite)
-    return Reproduction(page, findings)
+    return Reproduction(page, results)
 
 
 def _write(files: dict[Path, bytes], overwrite: bool) -> None:
-    """Running again writes the same bytes, which replaces nothing."""
+    """Files whose content is unchanged are skipped, so a repeated call needs no `overwrite`."""
     changed = [path for path, new in files.items() if not path.is_file() or path.read_bytes() != new]
     if not overwrite and (taken := [path for path in changed if path.exists()]):
         raise InputError(
-            f"{taken[0]} exists and differs from the new one: move it, or add --overwrite. The runs are "
-            "stored, and will not be played again"
+            f"{taken[0]} exists and differs from the new one: move it, or add {argument('overwrite', True)}. "
+            "The runs are stored, and will not be played again"
         )
     for path in changed:
         with replacing(path) as file:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Assumptions:
-    """What `check` found.
+    """The result of `check`.
 
     Attributes:
         smoothness: The β to which `lipschitz` and `self_similarity` refer.
@@ -42,7 +42,7 @@ class Assumptions:
     errors: Floats = field(repr=False, compare=False)
 
     def record(self) -> dict[str, Any]:
-        """Plain data for JSON, which has no infinity: an α without bound is null, and `unbounded`."""
+        """Plain data for JSON, which has no infinity: an infinite α becomes null, with `unbounded` true."""
         unbounded = self.margin.exponent == math.inf
         margin = {"unbounded": unbounded, "exponent": None if unbounded else self.margin.exponent}
         return asdict(self) | {"margin": asdict(self.margin) | margin, "errors": self.errors.tolist()}
@@ -61,9 +61,27 @@ class Assumptions:
         return frame.astype({"level": "Int64", "degree": "Int64"})
 
     def plot(self) -> "Figure":
-        from sacb.plots.theory import plot_assumptions
+        """Projection errors by level, beside the distribution of the gap."""
+        from sacb.plots import style, theory
 
-        return plot_assumptions(self)
+        holder, similarity, margin = self.holder, self.self_similarity, self.margin
+        figure, (left, right) = style.new_panels(2, (11, 4.6), self.problem)
+
+        sign = "≥" if holder.at_least else "=" if holder.conclusive else "≈"
+        at = f" at β = {self.smoothness:.3g}" * (self.smoothness != holder.exponent)
+        title = f"Hölder exponent {sign} {holder.exponent:.3g}. Self-similar{at}: {similarity.verdict}"
+        theory.draw_errors(left, title, self.errors, similarity.degrees, similarity.reach, self.horizon)
+        if similarity.b is not None:
+            levels = np.arange(holder.levels[1] + 1)[similarity.l0 :]
+            theory.draw_error_bound(left, levels, similarity.b, self.smoothness)
+
+        if margin.exponent is None or margin.constant is None:
+            title, bound = margin.note, None
+        else:
+            title = f"Margin exponent {'=' if margin.conclusive else '≈'} {margin.exponent:.2f}"
+            bound = margin.constant, margin.exponent
+        theory.draw_margin(right, title, np.array(margin.gaps), np.array(margin.shares), bound)
+        return figure
 
 
 def check(
@@ -105,7 +123,7 @@ def check(
         )
     lipschitz = None
     if holder.exponent > 0 and smoothness <= holder.exponent + TOLERANCE / 2:
-        lipschitz = holder_constant(surface, smoothness, holder.levels[1], errors.places, generator)
+        lipschitz = holder_constant(surface, smoothness, holder.levels[1], errors.worst_points, generator)
     if degree is None:
         degree = max(degree_for(smoothness), 0)
     return Assumptions(

@@ -1,7 +1,7 @@
 """The largest error of projecting payoffs on polynomials, level by level.
 
-A deep level has too many cells to visit. So a search zooms in on the places where the error is largest, and
-each level is then measured at the places that the search found, and at random ones.
+A deep level has too many cells to visit. So a search zooms in on the points where the error is largest, and
+each level is then measured at the points that the search found, and at random ones.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from sacb.arrays import Floats
 from sacb.errors import InputError
 from sacb.estimation.polynomials import monomial_table
-from sacb.theory.surface import Surface, even_points
+from sacb.theory.surface import Surface, sobol_points
 
 MAX_DEGREE = 3
 MAX_DIM = 10
@@ -21,39 +21,40 @@ FINEST_LEVEL = 24
 # The search goes this much deeper, so that even the finest level is measured at the very tip of a cusp.
 _EXTRA_LEVELS = 18
 _GAUSS_NODES = {1: 62, 2: 10, 3: 6}
-_VALUES_A_LEVEL = 2**17
-_FEWEST_WINDOWS = 32
-_ARMS_FOLLOWED, _PLACES_FOLLOWED = 4, 6
+_VALUES_PER_LEVEL = 2**17
+_MIN_WINDOWS = 32
+_BEAM_ARMS, _BEAM_POINTS = 4, 6
 
 
-class Errors(NamedTuple):
+class ProjectionErrors(NamedTuple):
     """Errors by level, degree and arm, with 0 for any that rounding could explain."""
 
-    cells: Floats
-    # Cubes of the same sides in any position, which also see a kink on the border between two cells.
-    windows: Floats
-    places: Floats
+    cells: Floats  # Over dyadic cells.
+    windows: Floats  # Over cubes of the same side in any position, which also see a kink between two cells.
+    worst_points: Floats  # Where the search found the largest errors.
 
 
-def projection_errors(surface: Surface, finest: int, generator: np.random.Generator) -> Errors:
+def projection_errors(surface: Surface, finest: int, generator: np.random.Generator) -> ProjectionErrors:
     projector = _Projector(surface, generator)
     found = _search(projector, finest + _EXTRA_LEVELS, generator)
     cells, windows = np.zeros((2, finest + 1, MAX_DEGREE + 1, surface.arms))
     for level, (errors, nearby) in enumerate(found[: finest + 1]):
         side = 0.5**level
-        # Finer levels know of bumps that are too narrow for this level's nodes.
-        finer = [places for _, places in found[level + 1 :: 2]]
+        # Add the points found at finer levels: a bump there may fall between this level's quadrature nodes.
+        finer = [worst_points for _, worst_points in found[level + 1 :: 2]]
         anchors = np.unique(np.concatenate([nearby, found[-1][1], *finer]), axis=0)
         corners = np.clip(anchors - side / 2, 0, 1 - side)
         windows[level] = np.maximum(errors, projector.measure(anchors, corners, side)[0].max(axis=0))
-        anchors = np.concatenate([anchors, projector.scattered(level, generator)])
+        anchors = np.concatenate([anchors, projector.sample_points(level, generator)])
         corners = np.minimum(np.floor(anchors / side) * side, 1 - side)
         cells[level] = projector.measure(anchors, corners, side)[0].max(axis=0)
-    # Where a payoff is steep, the rounding of the context counts too.
+    # Where a payoff is steep, rounding in x adds to the rounding error.
     slopes = windows[:, :1] * 2.0 ** np.arange(finest + 1)[:, None, None]
     floor = 100 * surface.rounding + 1e-14 * slopes
-    places = np.concatenate([places for _, places in found])
-    return Errors(cells * (cells > floor), np.maximum(windows, cells) * (windows > floor), places)
+    worst_points = np.concatenate([worst_points for _, worst_points in found])
+    return ProjectionErrors(
+        cells * (cells > floor), np.maximum(windows, cells) * (windows > floor), worst_points
+    )
 
 
 def _search(
@@ -61,23 +62,23 @@ def _search(
 ) -> list[tuple[Floats, Floats]]:
     """For each level, the largest errors over windows and the points at which they occur."""
     found = []
-    followed = np.zeros((0, projector.surface.dim))
+    beam = np.zeros((0, projector.surface.dim))
     for level in range(deepest + 1):
         side = 0.5**level
-        near = np.resize(followed, (max(projector.count, 2 * len(followed)) * (level > 0), followed.shape[1]))
-        # Beside a jump the error is largest at some distance, so the neighbourhood is searched too.
+        near = np.resize(beam, (max(projector.count, 2 * len(beam)) * (level > 0), beam.shape[1]))
+        # The largest error lies at some distance from a jump, so the neighbourhood is searched too.
         near[len(near) // 2 :] += generator.uniform(-2 * side, 2 * side, near[len(near) // 2 :].shape)
-        anchors = np.concatenate([np.clip(near, 0, 1), projector.scattered(level, generator)])
+        anchors = np.concatenate([np.clip(near, 0, 1), projector.sample_points(level, generator)])
         corners = np.clip(anchors - side * generator.random(anchors.shape), 0, 1 - side)
         errors, points = projector.measure(anchors, corners, side)
         ranked = []
         for degree in range(MAX_DEGREE + 1):
-            for arm in np.argsort(-errors[:, degree].max(axis=0))[:_ARMS_FOLLOWED]:
+            for arm in np.argsort(-errors[:, degree].max(axis=0))[:_BEAM_ARMS]:
                 worst = points[np.argsort(-errors[:, degree, arm], kind="stable"), degree, arm]
                 _, distinct = np.unique(np.floor(worst / side), axis=0, return_index=True)
-                ranked.append(worst[np.sort(distinct)[:_PLACES_FOLLOWED]])
-        followed = np.unique(np.concatenate(ranked), axis=0)
-        found.append((errors.max(axis=0), np.array([places[0] for places in ranked])))
+                ranked.append(worst[np.sort(distinct)[:_BEAM_POINTS]])
+        beam = np.unique(np.concatenate(ranked), axis=0)
+        found.append((errors.max(axis=0), np.array([worst_points[0] for worst_points in ranked])))
     return found
 
 
@@ -89,13 +90,13 @@ class _Projector:
         if surface.dim > MAX_DIM:
             raise InputError(f"the checks take at most {MAX_DIM} features, not {surface.dim}: fix the others")
         self.nodes, weights = _quadrature(surface.dim, generator)
-        self.count = _VALUES_A_LEVEL // (len(self.nodes) * surface.arms)
+        self.count = _VALUES_PER_LEVEL // (len(self.nodes) * surface.arms)
         if not self.count:
             raise InputError(
-                f"with {surface.dim} features the checks take at most {_VALUES_A_LEVEL // len(self.nodes)} "
+                f"with {surface.dim} features the checks take at most {_VALUES_PER_LEVEL // len(self.nodes)} "
                 f"arms, not {surface.arms}: check a few arms at a time"
             )
-        self.chunk, self.count = self.count, max(self.count // 2, _FEWEST_WINDOWS)
+        self.chunk, self.count = self.count, max(self.count // 2, _MIN_WINDOWS)
         self.table = monomial_table(surface.dim, MAX_DEGREE)
         monomials = self._monomials(self.nodes)
         # In an orthonormal basis each degree adds its own terms to the fit of the degree below.
@@ -104,7 +105,7 @@ class _Projector:
         self.dual = weights[:, None] * self.basis
         self.ends = [0, *(math.comb(surface.dim + degree, degree) for degree in range(MAX_DEGREE + 1))]
 
-    def scattered(self, level: int, generator: np.random.Generator) -> Floats:
+    def sample_points(self, level: int, generator: np.random.Generator) -> Floats:
         """A point in every cell of the level, or in random cells if there are too many."""
         dim = self.surface.dim
         if 2 ** (level * dim) > self.count:
@@ -119,17 +120,17 @@ class _Projector:
         for start in range(0, len(anchors), self.chunk):
             part = slice(start, start + self.chunk)
             x = np.concatenate([corners[part, None] + side * self.nodes, anchors[part, None]], axis=1)
-            left = np.ascontiguousarray(self.surface(x).transpose(0, 2, 1))
-            left -= left[..., :1].copy()
+            residual = np.ascontiguousarray(self.surface(x).transpose(0, 2, 1))
+            residual -= residual[..., :1].copy()
             at_anchor = self._monomials((anchors[part] - corners[part]) / side) @ self.orthonormalise
-            rows = left.reshape(-1, left.shape[2])
+            rows = residual.reshape(-1, residual.shape[2])
             weights = rows[:, :-1] @ self.dual
             at_anchor = weights * np.repeat(at_anchor, self.surface.arms, axis=0)
             for degree in range(MAX_DEGREE + 1):
                 terms = slice(self.ends[degree], self.ends[degree + 1])
                 rows[:, :-1] -= weights[:, terms] @ self.basis[:, terms].T
                 rows[:, -1] -= at_anchor[:, terms].sum(axis=1)
-                size = abs(left)
+                size = abs(residual)
                 errors[part, degree] = size.max(axis=2)
                 points[part, degree] = np.take_along_axis(x, size.argmax(axis=2)[..., None], axis=1)
         return errors, points
@@ -147,6 +148,6 @@ def _quadrature(dim: int, generator: np.random.Generator) -> tuple[Floats, Float
         inner, weights = np.polynomial.legendre.leggauss(_GAUSS_NODES[dim])
         nodes = np.array(list(product([0, *(inner + 1) / 2, 1], repeat=dim)))
         return nodes, np.prod(list(product([0, *weights / 2, 0], repeat=dim)), axis=1)
-    inner = even_points(generator, dim, 8 if dim <= 8 else 9)
+    inner = sobol_points(generator, dim, 8 if dim <= 8 else 9)
     nodes = np.concatenate([inner, 1 - inner, list(product([0.0, 1.0], repeat=dim))])
     return nodes, (np.arange(len(nodes)) < 2 * len(inner)) / (2 * len(inner))

@@ -17,7 +17,7 @@ def adaptation_exponent(rough: float, smooth: float, margin: float, dim: int) ->
     """A lower bound on the regret exponent at β = `rough` of any policy that is optimal at γ = `smooth`.
 
     There is one bound for β < γ ≤ 1 and one for β = 1 < γ. Both need 0 < α ≤ max(1, 1/γ). Adapting has a
-    price where the result exceeds `minimax_exponent(rough, margin, dim)`. Elsewhere it says nothing new.
+    price where the result exceeds `minimax_exponent(rough, margin, dim)`. Elsewhere the bound is weaker.
     """
     beta, gamma = arguments.positive("rough", rough), arguments.positive("smooth", smooth)
     alpha, d = arguments.positive("margin", margin), arguments.whole("dim", dim, 1)
@@ -29,11 +29,11 @@ def adaptation_exponent(rough: float, smooth: float, margin: float, dim: int) ->
     optimal = minimax_exponent(gamma, alpha, d)
     if gamma > 1:
         return 1 - 1 / (2 * alpha) - optimal / 2
-    spread = 2 * beta + d - alpha * beta
-    return 1 - d / (alpha * spread) - optimal * d / spread
+    denominator = 2 * beta + d - alpha * beta
+    return 1 - d / (alpha * denominator) - optimal * d / denominator
 
 
 def refuse_large_margin(margin: float, smoothness: float) -> None:
-    """A gap that leaves 0 as distance^β lies below δ on a volume of δ^(1/β), which caps α at 1/β."""
+    """A gap that grows from 0 as distance^β is below δ on a volume of δ^(1/β), so α ≤ 1/β."""
     if margin * smoothness > 1 + 1e-12:
         raise InputError(f"margin must be at most {1 / smoothness:g} at this smoothness, not {margin:g}")

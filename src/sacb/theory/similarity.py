@@ -8,9 +8,9 @@ import numpy as np
 from sacb.arrays import Floats
 from sacb.estimation.polynomials import degree_for
 from sacb.theory.holder import TOLERANCE, Holder, decay
-from sacb.theory.projection import MAX_DEGREE, Errors
+from sacb.theory.projection import MAX_DEGREE, ProjectionErrors
 
-# Errors wobble with a cusp's place in its cell, so they may dip to this share of their usual size.
+# Errors vary with a cusp's position in its cell, so error·2^(lβ) may dip to this share of its median.
 _DIP = 1 / 8
 
 
@@ -43,7 +43,7 @@ class SelfSimilarity:
 
 
 def self_similarity(
-    errors: Errors, holder: Holder, smoothness: float, degree: int, dim: int, horizon: int
+    errors: ProjectionErrors, holder: Holder, smoothness: float, degree: int, dim: int, horizon: int
 ) -> SelfSimilarity:
     degrees = tuple(range(max(degree_for(smoothness), 0), degree + 1))
     reach = int(math.log2(horizon) / (2 * smoothness + dim))
@@ -52,19 +52,19 @@ def self_similarity(
         return SelfSimilarity(verdict, verdict, smoothness, degrees, None, None, reach, note)
 
     if not holder.conclusive:
-        return without_bound(None, "The Hölder exponent is in doubt.")
+        return without_bound(None, "The Hölder exponent is uncertain.")
     if holder.exponent == 0 or smoothness > holder.exponent + TOLERANCE / 2:
         return without_bound(False, "The payoffs are not Hölder with this exponent.")
-    cells, windows = (part[: holder.levels[1] + 1] for part in errors[:2])
+    cells, windows = (part[: holder.levels[1] + 1] for part in (errors.cells, errors.windows))
     largest = _curves(cells, degrees)[0]
     count = int(np.flatnonzero(largest).max(initial=-1)) + 1
-    # An error that sinks gradually into rounding has not vanished.
+    # Errors vanish only if they drop to 0 abruptly. A gradual decay below rounding error does not count.
     if not count or (count < len(largest) and largest[count - 1] > 1e-4 * largest.max()):
         return without_bound(False, "The errors vanish: on small cells the payoffs are polynomials.")
-    # A trend can hide a faint cusp from low degrees, whose errors cannot fall faster than the highest's.
+    # At low degrees a smooth trend can hide a small cusp, so also try the highest degree.
     for tried in (degrees, (MAX_DEGREE,)):
         pairs = zip(_curves(cells[:count], tried), _curves(windows[:count], tried), strict=True)
-        if starts := [start for one, hull in pairs if (start := _start(one, hull, smoothness)) is not None]:
+        if starts := [start for pair in pairs if (start := _start(*pair, smoothness)) is not None]:
             break
     else:
         return without_bound(False, "The errors fall ever further below 2^(−lβ), so no b above 0 holds.")
@@ -87,13 +87,13 @@ def _curves(errors: Floats, degrees: tuple[int, ...]) -> Floats:
 
 
 def _start(errors: Floats, envelope: Floats, smoothness: float) -> int | None:
-    """The level from which errors fall as 2^(−lβ), if they do. Their envelope falls more evenly than they."""
+    """The level l₀ from which errors fall as 2^(−lβ), or None. `envelope` is over sliding windows."""
     finer = slice(len(errors) // 2, None)
     if decay(envelope[finer]) > smoothness + TOLERANCE * min(max(smoothness, 0.5), 2):
         return None
     growth = 2 ** (smoothness * np.arange(len(errors)))
     low = errors * growth < _DIP * np.median((envelope * growth)[finer])
     # In cells much wider than a bump the error is the bump's height, whatever the level.
-    level = errors > errors.max() * 2 ** (-smoothness / 2)
-    start = max(int(np.flatnonzero(low).max(initial=-1)) + 1, int(np.flatnonzero(level).max()))
+    plateau = errors > errors.max() * 2 ** (-smoothness / 2)
+    start = max(int(np.flatnonzero(low).max(initial=-1)) + 1, int(np.flatnonzero(plateau).max()))
     return start if start < len(errors) - 2 else None

@@ -9,12 +9,12 @@ from sacb.arrays import Floats
 from sacb.errors import InputError
 
 _PILOT_ROWS = 20_000
-_BESIDE_ZERO = 1e-100
+_NEAR_ZERO = 1e-100
 
 
 @runtime_checkable
 class Checkable(Protocol):
-    """The part of `sacb.Problem` that the checks use."""
+    """The part of `sacb.Problem` that the checks use. Importing that class would be circular."""
 
     name: str
     arms: int
@@ -32,7 +32,7 @@ class Checkable(Protocol):
 
 
 class Surface:
-    """The payoffs on the unit cube. If contexts leave it, it stands for the box that a sample spans."""
+    """The payoffs on the unit cube. If contexts leave it, their bounding box is rescaled to the cube."""
 
     def __init__(self, problem: Checkable, generator: np.random.Generator) -> None:
         self.problem, self.arms, self.dim = problem, problem.arms, problem.dim
@@ -40,7 +40,7 @@ class Surface:
         self.low, self.high = np.nanmin(pilot, axis=0), np.nanmax(pilot, axis=0)
         self.rescaled = bool(self.low.min() < 0 or self.high.max() > 1)
         means = problem.means(pilot)
-        # Payoffs worked out in single precision climb in steps, which are no jumps of the model.
+        # Payoffs computed in single precision have larger rounding errors, which must not count as jumps.
         with np.errstate(over="ignore"):
             single = (means.astype(np.float32) == means).all() and len(np.unique(means)) > _PILOT_ROWS / 10
         self.rounding = float(abs(means).max()) * (2e-7 if single else 1e-15)
@@ -54,21 +54,21 @@ class Surface:
             try:
                 means = self.problem.means(rows)
             except InputError:
-                means = self._beside_failures(rows)
+                means = self._near_singularities(rows)
         return means.reshape(*x.shape[:-1], self.arms)
 
-    def _beside_failures(self, rows: Floats) -> Floats:
-        """Formulas such as x·ln x fail at single points, which no run meets. A neighbour stands in."""
+    def _near_singularities(self, rows: Floats) -> Floats:
+        """Use a neighbouring point where a formula has a removable singularity, as x·ln x does at 0."""
         failed = ~np.isfinite(self.problem.payoffs(rows.copy())).all(axis=1, keepdims=True)
         try:
-            return self.problem.means(np.where(failed, np.nextafter(rows, 0) + _BESIDE_ZERO, rows))
+            return self.problem.means(np.where(failed, np.nextafter(rows, 0) + _NEAR_ZERO, rows))
         except InputError as error:
             region = "box that the contexts span" if self.rescaled else "unit cube"
             raise InputError(f"{error}. The checks need payoffs on the whole {region}") from error
 
 
-def even_points(generator: np.random.Generator, dim: int, log2_count: int) -> Floats:
-    """Uniform points that are spread more evenly than independent ones."""
+def sobol_points(generator: np.random.Generator, dim: int, log2_count: int) -> Floats:
+    """2^`log2_count` scrambled Sobol points, which cover the cube more evenly than independent ones."""
     from scipy.stats import qmc
 
     return qmc.Sobol(dim, seed=generator, bits=52).random_base2(log2_count)

@@ -1,6 +1,5 @@
 """Plays tasks on a Dask cluster. Results come back to the caller, so workers need no shared disk."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -8,15 +7,17 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
+import cloudpickle
+
 from sacb.errors import InputError
 from sacb.experiments.results import Run
-from sacb.experiments.runner import Finished, Progress, Task
-from sacb.experiments.simulation import as_problem, simulated_world
-from sacb.experiments.sweeps.fingerprint import LIBRARY, stamp
-from sacb.experiments.sweeps.subjects import Subject
+from sacb.experiments.runner import OnFinished, Progress, Task
+from sacb.experiments.simulation import as_problem, simulated_environment
+from sacb.experiments.sweeps.components import Component
+from sacb.experiments.sweeps.fingerprint import LIBRARY, module_version, pickled_by_value
 from sacb.problems import Problem
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _RESUME = "Finished runs are stored, so the same sweep will resume"
 
 
@@ -42,7 +43,7 @@ def connected(cluster: str | None, client: Any, workers: int | None) -> Iterator
             f"cluster must be a scheduler's address, such as tcp://127.0.0.1:8786, not {cluster!r}"
         )
     try:
-        client = distributed.Client(cluster, timeout=_PATIENCE_SECONDS, set_as_default=False)
+        client = distributed.Client(cluster, timeout=_TIMEOUT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
             f"cannot reach a Dask scheduler at {cluster}: check the address, which looks like "
@@ -50,7 +51,7 @@ def connected(cluster: str | None, client: Any, workers: int | None) -> Iterator
         ) from error
     with client:
         try:
-            client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+            client.wait_for_workers(1, timeout=_TIMEOUT_SECONDS)
         except TimeoutError as error:
             raise InputError(
                 f"{cluster} has no workers: start some with `dask worker`, as in docs/sweeps.md"
@@ -61,26 +62,25 @@ def connected(cluster: str | None, client: Any, workers: int | None) -> Iterator
 def play_on_cluster(
     client: Any,
     tasks: list[Task],
-    subjects_of: Callable[[Task], list[Subject]],
-    finished: Finished,
+    components_of: Callable[[Task], list[Component]],
+    finished: OnFinished,
     progress: Progress | None,
 ) -> None:
-    """As `play_on_threads`. Dask gives a lost worker's tasks to another, which finds the same numbers."""
+    """As `play_on_threads`. Dask gives a lost worker's tasks to another, with the same results."""
     import distributed
 
-    parcels: dict[str, Any] = {}
+    payloads: dict[str, Any] = {}
     pending = {}
     steps, total = 0, sum(task.steps for task in tasks)
     try:
         for task in tasks:
-            subjects = subjects_of(task)
-            for subject in subjects:
-                if subject.fingerprint.digest not in parcels:
-                    # Unlike scattered data, a task's result is made again when its worker is lost.
-                    parcels[subject.fingerprint.digest] = client.submit(bytes, _packed(subject), pure=False)
-            numbers = task.world.horizon, task.seed, task.run, task.batch
-            packed = [parcels[subject.fingerprint.digest] for subject in subjects]
-            pending[client.submit(_play, LIBRARY, numbers, tuple(task.makers), *packed, pure=False)] = task
+            components = {component.fingerprint.digest: component for component in components_of(task)}
+            for digest in components.keys() - payloads.keys():
+                # Unlike scattered data, a task's result is computed again when its worker is lost.
+                payloads[digest] = client.submit(bytes, _serialise(components[digest]), pure=False)
+            numbers = task.env.horizon, task.seed, task.run, task.batch
+            inputs = [payloads[component.fingerprint.digest] for component in components_of(task)]
+            pending[client.submit(_play, LIBRARY, numbers, tuple(task.factories), *inputs, pure=False)] = task
         for future in distributed.as_completed(list(pending), loop=client.loop):
             task = pending.pop(future)
             finished(task, future.result())
@@ -92,22 +92,16 @@ def play_on_cluster(
     except (CancelledError, distributed.client.ClosedClientError, distributed.comm.CommClosedError) as error:
         raise InputError(f"lost the Dask scheduler. {_RESUME}") from error
     finally:
-        for future in [*pending, *parcels.values()]:
+        for future in [*pending, *payloads.values()]:
             future.release()
 
 
-def _packed(subject: Subject) -> bytes:
-    """The user's own modules travel whole, so that workers need no copy and cannot use a stale one."""
-    import cloudpickle
-
-    added = (subject.fingerprint.own & set(sys.modules)) - cloudpickle.list_registry_pickle_by_value()
-    for name in added:
-        cloudpickle.register_pickle_by_value(sys.modules[name])
-    try:
-        return cloudpickle.dumps((subject.fingerprint.imported, cloudpickle.dumps(subject.recipe)))
-    finally:
-        for name in added:
-            cloudpickle.unregister_pickle_by_value(sys.modules[name])
+def _serialise(component: Component) -> bytes:
+    """The user's modules are pickled by value, so that workers need no copy and cannot use a stale one."""
+    with pickled_by_value(component.fingerprint.user_modules):
+        definition = cloudpickle.dumps(component.definition)
+    # Nested, so that a worker can check the requirements before it loads the definition.
+    return cloudpickle.dumps((component.fingerprint.requirements, definition))
 
 
 def _play(
@@ -118,27 +112,25 @@ def _play(
             f"a worker has {LIBRARY}, but this sweep has {library}: install the same and restart it"
         )
     horizon, seed, run, batch = numbers
-    makers = dict(zip(names, map(_unpacked, policies), strict=True))
-    task = Task(simulated_world(_problem(problem), horizon), makers, seed, run, batch)
+    factories = dict(zip(names, map(_deserialise, policies), strict=True))
+    task = Task(simulated_environment(_problem(problem), horizon), factories, seed, run, batch)
     return task.play(threading.Event(), lambda _: None)
 
 
 @lru_cache(maxsize=4)
-def _problem(parcel: bytes) -> Problem:
-    return as_problem(_unpacked(parcel))
+def _problem(payload: bytes) -> Problem:
+    return as_problem(_deserialise(payload))
 
 
-def _unpacked(parcel: bytes) -> Any:
-    import cloudpickle
-
-    imported, recipe = cloudpickle.loads(parcel)
-    for name, expected in imported.items():
+def _deserialise(payload: bytes) -> Any:
+    requirements, definition = cloudpickle.loads(payload)
+    for name, expected in requirements.items():
         try:
-            same = stamp(name) == expected
+            same = module_version(name) == expected
         except ImportError:
             same = False
         if not same:
             raise InputError(
                 f"a worker lacks this version of the module {name}: install it and restart the worker"
             )
-    return cloudpickle.loads(recipe)
+    return cloudpickle.loads(definition)

@@ -1,4 +1,4 @@
-"""What a sweep measured."""
+"""The results of a sweep, by problem and horizon."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -58,7 +58,7 @@ class SweepResults(Mapping[tuple[str, int], Results]):
         return pd.DataFrame(rows).astype({"smoothness": float, "hand_over_step": float})
 
     def notes(self) -> list[str]:
-        """What a reader of the figures should know."""
+        """Counts of runs and warnings, to show beside the summary."""
         notes = [f"Runs played: {self.played:,}. Found stored: {self.reused:,}."]
         if self._damaged:
             notes.append(f"Stored runs that were damaged, and so played again: {self._damaged:,}.")

@@ -1,4 +1,4 @@
-"""A folder with a JSON file for each finished run, named after everything that the run depends on."""
+"""A folder with a JSON file for each finished run, named by the digest of its `Settings`."""
 
 import dataclasses
 import hashlib
@@ -11,7 +11,7 @@ import numpy as np
 
 from sacb.errors import InputError
 from sacb.experiments.results import Run
-from sacb.experiments.runner import World
+from sacb.experiments.runner import Environment
 from sacb.files import StrPath, replacing
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _FORMAT, _VERSION = "sacb-run", 1
 
 
 class Settings(NamedTuple):
-    """All that decides a run's numbers. Names do not, so a renamed policy keeps its runs."""
+    """Everything that a run's result depends on. Names are left out, so a renamed policy keeps its runs."""
 
     library: str
     problem_digest: str
@@ -53,13 +53,13 @@ class Store:
             return None
         return Run(**record["outcome"] | {"policy": policy, "regret": np.array(record["outcome"]["regret"])})
 
-    def put(self, settings: Settings, world: World, run: Run) -> None:
+    def put(self, settings: Settings, env: Environment, run: Run) -> None:
         record = {
             "format": _FORMAT,
             "version": _VERSION,
-            "problem": world.name,
+            "problem": env.name,
             "settings": settings._asdict(),
-            "checkpoints": world.checkpoints,
+            "checkpoints": env.checkpoints,
             "outcome": dataclasses.asdict(run),
         }
         with replacing(self._path(settings)) as file:
@@ -70,7 +70,7 @@ class Store:
 
 
 def stored_runs(out: StrPath) -> "DataFrame":
-    """A row for every whole run in a sweep's folder, whatever its settings, with its final regret."""
+    """A row for every undamaged run in a sweep's folder, whatever its settings, with its final regret."""
     import pandas as pd
 
     records = list(filter(None, map(_read, sorted(Path(out).glob("runs/*.json")))))

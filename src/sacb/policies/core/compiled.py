@@ -144,9 +144,9 @@ class CompiledPolicy(Policy):
         self._allocate_scratch()
 
     def _allocate_scratch(self) -> None:
-        self._row = np.empty(self.dim)
+        self._row = np.zeros(self.dim)
         self._all_arms = np.ones(self.arms, dtype=np.bool_)
-        self._scratch = np.empty(self.arms)
+        self._scratch = np.zeros(self.arms)
 
     def _maintain(self) -> None:
         """Grow the arrays or refit, after `update` has asked for it."""

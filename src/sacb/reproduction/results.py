@@ -1,6 +1,6 @@
-"""What a study hands to the page."""
+"""The result of a study: its checks, figures and data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from pandas import DataFrame
 
 from sacb.experiments.sweeps.results import SweepResults
 from sacb.plots import style
+from sacb.plots.studies import Series
 
 # `sacb.sweep`, with its folder and its workers already chosen.
 Sweep = Callable[..., SweepResults]
@@ -28,7 +29,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class StudyFigure:
     """A figure and its data, which are written as `name`.png and `name`.csv."""
 
     name: str
@@ -42,11 +43,23 @@ class Exhibit:
 
 
 @dataclass(frozen=True)
-class Finding:
+class StudyResult:
     title: str
     method: str
     checks: list[Check]
-    exhibits: list[Exhibit]
+    figures: list[StudyFigure]
+
+
+def series(label: str, rows: DataFrame, x: str, y: str = "regret") -> Series:
+    """Column `y` against column `x`, with the interval in the columns "low" and "high"."""
+    xs, ys, low, high = (rows[name].to_numpy(float) for name in (x, y, "low", "high"))
+    return Series(label, xs, ys, (low, high))
+
+
+def regret_series(data: DataFrame, labels: Mapping[str, str]) -> list[Series]:
+    """Regret against the assumed β, for each policy in `labels` that the data hold."""
+    rows = dict(iter(data.groupby("policy")))
+    return [series(label, rows[name], "assumed_smoothness") for name, label in labels.items() if name in rows]
 
 
 def rounded(regret: float) -> str:

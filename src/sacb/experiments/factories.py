@@ -1,4 +1,4 @@
-"""The policies in a comparison: however they were given, each can be made afresh for a run and played."""
+"""Turns specs, classes and policy objects into factories that make a new policy for each run."""
 
 import copy
 import random
@@ -17,13 +17,13 @@ from sacb.errors import InputError
 from sacb.policies import POLICIES, Policy
 from sacb.policies.core import hosting
 
-# Arguments that the simulator gives, or that no text can, and which are therefore no keys of a spec.
+# Arguments that a spec may not set: the simulator supplies them, or they cannot be written as text.
 SUPPLIED = ("arms", "dim", "horizon", "seed", "categories", "family")
-Maker = Callable[..., Any]
+PolicyFactory = Callable[..., Any]
 
 
-def entrants(policies: Any) -> dict[str, Maker]:
-    """Names, each with a function that makes the policy from any of the `SUPPLIED` arguments."""
+def policy_factories(policies: Any) -> dict[str, PolicyFactory]:
+    """By name, a function that makes each policy from the `SUPPLIED` arguments."""
     if isinstance(policies, Mapping):
         named = [(str(name), policy) for name, policy in policies.items()]
     else:
@@ -31,14 +31,14 @@ def entrants(policies: Any) -> dict[str, Maker]:
         named = [(_name(policy), policy) for policy in listed]
     if not named:
         raise InputError("give at least one policy")
-    makers: dict[str, Maker] = {}
+    factories: dict[str, PolicyFactory] = {}
     for name, policy in named:
         unique, copies = name, 1
-        while unique in makers:
+        while unique in factories:
             copies += 1
             unique = f"{name} ({copies})"
-        makers[unique] = _maker(policy)
-    return makers
+        factories[unique] = _factory(policy)
+    return factories
 
 
 def _name(policy: Any) -> str:
@@ -47,7 +47,7 @@ def _name(policy: Any) -> str:
     return getattr(policy, "name", "") or getattr(policy, "__name__", type(policy).__name__)
 
 
-def _maker(given: Any) -> Maker:
+def _factory(given: Any) -> PolicyFactory:
     named = isinstance(given, str)
     policy, options = (
         specs.resolve(given, "policy", POLICIES, SUPPLIED, importing=True) if named else (given, {})
@@ -59,32 +59,32 @@ def _maker(given: Any) -> Maker:
     raise InputError(f"{given!r} is no policy: give a name, a class, or an object with choose and learn")
 
 
-def _make(spec: str, factory: Maker, options: Mapping[str, Any], **offered: Any) -> Any:
-    with specs.blaming("making", spec):
+def _make(spec: str, factory: PolicyFactory, options: Mapping[str, Any], **offered: Any) -> Any:
+    with specs.reporting_user_errors("making", spec):
         return call_with_accepted(factory, options, **offered)
 
 
-def copies_an_object(maker: Maker) -> bool:
-    return isinstance(maker, partial) and maker.func is _copy
+def copies_an_object(factory: PolicyFactory) -> bool:
+    return isinstance(factory, partial) and factory.func is _copy
 
 
 def _copy(policy: Any, *, seed: int, **_: Any) -> Any:
-    """A copy with new random streams, lest every run repeat the same draws and the interval be too narrow."""
-    parts: dict[int, Any] = {}
-    twin = copy.deepcopy(policy, parts)
+    """A reseeded copy. Without reseeding, all runs would share their draws and the interval be too narrow."""
+    copied: dict[int, Any] = {}
+    clone = copy.deepcopy(policy, copied)
     seeds = random.Random(seed)
-    for part in list(parts.values()):
+    for part in list(copied.values()):
         if isinstance(part, Policy):
-            hosting.reseed(part, seed if part is twin else seeds.getrandbits(32))
+            hosting.reseed(part, seed if part is clone else seeds.getrandbits(32))
         elif isinstance(part, random.Random | np.random.RandomState):
             part.seed(seeds.getrandbits(32))
         elif isinstance(part, np.random.Generator):
             part.bit_generator.state = type(part.bit_generator)(seeds.getrandbits(32)).state
-    return twin
+    return clone
 
 
 def play(policy: Any, contexts: Floats, rewards: Floats, batch: int, stop: threading.Event) -> Ints:
-    """The arms that a policy chooses. One with no `play` of its own is called one row at a time."""
+    """The arms that a policy chooses. One that is not a `Policy` is called one row at a time."""
     if isinstance(policy, Policy):
         return policy.play(contexts, rewards, batch)
     contexts = contexts.copy()  # The other policies share these rows.
