@@ -60,7 +60,7 @@ def is_full(partition: Partition, cell: Record, dim: int) -> bool:
 @inlined
 def _half(coordinate: float, depth: int) -> int:
     """0 if the coordinate is in the lower half of its cell at this depth, and 1 in the upper."""
-    return (min(int(coordinate * 2**MAX_DEPTH), 2**MAX_DEPTH - 1) >> (MAX_DEPTH - 1 - np.int64(depth))) & 1
+    return (min(int(coordinate * 2**MAX_DEPTH), 2**MAX_DEPTH - 1) >> (MAX_DEPTH - 1 - int(depth))) & 1
 
 
 @inlined
