@@ -1,4 +1,4 @@
-"""A shop picks an offer for each visitor, hears only of purchases, and restarts every day."""
+"""A shop picks an offer for each visitor, reports only purchases, and restarts every day."""
 
 import tempfile
 from datetime import timedelta

@@ -11,6 +11,7 @@ import pytest
 from helpers import CUSTOMER, OFFERS, Clock, best_offers, customers, serve
 
 import sacb
+from sacb.arguments import call_with_accepted
 from sacb.policies import POLICIES
 
 
@@ -30,11 +31,11 @@ def create(tmp_path):
 def test_it_learns_and_keeps_a_small_exact_chance_for_every_arm(create):
     bandit = create()
     assert serve(bandit, 20) > 0.9
-    outlook = bandit.explain({"age": 25, "channel": "app"})
-    assert outlook["estimate"].idxmax() == "coupon"
-    assert outlook["estimate"].max() == pytest.approx(1, abs=0.1)
-    assert outlook["probability"].min() >= 0.01 / 3 - 1e-12
-    assert outlook["probability"].sum() == pytest.approx(1)
+    arm_stats = bandit.explain({"age": 25, "channel": "app"})
+    assert arm_stats["estimate"].idxmax() == "coupon"
+    assert arm_stats["estimate"].max() == pytest.approx(1, abs=0.1)
+    assert arm_stats["probability"].min() >= 0.01 / 3 - 1e-12
+    assert arm_stats["probability"].sum() == pytest.approx(1)
 
 
 def test_stated_probabilities_agree_with_10_000_draws(create):
@@ -169,7 +170,7 @@ def test_successes_teach_nothing_until_the_wait_is_over(create):
 
 
 @pytest.mark.parametrize("amounts", [np.ones(2000), np.linspace(5, 90, 2000)])
-def test_hearing_only_of_successes_is_noticed_and_can_be_mended(create, amounts):
+def test_a_feed_of_only_successes_is_noticed_and_can_be_mended(create, amounts):
     clock = Clock()
     bandit, frame = create(clock=clock), customers(2000)
     decisions = bandit.decide(frame)
@@ -276,14 +277,34 @@ def test_warm_start(create):
     assert bandit.history().empty and serve(bandit, 1, size=200, seed=1) > 0.9
 
 
-@pytest.mark.parametrize("policy", [name for name in POLICIES if "smoothbandit" not in name])
-def test_every_policy_serves_and_explains(create, policy):
-    bandit = create(policy=policy, horizon=4000, bounds={"age": (20, 70)})
-    share = serve(bandit, 12, size=250)
-    assert share > 0.6 or policy not in ("multiscale", "sacb", "abse")
-    assert bandit.explain({"age": None, "channel": "web"})["estimate"].idxmax() == "none" or policy == "fixed"
+@pytest.mark.parametrize("name", POLICIES)
+def test_every_policy_decides_in_a_bandit_as_it_does_alone(create, name):
+    rounds, size, ages = 12, 1000, np.linspace(21, 69, 25)
+    settings = {"policy": name, "horizon": rounds * size * 2, "bounds": {"age": (20, 70)}, "floor": 0}
+    bandit = create(arms=["young", "old"], features={"age": "number"}, **settings)
+    alone = call_with_accepted(POLICIES[name], {}, arms=2, dim=1, horizon=settings["horizon"], seed=0)
+
+    def scaled(ages):
+        return (np.clip((ages - 20) / 50, 0, 1) if alone.needs_cube else ages)[:, None]
+
+    for round in range(rounds):
+        frame = customers(size, round)
+        decisions = bandit.decide(frame)
+        arms = (decisions["arm"] == "old").to_numpy(int)
+        rewards = 1.0 * (arms == (frame["age"] > 45)).to_numpy()
+        bandit.reward(decisions["id"], rewards)
+        alone.learn(scaled(frame["age"].to_numpy()), arms, rewards)
+
+    explained = [bandit.explain({"age": age}) for age in ages]
+    probabilities = np.array([stats["probability"] for stats in explained])
+    assert probabilities == pytest.approx(alone.probabilities(scaled(ages)))
+    if name not in ("uniform", "fixed"):
+        assert probabilities[0, 0] > 0.9 and probabilities[-1, 1] > 0.9
+    assert explained[0]["estimate"]["young"] == pytest.approx(1, abs=0.1)
+    assert explained[-1]["estimate"]["young"] < 0.5
+
     bandit.add_arm("bundle")
-    assert bandit.decide({"age": 99, "channel": None}, ["bundle"]).probability == 1
+    assert bandit.decide({"age": None}, ["bundle"]).probability == 1
 
 
 @pytest.mark.parametrize("change", ["refit", "rebuild"])

@@ -162,7 +162,7 @@ def test_a_store_and_its_exports(command):
         bandit.decide({"x": 0.5, "store_id": "1"})
     assert sacb.evaluate("all.csv", categories="store_id").arms == found.arms
     command("export", "offers.db", "--out", "pending.csv")
-    with pytest.raises(sacb.InputError, match="export --settled"):
+    with pytest.raises(sacb.InputError, match="only its settled decisions"):
         sacb.evaluate("pending.csv")
     command("export", "offers.db", "--settled", "--out", "settled.csv")
     assert sacb.evaluate("settled.csv", categories="store_id").arms == found.arms

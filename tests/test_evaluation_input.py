@@ -69,8 +69,8 @@ def test_a_weaker_outcome_is_pointed_out_or_refused():
         frame = trial(lambda x: np.column_stack([0.3 + 0 * x, 0.4 + 0 * x]), rows)
         return frame.assign(opened=frame["reward"] | (np.random.default_rng(1).random(rows) < 0.4))
 
-    assert "--exclude opened" in evaluate(opened(800)).notes[0]
-    with pytest.raises(sacb.InputError, match=r"would move the value.*--exclude opened"):
+    assert "exclude=['opened']" in evaluate(opened(800)).notes[0]
+    with pytest.raises(sacb.InputError, match=r"would move the value.*exclude=\['opened'\]"):
         evaluate(opened(12_000))
 
 
@@ -82,7 +82,7 @@ def test_a_feature_that_decides_everything_stays():
 def test_a_copy_of_the_arm():
     frame = trial().assign(discount=lambda frame: 10 * (frame["arm"] == "b"))
     assert sacb.evaluate(frame, probability="p").left_out == {"discount": "follows from the arm"}
-    with pytest.raises(sacb.InputError, match="--exclude discount"):
+    with pytest.raises(sacb.InputError, match=r"exclude=\['discount'\]"):
         evaluate(frame)
 
 
@@ -110,7 +110,7 @@ def test_shares_that_change_with_time_are_refused():
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({}, {"probability": None}, "--probability COLUMN .* --randomised"),
+        ({}, {"probability": None}, "probability='COLUMN' .* randomised=True"),
         ({"p": 0.0}, {}, "row 1, column 'p': 0 is no probability"),
         ({"p": 50}, {}, "50 is no probability"),
         ({"p": np.linspace(0.1, 0.2, 600)}, {}, "times the rows that its probabilities allow"),
@@ -127,6 +127,30 @@ def test_shares_that_change_with_time_are_refused():
 def test_mistakes(change, options, message):
     with pytest.raises(sacb.InputError, match=message):
         sacb.evaluate(trial().assign(**change), **{"probability": "p"} | options)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "flags", "in_python", "in_command"),
+    [
+        ({}, {}, [], "randomised=True", "--randomised"),
+        ({"my prob": 0.5}, {}, [], "probability='my prob'", "--probability 'my prob'"),
+        ({}, {"reward": "arm"}, ["--reward", "arm"], "arm=..., reward=...", "--arm, --reward"),
+        ({"arm": np.arange(600)}, {"randomised": True}, ["--randomised"], "check arm=...", "check --arm"),
+        (
+            {"arm": lambda frame: frame["x"] > 0.5},
+            {"randomised": True},
+            ["--randomised"],
+            "pass exclude=['x']",
+            "pass --exclude x",
+        ),
+    ],
+)
+def test_a_refusal_names_the_callers_own_argument(command, change, options, flags, in_python, in_command):
+    trial().assign(**change).to_csv("log.csv", index=False)
+    assert in_command in command("evaluate", "log.csv", *flags).err
+    with pytest.raises(sacb.InputError) as refusal:
+        sacb.evaluate("log.csv", **options)
+    assert in_python in str(refusal.value) and "--" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("repeats", ["all", "some", "visits", "coarse"])

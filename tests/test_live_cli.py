@@ -83,7 +83,7 @@ def test_a_full_disk_under_standard_output_is_no_traceback(shop, monkeypatch):
     def write_csv(frame, file):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("sacb.tables.writing.write_csv", write_csv)
+    monkeypatch.setattr("sacb.cli.live.write_csv", write_csv)
     refused = shop("export", "s.db")
     assert refused.status == 2 and "No space left" in refused.err
 
@@ -98,6 +98,29 @@ def test_changes_and_corrections(shop):
     with sacb.Bandit.open("s.db") as bandit:
         assert bandit.arms == ["=1+1", "new"] and bandit.status()["settings"]["wait"] == 5400
         assert bandit.history()["status"].tolist() == ["rewarded", "void", "void"]
+
+
+def test_messages_name_arguments_in_python_and_flags_in_the_command(command):
+    with pytest.raises(sacb.InputError, match=r"wait=\.\.\. needs silence=\.\.\."):
+        sacb.Bandit.create("s.db", ["a", "b"], {"x": "number"}, wait=60)
+    init = ["init", "s.db", "--arm", "a", "--arm", "b"]
+    assert "--wait needs --silence" in command(*init, "--feature", "x:number", "--wait", "1m").err
+    Path("sample.csv").write_text("x,empty\n1,\n2,\n")
+    assert "--exclude empty or --category empty" in command(*init, "--sample", "sample.csv").err
+    assert "sacb init" in command("status", "s.db").err
+
+    with sacb.Bandit.create("s.db", ["a", "b"], {"x": "number"}, clock=lambda: 0) as bandit:
+        ids = bandit.decide([{"x": 1}] * 60, id=range(60))["id"]
+        with pytest.warns(sacb.SuccessesOnlyWarning, match="with silence=0 .* silence='ignore'"):
+            bandit.reward(ids[20:], 1)
+    assert "--wait with --silence 0" in command("status", "s.db").out
+
+    with sacb.Bandit.open("s.db") as bandit:
+        bandit.configure(wait=60, silence=0)
+        with pytest.raises(sacb.ExpiredIdError, match="pass skip_expired=True"):
+            bandit.reward("0", 1)
+    Path("late.csv").write_text("id,reward\n0,1\n")
+    assert "pass --skip-expired" in command("reward", "s.db", "late.csv").err
 
 
 def test_the_offers_example_beats_any_single_offer(capsys):

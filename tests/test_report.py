@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 from logs import run_bandit, tied, trial
 
 import sacb
-from sacb.evaluation import profiles
+from sacb.evaluation import plot_data
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "$x$", "[red]"]
 
@@ -67,8 +68,8 @@ def test_nothing_is_overwritten(command, out, message):
 def test_the_map_is_decided_only_where_an_arm_leads():
     def drawn(frame):
         found = sacb.evaluate(frame.assign(x=18 + 60 * frame["x"], idle=frame.index % 3), probability="p")
-        axis = profiles.influences(found)[0].axis
-        return axis, profiles.winners(found, axis)
+        axis = plot_data.importances(found)[0].axis
+        return axis, plot_data.winners(found, axis)
 
     axis, winners = drawn(trial(rows=3000))
     assert axis.name == "x" and (winners.arms == (axis.points < 48))[winners.decided].all()
@@ -111,10 +112,11 @@ def test_report_of_a_store(command):
     assert command("report", "absent.db").status == 2 and not list(Path().glob("absent*"))
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+@pytest.mark.skipif(not shutil.which("chromium") and "CI" not in os.environ, reason="needs chromium on PATH")
 def test_in_a_browser(page):
     from playwright.sync_api import sync_playwright
 
+    assert shutil.which("chromium"), "CI must have chromium on PATH"
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         events = []
@@ -143,5 +145,5 @@ def test_a_curve_gives_the_mean_of_the_rows_at_each_value_when_features_go_toget
     found = sacb.evaluate(
         frame.assign(reward=visits + generator.normal(0, 5, 4000)), randomised=True, policies=[]
     )
-    (axis,) = (one.axis for one in profiles.influences(found) if one.axis.name == "member")
-    assert profiles.curves(found, axis).means == pytest.approx(np.array([[6, 6], [16, 16]]), abs=0.8)
+    (axis,) = (one.axis for one in plot_data.importances(found) if one.axis.name == "member")
+    assert plot_data.curves(found, axis).means == pytest.approx(np.array([[6, 6], [16, 16]]), abs=0.8)

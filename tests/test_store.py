@@ -106,22 +106,40 @@ def test_a_restored_backup_reuses_no_id(path):
             restored.reward(lost.id, 1)
 
 
-def test_format_1_keeps_opening(tmp_path):
+@pytest.fixture
+def version_1(tmp_path):
     shutil.copy(Path(__file__).parent / "fixtures" / "store-1.db", tmp_path)
     clock = Clock()
     clock.now += 90
     with sacb.Bandit.open(tmp_path / "store-1.db", clock=clock) as bandit:
-        rows = bandit.history().fillna({"reward": -1, "age": -1, "channel": "?"})
-        assert rows[["id", "arm", "reward", "status", "age", "channel"]].to_numpy().tolist() == [
-            ["a", "coupon", 12.5, "rewarded", 41, "app"],
-            ["b", "shipping", 7, "rewarded", -1, "wéb"],
-            ["c", "none", -1, "void", 30, "?"],
-            ["d", "none", 0, "silent", 52, "007"],
-            ["e", "bundle", -1, "pending", 41, "app"],
-        ]
-        assert bandit.arms == ["coupon", "shipping", "bundle"] and bandit.status()["past"] == 2
-        assert bandit.explain("e")["probability"].tolist() == [0, 0, 0, 1]
-        assert bandit.reward("e", 3) == 1 and bandit.decide(CUSTOMER).arm in bandit.arms
+        yield bandit
+
+
+def test_a_version_1_store_opens_whole(version_1):
+    rows = version_1.history().fillna({"reward": -1, "age": -1, "channel": "?"})
+    assert rows[["id", "arm", "reward", "status", "age", "channel"]].to_numpy().tolist() == [
+        ["a", "coupon", 12.5, "rewarded", 41, "app"],
+        ["b", "shipping", 7, "rewarded", -1, "wéb"],
+        ["c", "none", -1, "void", 30, "?"],
+        ["d", "none", 0, "silent", 52, "007"],
+        ["e", "bundle", -1, "pending", 41, "app"],
+    ]
+    assert version_1.arms == ["coupon", "shipping", "bundle"] and version_1.status()["past"] == 2
+    assert version_1.explain("e")["probability"].tolist() == [0, 0, 0, 1]
+
+
+def test_a_version_1_store_stays_usable(version_1):
+    """Its policy is Multiscale, whose new decisions may change between releases. Stored ones may not."""
+    assert version_1.decide(CUSTOMER, id="e") == ("e", "bundle", 1)
+    assert version_1.reward("e", 3) == 1 and version_1.decide(CUSTOMER).arm in version_1.arms
+
+
+def test_a_unc_path_is_refused_as_such_and_not_as_damage(path, monkeypatch):
+    monkeypatch.setattr(Path, "as_uri", lambda self: f"file://server/share/{self.name}")  # As on Windows.
+    for call in (sacb.Bandit.open, sacb.evaluate, lambda path: sacb.Bandit.create(f"{path}2", **OFFERS)):
+        with pytest.raises(sacb.StoreError, match=r"network \(UNC\) path.*local disk"):
+            call(path)
+    assert not is_store(__file__) and list(path.parent.iterdir()) == [path]
 
 
 def work(bandit, count):

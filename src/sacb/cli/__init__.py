@@ -12,7 +12,7 @@ from sacb.cli import admin, comparing, evaluating, listing, live, reproduce, smo
 from sacb.cli.options import as_flag
 from sacb.errors import ARGUMENT_SPELLING, InputError
 
-_USERS_TO_MEND = (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
+_USER_FIXABLE_ERRNOS = (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
 app = typer.Typer(
     help="Contextual bandits that need no smoothness setting. Start with: sacb simulate",
@@ -61,7 +61,7 @@ def main() -> None:
     try:
         app(prog_name="sacb")
     except (InputError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in _USERS_TO_MEND:
+        if isinstance(error, OSError) and error.errno not in _USER_FIXABLE_ERRNOS:
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

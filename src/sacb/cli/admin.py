@@ -12,6 +12,7 @@ from sacb.cli.live import Store, opened
 from sacb.errors import InputError
 from sacb.live import Bandit, table_input
 from sacb.live.setup import NUMBER
+from sacb.tables import read_table
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -32,7 +33,8 @@ Wait = Annotated[
     float | None, typer.Option(metavar="TIME", parser=_duration, help="How long a reward may take, as 24h.")
 ]
 Floor = Annotated[
-    float | None, typer.Option(metavar="P", help="Each eligible arm's least chance. By default 1% in all.")
+    float | None,
+    typer.Option(metavar="P", help="Each eligible arm's minimum probability. By default 1% in all."),
 ]
 
 
@@ -65,12 +67,11 @@ def init(
     Example: sacb init offers.db --arm coupon --arm none --sample customers.csv --wait 24h --silence 0
     """
     from sacb.evaluation.columns import ids_and_times
-    from sacb.tables import read_table
 
     kinds, bounds = dict[str, str](), dict[str, Any]()
     if sample:
         table = read_table(sample, decimal=decimal)
-        unwanted = [*(exclude or []), *ids_and_times(table, but=category or [])]
+        unwanted = [*(exclude or []), *ids_and_times(table, keep=category or [])]
         kinds, bounds = table_input.sampled_features(table, unwanted, category or [])
         if left_out := [name for name in table.columns if name not in kinds]:
             terminal.note(f"Left out: {', '.join(left_out)}. --feature NAME:KIND brings one back.")
@@ -103,7 +104,7 @@ def change(
     silence: Silence = None,
     floor: Floor = None,
 ) -> None:
-    """Add an arm, retire one, or change settings. The model is made afresh from the record.
+    """Add an arm, retire one, or change settings. The model is rebuilt from the store.
 
     Example: sacb change offers.db --add-arm bundle
     """
@@ -132,12 +133,11 @@ def warm_start(
 
     Example: sacb warm-start offers.db last_quarter.csv
     """
-    from sacb.tables import read_table
 
-    with opened(store) as bandit, table_input.rows_of(table := read_table(file, decimal=decimal)):
+    with opened(store) as bandit, table_input.locating_errors(table := read_table(file, decimal=decimal)):
         outcomes = {
             "arm": table.texts(arm),
-            "reward": table.numbers(reward, if_missing=table_input.NO_REWARD),
+            "reward": table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE),
         }
         terminal.say(
             f"Learned {bandit.warm_start(table_input.contexts(table, bandit.features) | outcomes):,} rows"

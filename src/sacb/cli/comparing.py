@@ -10,13 +10,13 @@ from sacb.cli.outputs import PlotFiles
 from sacb.cli.users_code import running
 from sacb.experiments.labelled import BEST_ARM, UNIFORM
 
-_TELLING_PROBLEM = "power"
-_SIMULATED = ["multiscale", "sacb", "abse:smoothness=0.5", "abse:smoothness=0.2", "sacb-published"]
-_TOLD = (
+_DEFAULT_PROBLEM = "power"
+_DEFAULT_SIMULATED = ["multiscale", "sacb", "abse:smoothness=0.5", "abse:smoothness=0.2", "sacb-published"]
+_DEFAULT_NOTE = (
     "Arm 0 pays ½ and arm 1 pays x^β, with β = 0.5. multiscale and sacb are not told β. abse is told the "
     "right one, and then one too low. sacb-published has the paper's constants, which need far longer runs."
 )
-_REPLAYED = ["multiscale", "sacb", "abse"]
+_DEFAULT_REPLAYED = ["multiscale", "sacb", "abse"]
 
 Policies = Annotated[
     list[str] | None,
@@ -46,7 +46,7 @@ Batch = Annotated[
 def simulate(
     problem: Annotated[
         str, typer.Argument(metavar="[PROBLEM]", help="name, name:key=value or module:name. See: sacb list")
-    ] = _TELLING_PROBLEM,
+    ] = _DEFAULT_PROBLEM,
     policy: Policies = None,
     horizon: Horizon = None,
     runs: Runs = 10,
@@ -67,7 +67,7 @@ def simulate(
     with terminal.progress_bar("Simulating") as progress, running([problem, *(policy or ())]):
         results = sacb.simulate(
             problem,
-            policy or _SIMULATED,
+            policy or _DEFAULT_SIMULATED,
             horizon,
             runs,
             seed,
@@ -76,8 +76,8 @@ def simulate(
             progress=progress,
         )
     _report(results, as_json, files)
-    if problem == _TELLING_PROBLEM and not policy and not horizon:
-        terminal.note(_TOLD)
+    if problem == _DEFAULT_PROBLEM and not policy and not horizon:
+        terminal.note(_DEFAULT_NOTE)
 
 
 def replay(
@@ -109,7 +109,14 @@ def replay(
     terminal.note(f"Arms: {', '.join(data.classes)}. The best single arm is {data.classes[data.best_arm]}.")
     with terminal.progress_bar("Replaying") as progress, running(policy or []):
         results = sacb.replay(
-            data, policy or _REPLAYED, horizon, runs, seed, batch=batch, workers=workers, progress=progress
+            data,
+            policy or _DEFAULT_REPLAYED,
+            horizon,
+            runs,
+            seed,
+            batch=batch,
+            workers=workers,
+            progress=progress,
         )
     _report(results, as_json, files)
 

@@ -7,11 +7,10 @@ import typer
 
 import sacb
 from sacb.cli import options, terminal
-from sacb.cli.live import Store
-from sacb.cli.outputs import check_writable
+from sacb.cli.live import Store, opened
+from sacb.cli.outputs import check_writable, save_csv, with_folder
 from sacb.errors import InputError
 from sacb.evaluation.result import TooFewRows
-from sacb.files import replacing
 from sacb.live import is_store
 
 
@@ -58,13 +57,11 @@ def evaluate(
 
     Example: sacb evaluate trial.csv --arm offer --reward bought --randomised --out report.html
     """
-    from sacb.tables.writing import write_csv
-
     page = values = None
     if out and out.suffix.lower() != ".csv":
-        page = _target(out, "report.html", file, overwrite)
+        page = _output_path(out, "report.html", file, overwrite)
     if out and page != out:
-        values = _target(out, "values.csv", file, overwrite)
+        values = _output_path(out, "values.csv", file, overwrite)
     with terminal.progress_bar("Evaluating") as progress:
         evaluation = sacb.evaluate(
             file,
@@ -86,13 +83,10 @@ def evaluate(
             f"Left out: {', '.join(f'{name} ({why})' for name, why in evaluation.left_out.items())}"
         )
     if page:  # First, since a closed pipe ends the command at its first line of output.
-        page.parent.mkdir(parents=True, exist_ok=True)
-        evaluation.report(page)
+        evaluation.report(with_folder(page))
         terminal.note(f"Wrote {page}")
     if values:
-        values.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(values) as csv:
-            write_csv(evaluation.summary(), csv)
+        save_csv(evaluation.summary(), values)
         terminal.note(f"Wrote {values}")
     if as_json:
         terminal.print_json(evaluation.to_dict())
@@ -123,26 +117,23 @@ def report(
 
     if store.is_file() and not is_store(store):
         raise InputError(f"{store} is not a bandit's store: for a table, use sacb evaluate FILE --out PAGE")
-    sacb.Bandit.open(store).close()  # Names what is wrong with a missing or damaged store.
-    page = _target(out or store.with_suffix(".html"), "report.html", store, overwrite)
+    with opened(store):  # Refuses a missing or damaged store.
+        page = _output_path(out or store.with_suffix(".html"), "report.html", store, overwrite)
     found: sacb.Evaluation | TooFewRows
     with terminal.progress_bar("Evaluating") as progress:
         try:
             found = sacb.evaluate(store, progress=progress)
         except TooFewRows as too_few:
             found = too_few
-    page.parent.mkdir(parents=True, exist_ok=True)
-    write_report(found, page)
+    write_report(found, with_folder(page))
     terminal.say(str(found))
     terminal.note(f"Wrote {page}")
 
 
-def _target(out: Path, name: str, source: Path, overwrite: bool) -> Path:
-    """`out` itself, or `name` in that folder. Checked before the work starts, so that none is wasted."""
+def _output_path(out: Path, name: str, source: Path, overwrite: bool) -> Path:
+    """`out` itself, or `name` in that folder."""
     path = out if out.suffix and not out.is_dir() else out / name
-    if path.resolve() == source.resolve():
-        raise InputError(f"--out would write over the input {source}: choose another name")
     if not path.suffix.lower().startswith(Path(name).suffix[:4]):
         raise InputError(f"--out takes a folder or a file such as {name}, not {out}")
-    check_writable(path, overwrite)
+    check_writable(path, overwrite, source=source)
     return path

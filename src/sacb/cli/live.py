@@ -11,11 +11,12 @@ import typer
 
 from sacb import specs
 from sacb.cli import options, terminal
-from sacb.cli.outputs import check_writable
+from sacb.cli.outputs import check_writable, save_csv
 from sacb.errors import InputError
-from sacb.files import replacing
 from sacb.live import Bandit, is_store, table_input
 from sacb.live.errors import SuccessesOnlyWarning
+from sacb.tables import read_table
+from sacb.tables.writing import write_csv
 
 Store = Annotated[Path, typer.Argument(metavar="STORE", help="The bandit's SQLite file.")]
 Rows = Annotated[Path, typer.Argument(metavar="[FILE]", help="A table. By default, standard input.")]
@@ -24,6 +25,9 @@ _COUNTS = ("decisions", "rewarded", "pending", "silent", "void")
 
 @contextmanager
 def opened(store: Path) -> Iterator[Bandit]:
+    """Open a store, and print its warnings as notes afterwards."""
+    if not store.is_file():
+        raise InputError(f"there is no store {store}: make one with sacb init")
     with Bandit.open(store) as bandit, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default", SuccessesOnlyWarning)
         yield bandit
@@ -47,12 +51,10 @@ def decide(
 
     Example: sacb decide offers.db customers.csv > decisions.csv
     """
-    from sacb.tables import read_table
-    from sacb.tables.writing import write_csv
 
     with (
         opened(store) as bandit,
-        table_input.rows_of(table := read_table(file, decimal=decimal, allow_empty=True)),
+        table_input.locating_errors(table := read_table(file, decimal=decimal, allow_empty=True)),
     ):
         ids = None if id is None else table.texts(id)
         decisions = bandit.decide(table_input.contexts(table, bandit.features), eligible or None, id=ids)
@@ -68,7 +70,9 @@ def reward(
     file: Rows = Path("-"),
     id: Annotated[str, typer.Option(metavar="COLUMN", help="The decisions' ids.")] = "id",
     reward: Annotated[str, typer.Option(metavar="COLUMN", help="Their rewards.")] = "reward",
-    skip_expired: Annotated[bool, typer.Option("--skip-expired", help="Pass over late rewards.")] = False,
+    skip_expired: Annotated[
+        bool, typer.Option("--skip-expired", help="Skip rewards that came too late.")
+    ] = False,
     correct: Annotated[bool, typer.Option("--correct", help="Replace earlier or expired rewards.")] = False,
     void: Annotated[bool, typer.Option("--void", help="Leave these decisions out of learning.")] = False,
     decimal: options.Decimal = None,
@@ -78,18 +82,17 @@ def reward(
 
     Example: sacb reward offers.db purchases.csv --reward amount
     """
-    from sacb.tables import read_table
 
     if skip_expired + correct + void > 1:
         raise InputError("give only one of --skip-expired, --correct and --void")
     with (
         opened(store) as bandit,
-        table_input.rows_of(table := read_table(file, decimal=decimal, allow_empty=True)),
+        table_input.locating_errors(table := read_table(file, decimal=decimal, allow_empty=True)),
     ):
         if void:
             recorded = bandit.void(table.texts(id))
         else:
-            given = table.texts(id), table.numbers(reward, if_missing=table_input.NO_REWARD)
+            given = table.texts(id), table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE)
             recorded = bandit.correct(*given) if correct else bandit.reward(*given, skip_expired=skip_expired)
     if as_json:
         terminal.print_json({"rows": len(table), "recorded": recorded})
@@ -128,8 +131,8 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
 def explain(store: Store, id: Annotated[str, typer.Argument(metavar="ID", help="A decision's id.")]) -> None:
     """Show each arm's probability, estimate and uncertainty as they were when a decision was drawn."""
     with opened(store) as bandit:
-        outlook = bandit.explain(id)
-    rows = [[str(arm), *map(terminal.figure, row)] for arm, row in outlook.iterrows()]
+        arm_stats = bandit.explain(id)
+    rows = [[str(arm), *map(terminal.figure, row)] for arm, row in arm_stats.iterrows()]
     terminal.print_table(["Arm", "Probability", "Estimate", "Standard deviation"], rows)
 
 
@@ -142,7 +145,6 @@ def export(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write the decisions, their rewards and their features as CSV."""
-    from sacb.tables.writing import write_csv
 
     if out:
         if is_store(out) or out.suffix.lower() in (".gz", ".json", ".jsonl", ".parquet", ".xlsx"):
@@ -151,9 +153,7 @@ def export(
     with opened(store) as bandit:
         frame = bandit.log() if settled else bandit.history()
     if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(out) as file:
-            write_csv(frame, file)
+        save_csv(frame, out)
         terminal.note(f"Wrote {len(frame):,} rows to {out}")
     else:
         write_csv(frame, sys.stdout.buffer)

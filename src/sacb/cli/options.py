@@ -23,7 +23,7 @@ File = Annotated[
     ),
 ]
 Exclude = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="A column that is no feature. Repeatable.")
+    list[str] | None, typer.Option(metavar="COLUMN", help="A column that is not a feature. Repeatable.")
 ]
 Category = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="A column to read as categories. Repeatable.")
@@ -31,7 +31,7 @@ Category = Annotated[
 Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, where it is ambiguous.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Fixes every random draw.")]
 Workers = Annotated[
-    int | None, typer.Option(metavar="N", help="By default one a core. Results do not depend on it.")
+    int | None, typer.Option(metavar="N", help="By default one for each core. Results do not depend on it.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 Out = Annotated[

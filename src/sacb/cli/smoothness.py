@@ -1,9 +1,8 @@
 """`sacb smoothness`."""
 
-import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -11,11 +10,9 @@ import typer
 from sacb import arguments
 from sacb.cli import options, terminal
 from sacb.cli.outputs import PlotFiles
-from sacb.errors import InputError
+from sacb.errors import InputError, argument
 from sacb.estimation.smoothness import SmoothnessEstimate, estimate_smoothness
-
-if TYPE_CHECKING:
-    from sacb.tables import Features, Table
+from sacb.tables import Features, Table, read_table
 
 
 def smoothness(
@@ -37,7 +34,6 @@ def smoothness(
 
     Example: sacb smoothness sales.csv --value revenue --exclude id --out results
     """
-    from sacb.tables import read_table
 
     bounds = _bounds(span)
     files = PlotFiles(out, "smoothness", overwrite, file) if out else None
@@ -65,12 +61,12 @@ def _bounds(span: str) -> tuple[float, float]:
     return arguments.smoothness_range((low, high))
 
 
-def _numeric_features(file: Path, table: "Table", exclude: list[str]) -> "Features":
+def _numeric_features(file: Path, table: Table, exclude: list[str]) -> Features:
     features = table.features(exclude=exclude)
     if not features.names:
         raise InputError(f"{file} has no feature left: it needs a column of numbers besides --value")
     if texts := [features.names[column] for column in features.categories]:
-        remedy = " ".join(f"--exclude {shlex.quote(name)}" for name in texts)
+        remedy = argument("exclude", texts)
         raise InputError(
             f"{file} has text in {', '.join(map(repr, texts))}, and smoothness needs numbers: pass {remedy}"
         )
@@ -79,7 +75,7 @@ def _numeric_features(file: Path, table: "Table", exclude: list[str]) -> "Featur
             raise InputError(
                 f"{file}, column {name!r} has a missing value in {len(missing):,} of its rows, first in row "
                 f"{missing[0] + 1:,} below the header: fill them in, remove those rows, or pass "
-                f"--exclude {shlex.quote(name)}"
+                f"{argument('exclude', [name])}"
             )
     return features
 

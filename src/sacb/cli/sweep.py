@@ -7,10 +7,8 @@ import typer
 
 import sacb
 from sacb.cli import comparing, options, terminal
-from sacb.cli.outputs import check_writable
+from sacb.cli.outputs import check_writable, save_csv
 from sacb.cli.users_code import running
-from sacb.files import replacing
-from sacb.tables.writing import write_csv
 
 Cluster = Annotated[
     str | None,
@@ -23,7 +21,9 @@ def sweep(
         list[str],
         typer.Option(metavar="SPEC", help="name, name:key=value or module:name. Repeatable. See: sacb list"),
     ],
-    policy: Annotated[list[str], typer.Option(metavar="SPEC", help="Likewise. Repeatable.")],
+    policy: Annotated[
+        list[str], typer.Option(metavar="SPEC", help="A policy, named in the same way. Repeatable.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Stores each finished run. Sweeps may share one.")],
     horizon: Annotated[
         list[int] | None,
@@ -64,9 +64,7 @@ def sweep(
             progress=progress,
         )
     if csv:
-        csv.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(csv) as file:
-            write_csv(results.frame(), file)
+        save_csv(results.frame(), csv)
     if as_json:
         terminal.print_json(
             {"played": results.played, "reused": results.reused, "results": results.records()}

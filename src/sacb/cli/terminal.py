@@ -39,7 +39,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], text_columns: int = 1) -> None:
-    """The first `text_columns` are set to the left, and the figures after them to the right."""
+    """The first `text_columns` are aligned left, and the numbers after them right."""
     columns = [
         Column(header, overflow="fold", justify="left" if index < text_columns else "right")
         for index, header in enumerate(headers)
@@ -63,7 +63,7 @@ def marker(index: int) -> Text:
 
 
 def print_chart(steps: Ints, curves: Sequence[Floats]) -> None:
-    """Rising curves in letters. Where curves meet they take turns."""
+    """A text chart of rising curves, one letter for each. Overlapping curves alternate."""
     top = max(curve[-1] for curve in curves) or 1.0
     columns = max(min(_CHART_COLUMNS, _console().width - 14), 10)
     at = np.linspace(0, steps[-1], columns)

@@ -30,7 +30,9 @@ def theory(
     horizon: Annotated[
         int | None,
         typer.Option(
-            metavar="N", parser=options.count, help="Sets the levels in reach. By default the problem's own."
+            metavar="N",
+            parser=options.count,
+            help="Sets the finest level that matters. By default the problem's own.",
         ),
     ] = None,
     seed: options.Seed = 0,

@@ -1,4 +1,4 @@
-"""A log of decisions as arrays, whatever it was read from."""
+"""Logged bandit feedback as arrays, whatever it was read from."""
 
 import math
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sacb.tables import Features
 
 # An arm with fewer rows gets no estimate.
-LEAST_ROWS = 5
+MIN_ARM_ROWS = 5
 # Probabilities that differ by less than this share differ only by rounding.
 _ROUNDING = 0.02
 
@@ -24,15 +24,15 @@ class Log:
 
     Attributes:
         arms: Each row's arm, as a position in `arm_names`.
-        stated: The probability of each row's arm, or None if the arms were assigned at random.
-        offered: Which arms had any chance in each row, with shape (n, K), if that is known.
-        clock: The name of the column by which the rows were put in order, if there is one.
+        propensities: The probability of each row's arm, or None if the arms were assigned at random.
+        eligible: Which arms had any chance in each row, with shape (n, K), if that is known.
+        time_column: The name of the column by which the rows were put in order, if there is one.
         days: Each row's time in days since 1970, if that column holds dates.
-        units: Each row's group, if whole groups were given an arm, such as the visits of one customer.
-        left_out: Why each other column is no feature.
-        suspects: Features that behave like outcomes, though they need not be.
+        units: Each row's unit of randomisation, such as its customer, if a unit's rows share one arm.
+        left_out: The reason for each column that is not a feature.
+        suspected_leaks: Features that predict the reward so well that they may be outcomes.
         notes: What a reader should know about which rows count.
-        is_own: Whether a `Bandit` recorded it, so that its features and probabilities need no checks.
+        is_from_store: Whether a `Bandit` recorded it, so that its features and probabilities need no checks.
     """
 
     name: str
@@ -41,15 +41,15 @@ class Log:
     arms: Ints
     rewards: Floats
     features: "Features"
-    stated: Floats | None = None
-    offered: Mask | None = None
-    clock: str | None = None
+    propensities: Floats | None = None
+    eligible: Mask | None = None
+    time_column: str | None = None
     days: Floats | None = None
     units: Ints | None = None
     left_out: dict[str, str] = field(default_factory=dict)
-    suspects: tuple[str, ...] = ()
+    suspected_leaks: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    is_own: bool = False
+    is_from_store: bool = False
 
     def __len__(self) -> int:
         return len(self.arms)
@@ -65,31 +65,35 @@ class Log:
 
     @cached_property
     def estimable(self) -> list[int]:
-        return np.flatnonzero(self.counts >= LEAST_ROWS).tolist()
+        return np.flatnonzero(self.counts >= MIN_ARM_ROWS).tolist()
 
     @cached_property
-    def is_fixed(self) -> bool:
+    def has_fixed_shares(self) -> bool:
         """Whether each arm had the same chance in every row, as in an ordinary experiment."""
-        if self.stated is None:
+        if self.propensities is None:
             return True
-        usual = np.bincount(self.arms, self.stated, len(self.counts)) / np.maximum(self.counts, 1)
-        alike = (abs(self.stated / usual[self.arms] - 1) <= _ROUNDING).all()
-        return bool(alike and usual.sum() <= 1 + 2 * _ROUNDING)
+        arm_means = np.bincount(self.arms, self.propensities, len(self.counts)) / np.maximum(self.counts, 1)
+        is_constant = (abs(self.propensities / arm_means[self.arms] - 1) <= _ROUNDING).all()
+        return bool(is_constant and arm_means.sum() <= 1 + 2 * _ROUNDING)
 
     @cached_property
     def probabilities(self) -> Floats:
-        """In an ordinary experiment the arms' actual shares serve better than the planned ones."""
-        return (self.counts / len(self))[self.arms] if self.stated is None or self.is_fixed else self.stated
+        """The propensities, or with fixed shares the observed shares, which give a lower variance."""
+        return (
+            (self.counts / len(self))[self.arms]
+            if self.propensities is None or self.has_fixed_shares
+            else self.propensities
+        )
 
     @cached_property
     def weights(self) -> Floats:
-        """Inverse probabilities, cut off where a few rows would add more noise than they remove doubt."""
-        cap = math.inf if self.is_fixed else max(math.sqrt(len(self)) / 3, 2 * len(self.counts), 10)
+        """Inverse propensity weights. Where propensities vary they are clipped at max(√n/3, 2K, 10)."""
+        cap = math.inf if self.has_fixed_shares else max(math.sqrt(len(self)) / 3, 2 * len(self.counts), 10)
         return 1 / np.maximum(self.probabilities, 1 / cap)
 
-    def sample(self, most: int) -> Ints:
-        """Up to `most` random rows, no two of them from one unit."""
-        return self._shuffled[:most]
+    def sample(self, count: int) -> Ints:
+        """Up to `count` random rows, no two of them from one unit."""
+        return self._shuffled[:count]
 
     @cached_property
     def _shuffled(self) -> Ints:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,13 +11,13 @@ import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
-from sacb.errors import InputError
-from sacb.evaluation import checks, columns, outcomes, repeats
+from sacb.errors import InputError, argument
+from sacb.evaluation import balance, columns, hidden_units, leakage
+from sacb.evaluation.leakage import Leakage
 from sacb.evaluation.log import Log
-from sacb.evaluation.outcomes import Likeness
 from sacb.live import Bandit, is_store
-from sacb.live.setup import CATEGORY, EACH_ARM, IGNORE
-from sacb.live.table_input import NO_REWARD
+from sacb.live.setup import CATEGORY, IGNORE, PROBABILITY_PREFIX
+from sacb.live.table_input import MISSING_REWARD_ADVICE
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.tables import Features, Table, read_table, table_of
 
@@ -26,11 +25,11 @@ MAX_PREDICTIONS = 50_000_000
 _EXPORTED = ("id", "time", "arm", "probability", "reward")
 _PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECASE)
 _INSPECTED_ROWS = 100_000
-_FEW_UNANSWERED = 0.02
+_MAX_UNREWARDED_SHARE = 0.02
 
 
 @dataclass(frozen=True)
-class Request:
+class ColumnOptions:
     """What the user has said about a table's columns. See `evaluate`."""
 
     arm: str
@@ -42,69 +41,76 @@ class Request:
     categories: Sequence[str]
 
 
-def read(source: Any, request: Request, decimal: str | None) -> Log:
+def read(source: Any, options: ColumnOptions, decimal: str | None) -> Log:
     if isinstance(source, Bandit):
-        return _of_bandit(source, "The bandit", request.exclude)
+        return _from_bandit(source, "The bandit", options.exclude)
     if not isinstance(source, str | os.PathLike):
-        return _of_table(table_of(source), "The log", request)
+        return _from_table(table_of(source), "The log", options)
     if is_store(source):
         with Bandit.open(source) as bandit:
-            return _of_bandit(bandit, Path(source).name, request.exclude)
+            return _from_bandit(bandit, Path(source).name, options.exclude)
     table = read_table(source, decimal=decimal)
-    return _of_table(table, Path(table.source).name, request)
+    return _from_table(table, Path(table.source).name, options)
 
 
-def _of_table(table: Table, name: str, request: Request) -> Log:
+def _from_table(table: Table, name: str, options: ColumnOptions) -> Log:
     is_export = table.columns[: len(_EXPORTED)] == _EXPORTED
-    probability = request.probability or ("probability" if is_export and not request.randomised else None)
+    probability = options.probability or ("probability" if is_export and not options.randomised else None)
     named = [
-        table.find(column) for column in (request.arm, request.reward, probability) if column is not None
+        table.find(column) for column in (options.arm, options.reward, probability) if column is not None
     ]
     if len(set(named)) < len(named):
-        raise InputError("--arm, --reward and --probability must name different columns")
-    _require_assignment(table, probability, request.randomised)
+        raise InputError(
+            f"{argument('arm')}, {argument('reward')} and {argument('probability')} "
+            "must name different columns"
+        )
+    _require_assignment(table, probability, options.randomised)
     if is_export and "status" in table.columns and np.isnan(table.optional_numbers("reward")).any():
         raise InputError(
             f"{table.source} holds decisions without a reward, and skipping them would favour quick rewards: "
-            "evaluate the store itself, or a file from sacb export --settled"
+            "evaluate the store itself, or an export of only its settled decisions"
         )
-    arms, arm_names = table.labels(request.arm)
+    arms, arm_names = table.labels(options.arm)
     _check_size(table, len(arm_names), f"column {named[0]!r}")
-    rewards = table.numbers(request.reward, if_missing=NO_REWARD)
+    rewards = table.numbers(options.reward, if_missing=MISSING_REWARD_ADVICE)
     _refuse_rows(table, named[1], rewards, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
-    stated = None if probability is None else table.numbers(probability)
-    if stated is not None:
+    propensities = None if probability is None else table.numbers(probability)
+    if propensities is not None:
         remedy = "is no probability of an arm that was chosen: it must be above 0 and at most 1"
-        _refuse_rows(table, named[2], stated, (stated <= 0) | (stated > 1 + 1e-9), remedy)
+        _refuse_rows(table, named[2], propensities, (propensities <= 0) | (propensities > 1 + 1e-9), remedy)
 
-    chances = {c.removeprefix(EACH_ARM): c for c in table.columns if c.startswith(EACH_ARM)}
-    offered = None
-    if stated is not None and set(arm_names) <= set(chances):
-        arm_names += tuple(sorted(set(chances) - set(arm_names)))
-        offered = np.column_stack([table.numbers(chances[arm]) > 0 for arm in arm_names])
-    roles = {column: columns.Role("a probability") for column in chances.values()}
+    probability_columns = {
+        c.removeprefix(PROBABILITY_PREFIX): c for c in table.columns if c.startswith(PROBABILITY_PREFIX)
+    }
+    eligible = None
+    if propensities is not None and set(arm_names) <= set(probability_columns):
+        arm_names += tuple(sorted(set(probability_columns) - set(arm_names)))
+        eligible = np.column_stack([table.numbers(probability_columns[arm]) > 0 for arm in arm_names])
+    roles = {column: columns.Role("a probability") for column in probability_columns.values()}
     if is_export and "status" in table.columns:
         roles["status"] = columns.Role("an outcome")
-    roles |= {table.find(column): columns.excluded(table, column, arms) for column in request.exclude}
-    wanted = {table.find(column) for column in (*request.include, *request.categories)} - set(roles)
+    roles |= {table.find(column): columns.excluded(table, column, arms) for column in options.exclude}
+    wanted = {table.find(column) for column in (*options.include, *options.categories)} - set(roles)
     for column in table.columns:
         if column not in (*named, *roles, *wanted) and (role := columns.role(table, column, arms)):
             roles[column] = role
-    features = _features(table, [*named, *roles], request.categories)
+    features = _features(table, [*named, *roles], options.categories)
     left_out = {column: role.reason for column, role in roles.items() if column not in named}
     left_out |= {c: columns.ID for c in table.columns if c not in (*named, *roles, *features.names)}
-    log = Log(name, named[1], arm_names, arms, rewards, features, stated, offered, left_out=left_out)
-    return _screened(_in_order(_with_units(log, roles), roles), wanted)
+    log = Log(name, named[1], arm_names, arms, rewards, features, propensities, eligible, left_out=left_out)
+    return _without_leaks(_in_time_order(_with_units(log, roles), roles), wanted)
 
 
-def _of_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
+def _from_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
     """Its features were known before each decision, whatever their names."""
     frame, kinds = bandit.log(), bandit.features
     table = table_of(frame[["reward", *kinds]], name, allow_empty=True)
     categories = [feature for feature, kind in kinds.items() if kind == CATEGORY]
     features = _features(table, ["reward", *exclude], categories)
-    chances = [column for column in frame.columns if column.startswith(EACH_ARM) and column not in kinds]
-    arm_names = tuple(column.removeprefix(EACH_ARM) for column in chances)
+    probability_columns = [
+        column for column in frame.columns if column.startswith(PROBABILITY_PREFIX) and column not in kinds
+    ]
+    arm_names = tuple(column.removeprefix(PROBABILITY_PREFIX) for column in probability_columns)
     _check_size(table, len(arm_names), "the bandit")
     return Log(
         name,
@@ -114,22 +120,22 @@ def _of_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
         frame["reward"].to_numpy(np.float64),
         features,
         frame["probability"].to_numpy(np.float64),
-        frame[chances].to_numpy() > 0,
-        clock="time",
+        frame[probability_columns].to_numpy() > 0,
+        time_column="time",
         days=(frame["time"].to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
         left_out={table.find(column): "excluded" for column in exclude},
-        notes=_uncounted(bandit.status()),
-        is_own=True,
+        notes=_unused_row_notes(bandit.status()),
+        is_from_store=True,
     )
 
 
-def _uncounted(status: dict[str, Any]) -> tuple[str, ...]:
+def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
     notes = []
     pending, decisions = status["pending"], status["decisions"]
-    # Where silence counts, rows are left out by their age alone, which favours no reward.
+    # If `silence` fills in rewards, rows are left out by their age alone, which favours no reward.
     if status["settings"]["silence"] in (None, IGNORE):
         pending += status["silent"]
-        if pending > _FEW_UNANSWERED * decisions:
+        if pending > _MAX_UNREWARDED_SHARE * decisions:
             notes.append(
                 f"{pending:,} of {decisions:,} decisions have no reward, and are left out. If successes are "
                 "reported sooner or more often than failures, the values are too high."
@@ -145,9 +151,10 @@ def _require_assignment(table: Table, probability: str | None, randomised: bool)
     if probability is None and not randomised:
         likely = next(filter(_PROBABILITY_NAME.search, table.columns), None)
         raise InputError(
-            f"say how the arms in {table.source} were assigned: pass --probability "
-            f"{shlex.quote(likely or 'COLUMN')} if that column holds the probability of each row's arm, or "
-            "--randomised if they were drawn at random, with the same shares for everyone"
+            f"say how the arms in {table.source} were assigned: pass "
+            f"{argument('probability', likely or 'COLUMN')} if that column holds the probability of each "
+            f"row's arm, or {argument('randomised', True)} if they were drawn at random, with the same "
+            "shares for everyone"
         )
 
 
@@ -155,7 +162,7 @@ def _check_size(table: Table, arms: int, where: str) -> None:
     if arms > MAX_ARMS:
         raise InputError(
             f"{table.source}: {where} has {arms:,} arms, and the limit is {MAX_ARMS}: "
-            "check --arm, or group them"
+            f"check {argument('arm')}, or group them"
         )
     if arms * len(table) > MAX_PREDICTIONS:
         raise InputError(
@@ -173,7 +180,8 @@ def _refuse_rows(table: Table, column: str, values: Floats, faulty: Mask, compla
 def _features(table: Table, others: list[str], categories: Sequence[str]) -> Features:
     if (count := len(table.columns) - len(set(others))) > MAX_DIM:
         raise InputError(
-            f"{table.source} has {count:,} features, and the limit is {MAX_DIM}: remove or --exclude some"
+            f"{table.source} has {count:,} features, and the limit is {MAX_DIM}: "
+            f"remove some, or name them in {argument('exclude')}"
         )
     return table.features(others, categories)
 
@@ -187,36 +195,42 @@ def _with_units(log: Log, roles: dict[str, columns.Role]) -> Log:
     return replace(log, units=grouped[coarsest], left_out=log.left_out | {coarsest: reason})
 
 
-def _screened(log: Log, wanted: set[str]) -> Log:
-    """Leaving a feature out costs no validity, unless it is what decided the arm. So that comes first."""
-    rows, features, reasons, likenesses = log.sample(_INSPECTED_ROWS), log.features, {}, {}
+def _without_leaks(log: Log, wanted: set[str]) -> Log:
+    """Drop features that leak the reward. Balance is checked first, as dropping a confounder adds bias."""
+    rows, features, reasons, leakages = log.sample(_INSPECTED_ROWS), log.features, {}, {}
     for feature, name in enumerate(features.names):
-        if len(log.estimable) > 1 and columns.copies_arm(features.values[rows, feature], log.arms[rows]):
-            if not _PROBABILITY_NAME.search(name) and (log.stated is None or np.median(log.stated) == 1):
-                raise checks.dependence(log, (feature,), "it is the same throughout each arm")
+        if len(log.estimable) > 1 and columns.is_determined_by_arm(
+            features.values[rows, feature], log.arms[rows]
+        ):
+            if not _PROBABILITY_NAME.search(name) and (
+                log.propensities is None or np.median(log.propensities) == 1
+            ):
+                raise balance.confounding_error(log, (feature,), "it is the same throughout each arm")
             reasons[name] = "follows from the arm"
         elif name not in wanted:
-            likenesses[name] = outcomes.likeness(log, feature, rows)
+            leakages[name] = leakage.leakage(log, feature, rows)
 
-    def named(likeness: Likeness) -> tuple[str, ...]:
-        return tuple(name for name, found in likenesses.items() if found is likeness)
+    def named(level: Leakage) -> tuple[str, ...]:
+        return tuple(name for name, found in leakages.items() if found is level)
 
-    log = _without(log, reasons | dict.fromkeys(named(Likeness.COPY), "gives the reward away"))
-    log = _without(_balanced(log), dict.fromkeys(named(Likeness.TELLING), "all but gives the reward away"))
-    return replace(log, suspects=named(Likeness.SUSPECT))
+    log = _without(log, reasons | dict.fromkeys(named(Leakage.COPY), "gives the reward away"))
+    log = _without(
+        _with_balance_checked(log), dict.fromkeys(named(Leakage.LIKELY), "all but gives the reward away")
+    )
+    return replace(log, suspected_leaks=named(Leakage.SUSPECTED))
 
 
-def _balanced(log: Log) -> Log:
-    """The log with its repeated rows grouped, unless its arms depend on its features."""
-    if log.units is not None or not (found := repeats.find(log)):
-        checks.check_balance(log)
+def _with_balance_checked(log: Log) -> Log:
+    """The log with any hidden units marked. Raises if its arms depend on its features."""
+    if log.units is not None or not (found := hidden_units.find(log)):
+        balance.check_balance(log)
         return log
     note = (
         f"Rows that share {found.shared} have the same arm more often than chance allows, as copies or one "
         f"customer's visits would. They were kept together, and count as {found.units.max() + 1:,} units."
     )
     grouped = replace(log, units=found.units, notes=(note,))
-    checks.check_balance(grouped if found.is_plain else log)
+    balance.check_balance(grouped if found.is_clustered else log)
     return grouped
 
 
@@ -230,17 +244,24 @@ def _without(log: Log, reasons: dict[str, str]) -> Log:
     return replace(log, features=features, left_out=log.left_out | reasons)
 
 
-def _in_order(log: Log, roles: dict[str, columns.Role]) -> Log:
-    clocks = [(column, role.order, role.days) for column, role in roles.items() if role.order is not None]
-    if not clocks:
+def _in_time_order(log: Log, roles: dict[str, columns.Role]) -> Log:
+    time_columns = [
+        (column, role.order, role.days) for column, role in roles.items() if role.order is not None
+    ]
+    if not time_columns:
         return log
-    clock, moments, days = clocks[0]
+    time_column, moments, days = time_columns[0]
     rows: Ints = np.arange(len(log))
     if (np.diff(moments) <= 0).all():  # Newest first, and so probably also within each day.
         rows = rows[::-1]
     rows = rows[np.argsort(moments[rows], kind="stable")]
-    arrays = {"arms": log.arms, "rewards": log.rewards, "stated": log.stated, "offered": log.offered}
+    arrays = {
+        "arms": log.arms,
+        "rewards": log.rewards,
+        "propensities": log.propensities,
+        "eligible": log.eligible,
+    }
     arrays |= {"days": days, "units": log.units}
     ordered = {field: array[rows] for field, array in arrays.items() if array is not None}
     features = replace(log.features, values=log.features.values[rows])
-    return replace(log, features=features, clock=clock, **ordered)  # type: ignore[arg-type]
+    return replace(log, features=features, time_column=time_column, **ordered)  # type: ignore[arg-type]

@@ -10,9 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sacb.errors import InputError
-from sacb.evaluation import profiles
-from sacb.evaluation.log import LEAST_ROWS
-from sacb.evaluation.result import LEARNED, Evaluation, TooFewRows
+from sacb.evaluation import plot_data
+from sacb.evaluation.log import MIN_ARM_ROWS
+from sacb.evaluation.result import LEARNED, Result, TooFewRows
 from sacb.files import StrPath, replacing
 from sacb.live import is_store
 from sacb.plots import evaluation as plots
@@ -22,39 +22,41 @@ from sacb.plots.style import COLOURS
 _CURVED_FEATURES, _ARMS_A_FIGURE, _LISTED_FEATURES = 2, 4, 12
 
 
-def write_report(found: Evaluation | TooFewRows, path: StrPath) -> None:
+def write_report(found: Result | TooFewRows, path: StrPath) -> None:
     if is_store(path):
         raise InputError(f"{path} is a store, which the page would replace: choose a name ending in .html")
     if isinstance(found, TooFewRows):
-        page = render("too_few.html", name=found.name, counts=found.counts, least=LEAST_ROWS)
+        page = render("too_few.html", name=found.name, counts=found.counts, least=MIN_ARM_ROWS)
     else:
         page = render("evaluation.html", found=found, log=found.log, **_contents(found))
     with replacing(path) as file:
         file.write(page.encode())
 
 
-def _contents(found: Evaluation) -> dict[str, Any]:
+def _contents(found: Result) -> dict[str, Any]:
     log, names = found.log, found.log.arm_names
-    influences = profiles.influences(found)
-    axes = [influence.axis for influence in influences]
-    winners = profiles.winners(found, *axes[:2]) if axes else None
-    # There are only so many safe colours. They go first to the arms that win somewhere.
+    importances = plot_data.importances(found)
+    axes = [importance.axis for importance in importances]
+    winners = plot_data.winners(found, *axes[:2]) if axes else None
+    # The colour-blind palette is small, so its colours go first to the arms that win somewhere.
     ranked = sorted(log.estimable, key=lambda arm: -found.arms[names[arm]].value)
     winning = set(winners.arms[winners.decided].tolist()) if winners else set()
     shown = sorted(ranked, key=lambda arm: arm not in winning)[: len(COLOURS)]
     colours = dict(zip(sorted(shown, key=ranked.index), COLOURS, strict=False))
 
-    values = [(LEARNED.capitalize(), found.learned, plots.NEUTRAL)]
-    values += [(names[arm], found.arms[names[arm]], colour) for arm, colour in colours.items()]
+    estimates = [(LEARNED.capitalize(), found.learned, plots.NEUTRAL)]
+    estimates += [(names[arm], found.arms[names[arm]], colour) for arm, colour in colours.items()]
+    values = [(name, estimate.value, estimate.interval, colour) for name, estimate, colour in estimates]
     if not (choice_matters := found.has_gain or len(winning) > 1):
-        influences.sort(key=lambda influence: -influence.reward)
-    periods, is_dated = profiles.periods(found), log.days is not None and bool(np.ptp(log.days))
+        importances.sort(key=lambda importance: -importance.reward)
+    periods, is_dated = plot_data.periods(found), log.days is not None and bool(np.ptp(log.days))
     return {
         "values": _embedded(plots.plot_values(values, log.reward_name)),
         "colours": {names[arm]: colour for arm, colour in colours.items()},
         "neutral": plots.NEUTRAL if len(colours) < np.count_nonzero(log.counts) else None,
         "mapped": [axis.name for axis in axes[:2]],
-        "map": winners and _embedded(plots.plot_winners(winners, axes[:2], colours)),
+        "map": winners
+        and _embedded(plots.plot_winners(*winners, [_plot_axis(axis) for axis in axes[:2]], colours)),
         "leaders": {names[arm] for arm in winners.arms[winners.populated]} if winners else set(),
         "curves": [
             (axis.name, picture)
@@ -62,19 +64,24 @@ def _contents(found: Evaluation) -> dict[str, Any]:
             for picture in _curves(found, axis, colours)
         ],
         "choice_matters": choice_matters,
-        "influences": influences[:_LISTED_FEATURES],
-        "rewards": _embedded(plots.plot_rewards(periods, is_dated, log.reward_name)),
-        "shares": _embedded(plots.plot_shares(periods, is_dated, colours)),
+        "importances": importances[:_LISTED_FEATURES],
+        "rewards": _embedded(
+            plots.plot_rewards(periods.edges, periods.means, periods.margins, is_dated, log.reward_name)
+        ),
+        "shares": _embedded(plots.plot_shares(periods.edges, periods.shares, is_dated, colours)),
     }
 
 
-def _curves(found: Evaluation, axis: profiles.Axis, colours: dict[int, str]) -> list[str]:
+def _curves(found: Result, axis: plot_data.FeatureAxis, colours: dict[int, str]) -> list[str]:
     """A few arms to a figure, all on one scale."""
-    curves, log = profiles.curves(found, axis), found.log
+    curves, log = plot_data.curves(found, axis), found.log
     groups = np.array_split(list(colours), -(-len(colours) // _ARMS_A_FIGURE))
     figures = [
         plots.plot_curves(
-            curves, axis, {arm: (log.arm_names[arm], colours[arm]) for arm in arms}, log.reward_name
+            *curves,
+            _plot_axis(axis),
+            {arm: (log.arm_names[arm], colours[arm]) for arm in arms},
+            log.reward_name,
         )
         for arms in groups
     ]
@@ -84,8 +91,12 @@ def _curves(found: Evaluation, axis: profiles.Axis, colours: dict[int, str]) -> 
     return [_embedded(figure) for figure in figures]
 
 
+def _plot_axis(axis: plot_data.FeatureAxis) -> plots.Axis:
+    return plots.Axis(axis.name, axis.points, axis.labels)
+
+
 def _embedded(figure: Figure) -> str:
-    """As SVG whose text the browser sets, so that names in any script show, and stay sharp at any width."""
+    """An SVG data URL. The browser renders its text, so names in any script show, sharp at any width."""
     picture = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sacb"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

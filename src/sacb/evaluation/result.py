@@ -5,10 +5,9 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sacb.errors import InputError
-from sacb.evaluation.fitting import Fit
-from sacb.evaluation.log import LEAST_ROWS, Log
-from sacb.evaluation.scoring import Estimate
-from sacb.files import StrPath
+from sacb.evaluation.cross_fitting import Fit
+from sacb.evaluation.doubly_robust import Estimate
+from sacb.evaluation.log import MIN_ARM_ROWS, Log
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -22,8 +21,8 @@ class Value(Estimate):
 
     Attributes:
         rows: The rows in which the log did follow it.
-        effective_rows: How many rows of equal weight would tell as much.
-        overlap: About what share of all rows gave it a fair chance. In the others a model stands in.
+        effective_rows: Kish's effective sample size, (Σw)² / Σw².
+        overlap: The estimated share of rows in which it could be chosen. The rest rely on the model.
     """
 
     rows: int
@@ -40,15 +39,15 @@ class Replay(Estimate):
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Result:
     """What `evaluate` returns. Printing it gives the answer in a sentence.
 
     Attributes:
         arms: The value of always playing each arm. Arms with too few rows are in `unestimated` instead.
         learned: The value of a rule that picks an arm from the features, on rows that it did not learn from.
         gain: That rule's gain over the best single arm.
-        replays: What each policy would have earned while learning from nothing.
-        unestimated: Why each arm or policy that has no value has none.
+        replays: What each policy would have earned while learning from scratch.
+        unestimated: The reason for each arm or policy that has no estimate.
         notes: What else a reader should know before relying on the figures.
     """
 
@@ -103,7 +102,7 @@ class Evaluation:
         return f"There is no evidence of a gain from personalising: {reason}."
 
     def figure(self, number: float, sign: str = "") -> str:
-        """A reward with the decimals that the narrowest interval calls for, so that columns line up."""
+        """Format a reward. The narrowest interval sets the decimals, so that columns line up."""
         widths = [arm.interval[1] - arm.interval[0] for arm in (*self.arms.values(), self.learned)]
         width = min(filter(None, widths), default=0.0)
         if not 1e-8 < width < 1e12:
@@ -138,7 +137,7 @@ class Evaluation:
         ] + [f"“{name}” cannot be estimated: {reason}." for name, reason in self.unestimated.items()]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `sacb evaluate --json` prints."""
+        """The result in JSON's types."""
         counts = dict(zip(self.log.arm_names, self.log.counts.tolist(), strict=True))
         return {
             "verdict": self.verdict,
@@ -175,12 +174,6 @@ class Evaluation:
         )
         return frame[["kind", "name", "value", "low", "high", "rows", "effective_rows", "overlap"]]
 
-    def report(self, path: StrPath) -> None:
-        """Write one self-contained HTML page."""
-        from sacb.evaluation.report import write_report
-
-        write_report(self, path)
-
     def __str__(self) -> str:
         return self.verdict
 
@@ -192,6 +185,6 @@ class TooFewRows(InputError):
         self.name, self.counts = log.name, dict(zip(log.arm_names, log.counts.tolist(), strict=True))
         listed = ", ".join(f"{name!r} has {count:,}" for name, count in list(self.counts.items())[:10])
         super().__init__(
-            f"{log.name}: a comparison needs two arms with {LEAST_ROWS} rewards or more each, but {listed}. "
-            "An arm that was not played cannot be estimated: collect more rows"
+            f"{log.name}: a comparison needs two arms with {MIN_ARM_ROWS} rewards or more each, "
+            f"but {listed}. An arm that was not played cannot be estimated: collect more rows"
         )

@@ -36,4 +36,4 @@ class RewardRangeError(RowError):
 
 
 class SuccessesOnlyWarning(UserWarning):
-    """Only successes seem to be reported, so the bandit cannot learn until it is told what silence means."""
+    """Only successes seem to be reported, so the bandit cannot learn until `silence` is set."""

@@ -1,75 +1,56 @@
-"""The record as frames and counts."""
+"""A store's decisions as frames, and their counts."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sacb.live import ledger
-from sacb.live.setup import EACH_ARM, NUMBER, Setup
-from sacb.live.store import Store
+from sacb.live.setup import NUMBER, PROBABILITY_PREFIX, Setup
+from sacb.live.storage import PROBABILITY, Store, StoreState, Total
 
-_PAGE = 5_000
-_STATUS = (
-    "CASE WHEN value IS NOT NULL THEN 'rewarded' WHEN decision IS NOT NULL THEN 'void' "
-    "WHEN d.time + :wait < :now THEN 'silent' ELSE 'pending' END"
-)
-_REWARD = "CASE WHEN decision IS NULL AND d.time + :wait < :now THEN :silence ELSE value END"
-_JOINED = "decisions d LEFT JOIN rewards ON decision = d.number"
+_PAGE_ROWS = 5_000
+_STATUSES = ("rewarded", "pending", "silent", "void")
 
 
-def decisions(store: Store, head: ledger.Head, *, settled: bool) -> pd.DataFrame:
+def decisions(store: Store, state: StoreState, *, settled: bool) -> pd.DataFrame:
     """Every decision, or only those fit for evaluation, with every arm's probability."""
-    setup = head.setup
-    query = (
-        f"SELECT id, d.time, arm, probability, {_REWARD}, {'outlook' if settled else _STATUS}, "
-        f"{ledger.feature_columns(setup)} FROM {_JOINED} WHERE d.number BETWEEN :first AND :last"
-    )
+    setup = state.setup
     pages = []
     # A page at a time, so that other threads can go on deciding.
-    for first in range(1, max(head.decisions, 1) + 1, _PAGE):
-        span = {"first": first, "last": min(first + _PAGE - 1, head.decisions)}
-        with store.reading() as db:
-            rows = db.execute(f"{query} ORDER BY d.number", _timing(head) | span).fetchall()
+    for first in range(1, max(state.last_decision, 1) + 1, _PAGE_ROWS):
+        last = min(first + _PAGE_ROWS - 1, state.last_decision)
+        with store.reading() as records:
+            rows = records.history_rows(state, first, last, arm_stats=settled)
         if settled:
-            # Until its wait is over, only a success would count.
-            rows = [
-                r
-                for r in rows
-                if r[4] is not None and (not setup.fills_silence or setup.has_expired(r[1], head.time))
-            ]
+            rows = [row for row in rows if _is_settled(state, decided_at=row[1], reward=row[4])]
         pages.append(_frame(rows, setup, settled))
     return pd.concat(pages, ignore_index=True)
 
 
-def counts(store: Store, head: ledger.Head) -> dict[str, Any]:
-    setup = head.setup
-    with store.reading() as db:
-        groups = db.execute(
-            f"SELECT arm, {_STATUS} AS status, count(*), count({_REWARD}), total({_REWARD}) FROM {_JOINED} "
-            "WHERE d.number <= :last GROUP BY arm, status",
-            _timing(head) | {"last": head.decisions},
-        ).fetchall()
-        (past,) = db.execute("SELECT count(*) FROM past").fetchone()
-
-    def tally(own: list[Any]) -> dict[str, Any]:
-        known = sum(group[3] for group in own)
-        return {
-            "decisions": sum(group[2] for group in own),
-            **{s: sum(g[2] for g in own if g[1] == s) for s in ("rewarded", "pending", "silent", "void")},
-            "mean_reward": sum(group[4] for group in own) / known if known else None,
-        }
-
+def counts(store: Store, state: StoreState) -> dict[str, Any]:
+    setup = state.setup
+    with store.reading() as records:
+        totals, warm_start_rows = records.totals(state), records.count_warm_start()
     arms = {
-        name: {"retired": name in setup.retired, **tally([group for group in groups if group[0] == arm])}
+        name: {"retired": name in setup.retired, **_tally([total for total in totals if total.arm == arm])}
         for arm, name in enumerate(setup.arms)
     }
-    return {**tally(groups), "past": past, "arms": arms}
+    return {**_tally(totals), "past": warm_start_rows, "arms": arms}
 
 
-def _timing(head: ledger.Head) -> dict[str, Any]:
-    setup = head.setup
-    return {"wait": setup.wait, "now": head.time, "silence": setup.silence if setup.fills_silence else None}
+def _tally(totals: list[Total]) -> dict[str, Any]:
+    known = sum(total.known_rewards for total in totals)
+    return {
+        "decisions": sum(total.decisions for total in totals),
+        **{name: sum(total.decisions for total in totals if total.status == name) for name in _STATUSES},
+        "mean_reward": sum(total.reward_sum for total in totals) / known if known else None,
+    }
+
+
+def _is_settled(state: StoreState, decided_at: float, reward: float | None) -> bool:
+    """If `silence` fills in rewards, a decision counts only after its wait, or successes would come first."""
+    setup = state.setup
+    return reward is not None and (not setup.fills_silence or setup.has_expired(decided_at, state.time))
 
 
 def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:
@@ -83,9 +64,9 @@ def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:
     }
     if settled:
         width = 3 * len(setup.arms)
-        outlooks = np.frombuffer(b"".join(blob.ljust(8 * width, b"\0") for blob in cells[5]), "<f8")
-        chances = outlooks.reshape(len(rows), len(setup.arms), 3)[..., ledger.PROBABILITY]
-        columns |= {EACH_ARM + name: chances[:, arm] for arm, name in enumerate(setup.arms)}
+        arm_stats = np.frombuffer(b"".join(blob.ljust(8 * width, b"\0") for blob in cells[5]), "<f8")
+        probabilities = arm_stats.reshape(len(rows), len(setup.arms), 3)[..., PROBABILITY]
+        columns |= {PROBABILITY_PREFIX + name: probabilities[:, arm] for arm, name in enumerate(setup.arms)}
     else:
         columns["status"] = pd.Series(cells[5], dtype=object)
     for (name, kind), column in zip(setup.features.items(), cells[6:], strict=True):

@@ -1,4 +1,4 @@
-"""A policy together with its place in the record. It can always be made again from the record."""
+"""A policy, and how far it has read the store. It can always be rebuilt from the store."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from sacb.policies.multiscale.summary import Summary
 _SUPPLIED = (*SUPPLIED, "floor")
 
 
-class Opinions(NamedTuple):
+class ArmScores(NamedTuple):
     """Each row's weight, estimate and standard deviation for the `arms` that the model knows."""
 
     arms: Ints
@@ -31,11 +31,11 @@ class Opinions(NamedTuple):
     deviations: Floats
 
 
-NO_OPINIONS = Opinions(np.zeros(0, dtype=np.int64), *np.zeros((3, 0, 0)))
+NO_SCORES = ArmScores(np.zeros(0, dtype=np.int64), *np.zeros((3, 0, 0)))
 
 
-class Lessons(NamedTuple):
-    """Rewards to learn, and the cursor after them."""
+class TrainingBatch(NamedTuple):
+    """Rows to learn, and the model's cursor once they are learned."""
 
     x: Floats
     arms: Ints
@@ -45,15 +45,18 @@ class Lessons(NamedTuple):
 
 @dataclass
 class Model:
-    """The policy's arms are those in use. `judge` gives the estimates, and is the policy if that can."""
+    """The policy's arms are the active ones. `cursor` is the number of the last training row learned.
+
+    `reward_model` gives the estimates. It is the policy itself if that is a Multiscale.
+    """
 
     setup: Setup
     policy: Policy
-    judge: Multiscale
+    reward_model: Multiscale
     cursor: int = 0
 
     @classmethod
-    def fresh(cls, setup: Setup) -> "Model":
+    def untrained(cls, setup: Setup) -> "Model":
         categories = [position for position, kind in enumerate(setup.features.values()) if kind == CATEGORY]
         shape: dict[str, Any] = {"arms": max(len(setup.active), 2), "dim": len(setup.features), "seed": 0}
         factory, options = specs.resolve(setup.policy, "policy", POLICIES, _SUPPLIED)
@@ -62,8 +65,10 @@ class Model:
             needs = [*["a horizon"] * (setup.horizon is None), *(f"bounds for {n!r}" for n in unbounded)]
             raise InputError(f"the policy {setup.policy} needs {' and '.join(needs)}")
         policy = call_with_accepted(factory, options, horizon=setup.horizon, categories=categories, **shape)
-        judge = policy if isinstance(policy, Multiscale) else Multiscale(categories=categories, **shape)
-        return cls(setup, policy, judge)
+        reward_model = (
+            policy if isinstance(policy, Multiscale) else Multiscale(categories=categories, **shape)
+        )
+        return cls(setup, policy, reward_model)
 
     @classmethod
     def from_bytes(cls, setup: Setup, cursor: int, saved: bytes) -> "Model":
@@ -71,54 +76,60 @@ class Model:
         return cls(setup, policies[0], policies[-1], cursor)
 
     def to_bytes(self) -> bytes:
-        return hosting.to_bytes(self._learners)
+        return hosting.to_bytes(self._policies)
 
-    def lessons(self, rows: Sequence[Sequence[Any]]) -> Lessons:
-        """A row is its number, the arm, the reward and the features. Void and retired ones teach nothing."""
-        own = {arm: position for position, arm in enumerate(self.setup.active)}
-        kept = [row for row in rows if row[2] is not None and row[1] in own]
-        arms = np.array([own[row[1]] for row in kept], dtype=np.int64)
-        return Lessons(
+    def training_batch(self, rows: Sequence[Sequence[Any]]) -> TrainingBatch:
+        """A row is (number, arm, reward, *features). Void rewards and retired arms are skipped."""
+        positions = {arm: position for position, arm in enumerate(self.setup.active)}
+        kept = [row for row in rows if row[2] is not None and row[1] in positions]
+        arms = np.array([positions[row[1]] for row in kept], dtype=np.int64)
+        return TrainingBatch(
             self._encode([row[3:] for row in kept]), arms, np.array([row[2] for row in kept]), rows[-1][0]
         )
 
-    def learns_quickly(self, lessons: Lessons) -> bool:
-        return not any(hosting.needs_refit(policy, lessons.rewards) for policy in self._learners)
+    def needs_refit(self, batch: TrainingBatch) -> bool:
+        return any(hosting.needs_refit(policy, batch.rewards) for policy in self._policies)
 
-    def learn(self, lessons: Lessons) -> None:
-        for policy in self._learners:
-            hosting.update(policy, self._for(policy, lessons.x), lessons.arms, lessons.rewards)
-        self.cursor = lessons.cursor
+    def learn(self, batch: TrainingBatch) -> None:
+        for policy in self._policies:
+            hosting.update(policy, self._scaled_for(policy, batch.x), batch.arms, batch.rewards)
+        self.cursor = batch.cursor
 
-    def opinions(self, contexts: Sequence[Sequence[Any]], eligible: Mask) -> Opinions:
-        x, own = self._encode(contexts), eligible.take(self._arms, axis=1)
+    def arm_scores(self, contexts: Sequence[Sequence[Any]], eligible: Mask) -> ArmScores:
+        x, allowed = self._encode(contexts), eligible.take(self._arms, axis=1)
         # The policy needs some arm, even where only arms newer than the model are eligible.
-        own[:, 0] |= ~own.any(axis=1)
-        return Opinions(
-            self._arms, hosting.weights(self.policy, self._for(self.policy, x), own), *self.judge.predict(x)
+        allowed[:, 0] |= ~allowed.any(axis=1)
+        return ArmScores(
+            self._arms,
+            hosting.weights(self.policy, self._scaled_for(self.policy, x), allowed),
+            *self.reward_model.predict(x),
         )
 
     def summary(self) -> Summary:
-        """The judge knows the features only as x1, x2, ..."""
-        found = self.judge.summary()
+        """The reward model knows the features only as x1, x2, ..."""
+        found = self.reward_model.summary()
         names = {f"x{position}": name for position, name in enumerate(self.setup.features, 1)}
         return replace(found, features={names[key]: share for key, share in found.features.items()})
 
     @cached_property
     def _arms(self) -> Ints:
-        """A policy needs two arms, so a lone one stands for both."""
+        """A policy needs two arms, so a single active arm is listed twice."""
         return np.resize(self.setup.active, self.policy.arms)
 
     @property
-    def _learners(self) -> list[Policy]:
-        return [self.policy] if self.policy is self.judge else [self.policy, self.judge]
+    def _policies(self) -> list[Policy]:
+        return [self.policy] if self.policy is self.reward_model else [self.policy, self.reward_model]
 
     def _encode(self, contexts: Sequence[Sequence[Any]]) -> Floats:
-        cells = [_code(cell) if isinstance(cell, str) else cell for context in contexts for cell in context]
+        cells = [
+            _category_code(cell) if isinstance(cell, str) else cell
+            for context in contexts
+            for cell in context
+        ]
         return np.array(cells, dtype=np.float64).reshape(len(contexts), len(self.setup.features))
 
-    def _for(self, policy: Policy, x: Floats) -> Floats:
-        """On the unit cube a category lies where its hash puts it, and a missing value at 0."""
+    def _scaled_for(self, policy: Policy, x: Floats) -> Floats:
+        """For a policy on the unit cube: numbers are scaled, categories hashed, and missing values 0."""
         if not policy.needs_cube:
             return x
         lows, highs = np.array([self.setup.bounds.get(name, (0, 1)) for name in self.setup.features]).T
@@ -127,6 +138,6 @@ class Model:
 
 
 @lru_cache(maxsize=4096)
-def _code(category: str) -> float:
+def _category_code(category: str) -> float:
     """pandas writes the code 7 as 7.0 in any file where one is missing."""
     return code(category[:-2] if re.fullmatch(r"-?\d+\.0", category) else category)

@@ -1,4 +1,4 @@
-"""What a bandit was told about its job. It is checked here, and stored as JSON."""
+"""A bandit's arms, features and settings. They are checked here, and stored as JSON."""
 
 import dataclasses
 import json
@@ -14,7 +14,7 @@ import numpy as np
 from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Mask
-from sacb.errors import InputError
+from sacb.errors import InputError, argument
 from sacb.live.errors import RowError
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.spelling import is_missing, name_key
@@ -24,15 +24,15 @@ IGNORE = "ignore"
 # The columns that a history has beside the features.
 RESERVED = ("id", "time", "arm", "probability", "reward", "status")
 # A log also has a column for each arm, named with this prefix.
-EACH_ARM = "probability:"
+PROBABILITY_PREFIX = "probability:"
 _MAX_ARMS_EVER = 1_000
 
 
 @dataclass(frozen=True)
 class Setup:
-    """`arms` holds every arm ever known, and the record refers to them by position.
+    """`arms` holds every arm ever known, and the store refers to them by position.
 
-    `revision` rises whenever the model must be made afresh.
+    `revision` rises whenever the model must be rebuilt.
     """
 
     arms: list[str]
@@ -65,14 +65,15 @@ class Setup:
 
     @property
     def fills_silence(self) -> bool:
+        """Whether a decision with no reward after `wait` gets the reward `silence`."""
         return self.silence not in (None, IGNORE)
 
     @property
     def reward_range(self) -> tuple[float, float]:
         return self.rewards or (-MAX_MAGNITUDE, MAX_MAGNITUDE)
 
-    def has_expired(self, made: Any, now: float) -> Any:
-        return made + (self.wait or np.inf) < now
+    def has_expired(self, decided_at: Any, now: float) -> Any:
+        return decided_at + (self.wait or np.inf) < now
 
     def position(self, arm: Any, row: int = 0) -> int:
         if (name := label(arm)) not in self.arms:
@@ -83,7 +84,7 @@ class Setup:
         return dataclasses.replace(self, revision=self.revision + 1, **changes).checked()
 
     def checked(self) -> "Setup":
-        """The same setup in plain values, if it makes sense."""
+        """The same setup in JSON's types. Raises `InputError` if it is invalid."""
         features = _features(self.features)
         rewards = self.rewards
         if rewards is not None:
@@ -137,7 +138,7 @@ def _features(given: Any) -> dict[str, str]:
     for name, kind in given.items():
         if kind not in (NUMBER, CATEGORY):
             raise InputError(f"feature {name!r} must be a {NUMBER!r} or a {CATEGORY!r}, not {kind!r}")
-        if (key := name_key(label(name))) in taken or key.startswith(EACH_ARM):
+        if (key := name_key(label(name))) in taken or key.startswith(PROBABILITY_PREFIX):
             raise InputError(
                 f"rename or leave out the feature {name!r}: names must differ from each other, "
                 f"and from the history's columns {', '.join(RESERVED)}"
@@ -148,11 +149,15 @@ def _features(given: Any) -> dict[str, str]:
 
 def _silence(silence: Any, wait: Any, rewards: tuple[float, float] | None) -> float | str | None:
     if silence is None and wait is not None:
-        raise InputError(f"wait needs silence too: the reward of an unanswered decision, or {IGNORE!r}")
+        raise InputError(
+            f"{argument('wait')} needs {argument('silence')} too: a missing reward's value, or {IGNORE!r}"
+        )
     if silence is None or silence == IGNORE:
         return silence
     if wait is None:
-        raise InputError("silence needs wait too: the time after which an unanswered decision counts")
+        raise InputError(
+            f"{argument('silence')} needs {argument('wait')} too: the time after which a reward is missing"
+        )
     return arguments.number(f"silence, unless {IGNORE!r},", silence, *(rewards or (-MAX_MAGNITUDE,)))
 
 

@@ -1,4 +1,4 @@
-"""A table's columns as a bandit takes them, with faults traced back to the file's rows."""
+"""Turns a table's columns into a bandit's input, and names the file's row in any error."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sacb.errors import InputError
+from sacb.errors import InputError, argument
 from sacb.live.errors import RowError
 from sacb.live.setup import CATEGORY, NUMBER, RESERVED
 from sacb.spelling import name_key
@@ -14,7 +14,7 @@ from sacb.spelling import name_key
 if TYPE_CHECKING:
     from sacb.tables import Table
 
-NO_REWARD = "write 0 if it earned nothing. Remove the row only if the reward is unknown"
+MISSING_REWARD_ADVICE = "write 0 if it earned nothing. Remove the row only if the reward is unknown"
 
 
 def contexts(table: "Table", features: Mapping[str, str]) -> dict[str, Any]:
@@ -36,21 +36,24 @@ def sampled_features(
     for position, (name, values) in enumerate(zip(found.names, found.values.T, strict=True)):
         known = values[~np.isnan(values)]
         if not len(known) and position not in found.categories:
-            raise InputError(f"{table.source} has no value in {name!r}: pass --exclude or --category for it")
+            raise InputError(
+                f"{table.source} has no value in {name!r}: "
+                f"pass {argument('exclude', [name])} or {argument('categories', [name])}"
+            )
         # A table reads yes and no as numbers, but callers will send them as text.
-        is_category = position in found.categories or _says_yes_or_no(table, name)
+        is_category = position in found.categories or _has_yes_or_no(table, name)
         kinds[name] = CATEGORY if is_category else NUMBER
         if kinds[name] == NUMBER and known.min() < known.max():
             bounds[name] = known.min(), known.max()
     return kinds, bounds
 
 
-def _says_yes_or_no(table: "Table", column: str) -> bool:
+def _has_yes_or_no(table: "Table", column: str) -> bool:
     return any(text.lower() in ("yes", "no") for text in set(table.texts(column)) if text)
 
 
 @contextmanager
-def rows_of(table: "Table") -> Iterator[None]:
+def locating_errors(table: "Table") -> Iterator[None]:
     try:
         yield
     except RowError as error:

@@ -1,4 +1,4 @@
-"""What callers hand to a bandit, checked and turned into what the record holds."""
+"""Checks the arguments of a bandit's methods, and converts them to the values that are stored."""
 
 import math
 from collections.abc import Mapping, Set
@@ -49,7 +49,7 @@ def contexts(given: Any, features: Mapping[str, str]) -> tuple[list[Context], bo
 
 
 def ids(given: Any) -> list[str]:
-    """A `Decision` stands for its id."""
+    """One id or many, as text. A `Decision` may be given in place of its id."""
     if hasattr(given, "columns"):
         raise InputError('ids must be one column, not a frame: pass frame["id"]')
     listed = _listed(given) if is_many(given) and not isinstance(given, Decision) else [given]
@@ -62,7 +62,7 @@ def ids(given: Any) -> list[str]:
 
 
 def rewards(given: Any, count: int, setup: Setup) -> list[float]:
-    """One reward for each of `count` decisions, from as many or from one for all."""
+    """One reward for each of `count` decisions. A single number is repeated."""
     if isinstance(given, Mapping | Set) or hasattr(given, "columns"):
         raise InputError(
             f"rewards must be a number, or a list in the order of the ids, not a {type(given).__name__}"
@@ -86,7 +86,7 @@ def arms(given: Any, count: int, setup: Setup) -> list[int]:
 
 
 def eligibility(given: Any, count: int, setup: Setup) -> Mask:
-    """Which of the arms ever known each row names, from one list for all rows or one for each."""
+    """A mask (count, K) over all arms, retired ones too, from one list of arms or one list for each row."""
     if given is None:
         return np.ones((count, len(setup.arms)), dtype=np.bool_)
     lists = _listed(given) if is_many(given) and not isinstance(given, Mapping) else None
@@ -104,7 +104,7 @@ def eligibility(given: Any, count: int, setup: Setup) -> Mask:
 
 def _listed(values: Any) -> list[Any]:
     if getattr(getattr(values, "dtype", None), "kind", "") in ("M", "m"):
-        return list(values)  # As a list of plain values, times would pass for whole numbers.
+        return list(values)  # `tolist` would turn times into integers, which would be accepted.
     return values.tolist() if hasattr(values, "tolist") else list(values)
 
 

@@ -1,6 +1,7 @@
 """The figures of an evaluation's report. They are narrow, so that their text can be read on a phone."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,38 +11,47 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from sacb.arrays import Floats
-from sacb.evaluation.profiles import Axis, Curves, Periods, Winners
-from sacb.evaluation.scoring import Estimate
+from sacb.arrays import Floats, Ints, Mask
 from sacb.plots.style import COLOURS, literal, new_figure
 
 NEUTRAL = "#707070"
-_WIDTH, _LETTERS_ACROSS, _PALE = 4.0, 32, 0.22
+_WIDTH, _MAX_LABEL_CHARACTERS, _UNDECIDED_ALPHA = 4.0, 32, 0.22
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^D"
 
 
-def plot_values(values: Sequence[tuple[str, Estimate, str]], reward: str) -> Figure:
-    """Each name, estimate and colour, from the top down."""
-    figure, axes = _narrow(f"Mean {reward}", "", 0.7 + 0.42 * len(values))
-    for row, (name, estimate, colour) in enumerate(values):
+class Axis(NamedTuple):
+    """An axis's title and points, with a label for each point if it is categorical."""
+
+    name: str
+    points: Floats
+    labels: tuple[str, ...] | None
+
+
+def plot_values(values: Sequence[tuple[str, float, tuple[float, float], str]], reward: str) -> Figure:
+    """Each name, value, interval and colour, from the top down."""
+    figure, axes = _narrow_figure(f"Mean {reward}", "", 0.7 + 0.42 * len(values))
+    for row, (name, value, interval, colour) in enumerate(values):
         axes.axhline(row, color="0.88", linewidth=0.8)
-        axes.plot(estimate.interval, [row, row], color=colour, linewidth=2)
-        axes.plot(estimate.value, row, "o", color=colour)
-        axes.text(0, row - 0.2, _short(name, 38), transform=axes.get_yaxis_transform())
+        axes.plot(interval, [row, row], color=colour, linewidth=2)
+        axes.plot(value, row, "o", color=colour)
+        axes.text(0, row - 0.2, _shortened(name, 38), transform=axes.get_yaxis_transform())
     axes.set(ylim=(len(values) - 0.6, -0.7), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x", alpha=0.25)
     return figure
 
 
-def plot_winners(winners: Winners, along: Sequence[Axis], colours: Mapping[int, str]) -> Figure:
-    """A map over two features, or a strip over one."""
+def plot_winners(
+    arms: Ints, decided: Mask, populated: Mask, along: Sequence[Axis], colours: Mapping[int, str]
+) -> Figure:
+    """The best arm at each point of two axes or one: hatched if not decided, and white if not populated."""
     across, up = along[0], along[1] if len(along) > 1 else None
-    figure, axes = _narrow(across.name, up.name if up else "", 3.6 if up else 1.5)
-    arms, decided, populated = (array.reshape(len(across.points), -1) for array in winners)
+    figure, axes = _narrow_figure(across.name, up.name if up else "", 3.6 if up else 1.5)
+    shape = len(across.points), -1
+    arms, decided, populated = arms.reshape(shape), decided.reshape(shape), populated.reshape(shape)
     xs, ys = _edges(across), _edges(up) if up else np.array([0.0, 1.0])
     image = np.array([[to_rgba(colours.get(arm, NEUTRAL)) for arm in column] for column in arms])
-    image[..., 3] = np.where(decided, 1.0, _PALE) * populated
+    image[..., 3] = np.where(decided, 1.0, _UNDECIDED_ALPHA) * populated
     extent = xs[0], xs[-1], ys[0], ys[-1]
     axes.imshow(image.swapaxes(0, 1), origin="lower", extent=extent, aspect="auto", interpolation="nearest")
     boxes = [
@@ -52,17 +62,19 @@ def plot_winners(winners: Winners, along: Sequence[Axis], colours: Mapping[int, 
     axes.add_collection(PolyCollection(boxes, facecolors="none", edgecolors="0.55", linewidths=0, hatch="//"))
     _label_levels(axes, across)
     if up is None or up.labels:
-        labels = [_short(label, 12) for label in (up.labels if up and up.labels else ())]
+        labels = [_shortened(label, 12) for label in (up.labels if up and up.labels else ())]
         axes.set_yticks(range(len(labels)), labels)
     return figure
 
 
-def plot_curves(curves: Curves, axis: Axis, arms: Mapping[int, tuple[str, str]], reward: str) -> Figure:
-    """Up to four arms, each with its name and colour."""
-    figure, axes = _narrow(axis.name, f"Mean {reward}", 3.0 + 0.22 * len(arms))
+def plot_curves(
+    means: Floats, lows: Floats, highs: Floats, axis: Axis, arms: Mapping[int, tuple[str, str]], reward: str
+) -> Figure:
+    """Up to four arms, each with its name and colour. The arrays have a column for each arm."""
+    figure, axes = _narrow_figure(axis.name, f"Mean {reward}", 3.0 + 0.22 * len(arms))
     handles = []
     for place, (arm, (_, colour)) in enumerate(arms.items()):
-        mean, low, high = (array[:, arm] for array in curves)
+        mean, low, high = means[:, arm], lows[:, arm], highs[:, arm]
         if axis.labels:
             at = np.arange(len(mean)) + 0.16 * (place - (len(arms) - 1) / 2)
             axes.vlines(at, low, high, color=colour, alpha=0.45, linewidth=3)
@@ -72,43 +84,43 @@ def plot_curves(curves: Curves, axis: Axis, arms: Mapping[int, tuple[str, str]],
             handles += axes.plot(axis.points, mean, _DASHES[place], color=colour, linewidth=2)
     _label_levels(axes, axis)
     axes.grid(axis="y", alpha=0.25)
-    names = [_short(name, 36) for name, _ in arms.values()]
+    names = [_shortened(name, 36) for name, _ in arms.values()]
     figure.legend(handles, names, frameon=False, loc="outside upper left")
     return figure
 
 
-def plot_rewards(periods: Periods, is_dated: bool, reward: str) -> Figure:
-    figure, axes = _over_time(periods, is_dated, f"Mean {reward}")
+def plot_rewards(edges: Floats, means: Floats, margins: Floats, is_dated: bool, reward: str) -> Figure:
+    figure, axes = _time_figure(edges, is_dated, f"Mean {reward}")
     axes.use_sticky_edges = False
-    low, high = periods.means - periods.margins, periods.means + periods.margins
-    axes.stairs(high, periods.edges, baseline=low, fill=True, color=COLOURS[6], alpha=0.13, linewidth=0)
-    axes.stairs(periods.means, periods.edges, baseline=None, color=COLOURS[6], linewidth=1.5)
+    low, high = means - margins, means + margins
+    axes.stairs(high, edges, baseline=low, fill=True, color=COLOURS[6], alpha=0.13, linewidth=0)
+    axes.stairs(means, edges, baseline=None, color=COLOURS[6], linewidth=1.5)
     return figure
 
 
-def plot_shares(periods: Periods, is_dated: bool, colours: Mapping[int, str]) -> Figure:
-    figure, axes = _over_time(periods, is_dated, "Share of decisions")
-    below = np.zeros(len(periods.means))
+def plot_shares(edges: Floats, shares: Floats, is_dated: bool, colours: Mapping[int, str]) -> Figure:
+    figure, axes = _time_figure(edges, is_dated, "Share of decisions")
+    below = np.zeros(len(shares))
     for arm, colour in colours.items():
-        axes.stairs(below + periods.shares[:, arm], periods.edges, baseline=below, fill=True, color=colour)
-        below = below + periods.shares[:, arm]
-        axes.stairs(below, periods.edges, baseline=None, color="white", linewidth=0.8, zorder=2)
+        axes.stairs(below + shares[:, arm], edges, baseline=below, fill=True, color=colour)
+        below = below + shares[:, arm]
+        axes.stairs(below, edges, baseline=None, color="white", linewidth=0.8, zorder=2)
     axes.set(ylim=(0, 1), facecolor=NEUTRAL)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
-def _narrow(xlabel: str, ylabel: str, height: float) -> tuple[Figure, Axes]:
+def _narrow_figure(xlabel: str, ylabel: str, height: float) -> tuple[Figure, Axes]:
     figure, axes = new_figure("", "", "")
     figure.set_size_inches(_WIDTH, height)
-    axes.set(xlabel=_short(xlabel, 34), ylabel=_short(ylabel, 28))
+    axes.set(xlabel=_shortened(xlabel, 34), ylabel=_shortened(ylabel, 28))
     axes.locator_params(nbins=5)
     axes.ticklabel_format(useOffset=False)
     return figure, axes
 
 
-def _over_time(periods: Periods, is_dated: bool, ylabel: str) -> tuple[Figure, Axes]:
-    figure, axes = _narrow("" if is_dated else "Rows of the log", ylabel, 2.6)
+def _time_figure(edges: Floats, is_dated: bool, ylabel: str) -> tuple[Figure, Axes]:
+    figure, axes = _narrow_figure("" if is_dated else "Rows of the log", ylabel, 2.6)
     if is_dated:
         locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
         formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
@@ -117,7 +129,7 @@ def _over_time(periods: Periods, is_dated: bool, ylabel: str) -> tuple[Figure, A
     else:
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
         axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.set_xlim(periods.edges[0], periods.edges[-1])
+    axes.set_xlim(edges[0], edges[-1])
     return figure, axes
 
 
@@ -129,15 +141,15 @@ def _edges(axis: Axis) -> Floats:
 
 def _label_levels(axes: Axes, axis: Axis) -> None:
     if axis.labels:
-        labels = [_short(label, 14) for label in axis.labels]
+        labels = [_shortened(label, 14) for label in axis.labels]
         axes.set_xticks(range(len(labels)), labels)
-        if len(labels) * (max(map(len, labels)) + 1) > _LETTERS_ACROSS:
+        if len(labels) * (max(map(len, labels)) + 1) > _MAX_LABEL_CHARACTERS:
             for label in axes.get_xticklabels():
                 label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
         axes.set_xlim(-0.5, len(labels) - 0.5)
 
 
-def _short(text: str, most: int) -> str:
-    """Long names often differ only at their ends, so the middle gives way."""
+def _shortened(text: str, limit: int) -> str:
+    """Long names often differ only at their ends, so cut out the middle."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return literal(text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}")
+    return literal(text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}")

@@ -11,43 +11,45 @@ from sacb.evaluation.log import Log
 from sacb.experiments.factories import PolicyFactory
 from sacb.experiments.rank_map import RankMap
 
-_LEAST_DECISIONS = 20
+_MIN_DECISIONS = 20
 
 
-def rate(log: Log) -> float:
+def acceptance_rate(log: Log) -> float:
     """The smallest probability: a policy's chance of learning from a row, whatever it picks there."""
     return float(log.probabilities[np.isin(log.arms, log.estimable)].min())
 
 
 def _expected_decisions(log: Log) -> int:
-    return int(rate(log) * (len(log) if log.units is None else log.units.max() + 1))
+    return int(acceptance_rate(log) * (len(log) if log.units is None else log.units.max() + 1))
 
 
-def obstacle(log: Log) -> str | None:
+def why_impossible(log: Log) -> str | None:
     """Why a replay would be too short or biased, if it would."""
-    if _expected_decisions(log) < _LEAST_DECISIONS:
-        return f"its smallest probability, {rate(log):.2g}, leaves under {_LEAST_DECISIONS} decisions"
-    # If every arm had a chance of `rate` or more everywhere, its inverse probabilities average about 1.
-    covered = np.bincount(log.arms, 1 / np.maximum(log.probabilities, rate(log))) / len(log)
-    least = 0.98 - 3 * math.sqrt(max(1 / rate(log) - 1, 0) / len(log))
+    if _expected_decisions(log) < _MIN_DECISIONS:
+        return (
+            f"its smallest probability, {acceptance_rate(log):.2g}, leaves under {_MIN_DECISIONS} decisions"
+        )
+    # If every arm had at least that probability everywhere, its inverse probabilities average about 1.
+    covered = np.bincount(log.arms, 1 / np.maximum(log.probabilities, acceptance_rate(log))) / len(log)
+    least = 0.98 - 3 * math.sqrt(max(1 / acceptance_rate(log) - 1, 0) / len(log))
     for arm in log.estimable:
-        if covered[arm] < least or (log.offered is not None and not log.offered[:, arm].all()):
+        if covered[arm] < least or (log.eligible is not None and not log.eligible[:, arm].all()):
             return f"“{log.arm_names[arm]}” had no chance in some rows"
     return None
 
 
-def play(log: Log, name: str, maker: PolicyFactory, seed: int) -> tuple[Ints, int]:
+def play(log: Log, name: str, factory: PolicyFactory, seed: int) -> tuple[Ints, int]:
     """The arm that a policy picks in each row, and the number of rows that it learned from.
 
-    It sees the rows in random order, and learns from some of those where it picks the logged arm. Since
-    that chance is always the same, it meets the contexts and rewards that it would have met in charge.
+    It sees the rows in random order, and learns from some of those where it picks the logged arm. The
+    overall chance of that is the same for every context and arm, so it gets the data it would get online.
     """
     arms, contexts = log.estimable, log.contexts
     try:
-        policy = maker(
+        policy = factory(
             arms=len(arms),
             dim=contexts.shape[1],
-            horizon=max(_expected_decisions(log), _LEAST_DECISIONS),
+            horizon=max(_expected_decisions(log), _MIN_DECISIONS),
             seed=seed,
             categories=tuple(log.features.categories),
         )
@@ -58,11 +60,11 @@ def play(log: Log, name: str, maker: PolicyFactory, seed: int) -> tuple[Ints, in
 
     generator = np.random.default_rng([seed, 1])
     order = generator.permutation(len(log))
-    kept = generator.random(len(log)) * log.probabilities < rate(log)
+    accepted = generator.random(len(log)) * log.probabilities < acceptance_rate(log)
     if log.units is not None:
-        # A unit's rows share their arm, so the policy may learn from a unit only as it leaves it.
+        # A unit's rows share their arm, so the policy may learn only from each unit's last row.
         order = order[np.argsort(generator.permutation(len(log))[log.units[order]], kind="stable")]
-        kept[order[:-1][np.diff(log.units[order]) == 0]] = False
+        accepted[order[:-1][np.diff(log.units[order]) == 0]] = False
 
     choices, decisions = np.empty(len(log), dtype=np.int64), 0
     for row, context in zip(order, contexts[order], strict=True):
@@ -70,7 +72,7 @@ def play(log: Log, name: str, maker: PolicyFactory, seed: int) -> tuple[Ints, in
         if not isinstance(pick, Integral) or not 0 <= int(pick) < len(arms):
             raise InputError(f"{name} chose {pick!r}, not an arm from 0 to {len(arms) - 1}")
         choices[row] = arms[pick]
-        if kept[row] and arms[pick] == log.arms[row]:
+        if accepted[row] and arms[pick] == log.arms[row]:
             policy.learn(context, int(pick), float(log.rewards[row]))
             decisions += 1
     return choices, decisions

@@ -1,4 +1,4 @@
-"""A bandit's record against a dict that follows the same rules."""
+"""A bandit's store against a dict that follows the same rules."""
 
 import tempfile
 from pathlib import Path
@@ -15,7 +15,7 @@ IDS, VALUES = st.sampled_from("abcdef"), st.sampled_from([0.0, 1.0, 2.0])
 WAIT = 10
 
 
-class Ledger(RuleBasedStateMachine):
+class RewardRules(RuleBasedStateMachine):
     @initialize(silence=st.sampled_from([0.0, "ignore"]))
     def create(self, silence):
         self.folder, self.clock, self.silence = tempfile.TemporaryDirectory(), Clock(), silence
@@ -64,7 +64,7 @@ class Ledger(RuleBasedStateMachine):
             self.first, self.values = first, values
 
     @rule(id=IDS, value=VALUES | st.none())
-    def amend(self, id, value):
+    def correct_or_void(self, id, value):
         if id in self.made:
             changed = self.handles[0].void(id) if value is None else self.handles[0].correct(id, value)
             assert changed == (self.values.get(id, "unset") != value)
@@ -75,14 +75,14 @@ class Ledger(RuleBasedStateMachine):
         self.clock.now += seconds
 
     @rule(reopen=st.booleans())
-    def change_hands(self, reopen):
+    def switch_handle(self, reopen):
         self.handles.reverse()
         if reopen:
             self.handles[0].close()
             self.handles[0] = self.opened()
 
     @invariant()
-    def the_record_is_right_and_each_reward_is_learned_once(self):
+    def the_history_is_right_and_each_reward_is_learned_once(self):
         expected, learned = [], 0
         for id, decision in self.decisions.items():
             status, value = ("silent", self.silence) if self.is_expired(id) else ("pending", None)
@@ -95,5 +95,5 @@ class Ledger(RuleBasedStateMachine):
         assert self.handles[1].status()["learned"].startswith(f"{learned} rewards")
 
 
-TestLedger = Ledger.TestCase
-TestLedger.settings = settings(max_examples=25, stateful_step_count=25)
+TestRewardRules = RewardRules.TestCase
+TestRewardRules.settings = settings(max_examples=25, stateful_step_count=25)

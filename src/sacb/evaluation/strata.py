@@ -1,4 +1,4 @@
-"""Plain parts of the context space, in which to compare what an arm got with what it was due."""
+"""Partitions of the rows by one or two features, for comparing an arm's observed and expected counts."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -9,15 +9,15 @@ import numpy as np
 from sacb.arrays import Floats, Ints, Mask
 from sacb.evaluation.log import Log
 
-_COMMON_LEVELS = 30
-_MOST_PAIRED = 12
-_RANKED_ROWS = 20_000
+_MAX_LEVELS = 30
+_MAX_FEATURES_TO_PAIR = 12
+_QUANTILE_SAMPLE = 20_000
 # An arm is absent from a cell if it has no row there though its overall share would give it this many.
-_DUE = 10
+_MIN_EXPECTED_ROWS = 10
 
 
-class Grid(NamedTuple):
-    """Each row's cell, among those that one or two features make."""
+class Partition(NamedTuple):
+    """Each row's cell in a partition by one or two features."""
 
     features: tuple[int, ...]
     cells: Ints
@@ -25,10 +25,10 @@ class Grid(NamedTuple):
 
 def bins(values: Floats, count: int, is_category: bool) -> Ints:
     """Bins of about equal size, or one for each common value. Bin 0 holds the missing values."""
-    known = values[:: len(values) // _RANKED_ROWS + 1]
+    known = values[:: len(values) // _QUANTILE_SAMPLE + 1]
     levels, sizes = np.unique(known[~np.isnan(known)], return_counts=True)
     if is_category:
-        edges = np.sort(levels[np.argsort(-sizes, kind="stable")[:_COMMON_LEVELS]])
+        edges = np.sort(levels[np.argsort(-sizes, kind="stable")[:_MAX_LEVELS]])
         found = np.where(np.isin(values, edges), edges.searchsorted(values), len(edges))
     elif len(levels) <= count:
         found = levels[1:].searchsorted(values, "right")
@@ -40,17 +40,17 @@ def bins(values: Floats, count: int, is_category: bool) -> Ints:
     return np.where(np.isnan(values), 0, found + 1)
 
 
-def grids(log: Log, rows: Ints | slice) -> Iterator[Grid]:
+def partitions(log: Log, rows: Ints | slice) -> Iterator[Partition]:
     """Each feature in halves, quarters and tenths, and then pairs of features in quarters."""
     quarters = []
     for feature in range(len(log.features.names)):
         values, is_category = log.features.values[rows, feature], feature in log.features.categories
         quarters.append(bins(values, 4, is_category).astype(np.int8))
-        yield Grid((feature,), quarters[-1].astype(np.int64))
+        yield Partition((feature,), quarters[-1].astype(np.int64))
         for count in () if is_category else (2, 10):
-            yield Grid((feature,), bins(values, count, is_category))
-    for one, other in combinations(range(len(quarters)), 2) if len(quarters) <= _MOST_PAIRED else ():
-        yield Grid((one, other), quarters[one].astype(np.int64) * (_COMMON_LEVELS + 2) + quarters[other])
+            yield Partition((feature,), bins(values, count, is_category))
+    for one, other in combinations(range(len(quarters)), 2) if len(quarters) <= _MAX_FEATURES_TO_PAIR else ():
+        yield Partition((one, other), quarters[one].astype(np.int64) * (_MAX_LEVELS + 2) + quarters[other])
 
 
 def totals(cells: Ints, arms: Ints, count: int, weights: Floats | None = None) -> Floats:
@@ -59,21 +59,21 @@ def totals(cells: Ints, arms: Ints, count: int, weights: Floats | None = None) -
     return sums.reshape(-1, count).astype(np.float64)
 
 
-def untried(log: Log) -> Mask:
-    """For each row and arm, whether the row lies in a region from which the arm is absent."""
+def unsupported(log: Log) -> Mask:
+    """A mask (n, K) of where overlap fails: the row lies in a region from which the arm is absent."""
     absent = np.zeros((len(log), len(log.counts)), dtype=bool)
-    if log.is_fixed:
+    if log.has_fixed_shares:
         return absent
-    for grid in grids(log, slice(None)):
-        counts = totals(grid.cells, log.arms, len(log.counts))
-        empty = (counts == 0) & (np.outer(counts.sum(axis=1), log.counts / len(log)) >= _DUE)
+    for partition in partitions(log, slice(None)):
+        counts = totals(partition.cells, log.arms, len(log.counts))
+        empty = (counts == 0) & (np.outer(counts.sum(axis=1), log.counts / len(log)) >= _MIN_EXPECTED_ROWS)
         if empty.any():
-            absent |= empty[grid.cells]
-    # The cell in which an arm's range ends has some of its rows, yet a part of it has none.
+            absent |= empty[partition.cells]
+    # An arm's range may end inside a cell, so also mark the rows beyond its lowest and highest values.
     for feature, values in enumerate(log.features.values.T):
         for arm in () if feature in log.features.categories else log.estimable:
-            own = values[log.arms == arm]
-            for beyond in (values < np.fmin.reduce(own), values > np.fmax.reduce(own)):
-                if beyond.mean() * log.counts[arm] >= _DUE:
+            arm_values = values[log.arms == arm]
+            for beyond in (values < np.fmin.reduce(arm_values), values > np.fmax.reduce(arm_values)):
+                if beyond.mean() * log.counts[arm] >= _MIN_EXPECTED_ROWS:
                     absent[beyond, arm] = True
     return absent

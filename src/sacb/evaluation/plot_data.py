@@ -1,0 +1,173 @@
+"""The arrays behind the report's figures: feature importance, reward curves, best arms and time series."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sacb.arrays import Floats, Ints, Mask
+from sacb.evaluation.doubly_robust import Z
+from sacb.evaluation.result import Result
+
+_POINTS, _MAX_LEVELS, _COARSE_BINS = 40, 10, 8
+_AVERAGED_ROWS, _NEAR_ROWS, _SHUFFLED_ROWS, _SAMPLED_ROWS = 24, 1000, 400, 20_000
+_PERIODS, _ROWS_A_PERIOD = 24, 50
+
+
+class FeatureAxis(NamedTuple):
+    """Values of one feature in the user's units. It has `labels` if it takes only a few."""
+
+    feature: int
+    name: str
+    points: Floats
+    labels: tuple[str, ...] | None
+
+
+class Importance(NamedTuple):
+    """Permutation importance: the reward that the rule loses, and the mean change in a prediction."""
+
+    axis: FeatureAxis
+    choice: float
+    reward: float
+
+
+class Curves(NamedTuple):
+    """Each arm's mean and the ends of its band, with one row for each point and one column for each arm."""
+
+    means: Floats
+    lows: Floats
+    highs: Floats
+
+
+class Winners(NamedTuple):
+    """At each point of a mesh: the best arm, whether it clearly leads, and whether any rows are near."""
+
+    arms: Ints
+    decided: Mask
+    populated: Mask
+
+
+class Periods(NamedTuple):
+    """The edges of runs of rows, in days or row numbers, and each run's mean reward and arms' shares."""
+
+    edges: Floats
+    means: Floats
+    margins: Floats
+    shares: Floats
+
+
+def importances(result: Result) -> list[Importance]:
+    """The features that vary, from the most important down."""
+    log, found = result.log, []
+    contexts = log.contexts[log.sample(_SHUFFLED_ROWS)]
+    means, rows = result.fit.predict(contexts)[0][:, log.estimable], np.arange(len(contexts))
+    for feature in range(len(result.features)):
+        if len((axis := _axis(result, feature)).points) < 2:
+            continue
+        shuffled = contexts.copy()
+        shuffled[:, feature] = np.roll(contexts[:, feature], 1)
+        changed = result.fit.predict(shuffled)[0][:, log.estimable]
+        loss = (means.max(axis=1) - means[rows, changed.argmax(axis=1)]).mean()
+        found.append(Importance(axis, float(loss), float(abs(changed - means).mean())))
+    return sorted(found, key=lambda one: (-one.choice * (result.gain.value > 0), -one.reward))
+
+
+def curves(result: Result, axis: FeatureAxis) -> Curves:
+    """Each point averages over rows near it, since correlated features cannot be varied separately."""
+    log, rewards = result.log, result.log.rewards
+    sample = log.contexts[log.sample(_SAMPLED_ROWS)]
+    values, found = sample[:, axis.feature], []
+    for point in axis.points:
+        is_equal = values == point
+        count = min(is_equal.sum(), _NEAR_ROWS) if axis.labels and is_equal.any() else _NEAR_ROWS
+        near = sample[np.argsort(abs(values - point), kind="stable")[:count]]
+        near[:, axis.feature] = point
+        found.append(np.mean(result.fit.predict(near), axis=1))
+    means, deviations = np.swapaxes(found, 0, 1)
+    margins = Z * deviations
+    means = np.where(_supported(result, axis), means, np.nan)
+    return Curves(means, *np.clip([means - margins, means + margins], rewards.min(), rewards.max()))
+
+
+def _partial_dependence(result: Result, *axes: FeatureAxis) -> tuple[Floats, Floats]:
+    """Means, and the half-widths of their bands, on a mesh."""
+    log = result.log
+    others = log.contexts[log.sample(_AVERAGED_ROWS if len(axes) < len(result.features) else 1)]
+    mesh = np.meshgrid(*(axis.points for axis in axes), indexing="ij")
+    sums = np.zeros((2, mesh[0].size, len(log.counts)))
+    for other in others:
+        contexts = np.tile(other, (mesh[0].size, 1))
+        contexts[:, [axis.feature for axis in axes]] = np.column_stack([along.ravel() for along in mesh])
+        sums += result.fit.predict(contexts)
+    means, deviations = sums.reshape(2, *mesh[0].shape, -1) / len(others)
+    return means, Z * deviations
+
+
+def winners(result: Result, *axes: FeatureAxis) -> Winners:
+    """A point is decided if one arm leads each other by over Z·√(s₁² + s₂²), for posterior deviations s."""
+    log, arms = result.log, np.array(result.log.estimable)
+    means, margins = (array[..., arms] for array in _partial_dependence(result, *axes))
+    first = means.argmax(axis=-1, keepdims=True)
+    lead = np.take_along_axis(means, first, -1) - means
+    is_behind = lead > np.hypot(np.take_along_axis(margins, first, -1), margins)
+    best, decided = arms[first[..., 0]], is_behind.sum(axis=-1) == len(arms) - 1
+    if result.gain.value <= 0:  # Held-out rows show no gain, so only the best single arm can win.
+        decided &= best == log.arm_names.index(result.best_arm)
+
+    supported = _supported(result, *axes)
+    decided &= np.take_along_axis(supported, best[..., None], -1)[..., 0]
+    return Winners(best, decided, supported.sum(axis=-1) > 0)
+
+
+def _supported(result: Result, *axes: FeatureAxis) -> Mask:
+    """On a mesh, which arms had a chance in some row nearby."""
+    log = result.log
+    rows = log.sample(_SAMPLED_ROWS)
+    rows = rows[np.isfinite(log.contexts[rows][:, [axis.feature for axis in axes]]).all(axis=1)]
+    bins = tuple(_coarse_bins(axis, log.contexts[rows, axis.feature]) for axis in axes)
+    supported = np.zeros((*[_MAX_LEVELS + 1] * len(axes), len(log.counts)), dtype=bool)
+    np.logical_or.at(supported, bins, ~result.fit.unsupported[rows])
+    return supported[np.ix_(*(_coarse_bins(axis, axis.points) for axis in axes))]
+
+
+def periods(result: Result) -> Periods:
+    log = result.log
+    count = min(max(len(log) // _ROWS_A_PERIOD, 2), _PERIODS)
+    starts = np.linspace(0, len(log), count + 1).astype(np.int64)
+    if log.days is not None and np.ptp(log.days):
+        # Rows of one moment belong together, however the file orders them.
+        starts = np.unique([*log.days.searchsorted(log.days[starts[:-1]]), len(log)])
+        edges = log.days[np.minimum(starts, len(log) - 1)]
+        edges[-1] = max(edges[-1], edges[-2] + np.diff(edges).max() * (edges[-1] == edges[-2]))
+    else:
+        edges = starts.astype(np.float64)
+    rewards, arms = np.split(log.rewards, starts[1:-1]), np.split(log.arms, starts[1:-1])
+    return Periods(
+        edges,
+        np.array([run.mean() for run in rewards]),
+        np.array([Z * run.std() / np.sqrt(len(run)) for run in rewards]),
+        np.array([np.bincount(run, minlength=len(log.counts)) / len(run) for run in arms]),
+    )
+
+
+def _axis(result: Result, feature: int) -> FeatureAxis:
+    features = result.log.features
+    name, values = features.names[feature], features.values[:, feature]
+    values = values[~np.isnan(values)]
+    levels, sizes = np.unique(values, return_counts=True)
+    if feature in features.categories:
+        common = np.sort(levels[np.argsort(-sizes, kind="stable")[:_MAX_LEVELS]])
+        return FeatureAxis(
+            feature, name, common, tuple(features.categories[feature][int(code)] for code in common)
+        )
+    if len(levels) <= _MAX_LEVELS:
+        return FeatureAxis(feature, name, levels, tuple(f"{level:g}" for level in levels))
+    low, high = np.quantile(values, [0.01, 0.99])
+    span = (low, high) if low < high else (levels[0], levels[-1])
+    return FeatureAxis(feature, name, np.linspace(*span, _POINTS), None)
+
+
+def _coarse_bins(axis: FeatureAxis, values: Floats) -> Ints:
+    """Coarse bins along an axis. Levels that it does not show share one beyond the others."""
+    if axis.labels:
+        return np.where(np.isin(values, axis.points), axis.points.searchsorted(values), _MAX_LEVELS)
+    return np.linspace(axis.points[0], axis.points[-1], _COARSE_BINS + 1)[1:-1].searchsorted(values)
