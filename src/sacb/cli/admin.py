@@ -134,11 +134,7 @@ def warm_start(
     Example: sacb warm-start offers.db last_quarter.csv
     """
 
-    with opened(store) as bandit, table_input.locating_errors(table := read_table(file, decimal=decimal)):
-        outcomes = {
-            "arm": table.texts(arm),
-            "reward": table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE),
-        }
-        terminal.say(
-            f"Learned {bandit.warm_start(table_input.contexts(table, bandit.features) | outcomes):,} rows"
-        )
+    with opened(store) as bandit, table_input.reading(file, decimal) as table:
+        arms, rewards = table.texts(arm), table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE)
+        log = table_input.contexts(table, bandit.features) | {"arm": arms, "reward": rewards}
+        terminal.say(f"Learned {bandit.warm_start(log):,} rows")

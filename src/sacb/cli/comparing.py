@@ -1,6 +1,6 @@
 """`sacb simulate` and `sacb replay`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -121,6 +121,13 @@ def replay(
     _report(results, as_json, files)
 
 
+def regret_cells(record: dict[str, Any]) -> list[str]:
+    """A policy's regret, its interval and the smoothness that it found."""
+    interval = " to ".join(map(terminal.figure, record["interval"] or ()))
+    smoothness = "" if record["smoothness"] is None else f"{record['smoothness']:.2f}"
+    return [terminal.figure(record["regret"]), interval, smoothness]
+
+
 def _report(results: sacb.Results, as_json: bool, files: PlotFiles | None) -> None:
     if files:  # First, since a closed pipe ends the command at its first line of output.
         files.write(results.plot(), results.frame())
@@ -145,9 +152,7 @@ def _report(results: sacb.Results, as_json: bool, files: PlotFiles | None) -> No
             [
                 terminal.marker(index),
                 record["name"],
-                terminal.figure(record["regret"]),
-                " to ".join(map(terminal.figure, record["interval"] or ())),
-                "" if record["smoothness"] is None else f"{record['smoothness']:.2f}",
+                *regret_cells(record),
                 terminal.figure(record["hand_over_step"]),
                 f"{record['seconds']:.2f}",
             ]

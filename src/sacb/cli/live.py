@@ -15,7 +15,6 @@ from sacb.cli.outputs import check_writable, save_csv
 from sacb.errors import InputError
 from sacb.live import Bandit, is_store, table_input
 from sacb.live.errors import SuccessesOnlyWarning
-from sacb.tables import read_table
 from sacb.tables.writing import write_csv
 
 Store = Annotated[Path, typer.Argument(metavar="STORE", help="The bandit's SQLite file.")]
@@ -52,10 +51,7 @@ def decide(
     Example: sacb decide offers.db customers.csv > decisions.csv
     """
 
-    with (
-        opened(store) as bandit,
-        table_input.locating_errors(table := read_table(file, decimal=decimal, allow_empty=True)),
-    ):
+    with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         ids = None if id is None else table.texts(id)
         decisions = bandit.decide(table_input.contexts(table, bandit.features), eligible or None, id=ids)
     decisions["row"] = table.rows  # Blank rows get no decision, so order alone could mislead.
@@ -70,9 +66,7 @@ def reward(
     file: Rows = Path("-"),
     id: Annotated[str, typer.Option(metavar="COLUMN", help="The decisions' ids.")] = "id",
     reward: Annotated[str, typer.Option(metavar="COLUMN", help="Their rewards.")] = "reward",
-    skip_expired: Annotated[
-        bool, typer.Option("--skip-expired", help="Skip rewards that came too late.")
-    ] = False,
+    skip_expired: Annotated[bool, typer.Option("--skip-expired", help="Skip late rewards.")] = False,
     correct: Annotated[bool, typer.Option("--correct", help="Replace earlier or expired rewards.")] = False,
     void: Annotated[bool, typer.Option("--void", help="Leave these decisions out of learning.")] = False,
     decimal: options.Decimal = None,
@@ -85,10 +79,7 @@ def reward(
 
     if skip_expired + correct + void > 1:
         raise InputError("give only one of --skip-expired, --correct and --void")
-    with (
-        opened(store) as bandit,
-        table_input.locating_errors(table := read_table(file, decimal=decimal, allow_empty=True)),
-    ):
+    with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         if void:
             recorded = bandit.void(table.texts(id))
         else:

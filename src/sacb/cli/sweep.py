@@ -75,9 +75,7 @@ def sweep(
                 cell["problem"],
                 record["name"],
                 f"{cell['horizon']:,}",
-                terminal.figure(record["regret"]),
-                " to ".join(map(terminal.figure, record["interval"] or ())),
-                "" if record["smoothness"] is None else f"{record['smoothness']:.2f}",
+                *comparing.regret_cells(record),
                 f"{record['seconds']:.2f}",
             ]
             for cell in results.records()

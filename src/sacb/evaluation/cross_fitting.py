@@ -124,7 +124,6 @@ def _is_sorted(log: Log) -> bool:
     if log.units is not None or repeats.mean() > 1 + 4 * repeats.std() / math.sqrt(len(repeats)):
         return True
     steps = np.diff(log.probabilities)
-    is_smooth = (
-        np.abs(np.diff(log.rewards)).mean() < _SORTED_STEP * np.abs(log.rewards - log.rewards.mean()).mean()
-    )
+    spread = np.abs(log.rewards - log.rewards.mean()).mean()
+    is_smooth = np.abs(np.diff(log.rewards)).mean() < _SORTED_STEP * spread
     return bool(is_smooth or (steps >= 0).all() or (steps <= 0).all())

@@ -90,7 +90,7 @@ def _score(log: Log, fit: Fit, factories: dict[str, PolicyFactory], seed: int) -
         name: f"it has {count} row{'s' * (count > 1)}, and needs {MIN_ARM_ROWS}"
         if count
         else "it was never played"
-        for name, count in zip(log.arm_names, log.counts.tolist(), strict=True)
+        for name, count in log.counts_by_name.items()
         if name not in arms
     }
     replays = {}

@@ -45,9 +45,8 @@ def _leakage(log: Log, feature: int, rows: Ints) -> Leakage:
     is_success = rewards > rewards.min()
     has_events = min(is_success.sum(), (~is_success).sum()) >= _MIN_EVENTS
     r2 = _adjusted_r2(cells, ranks, weights)
-    if r2 > _COPY_R2 or (
-        has_events and _adjusted_r2(cells, np.where(is_success, 1.0, 0.0), weights) > _COPY_R2
-    ):
+    success_r2 = _adjusted_r2(cells, np.where(is_success, 1.0, 0.0), weights) if has_events else 0.0
+    if r2 > _COPY_R2 or success_r2 > _COPY_R2:
         return Leakage.COPY
     if has_events and r2 > _HIGH_R2 and not np.ptp(rewards[is_success]):
         return Leakage.LIKELY
@@ -56,20 +55,16 @@ def _leakage(log: Log, feature: int, rows: Ints) -> Leakage:
         separates = has_events and (lower.max() < upper.min() or upper.max() < lower.min())
         if separates or np.corrcoef(order, ranks)[0, 1] ** 2 > _COPY_RANK_R2:
             return Leakage.LIKELY
-    never_succeeds = (np.bincount(cells, is_success) == 0) & (
-        np.bincount(cells) * is_success.mean() >= _MIN_EXPECTED_SUCCESSES
-    )
+    expected_successes = np.bincount(cells) * is_success.mean()
+    never_succeeds = (np.bincount(cells, is_success) == 0) & (expected_successes >= _MIN_EXPECTED_SUCCESSES)
     return Leakage.SUSPECTED if r2 > _HIGH_R2 or never_succeeds.any() else Leakage.NONE
 
 
 def _adjusted_r2(cells: Ints, values: Floats, weights: Floats) -> float:
     """The adjusted R² of the cells' means. The weights make every arm count equally."""
     fitted = np.bincount(cells, weights * values)[cells] / np.bincount(cells, weights)[cells]
-    unexplained = (
-        weights @ (values - fitted) ** 2 / (weights @ (values - np.average(values, weights=weights)) ** 2)
-    )
+    total_squares = weights @ (values - np.average(values, weights=weights)) ** 2
+    unexplained = weights @ (values - fitted) ** 2 / total_squares
     effective = weights.sum() ** 2 / (weights @ weights)
-    degrees_of_freedom = effective - np.count_nonzero(np.bincount(cells))
-    return (
-        float(1 - unexplained * effective / degrees_of_freedom) if degrees_of_freedom > effective / 2 else 0.0
-    )
+    residual_df = effective - np.count_nonzero(np.bincount(cells))
+    return float(1 - unexplained * effective / residual_df) if residual_df > effective / 2 else 0.0

@@ -64,6 +64,10 @@ class Log:
         return np.bincount(self.arms, minlength=len(self.arm_names))
 
     @cached_property
+    def counts_by_name(self) -> dict[str, int]:
+        return dict(zip(self.arm_names, self.counts.tolist(), strict=True))
+
+    @cached_property
     def estimable(self) -> list[int]:
         return np.flatnonzero(self.counts >= MIN_ARM_ROWS).tolist()
 
@@ -79,11 +83,9 @@ class Log:
     @cached_property
     def probabilities(self) -> Floats:
         """The propensities, or with fixed shares the observed shares, which give a lower variance."""
-        return (
-            (self.counts / len(self))[self.arms]
-            if self.propensities is None or self.has_fixed_shares
-            else self.propensities
-        )
+        if self.propensities is None or self.has_fixed_shares:
+            return (self.counts / len(self))[self.arms]
+        return self.propensities
 
     @cached_property
     def weights(self) -> Floats:

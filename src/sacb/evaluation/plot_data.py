@@ -156,9 +156,8 @@ def _axis(result: Result, feature: int) -> FeatureAxis:
     levels, sizes = np.unique(values, return_counts=True)
     if feature in features.categories:
         common = np.sort(levels[np.argsort(-sizes, kind="stable")[:_MAX_LEVELS]])
-        return FeatureAxis(
-            feature, name, common, tuple(features.categories[feature][int(code)] for code in common)
-        )
+        labels = tuple(features.categories[feature][int(code)] for code in common)
+        return FeatureAxis(feature, name, common, labels)
     if len(levels) <= _MAX_LEVELS:
         return FeatureAxis(feature, name, levels, tuple(f"{level:g}" for level in levels))
     low, high = np.quantile(values, [0.01, 0.99])

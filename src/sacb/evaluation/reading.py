@@ -1,8 +1,8 @@
-"""From a table, or from a bandit's own record, to a log."""
+"""From a table, or from a bandit's store, to a log."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -60,10 +60,8 @@ def _from_table(table: Table, name: str, options: ColumnOptions) -> Log:
         table.find(column) for column in (options.arm, options.reward, probability) if column is not None
     ]
     if len(set(named)) < len(named):
-        raise InputError(
-            f"{argument('arm')}, {argument('reward')} and {argument('probability')} "
-            "must name different columns"
-        )
+        listed = ", ".join(map(argument, ("arm", "reward", "probability")))
+        raise InputError(f"{listed} must name different columns")
     _require_assignment(table, probability, options.randomised)
     if is_export and "status" in table.columns and np.isnan(table.optional_numbers("reward")).any():
         raise InputError(
@@ -76,12 +74,10 @@ def _from_table(table: Table, name: str, options: ColumnOptions) -> Log:
     _refuse_rows(table, named[1], rewards, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
     propensities = None if probability is None else table.numbers(probability)
     if propensities is not None:
-        remedy = "is no probability of an arm that was chosen: it must be above 0 and at most 1"
+        remedy = "is no probability of a chosen arm: it must be above 0 and at most 1"
         _refuse_rows(table, named[2], propensities, (propensities <= 0) | (propensities > 1 + 1e-9), remedy)
 
-    probability_columns = {
-        c.removeprefix(PROBABILITY_PREFIX): c for c in table.columns if c.startswith(PROBABILITY_PREFIX)
-    }
+    probability_columns = _probability_columns(table.columns)
     eligible = None
     if propensities is not None and set(arm_names) <= set(probability_columns):
         arm_names += tuple(sorted(set(probability_columns) - set(arm_names)))
@@ -107,10 +103,8 @@ def _from_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
     table = table_of(frame[["reward", *kinds]], name, allow_empty=True)
     categories = [feature for feature, kind in kinds.items() if kind == CATEGORY]
     features = _features(table, ["reward", *exclude], categories)
-    probability_columns = [
-        column for column in frame.columns if column.startswith(PROBABILITY_PREFIX) and column not in kinds
-    ]
-    arm_names = tuple(column.removeprefix(PROBABILITY_PREFIX) for column in probability_columns)
+    probability_columns = _probability_columns(frame.columns)
+    arm_names = tuple(probability_columns)
     _check_size(table, len(arm_names), "the bandit")
     return Log(
         name,
@@ -120,13 +114,18 @@ def _from_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
         frame["reward"].to_numpy(np.float64),
         features,
         frame["probability"].to_numpy(np.float64),
-        frame[probability_columns].to_numpy() > 0,
+        frame[list(probability_columns.values())].to_numpy() > 0,
         time_column="time",
         days=(frame["time"].to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
         left_out={table.find(column): "excluded" for column in exclude},
         notes=_unused_row_notes(bandit.status()),
         is_from_store=True,
     )
+
+
+def _probability_columns(names: Iterable[str]) -> dict[str, str]:
+    """The column of each arm's probability, by the arm's name."""
+    return {n.removeprefix(PROBABILITY_PREFIX): n for n in names if n.startswith(PROBABILITY_PREFIX)}
 
 
 def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:

@@ -49,7 +49,8 @@ def _contents(found: Result) -> dict[str, Any]:
     values = [(name, estimate.value, estimate.interval, colour) for name, estimate, colour in estimates]
     if not (choice_matters := found.has_gain or len(winning) > 1):
         importances.sort(key=lambda importance: -importance.reward)
-    periods, is_dated = plot_data.periods(found), log.days is not None and bool(np.ptp(log.days))
+    edges, means, margins, shares = plot_data.periods(found)
+    is_dated = log.days is not None and bool(np.ptp(log.days))
     return {
         "values": _embedded(plots.plot_values(values, log.reward_name)),
         "colours": {names[arm]: colour for arm, colour in colours.items()},
@@ -65,10 +66,8 @@ def _contents(found: Result) -> dict[str, Any]:
         ],
         "choice_matters": choice_matters,
         "importances": importances[:_LISTED_FEATURES],
-        "rewards": _embedded(
-            plots.plot_rewards(periods.edges, periods.means, periods.margins, is_dated, log.reward_name)
-        ),
-        "shares": _embedded(plots.plot_shares(periods.edges, periods.shares, is_dated, colours)),
+        "rewards": _embedded(plots.plot_rewards(edges, means, margins, is_dated, log.reward_name)),
+        "shares": _embedded(plots.plot_shares(edges, shares, is_dated, colours)),
     }
 
 

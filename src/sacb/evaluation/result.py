@@ -138,7 +138,6 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The result in JSON's types."""
-        counts = dict(zip(self.log.arm_names, self.log.counts.tolist(), strict=True))
         return {
             "verdict": self.verdict,
             "rows": len(self.log),
@@ -147,7 +146,7 @@ class Result:
                 name: asdict(self.arms[name])
                 if name in self.arms
                 else {"value": None, "interval": None, "rows": rows}
-                for name, rows in counts.items()
+                for name, rows in self.log.counts_by_name.items()
             },
             "best_arm": self.best_arm,
             "learned": asdict(self.learned),
@@ -182,7 +181,7 @@ class TooFewRows(InputError):
     """A log in which no two arms can be compared yet."""
 
     def __init__(self, log: Log) -> None:
-        self.name, self.counts = log.name, dict(zip(log.arm_names, log.counts.tolist(), strict=True))
+        self.name, self.counts = log.name, log.counts_by_name
         listed = ", ".join(f"{name!r} has {count:,}" for name, count in list(self.counts.items())[:10])
         super().__init__(
             f"{log.name}: a comparison needs two arms with {MIN_ARM_ROWS} rewards or more each, "

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,10 +66,9 @@ class Model:
             needs = [*["a horizon"] * (setup.horizon is None), *(f"bounds for {n!r}" for n in unbounded)]
             raise InputError(f"the policy {setup.policy} needs {' and '.join(needs)}")
         policy = call_with_accepted(factory, options, horizon=setup.horizon, categories=categories, **shape)
-        reward_model = (
-            policy if isinstance(policy, Multiscale) else Multiscale(categories=categories, **shape)
-        )
-        return cls(setup, policy, reward_model)
+        if isinstance(policy, Multiscale):
+            return cls(setup, policy, reward_model=policy)
+        return cls(setup, policy, reward_model=Multiscale(categories=categories, **shape))
 
     @classmethod
     def from_bytes(cls, setup: Setup, cursor: int, saved: bytes) -> "Model":
@@ -121,12 +121,9 @@ class Model:
         return [self.policy] if self.policy is self.reward_model else [self.policy, self.reward_model]
 
     def _encode(self, contexts: Sequence[Sequence[Any]]) -> Floats:
-        cells = [
-            _category_code(cell) if isinstance(cell, str) else cell
-            for context in contexts
-            for cell in context
-        ]
-        return np.array(cells, dtype=np.float64).reshape(len(contexts), len(self.setup.features))
+        cells = chain.from_iterable(contexts)
+        numbers = [_category_code(cell) if isinstance(cell, str) else cell for cell in cells]
+        return np.array(numbers, dtype=np.float64).reshape(len(contexts), len(self.setup.features))
 
     def _scaled_for(self, policy: Policy, x: Floats) -> Floats:
         """For a policy on the unit cube: numbers are scaled, categories hashed, and missing values 0."""

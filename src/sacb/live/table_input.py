@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sacb.errors import InputError, argument
+from sacb.files import StrPath
 from sacb.live.errors import RowError
 from sacb.live.setup import CATEGORY, NUMBER, RESERVED
 from sacb.spelling import name_key
-
-if TYPE_CHECKING:
-    from sacb.tables import Table
+from sacb.tables import Table, read_table
 
 MISSING_REWARD_ADVICE = "write 0 if it earned nothing. Remove the row only if the reward is unknown"
 
 
-def contexts(table: "Table", features: Mapping[str, str]) -> dict[str, Any]:
+def contexts(table: Table, features: Mapping[str, str]) -> dict[str, Any]:
     for first in table.columns[:1]:
         table.refuse_totals(first)
     return {
@@ -27,7 +26,7 @@ def contexts(table: "Table", features: Mapping[str, str]) -> dict[str, Any]:
 
 
 def sampled_features(
-    table: "Table", exclude: list[str], categories: list[str]
+    table: Table, exclude: list[str], categories: list[str]
 ) -> tuple[dict[str, str], dict[str, tuple[float, float]]]:
     """The kinds of a sample's features, and the range of each numeric one."""
     reserved = [name for name in table.columns if name_key(name).partition(":")[0] in RESERVED]
@@ -48,13 +47,15 @@ def sampled_features(
     return kinds, bounds
 
 
-def _has_yes_or_no(table: "Table", column: str) -> bool:
+def _has_yes_or_no(table: Table, column: str) -> bool:
     return any(text.lower() in ("yes", "no") for text in set(table.texts(column)) if text)
 
 
 @contextmanager
-def locating_errors(table: "Table") -> Iterator[None]:
+def reading(path: StrPath, decimal: str | None, allow_empty: bool = False) -> Iterator[Table]:
+    """Read a table. An error about one row of a batch then names that row's place in the file."""
+    table = read_table(path, decimal=decimal, allow_empty=allow_empty)
     try:
-        yield
+        yield table
     except RowError as error:
         raise InputError(f"{table.place(error.row)}: {error}. Nothing was recorded") from error

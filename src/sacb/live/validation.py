@@ -67,9 +67,7 @@ def rewards(given: Any, count: int, setup: Setup) -> list[float]:
         raise InputError(
             f"rewards must be a number, or a list in the order of the ids, not a {type(given).__name__}"
         )
-    listed = _listed(given) if is_many(given) else [given] * count
-    if len(listed) != count:
-        raise InputError(f"there are {len(listed):,} rewards for {count:,} decisions")
+    listed = _one_for_each_row(given, count, "rewards")
     low, high = setup.reward_range
     for row, reward in enumerate(listed):
         if not _is_real(reward) or reward != reward or not low <= reward <= high:
@@ -79,10 +77,7 @@ def rewards(given: Any, count: int, setup: Setup) -> list[float]:
 
 
 def arms(given: Any, count: int, setup: Setup) -> list[int]:
-    listed = _listed(given) if is_many(given) else [given] * count
-    if len(listed) != count:
-        raise InputError(f"there are {len(listed):,} arms for {count:,} rows")
-    return [setup.position(arm, row) for row, arm in enumerate(listed)]
+    return [setup.position(arm, row) for row, arm in enumerate(_one_for_each_row(given, count, "arms"))]
 
 
 def eligibility(given: Any, count: int, setup: Setup) -> Mask:
@@ -100,6 +95,13 @@ def eligibility(given: Any, count: int, setup: Setup) -> Mask:
     for row, arms in enumerate(lists):
         mask[row, [setup.position(arm, row) for arm in arms]] = True
     return np.broadcast_to(mask, (count, len(setup.arms)))
+
+
+def _one_for_each_row(given: Any, count: int, what: str) -> list[Any]:
+    listed = _listed(given) if is_many(given) else [given] * count
+    if len(listed) != count:
+        raise InputError(f"there are {len(listed):,} {what} for {count:,} decisions")
+    return listed
 
 
 def _listed(values: Any) -> list[Any]:
