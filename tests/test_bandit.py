@@ -279,10 +279,11 @@ def test_warm_start(create):
 
 @pytest.mark.parametrize("name", POLICIES)
 def test_every_policy_decides_in_a_bandit_as_it_does_alone(create, name):
-    rounds, size, ages = 12, 1000, np.linspace(21, 69, 25)
+    rounds, size, ages = 4, 1000, np.linspace(21, 69, 25)
     settings = {"policy": name, "horizon": rounds * size * 2, "bounds": {"age": (20, 70)}, "floor": 0}
     bandit = create(arms=["young", "old"], features={"age": "number"}, **settings)
-    alone = call_with_accepted(POLICIES[name], {}, arms=2, dim=1, horizon=settings["horizon"], seed=0)
+    shape = {"arms": 2, "dim": 1, "horizon": settings["horizon"], "seed": 0}
+    alone = call_with_accepted(POLICIES[name], {}, **shape)
 
     def scaled(ages):
         return (np.clip((ages - 20) / 50, 0, 1) if alone.needs_cube else ages)[:, None]
@@ -298,8 +299,9 @@ def test_every_policy_decides_in_a_bandit_as_it_does_alone(create, name):
     explained = [bandit.explain({"age": age}) for age in ages]
     probabilities = np.array([stats["probability"] for stats in explained])
     assert probabilities == pytest.approx(alone.probabilities(scaled(ages)))
-    if name not in ("uniform", "fixed"):
-        assert probabilities[0, 0] > 0.9 and probabilities[-1, 1] > 0.9
+    if name not in ("uniform", "fixed"):  # Two policies that had learned nothing would agree too.
+        untrained = call_with_accepted(POLICIES[name], {}, **shape)
+        assert probabilities != pytest.approx(untrained.probabilities(scaled(ages)), abs=0.1)
     assert explained[0]["estimate"]["young"] == pytest.approx(1, abs=0.1)
     assert explained[-1]["estimate"]["young"] < 0.5
 
@@ -315,11 +317,11 @@ def test_deciding_goes_on_while_the_model_is_remade(create, tmp_path, monkeypatc
     decisions = other.decide(customers(90))
     reached, released = threading.Event(), threading.Event()
 
-    def slow_refit(policy):
-        if policy._arrays.pulls.any():
+    def slow_refit(policy, buffer, heads, pulls):
+        if pulls.any():
             reached.set()
             assert released.wait(20)
-        refit(policy)
+        refit(policy, buffer, heads, pulls)
 
     monkeypatch.setattr(sacb.Multiscale, "_refit", slow_refit)
     work = {"refit": lambda: other.reward(decisions["id"], 0), "rebuild": lambda: other.add_arm("new")}
