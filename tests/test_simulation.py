@@ -86,7 +86,7 @@ def test_import_loads_no_table_or_plot_library_and_a_second_start_compiles_nothi
     script = """
 import sys, sacb
 from numba.core import event
-assert not {"pandas", "matplotlib", "duckdb", "narwhals"} & set(sys.modules)
+assert not {"pandas", "matplotlib", "pyarrow", "narwhals"} & set(sys.modules)
 with event.install_recorder("numba:compile") as compiles:
     sacb.simulate("study-2", ["sacb-published", "uniform"], 100_000, 1)
     policy = sacb.ABSE.published(2, 1, 100)

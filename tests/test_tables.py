@@ -1,15 +1,21 @@
 """Files as people save them give the clean file's result, or one message that names the cause."""
 
 import gzip
+import tempfile
+import time
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
-import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sacb.errors import InputError
-from sacb.tables import Table, limits, read_table
+from sacb.tables import Table, delimited, limits, read_table
 
 CLEAN = "age,basket,channel,label\n41,62.5,web,b\n35,,café,a\n29,-1104.75,NA,b\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -32,9 +38,8 @@ def column(*cells: str, separator: str = ",", decimal: str | None = None) -> Tab
     return read(f"x{separator}label\n{rows}", decimal=decimal)
 
 
-def parquet(query: str) -> bytes:
-    with duckdb.connect() as database:
-        database.sql(query).write_parquet("made.parquet")
+def parquet(table: pa.Table, **options: object) -> bytes:
+    pq.write_table(table, "made.parquet", **options)
     return Path("made.parquet").read_bytes()
 
 
@@ -99,6 +104,8 @@ BROKEN: dict[str, tuple[str | bytes, str]] = {
     "short header": ("a,b\n1,2,x\n3,4,y\n", "row 2 has 3 cells"),
     "open quote": ('a,b\n1,"x\n2,y\n', "row 2 has a quote"),
     "open quote in last row": ('a,b\n1,x\n\n2,"y', "row 4 has a quote"),
+    "text after a quote": ('a,b\n1,"x\ny"\n2,"x"y\n', "row 4 has a quote"),
+    "short row below a line break": ('a,b\n1,"x\ny"\n \n2\n', "row 5 has 1 cells"),
     "duplicate names": ("Age,age \n1,2\n", "duplicate columns 'Age' and 'age'"),
     "unnamed column": ("a,,c\n1,2,x\n3,4,y\n", "column 2 has values but no name"),
     "latin-1": (CLEAN.encode("latin-1"), "save it as CSV UTF-8"),
@@ -120,7 +127,9 @@ def test_paths_that_are_not_files(path: str, message: str) -> None:
         read_table(path)
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS", "MAX_ROWS", "MAX_LINE"])
+@pytest.mark.parametrize(
+    "limit", ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS", "MAX_ROWS", "MAX_LINE", "MAX_CSV_CELL"]
+)
 def test_size_limits(limit: str, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(limits, limit, 2)
     with pytest.raises(InputError, match="limit"):
@@ -136,6 +145,10 @@ def test_quoted_cells_keep_their_text_and_rows_keep_their_numbers() -> None:
 
 def test_a_separator_inside_every_text_does_not_split_it() -> None:
     assert read("x,tags\n1,a|b;c\n2,d|e;f\n").labels("tags")[1] == ("a|b;c", "d|e;f")
+
+
+def test_a_row_of_quoted_punctuation_is_not_blank() -> None:
+    assert read('x,y\n1,a\n",",""\n"", " "\n\u00a0,\n').texts("x") == ["1", ","]
 
 
 def test_small_shapes() -> None:
@@ -164,6 +177,7 @@ def test_find() -> None:
         (["1,250", "0,5"], [1.25, 0.5]),
         (["1.250,5", "1\u202f000,5"], [1250.5, 1000.5]),
         (["$1,250.50", "-$3", "($4)", "−5"], [1250.5, -3, -4, -5]),
+        (["１２", "٣.٥", "1'000"], [12, 3.5, 1000]),
         (["12%", "2.5 %", "0"], [0.12, 0.025, 0]),
         (["TRUE", "no", "Yes", "false", "1"], [1, 0, 1, 0, 1]),
     ],
@@ -178,7 +192,7 @@ def test_spellings_of_numbers(cells: list[str], expected: list[float]) -> None:
     ("cell", "separator", "point", "comma"), [("1,250", ",", 1250, 1.25), ("1.250", ";", 1.25, 1250)]
 )
 def test_ambiguous_numbers_need_the_option(cell: str, separator: str, point: float, comma: float) -> None:
-    with pytest.raises(InputError, match=r"row 3.*ambiguous.*--decimal"):
+    with pytest.raises(InputError, match=r"row 3.*ambiguous.*decimal=','"):
         column("7", cell, separator=separator).numbers("x")
     assert column(cell, separator=separator, decimal=".").numbers("x")[0] == point
     assert column(cell, separator=separator, decimal=",").numbers("x")[0] == comma
@@ -190,9 +204,9 @@ def test_another_column_settles_the_decimal_mark() -> None:
 
 
 def test_the_wrong_decimal_mark_does_not_make_a_category() -> None:
-    with pytest.raises(InputError, match="not a number under --decimal ','"):
+    with pytest.raises(InputError, match="not a number under decimal=','"):
         column("1.5", "2.5", decimal=",").features()
-    with pytest.raises(InputError, match="--decimal must be"):
+    with pytest.raises(InputError, match=r"decimal.* must be"):
         read(CLEAN, decimal=";")
 
 
@@ -205,7 +219,7 @@ def test_required_numbers(cell: str) -> None:
 @pytest.mark.parametrize("cell", ["#DIV/0!", "about 62", "no", "1_2", "62%", "€4", "2,5"])
 def test_a_stray_cell_is_named(cell: str) -> None:
     table = column("$1.5", cell, "20.5", "3.5")
-    with pytest.raises(InputError, match=r"row 3, column 'x'.*--category x") as refusal:
+    with pytest.raises(InputError, match=r"row 3, column 'x'.*categories=\['x'\]") as refusal:
         table.features()
     assert repr(cell) in str(refusal.value)
     assert cell in table.features(categories=["X"]).categories[0]
@@ -238,32 +252,29 @@ def test_iso_dates_are_days_since_1970() -> None:
 
 @pytest.mark.parametrize("cell", ["01/02/2024", "1.2.2024", "3 Jan 2024", "Jan 3, 2024", "12:30"])
 def test_other_dates_are_refused(cell: str) -> None:
-    with pytest.raises(InputError, match=r"looks like a date.*--exclude x"):
+    with pytest.raises(InputError, match=r"looks like a date.*exclude=\['x'\]"):
         column(cell).features()
 
 
 def test_limit_on_categories() -> None:
     names = [f"user{i}" for i in range(1001)]
     assert len(column(*names[:1000]).features().categories[0]) == 1000
-    with pytest.raises(InputError, match=r"1,001 categories.*--exclude x"):
+    with pytest.raises(InputError, match=r"1,001 categories.*exclude=\['x'\]"):
         column(*names).features()
 
 
 def test_parquet() -> None:
-    content = parquet(
-        """FROM (VALUES (41, 62.5::DOUBLE, 'web', 'b', 7), (35, NULL, 'café', 'a', 8),
-        (29, -1104.75, NULL, 'b', 9)) t(age, basket, channel, label, __index_level_0__)"""
-    )
+    columns = {"age": [41, 35, 29], "basket": [62.5, None, -1104.75], "channel": ["web", "café", None]}
+    content = parquet(pa.table({**columns, "label": ["b", "a", "b"], "__index_level_0__": [7, 8, 9]}))
     assert_clean(read(content, name="t[1]*.parquet"))
     with pytest.raises(InputError, match=r"t\.csv is damaged or cut short"):
         read(content[:-20])
 
 
 def test_parquet_types() -> None:
-    content = parquet(
-        """SELECT 1.250 AS price, 1 / 3 AS third, true AS member, DATE '1970-01-03' AS joined,
-        TIMESTAMPTZ '1970-01-02 12:00:00+00' AS seen, 'nan'::DOUBLE AS gap"""
-    )
+    row = {"price": Decimal("1.250"), "third": 1 / 3, "member": True, "joined": date(1970, 1, 3)}
+    row |= {"seen": datetime(1970, 1, 2, 12, tzinfo=UTC), "gap": np.nan}
+    content = parquet(pa.Table.from_pylist([row]))
     table = read(content, decimal=",")
     assert_array_equal(table.features().values, [[1.25, 1 / 3, 1, 2, 1.5, np.nan]])
     with pytest.raises(InputError, match=r"row 1.*empty label"):
@@ -282,9 +293,72 @@ def test_formula_errors_are_no_category() -> None:
         column("1", "#DIV/0!", "#VALUE!").features()
 
 
-def test_a_table_longer_than_its_batches() -> None:
+@pytest.mark.parametrize("most_merged", [0, 1_000_000])
+def test_a_table_longer_than_its_batches(most_merged, monkeypatch) -> None:
+    monkeypatch.setattr("sacb.tables.column._MOST_MERGED", most_merged)
     size = 60_000
     table = read("id;x;arm\n" + "".join(f"u{i};{i % 30_000},5;{'ab'[i % 2]}\n" for i in range(size)))
     assert table.texts("id") == [f"u{i}" for i in range(size)]
     assert_array_equal(table.numbers("x"), np.arange(size) % 30_000 + 0.5)
     assert_array_equal(table.labels("arm")[0], np.arange(size) % 2)
+
+
+@pytest.mark.parametrize("size", [1, 7, 20])
+def test_blocks_may_end_anywhere(size, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", size)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS_PER_COLUMN", 0)
+    table = read('x,y\n1, "a,\n\n""b"""\n\n \nx,y\n2,5" nail\n3,"\n"\n4,c')
+    assert table.texts("y") == ['a,\n\n"b"', '5" nail', None, "c"]
+    assert list(table.rows) == [2, 8, 9, 11]
+
+
+def test_numbers_are_rounded_as_python_rounds_them():
+    random = np.random.default_rng(0)
+    cells = [f"{x:.20e}" for x in random.normal(size=500) * 10.0 ** random.integers(-320, 300, 500)]
+    assert column(*cells).numbers("x").tolist() == [float(cell) for cell in cells]
+
+
+def test_temporary_copies_are_closed_when_a_row_is_refused(monkeypatch):
+    """Windows cannot remove an open file, and that error would hide the row's."""
+    copies, make = [], tempfile.TemporaryFile
+
+    def recorded():
+        copies.append(make())
+        return copies[-1]
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", recorded)
+    with pytest.raises(InputError, match="row 3 has 1 cells"):
+        read(gzip.compress(b"a,b\n1,2\n3\n4,5\n"))
+    assert [copy.closed for copy in copies] == [True]
+
+
+def test_parquet_columns_of_one_name_are_refused():
+    with pytest.raises(InputError, match="duplicate columns 'reward' and 'reward'"):
+        read(parquet(pa.table([[1], [2]], names=["reward", "reward"])))
+
+
+def test_parquet_ids_keep_every_digit():
+    ids = [10**75 + 1, 10**75 + 2]
+    uuids = pa.array([UUID(int=1).bytes, None], pa.uuid())
+    content = parquet(pa.table({"id": pa.array(map(Decimal, ids), pa.decimal256(76, 0)), "uuid": uuids}))
+    assert read(content).texts("id") == [str(number) for number in ids]
+    assert read(content).texts("uuid") == [str(UUID(int=1)), None]
+
+
+def test_an_unused_parquet_column_may_hold_anything():
+    odd = {"list": [["a"]], "struct": [{"a": "b"}], "bytes": [b"\xff"], "nothing": [None]}
+    odd |= {"far": pa.array([2**31 - 1], pa.date32()), "half": np.ones(1, np.float16)}
+    odd |= {"ordered": pa.DictionaryArray.from_arrays(pa.array([0], pa.int8()), ["a"], ordered=True)}
+    assert read(parquet(pa.table({**odd, "x": [3]}))).numbers("x").tolist() == [3]
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="the time zone cannot be set on Windows")
+def test_parquet_timestamps_ignore_the_local_time_zone(monkeypatch):
+    content = parquet(pa.table({"seen": [datetime(1970, 1, 2, 12, tzinfo=UTC)]}))
+    try:
+        with monkeypatch.context() as local:
+            local.setenv("TZ", "Asia/Tokyo")
+            time.tzset()
+            assert read(content).texts("seen") == ["1970-01-02 12:00:00+00:00"]
+    finally:
+        time.tzset()

@@ -6,9 +6,10 @@ import zipfile
 from datetime import date, datetime
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -131,6 +132,24 @@ def test_sheets():
         read_table("t.xlsx#May")
 
 
+def test_a_strict_open_xml_workbook_is_named():
+    usual, strict = "schemas.openxmlformats.org", "purl.oclc.org/ooxml"
+    edits = [
+        (f"{usual}/spreadsheetml/2006/main", f"{strict}/spreadsheetml/main"),
+        (f"{usual}/officeDocument/2006/relationships", f"{strict}/officeDocument/relationships"),
+    ]
+    with pytest.raises(InputError, match="Strict Open XML"):
+        read_table(workbook(edits, log=[["x", "y"], [1, 2]]))
+
+
+def test_a_workbook_with_a_text_filter():
+    """openpyxl before 3.1.3 cannot open it."""
+    rule = '<customFilters><customFilter operator="notEqual" val="web"/></customFilters>'
+    text_filter = f'<autoFilter ref="A1:B2"><filterColumn colId="0">{rule}</filterColumn></autoFilter>'
+    edits = [("</sheetData>", f"</sheetData>{text_filter}")]
+    assert read_table(workbook(edits, log=[["x", "y"], ["web", 2]])).texts("x") == ["web"]
+
+
 def test_faulty_workbooks():
     with pytest.raises(InputError, match="is empty"):
         read_table(workbook())
@@ -151,8 +170,7 @@ def test_limits_hold_for_what_a_file_expands_to(name, limit, monkeypatch):
     text = "a" * 1000
     workbook(log=[["x", "y"], *[[text, 1]] * 100], edits=[("<sheetData>", "<sheetData>" + " " * 100_000)])
     Path("t.jsonl.gz").write_bytes(gzip.compress(f'{{"x": "{text}", "y": 1}}\n'.encode() * 100))
-    with duckdb.connect() as database:
-        database.sql(f"SELECT '{text}' AS x, 1 AS y FROM range(100)").write_parquet("t.parquet")
+    pq.write_table(pa.table({"x": [text] * 100, "y": [1] * 100}), "t.parquet")
     assert len(read_table(name)) == 100
     assert Path(name).stat().st_size < 50_000
     value = {"MAX_BYTES": 50_000, "MAX_CELLS": 199, "MAX_ROWS": 99, "MAX_COLUMNS": 1}[limit]

@@ -2,6 +2,9 @@
 
 import gzip
 import io
+import os
+import subprocess
+import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -78,6 +81,29 @@ def test_faulty_frames(frame, message):
 def test_a_frame_with_numbered_columns():
     features = table_of(pd.DataFrame(np.eye(2))).features()
     assert (features.names, features.values.tolist()) == (("0", "1"), [[1, 0], [0, 1]])
+
+
+def test_128_bit_integers_keep_every_digit():
+    frame = pl.DataFrame({"id": pl.Series([2**127 + 1, None], dtype=pl.UInt128)})
+    assert table_of(frame).texts("id") == [str(2**127 + 1), None]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no named pipes in its file system")
+def test_evaluate_opens_a_named_pipe_once(tmp_path, monkeypatch):
+    import sacb.evaluation.reading
+
+    def is_store(path):
+        pytest.fail("the pipe was opened to see whether it is a store")
+
+    monkeypatch.setattr(sacb.evaluation.reading, "is_store", is_store)
+    os.mkfifo(pipe := tmp_path / "log.csv")
+    write = r"import sys; open(sys.argv[1], 'w').write('arm,reward\na,1\nb,lost\na,0\n')"
+    with subprocess.Popen([sys.executable, "-c", write, pipe]) as writer:
+        try:
+            with pytest.raises(InputError, match="row 3, column 'reward': 'lost'"):
+                sacb.evaluate(pipe, randomised=True)
+        finally:
+            writer.kill()
 
 
 def test_standard_input(piped):

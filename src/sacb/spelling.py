@@ -10,10 +10,10 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 
 @lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
-    """What is left of a column's name without its case and spacing."""
+    """A column's name without case, spaces or underscores, for matching."""
     return re.sub(r"[\s_\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def is_missing(cell: Any) -> bool:
-    """None, NaN and pandas's NA spell themselves as markers do. The text "None" is a real category."""
+    """Whether a cell is None, NaN, pandas's NA or a marker in `MISSING`. The text "None" is not missing."""
     return cell is None or str(cell).strip().lower() in MISSING

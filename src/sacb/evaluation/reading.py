@@ -46,7 +46,8 @@ def read(source: Any, options: ColumnOptions, decimal: str | None) -> Log:
         return _from_bandit(source, "The bandit", options.exclude)
     if not isinstance(source, str | os.PathLike):
         return _from_table(table_of(source), "The log", options)
-    if is_store(source):
+    # A pipe can be read only once, so only a regular file is tested for being a store.
+    if Path(source).is_file() and is_store(source):
         with Bandit.open(source) as bandit:
             return _from_bandit(bandit, Path(source).name, options.exclude)
     table = read_table(source, decimal=decimal)

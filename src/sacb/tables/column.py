@@ -1,110 +1,156 @@
-"""One column of a file, before anyone has said what it is for."""
+"""One dictionary-encoded column, made from batches of cells."""
 
-import re
 import unicodedata
-from collections.abc import Callable
-from functools import cached_property
-from itertools import compress
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property, partial
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sacb.arrays import Array, Floats, Mask
 from sacb.spelling import MISSING
 from sacb.tables.numerals import parse_numbers
-from sacb.tables.texts import Texts
+from sacb.tables.texts import Texts, rewrite, slices
+from sacb.tables.writing import unescape_formula
 
-
-def number_text(number: float) -> str:
-    """A stored number as a person would write it: 7, not 7.0, and nothing for NaN."""
-    return "" if number != number else str(number or 0).removesuffix(".0")
+_MISSING = f"(?i)^({'|'.join(MISSING)})$"
+_MOST_MERGED = 1_000_000
+# In a batch, this prefix marks a cell that the format stores as a number.
+NUMBER_TAG = "\0"
 
 
 class Column:
-    """Row i holds text number `codes[i]`, so a text that repeats is interpreted once.
+    """Row i holds `texts[codes[i]]`, so a text that repeats is parsed once.
 
-    `stored` marks the texts that the file holds as numbers, whose decimal mark is not in doubt.
+    `stored` marks the texts that the file stores as numbers. Their decimal mark is always a point.
     """
 
-    def __init__(self, name: str, texts: Texts, codes: Array, stored: Mask) -> None:
-        self.name = name
-        self.texts = texts
-        self.codes = codes
-        self.stored = stored
-
-    def where(self, test: Callable[[str], object]) -> Mask:
-        """Which texts pass a test."""
-        return np.fromiter(map(bool, map(test, self.texts)), bool, len(self.texts))
-
-    @cached_property
-    def missing(self) -> Mask:
-        return self.where(lambda text: text.lower() in MISSING)
+    def __init__(self, name: str, batches: list[pa.DictionaryArray], *, escaped: bool = False) -> None:
+        """With `escaped`, `'=1+1` stands for `=1+1`."""
+        texts, self.codes = _merged(batches)
+        self.name = _trimmed(pa.array([name]), escaped)[0].as_py()
+        self.stored = np.asarray(pc.starts_with(texts, NUMBER_TAG))
+        self.texts = Texts(
+            pa.chunked_array([_trimmed(part.combine_chunks(), escaped) for part in slices(texts)])
+        )
+        self.missing = self.texts.matching(_MISSING)
 
     @cached_property
     def with_point(self) -> Floats:
-        return self._parse(".")
+        return parse_numbers(self.texts, ".")
 
     @cached_property
     def with_comma(self) -> Floats:
-        values = self._parse(",")
-        return np.where(self.stored, self.with_point, values) if self.stored.any() else values
+        return np.where(self.stored, self.with_point, parse_numbers(self.texts, ","))
 
-    @cached_property
+    @property
     def typed(self) -> bool:
         return bool((self.stored | self.missing).all())
 
     @cached_property
     def evident_decimal(self) -> str | None:
-        """The decimal mark under which more cells are numbers, if there is one."""
-        marks = [mark for mark in ".," if self.texts.use(mark)]
+        """The decimal mark under which more of the written cells are numbers, if there is one."""
+        marks = [mark for mark in ".," if self.texts.containing(mark).any()]
         if not marks:
             return None
-        if len(marks) == 1:
-            # Stop at the first proof: most columns need never be read both ways.
-            proof = re.compile(rf"-?\d*[{marks[0]}](\d\d?|\d{{4,}})")
-            if any(map(proof.fullmatch, compress(self.texts, ~self.stored))):
-                return marks[0]
-        point, comma = (
-            np.isfinite(values)[self.codes].sum() for values in (self.with_point, self.with_comma)
-        )
+        # A mark that is not followed by three digits cannot group thousands. This saves a second parse.
+        decimal_number = rf"^-?\d*[{marks[0]}](\d\d?|\d{{4,}})$"
+        if len(marks) == 1 and self.texts.matching(decimal_number)[~self.stored].any():
+            return marks[0]
+        point = np.isfinite(self.with_point)[self.codes].sum()
+        comma = np.isfinite(self.with_comma)[self.codes].sum()
         return None if point == comma else "." if point > comma else ","
-
-    @property
-    def looks_numeric(self) -> bool:
-        """Either mark counts, so that the wrong one cannot turn numbers into a category."""
-        return self.is_mostly(~np.isnan(self.with_point) | ~np.isnan(self.with_comma))
 
     def is_mostly(self, matches: Mask) -> bool:
         """Whether half of the filled cells, or half of their distinct texts, are among `matches`."""
         filled = ~self.missing
         by_text = 2 * matches.sum() >= filled.sum()
-        return bool(by_text or 2 * matches[self.codes].sum() >= filled[self.codes].sum())
-
-    def _parse(self, decimal: str) -> Floats:
-        if not self.missing.any():
-            return parse_numbers(self.texts, decimal)
-        values = np.full(len(self.texts), np.nan)
-        filled = ~self.missing
-        values[filled] = parse_numbers(Texts(compress(self.texts, filled)), decimal)
-        return values
+        if by_text or not matches.any():
+            return bool(by_text)
+        return bool(2 * matches[self.codes].sum() >= filled[self.codes].sum())
 
 
 class NumberColumn(Column):
-    """A column that came as an array of numbers. Its texts are written only if someone asks."""
+    """A column that came as an Arrow array of numbers. Its texts are made only when needed."""
 
-    def __init__(self, name: str, present: Array, absent: Mask) -> None:
-        """`present` holds the values of the rows that are not `absent`."""
-        codes, self._distinct = pd.factorize(present, use_na_sentinel=False)
-        self.name = unicodedata.normalize("NFC", name.strip())
-        self.codes = np.full(len(absent), len(self._distinct), dtype=np.int32)
-        self.codes[~absent] = codes
-        self._gap = [np.nan] if absent.any() else []
-        self.with_point = self.with_comma = np.append(self._distinct, self._gap).astype(np.float64)
+    def __init__(self, name: str, numbers: pa.Array) -> None:
+        if pa.types.is_float16(numbers.type):  # Arrow has few functions for this type.
+            numbers = numbers.cast(pa.float32())
+        encoded = numbers.dictionary_encode(null_encoding="encode")
+        self._distinct = encoded.dictionary
+        self.name = _trimmed(pa.array([name]), escaped=False)[0].as_py()
+        self.codes = np.asarray(encoded.indices)
+        self.with_point = self.with_comma = np.asarray(self._distinct).astype(np.float64)
         self.missing = np.isnan(self.with_point)
         self.stored = ~self.missing
 
     @cached_property
     def texts(self) -> Texts:  # type: ignore[override]
-        texts = Texts(map(number_text, self._distinct))
-        texts.extend(map(number_text, self._gap))
-        return texts
+        # Nulls would turn integers into floats, and long ids would lose digits.
+        numbers = np.asarray(self._distinct.fill_null(0))
+        return Texts("" if gap else _number_text(n) for n, gap in zip(numbers, self.missing, strict=True))
+
+
+def _merged(batches: list[pa.DictionaryArray]) -> tuple[pa.ChunkedArray, Array]:
+    """The texts of all batches, and each row's position among them."""
+    texts = pa.chunked_array([batch.dictionary for batch in batches], pa.large_string())
+    positions = np.arange(len(texts), dtype=np.int32)
+    if len(texts) <= _MOST_MERGED:  # More texts are ids or measurements, which seldom repeat.
+        distinct = texts.combine_chunks().dictionary_encode()
+        texts, positions = pa.chunked_array([distinct.dictionary]), np.asarray(distinct.indices)
+    codes = np.empty(sum(map(len, batches)), np.min_scalar_type(len(texts)))
+    row = 0
+    for batch in batches:
+        codes[row : row + len(batch)] = positions.take(batch.indices)
+        row, positions = row + len(batch), positions[len(batch.dictionary) :]
+    batches.clear()  # Frees their memory.
+    return texts, codes
+
+
+def batch_of(values: Iterable[object]) -> pa.DictionaryArray:
+    """Python values as a batch of cells."""
+    # An unpaired surrogate is valid in a Python string, but not in UTF-8.
+    cells = [tagged_text(value).encode(errors="backslashreplace") for value in values]
+    return pa.array(cells, pa.large_string()).dictionary_encode()
+
+
+def tagged_text(value: object) -> str:
+    """The text of a value from a format that has types. Dates become ISO text, and None an empty cell."""
+    match value:
+        case str():
+            return value.replace(NUMBER_TAG, "\ufffd")
+        case None:
+            return ""
+        case np.floating():
+            return tagged_text(float(value))
+        case np.integer() | np.bool_():
+            return tagged_text(value.item())
+        case bool():
+            return "true" if value else "false"
+        case int() | float():
+            return NUMBER_TAG + _number_text(value)
+        case Decimal():
+            return tagged_text(int(value) if value.is_finite() and value == int(value) else float(value))
+        case datetime():
+            return str(value).removesuffix(" 00:00:00")
+        case bytes():
+            return tagged_text(value.decode(errors="backslashreplace"))
+    return str(value)
+
+
+def _number_text(number: float) -> str:
+    """A number as a person would write it: 7, not 7.0, and nothing for NaN."""
+    return "" if number != number else str(number or 0).removesuffix(".0")
+
+
+def _trimmed(texts: pa.Array, escaped: bool) -> pa.Array:
+    """Texts without blanks around them, and with their accents composed."""
+    texts = pc.utf8_ltrim(texts, NUMBER_TAG)
+    if escaped:
+        texts = pc.utf8_ltrim_whitespace(texts)
+        texts = rewrite(texts, pc.starts_with(texts, "'"), unescape_formula)
+    texts = pc.utf8_trim_whitespace(texts)
+    return rewrite(texts, pc.invert(pc.string_is_ascii(texts)), partial(unicodedata.normalize, "NFC"))

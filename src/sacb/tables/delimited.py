@@ -1,44 +1,153 @@
 """The table in delimited text: its separator, header and rows.
 
-DuckDB is not used for this. Given a ragged file it skips leading rows, or reads every line as one
-cell, without a word; and it does not say which line a cell came from.
+Arrow splits the cells. It accepts broken quotes and gives no line numbers, so those are handled here.
 """
 
 import csv
 import re
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import TextIO
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from sacb.arrays import Ints, Mask
 from sacb.errors import InputError
 from sacb.spelling import MISSING
 from sacb.tables import limits
-from sacb.tables.cells import collect
 from sacb.tables.column import Column
 from sacb.tables.header import SAMPLE_ROWS, Record, checked_header, find_header
-from sacb.tables.lines import count_lines, read_lines
 from sacb.tables.numerals import is_number
 
 SEPARATORS = "\t;|,"  # A tie goes to the earlier, because commas also occur inside numbers and names.
+_CELLS = pa.dictionary(pa.int32(), pa.large_string())
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # U+3000 is the last in Unicode.
+_BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN = 500_000, 5_000
 
 
-def read_delimited(source: str, copy: Path) -> tuple[list[Column], Sequence[int], str]:
-    """The columns, the line on which each row starts, and the separator."""
-    length = count_lines(copy)
-    limits.check_shape(source, length - 1, 1)
-    lines = read_lines(source, copy)
-    head = _head(lines)
+def read_delimited(source: str, file: TextIO, length: int) -> tuple[list[Column], Sequence[int], str]:
+    """The columns, the line on which each row starts, and the separator. `length` counts the lines."""
+    head = _head(file)
     if not head:
         raise InputError(f"{source} is empty: it needs a header row and rows of data")
-    if declared := re.fullmatch(r'"?sep=([^\w"])"?[,;\s]*', head[0], re.I):
+    if declared := re.fullmatch(r'"?sep=(?![\w"])([\t -~])"?[,;\s]*', head[0], re.I):
         separator, head[0] = declared[1], "\n"
     else:
         separator = _find_separator(head)
-    row, names = header = checked_header(source, _sample(head, separator))
-    limits.check_shape(source, length - row, len(names))
-    rows = _rows(source, chain(head, lines), separator, header)
-    return *collect(names, rows, guarded=True), separator
+    top, names = header = checked_header(source, _sample(head, separator))
+    limits.check_shape(source, length - top, len(names))
+
+    batches: list[list[pa.DictionaryArray]] = [[] for _ in names]
+    rows = array("i")
+    for records, lines in _data_records(source, file, separator, header):
+        for parts, cells in zip(batches, _split(source, records, lines, separator, header), strict=True):
+            narrow = pa.from_numpy_dtype(np.min_scalar_type(len(cells.dictionary)))  # Saves memory.
+            parts.append(
+                pa.DictionaryArray.from_arrays(cells.indices.cast(narrow, safe=False), cells.dictionary)
+            )
+        rows.frombytes(lines.astype(np.intc).tobytes())
+    numbers = range(top + 1, rows[-1] + 1) if rows and rows[-1] == top + len(rows) else rows  # Saves memory.
+    return (
+        [Column(name, parts, escaped=True) for name, parts in zip(names, batches, strict=True)],
+        numbers,
+        separator,
+    )
+
+
+def _data_records(
+    source: str, file: TextIO, separator: str, header: Record
+) -> Iterator[tuple[pa.Array, Ints]]:
+    """Batches of the records below the header, with the line on which each starts."""
+    line, names = header
+    file.seek(0)
+    for _ in range(line - 1):
+        file.readline()
+    header_text = separator.join(names).replace('"', "").replace(" ", "")
+    longest_name = max(names, key=len).partition('"')[0]
+    size = _BLOCK_CHARACTERS + _BLOCK_CHARACTERS_PER_COLUMN * len(names)
+    rest = ""
+    while len(rest) <= limits.MAX_LINE and (block := file.read(size) + file.readline()):
+        records, heights, rest = _records(rest + block.removesuffix("\n") + "\n", separator)
+        lines = line + np.cumsum(heights) - heights
+        line += int(heights.sum())
+        keep = (lines > header[0]) & ~_blank(records, separator, len(names))
+        # The header recurs where files were joined end to end.
+        if len(names) > 1 and longest_name in block:
+            bare = pc.replace_substring(pc.replace_substring(records, '"', ""), " ", "")
+            keep &= np.asarray(pc.not_equal(bare, header_text))
+        if keep.any():
+            yield records.filter(keep), lines[keep]
+    if rest:
+        raise InputError(
+            f"{source}, row {line} has a quote that does not end with its cell: "
+            "close the quote, or export the file again if it was cut short"
+        )
+
+
+def _blank(records: pa.Array, separator: str, width: int) -> Mask:
+    """Which records hold no value. In a file of one column, "" is how pandas writes a missing one."""
+    if width == 1:
+        return np.asarray(pc.binary_length(pc.utf8_ltrim_whitespace(records))) == 0
+    # Trimming is far faster than matching, and rules out nearly every record.
+    blank = np.asarray(pc.binary_length(pc.utf8_ltrim(records, f'{_SPACES}"{separator}'))) == 0
+    if blank.any():
+        empty_cell = f'("[{_SPACES}]*")?[{_SPACES}]*'
+        empty_row = f"^{empty_cell}({re.escape(separator)}{empty_cell})*$"
+        blank &= np.asarray(pc.match_substring_regex(records, empty_row))
+    return blank
+
+
+def _records(block: str, separator: str) -> tuple[pa.Array, Ints, str]:
+    """A block's records, the lines that each takes, and its rest from the first open or misplaced quote."""
+    if '"' not in block:
+        records = pc.split_pattern(pa.array([block[:-1]]), "\n").flatten()
+        return records, np.ones(len(records), np.int64), ""
+    cell = rf'"(?:[^"]++|"")*+"|(?!")[^{re.escape(separator)}\n]*+'
+    if ' "' in block:  # Arrow recognises a quote only at the very start of a cell.
+        block = re.sub(rf' *+({cell}|"[\s\S]*)', r"\1", block)
+    matches = re.findall(rf"((?:{cell})(?:{re.escape(separator)}(?:{cell}))*+)\n|([\s\S]+)", block)
+    records = pa.array([record for record, rest in matches if not rest], pa.string())
+    return records, 1 + np.asarray(pc.count_substring(records, "\n")), matches[-1][1]
+
+
+def _split(
+    source: str, records: pa.Array, lines: Ints, separator: str, header: Record
+) -> list[pa.DictionaryArray]:
+    """The cells of records, by column."""
+    top, names = header
+    ragged = []
+
+    def set_aside(row: pa.csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    text = pc.binary_join(pa.ListArray.from_arrays([0, len(records)], records), "\n")[0].as_buffer()
+    types = {str(position): _CELLS for position in range(len(names))}
+    table = pa.csv.read_csv(
+        pa.BufferReader(text),
+        pa.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(text) + 1),
+        pa.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside),
+        pa.csv.ConvertOptions(column_types=types, check_utf8=False),
+    )
+    if ragged:
+        raise InputError(
+            f"{source}, row {lines[ragged[0].number - 1]} has {ragged[0].actual_columns} cells but the "
+            f"header in row {top} has {len(names)}: complete or remove the row, "
+            f"and put quotes around cells that contain {separator!r}"
+        )
+    columns = [column.combine_chunks() for column in table.columns]
+    for cells in columns:
+        too_long = np.asarray(pc.utf8_length(cells.dictionary)) > limits.MAX_CSV_CELL
+        if too_long.any():
+            raise InputError(
+                f"{source}, row {lines[too_long[cells.indices]][0]} has a cell longer than the limit of "
+                f"{limits.MAX_CSV_CELL:,} characters: shorten it, or close its quote"
+            )
+    return columns
 
 
 def _head(lines: Iterator[str]) -> list[str]:
@@ -51,33 +160,6 @@ def _head(lines: Iterator[str]) -> list[str]:
         if size > limits.MAX_LINE or filled > 5 * SAMPLE_ROWS:
             break
     return head
-
-
-def _rows(source: str, lines: Iterable[str], separator: str, header: Record) -> Iterator[Record]:
-    """The records below the header, each checked to fit it."""
-    top, names = header
-    alone = len(names) == 1
-    if alone:  # "" is how pandas writes a row whose only value is missing. A line of blanks is no row.
-        lines = (line if line.strip() else "\n" for line in lines)
-    reader = csv.reader(islice(lines, top - 1, None), delimiter=separator, skipinitialspace=True, strict=True)
-    row = top
-    try:
-        for cells in reader:
-            # The header recurs where files were joined end to end.
-            if row > top and (cells if alone else "".join(cells).strip() and cells != names):
-                if len(cells) != len(names):
-                    raise InputError(
-                        f"{source}, row {row} has {len(cells)} cells but the header in row "
-                        f"{top} has {len(names)}: complete or remove the row, "
-                        f"and put quotes around cells that contain {separator!r}"
-                    )
-                yield row, cells
-            row = top + reader.line_num
-    except csv.Error as error:
-        raise InputError(
-            f"{source}, row {row} has a quote that does not end with its cell ({error}): "
-            "close the quote, or export the file again if it was cut short"
-        ) from error
 
 
 def _sample(head: list[str], separator: str) -> list[Record]:

@@ -3,11 +3,9 @@
 from typing import Any
 
 import narwhals
-import numpy as np
 
 from sacb.errors import InputError
-from sacb.tables.cells import ColumnBuilder, cell_of
-from sacb.tables.column import Column, NumberColumn
+from sacb.tables.column import Column, NumberColumn, batch_of
 from sacb.tables.limits import check_shape
 from sacb.tables.table import Table
 from sacb.tables.texts import BATCH
@@ -32,14 +30,14 @@ def table_of(frame: Any, source: str = "the frame", *, allow_empty: bool = False
 
 
 def _column(series: narwhals.Series[Any]) -> Column:
+    name, kind = str(series.name), series.dtype
+    # Arrow has no 128-bit integers, so those go the way of other Python values.
+    if kind.is_float() or (kind.is_integer() and kind not in (narwhals.Int128, narwhals.UInt128)):
+        return NumberColumn(name, series.to_arrow())
     absent = series.is_null().to_numpy().astype(bool)
-    if series.dtype.is_float() or (series.dtype.is_integer() and series.dtype != narwhals.Int128):
-        # Without its nulls a column of integers stays one, and long ids keep their digits.
-        return NumberColumn(str(series.name), series.drop_nulls().to_numpy(), absent)
-    builder = ColumnBuilder(str(series.name))
+    batches = []
     for start in range(0, len(series), BATCH):
-        values = series[start : start + BATCH].to_list()
-        for i in np.flatnonzero(absent[start : start + BATCH]):
-            values[i] = None
-        builder.add([value if type(value) is str else cell_of(value) for value in values])
-    return builder.column()
+        batch = slice(start, start + BATCH)
+        values = zip(series[batch].to_list(), absent[batch], strict=True)
+        batches.append(batch_of(None if is_absent else value for value, is_absent in values))
+    return Column(name, batches)

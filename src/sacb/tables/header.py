@@ -22,7 +22,7 @@ def find_header(sample: Sequence[Record]) -> int:
     for i in range(first + 1, min(first + _NOTE_ROWS, len(sample) - 1)):
         if filled[first] <= {0, 1} and _follows_notes(sample, i):
             return i
-    # A record with numbers below one without is data under a faulty header, and must not replace it.
+    # If the candidate holds numbers, it is data, and a row of words above it is an incomplete header.
     if any(map(is_number, sample[first][1])):
         for i in range(first):
             if len(filled[i]) > 1 and not any(map(is_number, sample[i][1])):
@@ -31,7 +31,10 @@ def find_header(sample: Sequence[Record]) -> int:
 
 
 def _follows_notes(sample: Sequence[Record], i: int) -> bool:
-    """Whether a gap and two new words open rows of numbers. Notes like `Year, 2024` are as wide as these."""
+    """Whether record i is a two-column header under notes of the same width, such as `Year, 2024`.
+
+    It must follow a blank row, hold two words that occur nowhere else, and have numbers below it.
+    """
     (above, _), (row, cells), (below, values) = sample[i - 1 : i + 2]
     others = {cell for j, (_, record) in enumerate(sample) if j != i for cell in record}
     words = [cell for cell in cells if cell.strip() and not is_number(cell) and cell not in others]

@@ -1,69 +1,57 @@
-"""The columns of a Parquet file, through DuckDB."""
+"""The columns of a Parquet file."""
 
-import re
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
-from itertools import chain
-from pathlib import Path
+from collections.abc import Sequence
+from typing import IO
 
-import duckdb
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from sacb.errors import InputError
-from sacb.tables.cells import Row, cell_of, collect
-from sacb.tables.column import Column, NumberColumn
+from sacb.tables.column import NUMBER_TAG, Column, NumberColumn, batch_of
 from sacb.tables.limits import check_bytes, check_shape
+from sacb.tables.texts import slices
 
-_NUMBER_TYPE = re.compile(r"u?(tiny|small|big)?int(eger)?|float|double")
 
-
-def read_parquet(source: str, copy: Path) -> tuple[list[Column], Sequence[int]]:
-    """`copy` has a plain name, since DuckDB takes a path for a pattern or a URL."""
+def read_parquet(source: str, file: IO[bytes]) -> tuple[list[Column], Sequence[int]]:
     try:
-        with duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "threads": 1,  # Each thread reserves address space, which a memory cap counts.
-                "temp_directory": str(copy.parent),
-            }
-        ) as database:
-            return _read(source, database, str(copy))
-    except duckdb.OutOfMemoryException as error:
-        raise MemoryError from error
-    except duckdb.Error as error:
-        cause = str(error).splitlines()[0].replace(str(copy), source)
+        metadata = pq.read_metadata(file)
+        check_shape(source, metadata.num_rows, len(metadata.schema.to_arrow_schema()))
+        check_bytes(
+            source, sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+        )
+        table = pq.ParquetFile(
+            file,
+            read_dictionary=range(metadata.num_columns),
+            coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 would overflow.
+            arrow_extensions_enabled=True,  # For UUIDs.
+            pre_buffer=False,
+        ).read(use_threads=False)
+        # A long text that repeats is stored once, so the metadata does not tell its size.
+        encoded = [
+            part for cells in table.columns if pa.types.is_dictionary(cells.type) for part in cells.chunks
+        ]
+        sizes = (pc.binary_length(part.dictionary).take(part.indices).sum().as_py() or 0 for part in encoded)
+        check_bytes(source, sum(sizes))
+        return list(map(_column, table.column_names, table.columns)), range(1, len(table) + 1)
+    except MemoryError:  # Arrow's is also an ArrowException.
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        cause = str(error).splitlines()[0]
         raise InputError(f"{source} is damaged or cut short ({cause}): export it again") from error
 
 
-def _read(source: str, database: duckdb.DuckDBPyConnection, path: str) -> tuple[list[Column], Sequence[int]]:
-    stored = database.read_parquet(path, hive_partitioning=False)
-    names, kinds, length = stored.columns, [kind.id for kind in stored.types], len(stored)
-    check_shape(source, length, len(names))
-    sizes = database.execute("SELECT sum(total_uncompressed_size) FROM parquet_metadata(?)", [path])
-    check_bytes(source, sizes.fetchall()[0][0] or 0)
-
-    columns: dict[int, Column] = {}
-    numeric = [j for j, kind in enumerate(kinds) if _NUMBER_TYPE.fullmatch(kind)]
-    if others := sorted(set(range(len(names))) - set(numeric)):
-        texts = stored.project(", ".join(f"coalesce(#{j + 1}::VARCHAR, '') AS c{j}" for j in others))
-        # A long text that repeats is stored once, so the metadata does not tell its size.
-        check_bytes(source, sum(filter(None, texts.aggregate("sum(strlen(COLUMNS(*)))").fetchall()[0])))
-        decimals = {i for i, j in enumerate(others) if kinds[j] == "decimal"}
-        built, _ = collect([names[j] for j in others], _rows(database, texts.sql_query(), decimals))
-        columns.update(zip(others, built, strict=True))
-    if numeric:
-        arrays = stored.project(", ".join(f"#{j + 1} AS c{j}" for j in numeric)).fetchnumpy()
-        for j in numeric:
-            values = np.ma.asarray(arrays.pop(f"c{j}"))
-            columns[j] = NumberColumn(names[j], values.compressed(), np.ma.getmaskarray(values))
-    return [columns[j] for j in range(len(names))], range(1, length + 1)
+def _column(name: str, cells: pa.ChunkedArray) -> Column:
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return NumberColumn(name, cells.combine_chunks())
+    return Column(name, list(map(_batch, slices(cells))))
 
 
-def _rows(database: duckdb.DuckDBPyConnection, query: str, decimals: set[int]) -> Iterator[Row]:
-    """A relation's own iterator would hold the whole result in memory."""
-    result = database.execute(query)
-    for number, row in enumerate(chain.from_iterable(iter(lambda: result.fetchmany(500), [])), 1):
-        if decimals:
-            row = tuple(cell_of(Decimal(c)) if c and i in decimals else c for i, c in enumerate(row))
-        yield number, row
+def _batch(cells: pa.ChunkedArray) -> pa.DictionaryArray:
+    if cells.type == pa.dictionary(pa.int32(), pa.string()):
+        texts = cells.cast(pa.large_string()).combine_chunks().fill_null("")
+        return pc.replace_substring(texts, NUMBER_TAG, "\ufffd").dictionary_encode()
+    try:
+        return batch_of(cells.to_pylist())
+    except OverflowError:  # Python has no date past the year 9999.
+        return batch_of(cells.cast(pa.string()).to_pylist())

@@ -6,15 +6,18 @@ import re
 import sys
 import tempfile
 import zlib
-from contextlib import nullcontext
-from io import BufferedIOBase
+from contextlib import ExitStack
+from io import BufferedIOBase, TextIOWrapper
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, TextIO
 
-from sacb.errors import InputError
+import pyarrow as pa
+
+from sacb.errors import InputError, argument
+from sacb.tables import limits
 from sacb.tables.delimited import read_delimited
-from sacb.tables.json_lines import read_json_lines
-from sacb.tables.limits import check_bytes
+from sacb.tables.json_lines import json_rows
+from sacb.tables.rows import columns_of_rows
 from sacb.tables.table import Table
 
 # Comments above the first object, and keys without double quotes, still get a message about JSON.
@@ -32,75 +35,104 @@ def read_table(
     A header with no rows is refused unless `allow_empty`.
     """
     if decimal not in (None, ".", ","):
-        raise InputError(f"--decimal must be '.' or ',', not {decimal!r}")
+        raise InputError(f"{argument('decimal')} must be '.' or ',', not {decimal!r}")
     name = os.fspath(path)
     source = "standard input" if name == "-" else name
     sheet = None
     if (named := _SHEET.fullmatch(name)) and not os.path.lexists(name):
         name, sheet = named.groups()
-    # Formats are read by seeking or in two passes, which a pipe or a gzip stream does not allow.
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            table = _read(source, _unpack(source, name, Path(folder)), sheet, decimal)
-        except MemoryError as error:
-            raise InputError(f"{source} does not fit in memory: use a part of it") from error
-        except OSError as error:
-            raise InputError(
-                f"cannot copy {source} to {folder}: {error.strerror}. Set TMPDIR to a folder with room"
-            ) from error
+    try:
+        with ExitStack() as files:
+            table = _read(source, _unpack(source, name, files), sheet, decimal)
+    except MemoryError as error:
+        raise InputError(f"{source} does not fit in memory: use a part of it") from error
+    except OSError as error:
+        raise InputError(
+            f"cannot copy {source} to {tempfile.gettempdir()}: {error.strerror}. "
+            "Set TMPDIR to a folder with room"
+        ) from error
+    pa.default_memory_pool().release_unused()  # Otherwise NumPy could not reuse what parsing freed.
     if not (len(table) or allow_empty):
         raise InputError(f"{source} has no rows: add data below the header")
     return table
 
 
-def _read(source: str, copy: Path, sheet: str | None, decimal: str | None) -> Table:
-    start = _start(copy)
+def _read(source: str, file: IO[bytes], sheet: str | None, decimal: str | None) -> Table:
+    start = _start(file)
     if start.startswith(b"PAR1") and b"\0" in start:
         from sacb.tables.parquet import read_parquet
 
-        return Table(source, *read_parquet(source, copy), decimal=decimal)
+        return Table(source, *read_parquet(source, file), decimal=decimal)
     if start.startswith(b"PK\x03\x04"):
         from sacb.tables.workbook import read_workbook
 
-        return Table(source, *read_workbook(source, copy, sheet), decimal=decimal)
+        return Table(source, *read_workbook(source, file, sheet), decimal=decimal)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(
             f"{source} is an old .xls workbook, or has a password: save it as a plain .xlsx or as CSV UTF-8"
         )
-    if _JSON.match(start):
-        return Table(source, *read_json_lines(source, copy), decimal=decimal)
-    columns, rows, separator = read_delimited(source, copy)
+    with TextIOWrapper(file, encoding="utf-8-sig") as text:
+        length = _count_lines(source, text)
+        limits.check_shape(source, length - 1, 1)
+        text.seek(0)
+        if _JSON.match(start):
+            return Table(source, *columns_of_rows(source, json_rows(source, text, length)), decimal=decimal)
+        columns, rows, separator = read_delimited(source, text, length)
     return Table(source, columns, rows, decimal=decimal, point_may_group=separator == ";")
 
 
-def _unpack(source: str, name: str, folder: Path) -> Path:
-    """A plain copy of the input in `folder`."""
+def _count_lines(source: str, file: TextIO) -> int:
+    """Count the line ends, and refuse a file that is not text or has too long a line."""
+    not_text = f"{source} is not UTF-8 text, Parquet or xlsx: save it as CSV UTF-8 or as an Excel workbook"
+    count = 0
     try:
-        opened = nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb")  # noqa: SIM115
+        while block := file.read(limits.MAX_LINE):
+            if "\0" in block + (ending := file.readline(limits.MAX_LINE + 1)):
+                raise InputError(not_text)
+            count += block.count("\n")
+            # Only the line that crosses the end of the block can be too long.
+            if len(block.rpartition("\n")[2] + ending) > limits.MAX_LINE:
+                raise InputError(
+                    f"{source}, row {count + 1} is longer than the limit of {limits.MAX_LINE:,} characters: "
+                    f"write each row on a line of its own, with at most {limits.MAX_COLUMNS:,} columns"
+                )
+            count += ending.count("\n")
+    except UnicodeDecodeError as error:
+        raise InputError(not_text) from error
+    return count
+
+
+def _unpack(source: str, name: str, files: ExitStack) -> IO[bytes]:
+    """The uncompressed input. The readers seek, so a pipe or a gzip stream is copied to a temporary file."""
+    try:
+        file: IO[bytes] = sys.stdin.buffer if name == "-" else files.enter_context(Path(name).open("rb"))  # noqa: SIM115
     except OSError as error:
         cause = "it is a folder" if Path(name).is_dir() else error.strerror
         raise InputError(f"cannot read {source}: {cause}. Give the path of a file with a table") from error
-    with opened as file:
-        copy = _copy(source, file, folder / "input")
-    if not _start(copy).startswith(b"\x1f\x8b"):
-        return copy
+    if name == "-" or not Path(name).is_file():
+        file = _copy(source, file, files)
+    if not _start(file).startswith(b"\x1f\x8b"):
+        limits.check_bytes(source, os.fstat(file.fileno()).st_size)
+        return file
     try:
-        with gzip.open(copy) as packed:
-            return _copy(source, packed, folder / "unpacked")
+        return _copy(source, files.enter_context(gzip.GzipFile(fileobj=file, mode="rb")), files)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(
             f"{source} is a damaged or truncated gzip file: copy or compress it again"
         ) from error
 
 
-def _copy(source: str, file: BinaryIO | BufferedIOBase, copy: Path) -> Path:
-    with copy.open("wb") as target:
-        while block := file.read(1 << 20):
-            check_bytes(source, target.tell() + len(block))
-            target.write(block)
+def _copy(source: str, file: IO[bytes] | BufferedIOBase, files: ExitStack) -> IO[bytes]:
+    copy = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    while block := file.read(1 << 20):
+        limits.check_bytes(source, copy.tell() + len(block))
+        copy.write(block)
     return copy
 
 
-def _start(copy: Path) -> bytes:
-    with copy.open("rb") as file:
-        return file.read(1 << 16)
+def _start(file: IO[bytes]) -> bytes:
+    """The first bytes of a file, which is left at its beginning."""
+    file.seek(0)
+    start = file.read(1 << 16)
+    file.seek(0)
+    return start

@@ -2,18 +2,18 @@
 
 import difflib
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sacb.arrays import Floats, Ints, Mask
-from sacb.errors import InputError
+from sacb.errors import InputError, argument
 from sacb.spelling import name_key
 from sacb.tables.column import Column
 from sacb.tables.limits import MAX_CATEGORIES
-from sacb.tables.numerals import INITIALS, ISO_DATE, LOCAL_DATE, TRUTHS, parse_dates
+from sacb.tables.numerals import BOOLEAN_INITIALS, BOOLEANS, ISO_DATE, LOCAL_DATE, parse_dates
+from sacb.tables.texts import BATCH
 
 # What pandas, readr and Parquet writers call a row index that had no name.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__")
@@ -48,7 +48,7 @@ class Table:
         self.source = source
         self.rows = rows  # Each row's number in the file.
         self._decimal = decimal
-        self._point_may_group = point_may_group  # Whether 1.250 could be a thousand and more.
+        self._point_may_group = point_may_group  # Whether 1.250 could mean 1250.
         self._columns: dict[str, Column] = {}
         for position, column in enumerate(columns):
             if not column.name:
@@ -86,34 +86,34 @@ class Table:
         cells = self._column(column)
         self._refuse(cells, cells.missing, f"is a missing value: {if_missing}")
         # Only where a number is required: in a feature, F may be a sex and N a direction.
-        for truths in INITIALS:
-            if all(text.lower() in truths for text in cells.texts):
-                return np.array([truths[text.lower()] for text in cells.texts])[cells.codes]
+        for booleans in BOOLEAN_INITIALS:
+            if all(text.lower() in booleans for text in cells.texts):
+                return np.array([booleans[text.lower()] for text in cells.texts])[cells.codes]
         return self.optional_numbers(column)
 
     def optional_numbers(self, column: str) -> Floats:
         """A column of finite numbers, with NaN where a value is missing."""
         cells = self._column(column)
         values = self._numbers(cells)
-        strays = ~np.isfinite(values) & ~cells.missing
-        self._refuse(cells, strays, f"is not a finite number{self._as_told()}: correct it")
+        invalid = ~np.isfinite(values) & ~cells.missing
+        self._refuse(cells, invalid, f"is not a finite number{self._decimal_note()}: correct it")
         return values[cells.codes]
 
     def labels(self, column: str) -> tuple[Ints, tuple[str, ...]]:
         """Each row's class as a position in the sorted class names, and those names."""
         cells = self._column(column)
-        empty = ~cells.where(bool)
+        empty = ~cells.texts.where(bool)
         self._refuse(cells, empty, "is an empty label: fill it in or remove the row")
-        failed = cells.where(lambda text: text == "#N/A" or _FORMULA_ERROR.fullmatch(text))
+        failed = cells.texts.where(lambda text: text == "#N/A" or _FORMULA_ERROR.fullmatch(text))
         self._refuse(cells, failed, "is a formula's error: correct it or remove the row")
         self.refuse_totals(column)
         positions, names = _levels(cells, ~empty)
-        return positions[cells.codes].astype(np.int64), names
+        return positions.astype(np.int64)[cells.codes], names
 
     def refuse_totals(self, column: str) -> None:
         """Refuse a last row that this column, in that row alone, calls a total."""
         cells = self._column(column)
-        totals = cells.where(_TOTAL.fullmatch)
+        totals = cells.texts.where(_TOTAL.fullmatch)
         if len(self) > 1 and np.flatnonzero(totals[cells.codes]).tolist() == [len(self) - 1]:
             self._refuse(cells, totals, "looks like a row of totals: remove the row, or rename the label")
 
@@ -125,10 +125,11 @@ class Table:
         values = np.empty((len(self), len(kept)))
         levels = {}
         for j, column in enumerate(kept):
-            quantities = None if column in declared else self._quantities(column)
-            if quantities is None:
-                quantities, levels[j] = self._category(column)
-            values[:, j] = quantities[column.codes]
+            by_text = None if column in declared else self._feature_values(column)
+            if by_text is None:
+                by_text, levels[j] = self._category(column)
+            for start in range(0, len(self), BATCH):  # In batches, to need no second copy of the column.
+                values[start : start + BATCH, j] = by_text[column.codes[start : start + BATCH]]
         return Features(values, tuple(column.name for column in kept), levels)
 
     def _column(self, name: str) -> Column:
@@ -140,30 +141,31 @@ class Table:
         listed = ", ".join(map(repr, self.columns[:50])) + (", ..." if len(self.columns) > 50 else "")
         raise InputError(f"{self.source} has no column {name!r}.{hint} Its columns are {listed}")
 
-    def _quantities(self, column: Column) -> Floats | None:
+    def _feature_values(self, column: Column) -> Floats | None:
         """The value of each text of a feature, or None if the feature is a category."""
-        option = shlex.quote(column.name)
-        remedy = f"correct or empty it, or pass --category {option} if the column is a category"
+        as_category = argument("categories", [column.name])
+        remedy = f"correct or empty it, or pass {as_category} if the column is a category"
         values = self._numbers(column)
-        strays = np.isnan(values) & ~column.missing
-        if not strays.any() or column.looks_numeric:
-            self._refuse(column, strays, f"is not a number{self._as_told()}: {remedy}")
+        invalid = np.isnan(values) & ~column.missing
+        # Either decimal mark counts, so that the wrong one cannot turn numbers into a category.
+        if not invalid.any() or column.is_mostly(~np.isnan(column.with_point) | ~np.isnan(column.with_comma)):
+            self._refuse(column, invalid, f"is not a number{self._decimal_note()}: {remedy}")
             self._refuse(column, np.isinf(values), "is infinite: correct or empty it")
             return values
         self._refuse(
-            column, column.where(_FORMULA_ERROR.fullmatch), "is a formula's error: correct or empty it"
+            column, column.texts.where(_FORMULA_ERROR.fullmatch), "is a formula's error: correct or empty it"
         )
-        if column.is_mostly(column.where(ISO_DATE.fullmatch)):
+        if column.is_mostly(column.texts.where(ISO_DATE.fullmatch)):
             days = parse_dates(column.texts)
             self._refuse(column, np.isnan(days) & ~column.missing, f"is not an ISO date: {remedy}")
             return days
-        dates = column.where(LOCAL_DATE.fullmatch)
+        dates = column.texts.where(LOCAL_DATE.fullmatch)
         if column.is_mostly(dates):
             self._refuse(
                 column,
                 dates,
                 "looks like a date or time, which is read only in the form 2024-12-31 or 2024-12-31 23:59: "
-                f"write it so, or pass --exclude {option} or --category {option}",
+                f"write it so, or pass {argument('exclude', [column.name])} or {as_category}",
             )
         return None
 
@@ -172,7 +174,7 @@ class Table:
         if len(names) > MAX_CATEGORIES:
             raise InputError(
                 f"{self.source}, column {column.name!r} has {len(names):,} categories, and the limit is "
-                f"{MAX_CATEGORIES:,}: group them, or pass --exclude {shlex.quote(column.name)}"
+                f"{MAX_CATEGORIES:,}: group them, or pass {argument('exclude', [column.name])}"
             )
         return positions, names
 
@@ -182,15 +184,15 @@ class Table:
             return column.with_point
         decimal = self._decimal or column.evident_decimal or self._infer_decimal(column)
         values = column.with_point if decimal == "." else column.with_comma
-        # Among ages or prices a "no" is a stray, not a zero.
-        if np.isin(values[~np.isnan(values)], (0, 1)).all():
-            truths = np.fromiter((TRUTHS.get(text.lower(), np.nan) for text in column.texts), np.float64)
-            return np.where(np.isnan(values), truths, values)
+        # Words such as "no" are numbers only beside 0 and 1, not among ages or prices.
+        if (np.isnan(values) | (values == 0) | (values == 1)).all():
+            booleans = np.fromiter((BOOLEANS.get(text.lower(), np.nan) for text in column.texts), np.float64)
+            return np.where(np.isnan(values), booleans, values)
         return values
 
     def _infer_decimal(self, column: Column) -> str:
         """The decimal mark for a column that reads equally well with either."""
-        if not (column.texts.use(",") or (self._point_may_group and column.texts.use("."))):
+        if not column.texts.matching("[.,]" if self._point_may_group else ",").any():
             return "."
         doubtful = np.isfinite(column.with_point) & np.isfinite(column.with_comma)
         doubtful &= column.with_point != column.with_comma
@@ -201,19 +203,20 @@ class Table:
             self._refuse(
                 column,
                 doubtful,
-                "is ambiguous (decimals or thousands?): pass --decimal . or --decimal ,",
+                f"is ambiguous (decimals or thousands?): pass {argument('decimal', '.')} "
+                f"or {argument('decimal', ',')}",
             )
         return "," if "," in marks else "."
 
-    def _as_told(self) -> str:
-        return f" under --decimal {self._decimal!r}" if self._decimal else ""
+    def _decimal_note(self) -> str:
+        return f" under {argument('decimal', self._decimal)}" if self._decimal else ""
 
     def _refuse(self, column: Column, faulty: Mask, complaint: str) -> None:
         """Raise for the first row whose text is marked as faulty, if there is one."""
         if not faulty.any():
             return
         rows = np.flatnonzero(faulty[column.codes])
-        text = column.texts.at(column.codes[rows[0]])
+        text = column.texts.array[int(column.codes[rows[0]])].as_py()
         cell = repr(text[:60]) if text else "the cell"
         more = f" ({len(rows):,} such rows in all)" if len(rows) > 1 else ""
         raise InputError(f"{self.place(rows[0])}, column {column.name!r}: {cell} {complaint}{more}")

@@ -1,41 +1,48 @@
-"""Millions of short strings in little memory."""
+"""Strings held in an Arrow array. In a list, each would take some 60 bytes more."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
-T = TypeVar("T")
-BATCH = 50_000  # The cells that exist as Python objects at one time.
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from sacb.arrays import Mask
 
-def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
+BATCH = 50_000  # How many cells are converted at a time, which bounds the temporary memory.
 
 
 class Texts:
-    """Strings kept joined in `blocks`. In a list, each would take some 60 bytes more."""
-
-    def __init__(self, texts: Iterable[str] = ()) -> None:
-        self.blocks: list[str] = []
-        self._count = 0
-        self.extend(texts)
-
-    def extend(self, texts: Iterable[str]) -> None:
-        for batch in batches(texts):
-            self.blocks.append("\0".join([text.replace("\0", "\ufffd") for text in batch]))
-            self._count += len(batch)
+    def __init__(self, texts: Iterable[str] | pa.ChunkedArray) -> None:
+        self.array = (
+            texts
+            if isinstance(texts, pa.ChunkedArray)
+            else pa.chunked_array([list(texts)], pa.large_string())
+        )
 
     def __len__(self) -> int:
-        return self._count
+        return len(self.array)
 
     def __iter__(self) -> Iterator[str]:
-        return chain.from_iterable(block.split("\0") for block in self.blocks)
+        return chain.from_iterable(batch.to_pylist() for batch in slices(self.array))
 
-    def at(self, index: int) -> str:
-        """One text, found by a scan."""
-        return next(islice(self, index, None))
+    def matching(self, pattern: str) -> Mask:
+        """Which texts contain a match for a regular expression, in RE2 syntax."""
+        return np.asarray(pc.match_substring_regex(self.array, pattern))
 
-    def use(self, character: str) -> bool:
-        return any(character in block for block in self.blocks)
+    def containing(self, text: str) -> Mask:
+        return np.asarray(pc.match_substring(self.array, text))
+
+    def where(self, test: Callable[[str], object]) -> Mask:
+        return np.fromiter(map(test, self), bool, len(self))
+
+
+def slices(array: pa.Array) -> list[pa.Array]:
+    """An empty array gives one empty slice, so that results can always be concatenated."""
+    return [array[start : start + BATCH] for start in range(0, len(array) or 1, BATCH)]
+
+
+def rewrite(array: pa.Array, selected: pa.Array, change: Callable[[str], str]) -> pa.Array:
+    """Apply a Python function to the selected strings, for what Arrow has no function for."""
+    changed = pa.array(map(change, array.filter(selected).to_pylist()), array.type)
+    return pc.replace_with_mask(array, selected, changed) if len(changed) else array

@@ -1,11 +1,10 @@
-"""The columns of one sheet of an Excel workbook, through openpyxl."""
+"""The rows of one sheet of an Excel workbook, through openpyxl."""
 
 import shlex
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from pathlib import Path
 from typing import IO, Any
 
 import openpyxl
@@ -13,24 +12,31 @@ from openpyxl.cell.read_only import ReadOnlyCell
 
 from sacb.errors import InputError
 from sacb.spelling import name_key
-from sacb.tables.cells import Cell, Row, cell_of, collect
-from sacb.tables.column import Column
+from sacb.tables.column import NUMBER_TAG, Column, tagged_text
 from sacb.tables.header import SAMPLE_ROWS, checked_header
 from sacb.tables.limits import check_bytes, check_shape
+from sacb.tables.rows import Row, columns_of_rows
 
 _EXCEL_ROWS = 2**20
 
 
-def read_workbook(source: str, copy: Path, sheet: str | None) -> tuple[list[Column], Sequence[int]]:
+def read_workbook(source: str, file: IO[bytes], sheet: str | None) -> tuple[list[Column], Sequence[int]]:
     """`sheet` may be None if only one visible sheet holds a table."""
     try:
-        with copy.open("rb") as file, warnings.catch_warnings():
+        with zipfile.ZipFile(file) as archive, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # About features that saving would lose.
-            check_bytes(source, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
-            rows = _rows(source, file, _choose(source, _open(file, data_only=True), sheet))
+            check_bytes(source, sum(part.file_size for part in archive.infolist()))
+            book = _open(file, data_only=True)
+            if not book.sheetnames and b"purl.oclc.org/ooxml" in archive.read("xl/workbook.xml"):
+                raise InputError(
+                    f"{source} is a Strict Open XML workbook, which cannot be read: "
+                    "save it as an ordinary Excel Workbook (.xlsx) or as CSV UTF-8"
+                )
+            rows = _rows(source, file, _choose(source, book, sheet))
             head = list(islice(rows, SAMPLE_ROWS))
-            top, names = checked_header(source, [(row, list(map(str, cells))) for row, cells in head])
-            return collect(names, _below(source, chain(head, rows), top, len(names)), guarded=True)
+            sample = [(row, [tagged_text(cell).lstrip(NUMBER_TAG) for cell in cells]) for row, cells in head]
+            top, names = checked_header(source, sample)
+            return columns_of_rows(source, _below(source, chain(head, rows), top, len(names)), names)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl has no error of its own for a file that it cannot read.
@@ -76,7 +82,7 @@ def _width(sheet: Any) -> int:
     return width
 
 
-def _rows(source: str, file: IO[bytes], sheet: Any) -> Iterator[tuple[int, list[Cell]]]:
+def _rows(source: str, file: IO[bytes], sheet: Any) -> Iterator[tuple[int, list[object]]]:
     """The rows that are not blank, each up to its last filled cell."""
     formulas = _formulas(file, sheet.title)
     for number, row in enumerate(sheet.iter_rows(), 1):
@@ -89,8 +95,8 @@ def _rows(source: str, file: IO[bytes], sheet: Any) -> Iterator[tuple[int, list[
                     f"{source}, cell {formula.coordinate} has a formula but no saved value: "
                     "open the workbook in a spreadsheet program and save it"
                 )
-        cells = [cell_of(cell.value) for cell in row]
-        while cells and not str(cells[-1]).strip():
+        cells = [cell.value for cell in row]
+        while cells and not tagged_text(cells[-1]).strip():
             cells.pop()
         if cells:
             yield number, cells
@@ -101,8 +107,8 @@ def _formulas(file: IO[bytes], title: str) -> Iterator[tuple[int, Sequence[objec
     yield from enumerate(_open(file, data_only=False)[title].values, 1)
 
 
-def _below(source: str, rows: Iterable[Row], top: int, width: int) -> Iterator[Row]:
-    check_shape(source, 1, width)
+def _below(source: str, rows: Iterator[tuple[int, list[object]]], top: int, width: int) -> Iterator[Row]:
+    """The rows below the header, with their cells keyed by position."""
     for number, cells in rows:
         if number <= top:
             continue
@@ -112,4 +118,4 @@ def _below(source: str, rows: Iterable[Row], top: int, width: int) -> Iterator[R
                 f"{source}, row {number}: column {len(cells)} has a value but no name in row {top}. "
                 "Name or remove it"
             )
-        yield number, [*cells, *[""] * (width - len(cells))]
+        yield number, dict(enumerate(cells))

@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-# Text that already looks guarded is guarded again, so that reading takes off only our apostrophe.
+# Text that already looks escaped is escaped again, so that reading takes off only our apostrophe.
 _FORMULA = re.compile(r"'*[=+\-@\t\n](?![\d.]+$)")
 
 
@@ -18,7 +18,7 @@ def write_csv(frame: "DataFrame", file: IO[Any]) -> None:
     safe.rename(columns=_as_text).to_csv(file, index=False)
 
 
-def unguarded(text: str) -> str:
+def unescape_formula(text: str) -> str:
     """Text without the apostrophe that `write_csv` gave it."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
