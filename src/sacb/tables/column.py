@@ -77,6 +77,7 @@ class NumberColumn(Column):
     """A column that came as an Arrow array of numbers. Its texts are made only when needed."""
 
     def __init__(self, name: str, numbers: pa.Array) -> None:
+        self._dtype = numbers.type.to_pandas_dtype()
         if pa.types.is_float16(numbers.type):  # Arrow has few functions for this type.
             numbers = numbers.cast(pa.float32())
         encoded = numbers.dictionary_encode(null_encoding="encode")
@@ -90,7 +91,7 @@ class NumberColumn(Column):
     @cached_property
     def texts(self) -> Texts:  # type: ignore[override]
         # Nulls would turn integers into floats, and long ids would lose digits.
-        numbers = np.asarray(self._distinct.fill_null(0))
+        numbers = np.asarray(self._distinct.fill_null(0), self._dtype)
         return Texts("" if gap else _number_text(n) for n, gap in zip(numbers, self.missing, strict=True))
 
 
