@@ -39,3 +39,11 @@ def test_the_reference_has_every_public_name_and_command():
     methods = [name for name in vars(sacb.Bandit) if not name.startswith("_")]
     names = [*sacb.__all__, *methods, *(f"sacb {command}" for command in commands)]
     assert [name for name in names if not re.search(rf"`(Bandit\.)?{name}\b", text)] == []
+
+
+def test_the_architecture_guide_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"))
+    assert len(paths) > 50
+    assert [
+        path for path in paths if not any((top / path).exists() for top in (ROOT, ROOT / "src/sacb"))
+    ] == []
