@@ -45,10 +45,22 @@ def _study_2() -> Problem:
     return study(smoothness=0.5, slots=512, bumps=6, height=50, horizon=4_000_000)
 
 
-def _power(smoothness: float = 0.5, noise: str | float = "bernoulli") -> Problem:
-    """½ against x^β, the paper's example of self-similar payoffs."""
+def _power(smoothness: float = 0.5, noise: str | float = "bernoulli", dim: int = 1) -> Problem:
+    """½ against mean(x)^β, the paper's example of self-similar payoffs."""
     exponent = arguments.positive("smoothness", smoothness, arguments.MAX_SMOOTHNESS)
-    return Problem(lambda x: _against_half(x[:, 0] ** exponent), 1, noise)
+    return Problem(lambda x: _against_half(x.mean(axis=1) ** exponent), dim, noise)
+
+
+def _cusp(smoothness: float = 0.5, noise: str | float = "bernoulli", dim: int = 1) -> Problem:
+    """½ against the distance from an inner point, to the power β."""
+    exponent = arguments.positive("smoothness", smoothness, 1.0)
+    tip = 0.37  # On no edge of a dyadic cell.
+
+    def payoffs(x: Floats) -> Floats:
+        distance = np.sqrt(((x - tip) ** 2).mean(axis=1)) / (1 - tip)
+        return _against_half(distance**exponent)
+
+    return Problem(payoffs, dim, noise)
 
 
 def _waves() -> Problem:
@@ -56,16 +68,17 @@ def _waves() -> Problem:
     return Problem(lambda x: 0.5 + 0.3 * np.sin(2 * np.pi * (3 * x + np.arange(3) / 3)), 1)
 
 
-def _takagi() -> Problem:
-    """½ against a curve that is rough everywhere, with β = 0.4."""
+def _takagi(smoothness: float = 0.4, noise: str | float = 0.1, dim: int = 1) -> Problem:
+    """½ against a Takagi sum, which is equally rough everywhere."""
     levels = np.arange(1, 14)
+    heights = 2 ** (-arguments.positive("smoothness", smoothness, 1.0) * levels)
 
-    def payoffs(x: Floats) -> Floats:
-        scaled = x * 2.0**levels
+    def curve(feature: Floats) -> Floats:
+        scaled = feature[:, None] * 2.0**levels
         teeth = abs(scaled - np.floor(scaled) - 0.5) - 0.25
-        return _against_half(0.5 + 0.35 * (teeth * 2 ** (-0.4 * levels)).sum(axis=1))
+        return (teeth * heights).sum(axis=1)
 
-    return Problem(payoffs, 1, 0.1)
+    return Problem(lambda x: _against_half(0.5 + 0.35 * np.mean([*map(curve, x.T)], axis=0)), dim, noise)
 
 
 def _matern_rough(draw: int | None = None) -> Problem:
@@ -141,6 +154,7 @@ PROBLEMS: dict[str, Callable[..., Problem]] = {
     "study-1": _study_1,
     "study-2": _study_2,
     "power": _power,
+    "cusp": _cusp,
     "bumps": Bumps,
     "smooth-instance": SmoothInstance,
     "rough-twin": HiddenBump,
