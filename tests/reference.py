@@ -205,3 +205,43 @@ class SimpleSmoothBandit:
         self.samples.append((x, arm, reward))
         if len(self.samples) == self.due:
             self.radius, self.due = 0.5 * self.due ** (-1 / self.power), math.ceil(1.5 * self.due)
+
+
+class KNNUCB:
+    """Scans all samples, with the block of cells around x on each dyadic grid as its neighbourhoods."""
+
+    def __init__(self, arms, dim, theta, phi, noise=None):
+        self.arms, self.dim, self.theta, self.phi, self.noise = arms, dim, theta, phi, noise
+        self.samples, self.grids = [], [1]
+
+    def allowed(self, x):
+        bounds = [self.upper_bound(x, arm) for arm in range(self.arms)]
+        return {arm for arm, bound in enumerate(bounds) if bound == max(bounds)}
+
+    def upper_bound(self, x, arm):
+        own = [(point, y) for point, pulled, y in self.samples if pulled == arm]
+        rewards = [y for _, _, y in self.samples]
+        spread = max(rewards, default=0) - min(rewards, default=0)
+        sigma = self.measured_noise(own, spread) if self.noise is None else self.noise
+        candidates = []
+        for bins in self.grids:
+            block = [(max(cell - 1, 0) / bins, min(cell + 2, bins) / bins) for cell in cell_of(x, bins)]
+            radius = max(abs(end - value) for ends, value in zip(block, x, strict=True) for end in ends)
+            near = [y for point, y in own if all(a <= v < b for (a, b), v in zip(block, point, strict=True))]
+            if near:
+                width = sigma * math.sqrt(self.theta * math.log(len(rewards) + 1) / len(near))
+                candidates.append((width + self.phi * spread * radius, sum(near) / len(near)))
+        return sum(min(candidates)) if candidates else math.inf
+
+    def measured_noise(self, own, spread):
+        cells = defaultdict(list)
+        for point, y in own:
+            cells[cell_of(point, self.grids[-1])].append(y)
+        squares = sum((y - sum(cell) / len(cell)) ** 2 for cell in cells.values() for y in cell)
+        return math.sqrt((squares + spread**2 / 4) / (len(own) - len(cells) + 1))
+
+    def learn(self, x, arm, reward):
+        self.samples.append((x.tolist(), arm, float(reward)))
+        count = len(self.samples)
+        if count >= 16 and math.log2(count).is_integer():
+            self.grids = [2**level for level in range(30) if 2 ** (level * self.dim) <= count / self.arms]

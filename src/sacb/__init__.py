@@ -21,13 +21,26 @@ from sacb.live.errors import (
     SuccessesOnlyWarning,
     UnknownIdError,
 )
-from sacb.policies import ABSE, BSE, SACB, Fixed, Multiscale, Policy, SmoothBandit, UCBogram, Uniform, load
+from sacb.policies import (
+    ABSE,
+    BSE,
+    KNNUCB,
+    SACB,
+    Fixed,
+    Multiscale,
+    Policy,
+    SmoothBandit,
+    UCBogram,
+    Uniform,
+    load,
+)
 from sacb.policies.core.contract import ContractError, check_policies, check_policy
 from sacb.problems import Problem, problem
 
 __all__ = [
     "ABSE",
     "BSE",
+    "KNNUCB",
     "SACB",
     "Bandit",
     "ConflictingRewardError",
