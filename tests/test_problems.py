@@ -112,3 +112,61 @@ def test_a_policy_tuned_to_the_smooth_instance_misses_the_bump():
 def test_impossible_instances_are_refused(spec):
     with pytest.raises(sacb.InputError):
         sacb.problem(spec)
+
+
+class Recorder:
+    """Always pulls one arm, and keeps what it sees."""
+
+    def __init__(self, arm, seen):
+        self.arm, self.seen = arm, seen
+
+    def choose(self, x):
+        return self.arm
+
+    def learn(self, x, arm, reward):
+        self.seen.append((x[0], reward))
+
+
+def rewards_seen(problem, arm):
+    seen = []
+    sacb.simulate(problem, lambda: Recorder(arm, seen), 4000, 1)
+    return np.array(seen).T
+
+
+def two_slopes(x):
+    return np.hstack([x, -x])
+
+
+@pytest.mark.parametrize(
+    ("noise", "arm_1_factor"),
+    [(lambda x: 1 + x[:, 0], 1), (lambda x: 1 + x, 1), (lambda x: (1 + x) * [1, 3], 3)],
+)
+def test_noise_follows_the_context_with_the_draws_of_constant_noise(noise, arm_1_factor):
+    x, constant = rewards_seen(sacb.Problem(two_slopes, noise=1.0), 0)
+    normals = constant - x
+    assert normals.std() == pytest.approx(1, abs=0.05)
+    first, second = (rewards_seen(sacb.Problem(two_slopes, noise=noise), arm)[1] for arm in (0, 1))
+    assert first == pytest.approx(x + (1 + x) * normals)
+    assert second == pytest.approx(-x + arm_1_factor * (1 + x) * normals)
+
+
+@pytest.mark.parametrize(
+    ("noise", "message"),
+    [
+        (lambda x: 0.1, "must return shape"),
+        (lambda x: np.ones((len(x), 3)), "must return shape"),
+        (lambda x: x - 0.999 * (x > 0.99), "noise is -"),
+        (lambda x: x * np.nan, "noise is nan"),
+    ],
+)
+def test_bad_noise_is_refused(noise, message):
+    with pytest.raises(sacb.InputError, match=message):
+        sacb.simulate(sacb.Problem(two_slopes, noise=noise), ["uniform"], 2000, 1)
+
+
+@pytest.mark.parametrize("drawn", [None, sacb.problem("waves")])
+def test_a_run_must_face_a_problem_of_the_same_shape(drawn):
+    problem = sacb.problem("power")
+    problem.for_run = lambda generator: drawn
+    with pytest.raises(sacb.InputError, match="for_run must return"):
+        sacb.simulate(problem, ["uniform"], 100, 1)

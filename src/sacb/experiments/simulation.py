@@ -63,13 +63,23 @@ def simulated_environment(given: Problem | str, horizon: int | None) -> Environm
         for_payoffs, for_contexts, for_noise = (
             np.random.Generator(np.random.SFC64(s)) for s in seed.spawn(3)
         )
-        instance = problem.for_run(for_payoffs)
+        instance = _instance(problem, for_payoffs)
         for start in range(0, steps, CHUNK):
             contexts = instance.draw_contexts(for_contexts, min(CHUNK, steps - start))
             means = instance.means(contexts)
-            yield Rows(contexts, means, instance.draw_rewards(for_noise, means))
+            yield Rows(contexts, means, instance.draw_rewards_at(for_noise, contexts, means))
 
     return Environment(problem.name, problem.arms, problem.dim, steps, draw, _cube_map(problem))
+
+
+def _instance(problem: Problem, generator: np.random.Generator) -> Problem:
+    instance = problem.for_run(generator)
+    if not isinstance(instance, Problem) or (instance.arms, instance.dim) != (problem.arms, problem.dim):
+        raise InputError(
+            f"for_run must return a sacb.Problem with {problem.arms} arms and dim={problem.dim}, "
+            f"not {instance!r}"
+        )
+    return instance
 
 
 def _cube_map(problem: Problem) -> Callable[[Floats], Floats] | None:

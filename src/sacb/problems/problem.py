@@ -12,6 +12,7 @@ from sacb.compiling import kernel
 from sacb.errors import InputError
 
 Payoffs = Callable[[Floats], Any]
+NoiseLevel = Callable[[Floats], Any]
 Contexts = Callable[[np.random.Generator, int], Any]
 
 
@@ -21,7 +22,8 @@ class Problem:
     Args:
         payoffs: A NumPy function from contexts (n, d) to mean rewards (n, K).
         dim: d, the number of features.
-        noise: "bernoulli" for rewards of 0 or 1, or the standard deviation of Gaussian noise.
+        noise: "bernoulli" for rewards of 0 or 1, or the standard deviation of Gaussian noise. That may be a
+            function from contexts (n, d) to one for each row (n,), or for each row and arm (n, K).
         contexts: A function of a NumPy generator and n that draws (n, d). By default uniform on the cube.
         horizon: The number of steps to simulate when none is given.
         name: The title of tables and plots.
@@ -34,7 +36,7 @@ class Problem:
         self,
         payoffs: Payoffs,
         dim: int = 1,
-        noise: str | float = "bernoulli",
+        noise: str | float | NoiseLevel = "bernoulli",
         *,
         contexts: Contexts | None = None,
         horizon: int = 20_000,
@@ -46,18 +48,21 @@ class Problem:
             raise InputError("contexts must be a function of a generator and n that returns (n, d)")
         if isinstance(noise, str) and noise != "bernoulli":
             raise InputError(
-                f"noise must be 'bernoulli', or a number: the σ of Gaussian noise, not {noise!r}"
+                f"noise must be 'bernoulli', or a number or function: the σ of Gaussian noise, not {noise!r}"
             )
         self.payoffs = payoffs
         self.dim = arguments.whole("dim", dim, 1, arguments.MAX_DIM)
-        self.noise = noise if isinstance(noise, str) else arguments.number("noise", noise)
+        self.noise = noise if isinstance(noise, str) or callable(noise) else arguments.number("noise", noise)
         self.contexts = contexts
         self.horizon = arguments.whole("horizon", horizon, 1, arguments.MAX_HORIZON)
         self.name = name
-        shape = np.shape(payoffs(self.draw_contexts(np.random.default_rng(0), 7)))
+        probe = self.draw_contexts(np.random.default_rng(0), 7)
+        shape = np.shape(payoffs(probe.copy()))
         if len(shape) != 2 or shape[0] != 7 or shape[1] < 2:
             raise InputError(f"payoffs must return (n, K) with K ≥ 2, but for 7 contexts it returned {shape}")
         self.arms = arguments.whole("the number of arms", shape[1], 2, arguments.MAX_ARMS)
+        if callable(noise):
+            self._noise_levels(noise, probe)
 
     def for_run(self, generator: np.random.Generator) -> "Problem":
         """The problem that one run faces. Override it to draw fresh payoffs for each run."""
@@ -85,14 +90,36 @@ class Problem:
             raise InputError(f"arm {arm} pays {means[row, arm]:g} at x = {x[row]}, but payoffs must {rule}")
         return means
 
+    def draw_rewards_at(self, generator: np.random.Generator, x: Floats, means: Floats) -> Floats:
+        """Every arm's reward at `x`, where the payoffs are `means`."""
+        if not callable(self.noise):
+            return self.draw_rewards(generator, means)
+        return means + self._noise_levels(self.noise, x) * generator.standard_normal((len(x), 1))
+
     def draw_rewards(self, generator: np.random.Generator, means: Floats) -> Floats:
         """Every arm's reward. The arms of a row share one draw, since a policy sees only one of them."""
+        if callable(self.noise):
+            raise InputError("this problem's noise depends on the context: call draw_rewards_at")
         rewards = np.empty_like(means)
         if isinstance(self.noise, str):
             _bernoulli_rewards(means, generator.random(len(means)), rewards)
         else:
             _gaussian_rewards(means, self.noise, generator.standard_normal(len(means)), rewards)
         return rewards
+
+    def _noise_levels(self, noise: NoiseLevel, x: Floats) -> Floats:
+        """σ at `x`, checked, with one column or one for each arm."""
+        sigma, rows = arguments.floats("noise", noise(x.copy())), len(x)
+        if sigma.shape not in ((rows,), (rows, 1), (rows, self.arms)):
+            raise InputError(f"noise must return shape {(rows,)} or {(rows, self.arms)}, not {sigma.shape}")
+        if sigma.ndim == 1:
+            sigma = sigma[:, None]
+        if not arguments.all_within(sigma, 0.0, arguments.MAX_MAGNITUDE):
+            row, column = np.argwhere(~((sigma >= 0) & (sigma <= arguments.MAX_MAGNITUDE)))[0]
+            raise InputError(
+                f"noise is {sigma[row, column]:g} at x = {x[row]}, but σ must be finite and at least 0"
+            )
+        return sigma
 
     def __repr__(self) -> str:
         return f"<Problem {self.name!r}: {self.arms} arms, dim={self.dim}, noise={self.noise!r}>"
