@@ -7,8 +7,15 @@ import typer
 
 import sacb
 from sacb.cli import comparing, options, terminal
-from sacb.cli.outputs import check_writable, save_csv
+from sacb.cli.outputs import check_writable, save_csv, with_folder
 from sacb.cli.users_code import running
+from sacb.errors import InputError
+from sacb.experiments.results import other_policies
+from sacb.files import replacing
+from sacb.plots.labels import labels_for
+
+_PLOT_FORMATS = {".pdf": "pdf", ".png": "png", ".svg": "svg"}
+_TABLE_FORMATS = {".tex": "latex", ".md": "markdown"}
 
 Cluster = Annotated[
     str | None,
@@ -39,7 +46,24 @@ def sweep(
     cluster: Cluster = None,
     as_json: options.AsJson = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a row for each run.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Let --csv replace a file.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Plot regret against the horizon: .pdf, .png or .svg.")
+    ] = None,
+    table: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table: .tex or .md.")] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="SPEC", help="One of the policies. Gives paired differences from it."),
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SPEC=TEXT",
+            help="Renames a policy or problem in --plot and --table. $...$ is mathematics. Repeatable.",
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Let --csv, --plot and --table replace files.")
+    ] = False,
 ) -> None:
     """Simulate a grid of problems, policies, horizons and seeds.
 
@@ -50,6 +74,13 @@ def sweep(
     """
     if csv:
         check_writable(csv, overwrite, "--csv")
+    if plot:
+        _check_output(plot, "--plot", _PLOT_FORMATS, overwrite)
+    if table:
+        _check_output(table, "--table", _TABLE_FORMATS, overwrite)
+    if baseline is not None:
+        other_policies(policy, baseline)
+    labels = _parse_labels(label or [], [*problem, *policy])
     with terminal.progress_bar("Sweeping") as progress, running([*problem, *policy]):
         results = sacb.sweep(
             problem,
@@ -63,26 +94,99 @@ def sweep(
             cluster=cluster,
             progress=progress,
         )
+    if plot:  # First, since a label that cannot be drawn should leave no file behind.
+        figure = results.plot(labels=labels)
+        with replacing(with_folder(plot)) as file:
+            figure.savefig(file, format=_PLOT_FORMATS[plot.suffix.lower()])
+    if table:
+        text = results.table(_TABLE_FORMATS[table.suffix.lower()], baseline=baseline, labels=labels)
+        with replacing(with_folder(table)) as file:
+            file.write(text.encode())
     if csv:
         save_csv(results.frame(), csv)
     if as_json:
-        terminal.print_json(
-            {"played": results.played, "reused": results.reused, "results": results.records()}
-        )
+        _print_json(results, baseline)
     else:
-        rows = [
-            [
-                cell["problem"],
-                record["name"],
-                f"{cell['horizon']:,}",
-                *comparing.regret_cells(record),
-                f"{record['seconds']:.2f}",
-            ]
-            for cell in results.records()
-            for record in cell["policies"]
-        ]
-        terminal.print_table(
-            ["Problem", "Policy", "Horizon", "Regret", "95% interval", "β found", "CPU s"], rows, 2
-        )
+        _print_regret(results)
+        if len(horizon or ()) > 1:
+            _print_slopes(results)
+        if baseline is not None:
+            _print_differences(results, baseline)
     for text in results.notes():
         terminal.note(text)
+
+
+def _check_output(path: Path, option: str, formats: dict[str, str], overwrite: bool) -> None:
+    if path.suffix.lower() not in formats:
+        raise InputError(f"{option} takes a file ending in {' or '.join(formats)}, not {path}")
+    check_writable(path, overwrite, option)
+
+
+def _parse_labels(given: list[str], names: list[str]) -> dict[str, str]:
+    """Specs and labels may both hold =, so each is split after the longest spec that it starts with."""
+    labels = {}
+    for text in given:
+        name = max((name for name in names if text.startswith(f"{name}=")), key=len, default=None)
+        if name is None:
+            raise InputError(f"--label takes SPEC=TEXT, where SPEC is one of {names}, not {text!r}")
+        labels[name] = text.removeprefix(f"{name}=")
+    labels_for(names, labels)
+    return labels
+
+
+def _print_json(results: sacb.SweepResults, baseline: str | None) -> None:
+    terminal.print_json(
+        {
+            "played": results.played,
+            "reused": results.reused,
+            "results": results.records(),
+            "slopes": results.slope_records(),
+            "differences": [] if baseline is None else results.difference_records(baseline),
+        }
+    )
+
+
+def _print_regret(results: sacb.SweepResults) -> None:
+    rows = [
+        [
+            cell["problem"],
+            record["name"],
+            f"{cell['horizon']:,}",
+            *comparing.regret_cells(record),
+            f"{record['seconds']:.2f}",
+        ]
+        for cell in results.records()
+        for record in cell["policies"]
+    ]
+    terminal.print_table(
+        ["Problem", "Policy", "Horizon", "Regret", "95% interval", "β found", "CPU s"], rows, 2
+    )
+
+
+def _print_slopes(results: sacb.SweepResults) -> None:
+    rows = [
+        [
+            record["problem"],
+            record["policy"],
+            "" if record["slope"] is None else f"{record['slope']:.2f}",
+            " to ".join(f"{end:.2f}" for end in record["interval"] or ()),
+        ]
+        for record in results.slope_records()
+    ]
+    terminal.print_table(["Problem", "Policy", "Slope of log regret on log T", "95% interval"], rows, 2)
+
+
+def _print_differences(results: sacb.SweepResults, baseline: str) -> None:
+    rows = [
+        [
+            record["problem"],
+            record["policy"],
+            f"{record['horizon']:,}",
+            terminal.figure(record["difference"]),
+            " to ".join(map(terminal.figure, record["interval"] or ())),
+        ]
+        for record in results.difference_records(baseline)
+    ]
+    terminal.print_table(
+        ["Problem", "Policy", "Horizon", f"Regret less {baseline}'s", "95% interval"], rows, 2
+    )

@@ -1,11 +1,15 @@
 """The regret of each policy and run in a simulation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sacb.arrays import Floats, Ints
+from sacb.errors import InputError
+from sacb.experiments.estimates import Mean, margin_of_mean
+from sacb.plots.labels import labels_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +44,25 @@ class Results:
     def regret(self, policy: str) -> Floats:
         """One policy's regret so far, with shape (runs, checkpoints)."""
         return np.array([run.regret for run in self.runs[policy]])
+
+    def final_regret(self, policy: str) -> Floats:
+        """One policy's regret at the horizon, for each run."""
+        return self.regret(policy)[:, -1]
+
+    def difference_records(self, baseline: str) -> list[dict[str, Any]]:
+        """`differences` as plain values, with None for the interval of one run."""
+        return [
+            {"policy": policy, "baseline": baseline}
+            | Mean.of(self.final_regret(policy) - self.final_regret(baseline)).record("difference")
+            for policy in other_policies(list(self.runs), baseline)
+        ]
+
+    def differences(self, baseline: str) -> "DataFrame":
+        """Each other policy's final regret less the baseline's, with a 95% interval from `low` to `high`.
+
+        The runs are paired, since policies share each run's draws.
+        """
+        return frame_with_intervals(self.difference_records(baseline), "difference")
 
     def records(self) -> list[dict[str, Any]]:
         """The summary as plain values, with None where there is no figure."""
@@ -96,11 +119,16 @@ class Results:
             }
         )
 
-    def plot(self, *, log: bool = False) -> "Figure":
-        """Mean regret against time with 95% bands, on linear or logarithmic axes."""
+    def plot(self, *, log: bool = False, labels: Mapping[str, str] | None = None) -> "Figure":
+        """Mean regret against time with 95% bands, on linear or logarithmic axes.
+
+        `labels` replaces the names of policies or of the problem. In a label `$...$` is mathematics.
+        """
         from sacb.plots.regret import plot_regret
 
-        return plot_regret(self.name, self.checkpoints, {name: self.band(name) for name in self.runs}, log)
+        shown = labels_for([self.name, *self.runs], labels)
+        legend, bands = [shown[name] for name in self.runs], [self.band(name) for name in self.runs]
+        return plot_regret(shown[self.name], self.checkpoints, legend, bands, log)
 
     def __repr__(self) -> str:
         table = self.summary()[["regret", "low", "high", "smoothness"]].round(2).to_string(index_names=False)
@@ -108,12 +136,27 @@ class Results:
 
     def band(self, policy: str) -> tuple[Floats, Floats, Floats]:
         """The mean over runs, and Student's 95% interval for it. Regret is never negative."""
-        from scipy.special import stdtrit
-
         regret = self.regret(policy)
-        runs, mean = len(regret), regret.mean(axis=0)
-        half = stdtrit(runs - 1, 0.975) * regret.std(axis=0, ddof=1) / np.sqrt(runs) if runs > 1 else np.nan
-        return mean, np.maximum(mean - half, 0), mean + half
+        mean, margin = regret.mean(axis=0), margin_of_mean(regret)
+        return mean, np.maximum(mean - margin, 0), mean + margin
+
+
+def other_policies(policies: list[str], baseline: str) -> list[str]:
+    """The policies to compare with a baseline, which must be one of them."""
+    if baseline not in policies:
+        raise InputError(f"the baseline must be one of the policies {policies}, not {baseline!r}")
+    if len(policies) < 2:
+        raise InputError(f"there is no other policy to compare with the baseline {baseline!r}")
+    return [policy for policy in policies if policy != baseline]
+
+
+def frame_with_intervals(records: list[dict[str, Any]], value: str) -> "DataFrame":
+    """The records as a frame, with each "interval" as the columns `low` and `high`, and NaN for None."""
+    import pandas as pd
+
+    frame = pd.DataFrame(records).astype({value: float})
+    frame[["low", "high"]] = [interval or [np.nan] * 2 for interval in frame.pop("interval")]
+    return frame
 
 
 def _mean_of_known(values: list[float | None]) -> float | None:

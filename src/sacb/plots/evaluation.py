@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from sacb.arrays import Floats, Ints, Mask
-from sacb.plots.style import COLOURS, literal, new_figure
+from sacb.plots.labels import literal
+from sacb.plots.style import COLOURS, new_figure
 
 NEUTRAL = "#707070"
 _WIDTH, _MAX_LABEL_CHARACTERS, _UNDECIDED_ALPHA = 4.0, 32, 0.22

@@ -1,15 +1,23 @@
 """The look that all figures share."""
 
 import io
+from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
+
+from sacb.errors import InputError
+from sacb.plots.labels import literal, translated
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 UNDECIDED = "#C8C8C8"
 # Curves often coincide, and dashes let the one beneath show through.
 DASHES = ("--", "-.", ":", (0, (6, 2, 1, 2, 1, 2)))
+LINE_STYLES = ("-", *DASHES)
 
 
 class NotebookFigure(Figure):
@@ -17,6 +25,13 @@ class NotebookFigure(Figure):
 
     def _repr_png_(self) -> bytes:
         return png(self)
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        """Embed TrueType fonts, since publishers refuse the Type 3 fonts that Matplotlib defaults to."""
+        # PdfPages embeds its fonts later, as it closes. Pages drawn for another type would be garbled.
+        fonts: Any = {} if isinstance(fname, PdfPages) else {"pdf.fonttype": 42, "ps.fonttype": 42}
+        with matplotlib.rc_context(fonts):
+            super().savefig(fname, **options)
 
 
 def png(figure: Figure) -> bytes:
@@ -43,6 +58,15 @@ def new_figure(title: str, xlabel: str, ylabel: str, height: float = 4.6) -> tup
     return figure, axes
 
 
-def literal(text: str) -> str:
-    """Keep Matplotlib from reading a user's text as mathematics."""
-    return text.replace("$", r"\$")
+def drawable(label: str) -> str:
+    """The label, checked now, since Matplotlib would not read its mathematics until the figure is saved."""
+
+    def checked(formula: str) -> str:
+        try:
+            MathTextParser("path").parse(f"${formula}$")
+        except ValueError as error:
+            reason = str(error).strip().splitlines()[-1]
+            raise InputError(f"Matplotlib cannot draw ${formula}$ in a label: {reason}") from error
+        return f"${formula}$"
+
+    return translated(label, literal, checked)

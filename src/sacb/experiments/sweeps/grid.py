@@ -47,7 +47,7 @@ def sweep(
         horizons: By default each problem's own.
         runs: Runs for each seed.
         out: The folder that stores the runs. Sweeps may share one.
-        batch: Rewards are batch_size back until this many decisions have been made.
+        batch: Rewards are held back until this many decisions have been made.
         workers: Local threads, by default one for each core.
         cluster: The address of a Dask scheduler to use in their place.
         client: Or a `distributed.Client`, which stays open.

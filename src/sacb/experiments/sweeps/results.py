@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from sacb.experiments.results import Results
+from sacb.experiments.results import Results, frame_with_intervals, other_policies
+from sacb.experiments.sweeps import presenting
+from sacb.experiments.sweeps.series import Series
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 
@@ -56,6 +59,67 @@ class SweepResults(Mapping[tuple[str, int], Results]):
             for run in runs
         ]
         return pd.DataFrame(rows).astype({"smoothness": float, "hand_over_step": float})
+
+    def difference_records(self, baseline: str) -> list[dict[str, Any]]:
+        """`differences` as plain values, with None for the interval of one run."""
+        return [
+            {"problem": problem, "horizon": horizon} | record
+            for (problem, horizon), results in self.items()
+            for record in results.difference_records(baseline)
+        ]
+
+    def differences(self, baseline: str) -> "DataFrame":
+        """A row for each problem, horizon and other policy, with the columns of `Results.differences()`."""
+        return frame_with_intervals(self.difference_records(baseline), "difference")
+
+    def slope_records(self, baseline: str | None = None) -> list[dict[str, Any]]:
+        """`slopes` as plain values, with None where there is no figure."""
+        records = []
+        for problem, series in self._series().items():
+            if baseline is None:
+                slopes = {policy: series.slope(policy) for policy in series.policies}
+            else:
+                others = other_policies(series.policies, baseline)
+                slopes = {policy: series.slope_difference(policy, baseline) for policy in others}
+            records += [
+                {"problem": problem, "policy": policy} | slope.record("slope")
+                for policy, slope in slopes.items()
+            ]
+        return records
+
+    def slopes(self, baseline: str | None = None) -> "DataFrame":
+        """For each problem and policy, the slope of log mean regret on log horizon, with its 95% interval.
+
+        With a baseline, each other policy's slope less the baseline's, from paired runs. A slope is NaN if
+        there is one horizon, or if a mean regret is 0.
+        """
+        return frame_with_intervals(self.slope_records(baseline), "slope")
+
+    def plot(self, *, labels: Mapping[str, str] | None = None) -> "Figure":
+        """Regret against the horizon on logarithmic axes, with fitted slopes, in a panel for each problem.
+
+        `labels` replaces the names of policies or problems. In a label `$...$` is mathematics.
+        """
+        return presenting.plot(self._series(), labels)
+
+    def table(
+        self,
+        format: str = "markdown",
+        *,
+        baseline: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> str:
+        """Regret at each horizon and its slope, as "markdown" or "latex". ± gives the 95% interval.
+
+        A baseline adds rows of paired differences from it. `labels` is as for `plot`.
+        """
+        return presenting.table(self._series(), format, baseline, labels)
+
+    def _series(self) -> dict[str, Series]:
+        by_problem: dict[str, dict[int, Results]] = {}
+        for (problem, horizon), results in self.items():
+            by_problem.setdefault(problem, {})[horizon] = results
+        return {problem: Series(by_horizon) for problem, by_horizon in by_problem.items()}
 
     def notes(self) -> list[str]:
         """Counts of runs and warnings, to show beside the summary."""
