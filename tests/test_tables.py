@@ -61,6 +61,8 @@ ORDINARY: dict[str, str | bytes] = {
     "pipes": CLEAN.replace(",", "|"),
     "semicolons": SEMICOLONS,
     "sep line": "sep=;\n" + SEMICOLONS,
+    "sep line with a control character": "sep=\x01\n" + SEMICOLONS.replace(";", "\x01"),
+    "sep line with a wide character": "sep=§\n" + SEMICOLONS.replace(";", "§"),
     "byte-order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -310,6 +312,18 @@ def test_blocks_may_end_anywhere(size, monkeypatch):
     table = read('x,y\n1, "a,\n\n""b"""\n\n \nx,y\n2,5" nail\n3,"\n"\n4,c')
     assert table.texts("y") == ['a,\n\n"b"', '5" nail', None, "c"]
     assert list(table.rows) == [2, 8, 9, 11]
+
+
+@pytest.mark.parametrize(("separator", "gap"), [("§", "§"), (" ", "  ")])
+def test_a_declared_separator_may_be_quoted(separator, gap):
+    table = read(f'sep={separator}\nx{gap}y\n1{gap}"a{separator}b"\n2{gap}c\n')
+    assert table.texts("y") == [f"a{separator}b", "c"]
+
+
+def test_files_joined_with_their_byte_order_marks():
+    table = read("\ufeffx,y\n\ufeffa,1\n" * 2)
+    assert table.texts("x") == ["\ufeffa"] * 2
+    assert list(table.rows) == [2, 4]
 
 
 def test_numbers_are_rounded_as_python_rounds_them():

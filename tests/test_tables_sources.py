@@ -5,12 +5,13 @@ import io
 import os
 import subprocess
 import sys
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -38,6 +39,24 @@ def piped(monkeypatch):
         return read_table("-", **options)
 
     return read
+
+
+def test_joined_frames_of_arrow_columns():
+    part = pd.DataFrame({"id": [LONG, None]}, dtype=pd.ArrowDtype(pa.int64()))
+    assert table_of(pd.concat([part, part])).texts("id") == [str(LONG), None] * 2
+
+
+def test_a_parquet_duration_is_a_number(piped):
+    frame = pd.DataFrame({"wait": pd.Series([timedelta(minutes=1), None], dtype="timedelta64[s]")})
+    assert_array_equal(piped(frame.to_parquet()).features().values, [[60], [np.nan]])
+
+
+def test_reading_leaves_arrows_allocator_as_it_was(piped):
+    before = pa.default_memory_pool().backend_name
+    piped("x\n1\n").features()
+    with pytest.raises(InputError):
+        piped("")
+    assert pa.default_memory_pool().backend_name == before
 
 
 @pytest.mark.parametrize("kind", ["pandas", "pandas objects", "polars", "parquet"])

@@ -17,7 +17,7 @@ from sacb.tables.texts import Texts, rewrite, slices
 from sacb.tables.writing import unescape_formula
 
 _MISSING = f"(?i)^({'|'.join(MISSING)})$"
-_MOST_MERGED = 1_000_000
+_MOST_MERGED = 20_000  # More distinct texts are ids or measurements, which seldom repeat.
 # In a batch, this prefix marks a cell that the format stores as a number.
 NUMBER_TAG = "\0"
 
@@ -30,13 +30,15 @@ class Column:
 
     def __init__(self, name: str, batches: list[pa.DictionaryArray], *, escaped: bool = False) -> None:
         """With `escaped`, `'=1+1` stands for `=1+1`."""
-        texts, self.codes = _merged(batches)
+        parts, self.codes = _merged(batches)
         self.name = _trimmed(pa.array([name]), escaped)[0].as_py()
-        self.stored = np.asarray(pc.starts_with(texts, NUMBER_TAG))
-        self.texts = Texts(
-            pa.chunked_array([_trimmed(part.combine_chunks(), escaped) for part in slices(texts)])
-        )
-        self.missing = self.texts.matching(_MISSING)
+        self.stored = np.concatenate([pc.starts_with(part, NUMBER_TAG) for part in parts])
+        self.texts = Texts(pa.chunked_array([_trimmed(part, escaped) for part in parts]))
+        pa.default_memory_pool().release_unused()  # Otherwise NumPy could not reuse what parsing freed.
+
+    @cached_property
+    def missing(self) -> Mask:
+        return self.texts.matching(_MISSING)
 
     @cached_property
     def with_point(self) -> Floats:
@@ -45,6 +47,11 @@ class Column:
     @cached_property
     def with_comma(self) -> Floats:
         return np.where(self.stored, self.with_point, parse_numbers(self.texts, ","))
+
+    def forget_numbers(self) -> None:
+        """Free the parsed numbers. They are parsed again if asked for."""
+        vars(self).pop("with_point", None)
+        vars(self).pop("with_comma", None)
 
     @property
     def typed(self) -> bool:
@@ -76,7 +83,9 @@ class Column:
 class NumberColumn(Column):
     """A column that came as an Arrow array of numbers. Its texts are made only when needed."""
 
-    def __init__(self, name: str, numbers: pa.Array) -> None:
+    def __init__(self, name: str, numbers: pa.Array | pa.ChunkedArray) -> None:
+        if isinstance(numbers, pa.ChunkedArray):
+            numbers = numbers.combine_chunks()
         self._dtype = numbers.type.to_pandas_dtype()
         if pa.types.is_float16(numbers.type):  # Arrow has few functions for this type.
             numbers = numbers.cast(pa.float32())
@@ -84,9 +93,12 @@ class NumberColumn(Column):
         self._distinct = encoded.dictionary
         self.name = _trimmed(pa.array([name]), escaped=False)[0].as_py()
         self.codes = np.asarray(encoded.indices)
-        self.with_point = self.with_comma = np.asarray(self._distinct).astype(np.float64)
-        self.missing = np.isnan(self.with_point)
-        self.stored = ~self.missing
+        self.stored = ~np.isnan(self.with_point)
+        self.missing = ~self.stored
+
+    @cached_property
+    def with_point(self) -> Floats:
+        return np.asarray(self._distinct, np.float64)
 
     @cached_property
     def texts(self) -> Texts:  # type: ignore[override]
@@ -95,27 +107,31 @@ class NumberColumn(Column):
         return Texts("" if gap else _number_text(n) for n, gap in zip(numbers, self.missing, strict=True))
 
 
-def _merged(batches: list[pa.DictionaryArray]) -> tuple[pa.ChunkedArray, Array]:
-    """The texts of all batches, and each row's position among them."""
-    texts = pa.chunked_array([batch.dictionary for batch in batches], pa.large_string())
-    positions = np.arange(len(texts), dtype=np.int32)
-    if len(texts) <= _MOST_MERGED:  # More texts are ids or measurements, which seldom repeat.
-        distinct = texts.combine_chunks().dictionary_encode()
-        texts, positions = pa.chunked_array([distinct.dictionary]), np.asarray(distinct.indices)
-    codes = np.empty(sum(map(len, batches)), np.min_scalar_type(len(texts)))
+def _merged(batches: list[pa.DictionaryArray]) -> tuple[list[pa.Array], Array]:
+    """The texts of all batches in parts, and each row's position among them."""
+    texts = pa.chunked_array([batch.dictionary for batch in batches], pa.string())
+    distinct = pa.array([], pa.string())
+    for part in slices(texts):
+        distinct = pa.chunked_array([distinct, *part.chunks]).unique()
+        if len(distinct) > _MOST_MERGED:
+            parts, positions = texts.chunks, np.arange(len(texts), dtype=np.int32)
+            break
+    else:
+        parts, positions = [distinct], np.asarray(pc.index_in(texts, distinct))
+    codes = np.empty(sum(map(len, batches)), np.min_scalar_type(sum(map(len, parts))))
     row = 0
     for batch in batches:
         codes[row : row + len(batch)] = positions.take(batch.indices)
         row, positions = row + len(batch), positions[len(batch.dictionary) :]
     batches.clear()  # Frees their memory.
-    return texts, codes
+    return parts, codes
 
 
 def batch_of(values: Iterable[object]) -> pa.DictionaryArray:
     """Python values as a batch of cells."""
     # An unpaired surrogate is valid in a Python string, but not in UTF-8.
     cells = [tagged_text(value).encode(errors="backslashreplace") for value in values]
-    return pa.array(cells, pa.large_string()).dictionary_encode()
+    return pa.array(cells, pa.string()).dictionary_encode()
 
 
 def tagged_text(value: object) -> str:
@@ -147,11 +163,12 @@ def _number_text(number: float) -> str:
     return "" if number != number else str(number or 0).removesuffix(".0")
 
 
-def _trimmed(texts: pa.Array, escaped: bool) -> pa.Array:
+def _trimmed(written: pa.Array, escaped: bool) -> pa.Array:
     """Texts without blanks around them, and with their accents composed."""
-    texts = pc.utf8_ltrim(texts, NUMBER_TAG)
+    texts = pc.utf8_ltrim(written, NUMBER_TAG)
     if escaped:
         texts = pc.utf8_ltrim_whitespace(texts)
         texts = rewrite(texts, pc.starts_with(texts, "'"), unescape_formula)
     texts = pc.utf8_trim_whitespace(texts)
-    return rewrite(texts, pc.invert(pc.string_is_ascii(texts)), partial(unicodedata.normalize, "NFC"))
+    texts = rewrite(texts, pc.invert(pc.string_is_ascii(texts)), partial(unicodedata.normalize, "NFC"))
+    return written if texts.equals(written) else texts  # Most need no second copy.

@@ -24,7 +24,7 @@ from sacb.tables.header import SAMPLE_ROWS, Record, checked_header, find_header
 from sacb.tables.numerals import is_number
 
 SEPARATORS = "\t;|,"  # A tie goes to the earlier, because commas also occur inside numbers and names.
-_CELLS = pa.dictionary(pa.int32(), pa.large_string())
+_CELLS = pa.dictionary(pa.int32(), pa.string())
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # U+3000 is the last in Unicode.
 _BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN = 500_000, 5_000
 
@@ -34,7 +34,7 @@ def read_delimited(source: str, file: TextIO, length: int) -> tuple[list[Column]
     head = _head(file)
     if not head:
         raise InputError(f"{source} is empty: it needs a header row and rows of data")
-    if declared := re.fullmatch(r'"?sep=(?![\w"])([\t -~])"?[,;\s]*', head[0], re.I):
+    if declared := re.fullmatch(r'"?sep=([^\w"\n])"?[,;\s]*', head[0], re.I):
         separator, head[0] = declared[1], "\n"
     else:
         separator = _find_separator(head)
@@ -46,9 +46,8 @@ def read_delimited(source: str, file: TextIO, length: int) -> tuple[list[Column]
     for records, lines in _data_records(source, file, separator, header):
         for parts, cells in zip(batches, _split(source, records, lines, separator, header), strict=True):
             narrow = pa.from_numpy_dtype(np.min_scalar_type(len(cells.dictionary)))  # Saves memory.
-            parts.append(
-                pa.DictionaryArray.from_arrays(cells.indices.cast(narrow, safe=False), cells.dictionary)
-            )
+            indices = cells.indices.cast(narrow, safe=False)
+            parts.append(pa.DictionaryArray.from_arrays(indices, cells.dictionary))
         rows.frombytes(lines.astype(np.intc).tobytes())
     numbers = range(top + 1, rows[-1] + 1) if rows and rows[-1] == top + len(rows) else rows  # Saves memory.
     return (
@@ -66,21 +65,22 @@ def _data_records(
     file.seek(0)
     for _ in range(line - 1):
         file.readline()
-    header_text = separator.join(names).replace('"', "").replace(" ", "")
+    header_text = separator.join(names).replace('"', "").replace(" ", "") + "\n"
     longest_name = max(names, key=len).partition('"')[0]
     size = _BLOCK_CHARACTERS + _BLOCK_CHARACTERS_PER_COLUMN * len(names)
     rest = ""
     while len(rest) <= limits.MAX_LINE and (block := file.read(size) + file.readline()):
-        records, heights, rest = _records(rest + block.removesuffix("\n") + "\n", separator)
+        ending = "" if block.endswith("\n") else "\n"
+        records, heights, rest = _records(rest + block + ending, separator)
         lines = line + np.cumsum(heights) - heights
         line += int(heights.sum())
         keep = (lines > header[0]) & ~_blank(records, separator, len(names))
         # The header recurs where files were joined end to end.
         if len(names) > 1 and longest_name in block:
             bare = pc.replace_substring(pc.replace_substring(records, '"', ""), " ", "")
-            keep &= np.asarray(pc.not_equal(bare, header_text))
+            keep &= np.asarray(pc.not_equal(pc.utf8_ltrim(bare, "\ufeff"), header_text))
         if keep.any():
-            yield records.filter(keep), lines[keep]
+            yield (records, lines) if keep.all() else (records.filter(keep), lines[keep])
     if rest:
         raise InputError(
             f"{source}, row {line} has a quote that does not end with its cell: "
@@ -103,15 +103,19 @@ def _blank(records: pa.Array, separator: str, width: int) -> Mask:
 
 def _records(block: str, separator: str) -> tuple[pa.Array, Ints, str]:
     """A block's records, the lines that each takes, and its rest from the first open or misplaced quote."""
-    if '"' not in block:
-        records = pc.split_pattern(pa.array([block[:-1]]), "\n").flatten()
-        return records, np.ones(len(records), np.int64), ""
-    cell = rf'"(?:[^"]++|"")*+"|(?!")[^{re.escape(separator)}\n]*+'
-    if ' "' in block:  # Arrow recognises a quote only at the very start of a cell.
-        block = re.sub(rf' *+({cell}|"[\s\S]*)', r"\1", block)
-    matches = re.findall(rf"((?:{cell})(?:{re.escape(separator)}(?:{cell}))*+)\n|([\s\S]+)", block)
+    escaped = re.escape(separator)
+    cell = rf'"(?:[^"]++|"")*+"|(?!")[^{escaped}\n]*+'
+    has_quotes = '"' in block
+    if separator == " " or (has_quotes and ' "' in block):  # Arrow does not skip the spaces before a cell.
+        block = re.sub(rf' *+((?:{cell}|"[\s\S]*){escaped}?)', r"\1", block)
+    if not has_quotes:
+        data = pa.py_buffer(block.encode())
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+        offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))
+        return pa.StringArray.from_buffers(len(ends), offsets, data), np.ones_like(ends), ""
+    matches = re.findall(rf"((?:{cell})(?:{escaped}(?:{cell}))*+\n)|([\s\S]+)", block)
     records = pa.array([record for record, rest in matches if not rest], pa.string())
-    return records, 1 + np.asarray(pc.count_substring(records, "\n")), matches[-1][1]
+    return records, np.asarray(pc.count_substring(records, "\n")), matches[-1][1]
 
 
 def _split(
@@ -125,12 +129,17 @@ def _split(
         ragged.append(row)
         return "skip"
 
-    text = pc.binary_join(pa.ListArray.from_arrays([0, len(records)], records), "\n")[0].as_buffer()
+    delimiter = separator if separator.isascii() else "\x1f"  # Arrow splits only at a single byte.
+    joined = records.buffers()[-1][: pc.binary_length(records).sum().as_py()]  # They lie end to end.
+    # The empty first line keeps Arrow from taking a cell's first character for a byte-order mark.
+    text = b"\n" + joined
+    if delimiter != separator:
+        text = text.replace(separator.encode(), delimiter.encode())
     types = {str(position): _CELLS for position in range(len(names))}
     table = pa.csv.read_csv(
         pa.BufferReader(text),
         pa.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(text) + 1),
-        pa.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside),
+        pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=set_aside),
         pa.csv.ConvertOptions(column_types=types, check_utf8=False),
     )
     if ragged:
@@ -140,6 +149,9 @@ def _split(
             f"and put quotes around cells that contain {separator!r}"
         )
     columns = [column.combine_chunks() for column in table.columns]
+    if delimiter != separator:
+        restored = (pc.replace_substring(cells.cast(pa.string()), delimiter, separator) for cells in columns)
+        columns = [cells.dictionary_encode() for cells in restored]
     for cells in columns:
         too_long = np.asarray(pc.utf8_length(cells.dictionary)) > limits.MAX_CSV_CELL
         if too_long.any():

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from sacb.arrays import Floats
 from sacb.spelling import MISSING
-from sacb.tables.texts import Texts, rewrite, slices
+from sacb.tables.texts import BATCH, Texts, rewrite, slices
 
 BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 BOOLEAN_INITIALS = ({"t": 1.0, "f": 0.0}, {"y": 1.0, "n": 0.0})
@@ -38,9 +38,9 @@ def parse_numbers(texts: Texts, decimal: str) -> Floats:
     # Only the first currency is dropped, so that amounts in a second one are refused.
     amounts = texts.array.filter(texts.matching(_CURRENCY))
     currency = re.findall(_CURRENCY, amounts[0].as_py())[0] if len(amounts) else None
-    values = np.concatenate(
-        [_numbers(batch.combine_chunks(), decimal, currency) for batch in slices(texts.array)]
-    )
+    values = np.empty(len(texts))
+    for index, batch in enumerate(slices(texts.array)):
+        values[index * BATCH : (index + 1) * BATCH] = _numbers(batch.combine_chunks(), decimal, currency)
     percent = texts.containing("%")
     if percent.any():
         # Beside 12%, a plain 12 is ambiguous. The rarer form is refused, except for zero.

@@ -43,13 +43,15 @@ def read_parquet(source: str, file: IO[bytes]) -> tuple[list[Column], Sequence[i
 
 def _column(name: str, cells: pa.ChunkedArray) -> Column:
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        return NumberColumn(name, cells.combine_chunks())
+        return NumberColumn(name, cells)
+    if pa.types.is_duration(cells.type):
+        return NumberColumn(name, cells.cast(pa.int64()))
     return Column(name, list(map(_batch, slices(cells))))
 
 
 def _batch(cells: pa.ChunkedArray) -> pa.DictionaryArray:
     if cells.type == pa.dictionary(pa.int32(), pa.string()):
-        texts = cells.cast(pa.large_string()).combine_chunks().fill_null("")
+        texts = cells.cast(pa.string()).combine_chunks().fill_null("")
         return pc.replace_substring(texts, NUMBER_TAG, "\ufffd").dictionary_encode()
     try:
         return batch_of(cells.to_pylist())

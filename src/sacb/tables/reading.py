@@ -11,7 +11,7 @@ from io import BufferedIOBase, TextIOWrapper
 from pathlib import Path
 from typing import IO, TextIO
 
-import pyarrow as pa
+import numpy as np
 
 from sacb.errors import InputError, argument
 from sacb.tables import limits
@@ -51,7 +51,6 @@ def read_table(
             f"cannot copy {source} to {tempfile.gettempdir()}: {error.strerror}. "
             "Set TMPDIR to a folder with room"
         ) from error
-    pa.default_memory_pool().release_unused()  # Otherwise NumPy could not reuse what parsing freed.
     if not (len(table) or allow_empty):
         raise InputError(f"{source} has no rows: add data below the header")
     return table
@@ -89,7 +88,7 @@ def _count_lines(source: str, file: TextIO) -> int:
         while block := file.read(limits.MAX_LINE):
             if "\0" in block + (ending := file.readline(limits.MAX_LINE + 1)):
                 raise InputError(not_text)
-            count += block.count("\n")
+            count += int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == ord("\n")))
             # Only the line that crosses the end of the block can be too long.
             if len(block.rpartition("\n")[2] + ending) > limits.MAX_LINE:
                 raise InputError(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError, argument
@@ -13,7 +14,7 @@ from sacb.spelling import name_key
 from sacb.tables.column import Column
 from sacb.tables.limits import MAX_CATEGORIES
 from sacb.tables.numerals import BOOLEAN_INITIALS, BOOLEANS, ISO_DATE, LOCAL_DATE, parse_dates
-from sacb.tables.texts import BATCH
+from sacb.tables.texts import BATCH, system_allocator
 
 # What pandas, readr and Parquet writers call a row index that had no name.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__")
@@ -117,6 +118,7 @@ class Table:
         if len(self) > 1 and np.flatnonzero(totals[cells.codes]).tolist() == [len(self) - 1]:
             self._refuse(cells, totals, "looks like a row of totals: remove the row, or rename the label")
 
+    @system_allocator()
     def features(self, exclude: Iterable[str] = (), categories: Iterable[str] = ()) -> Features:
         """Every column but those in `exclude`. Those in `categories` are categories whatever they hold."""
         excluded = {self._column(name) for name in exclude}
@@ -128,8 +130,11 @@ class Table:
             by_text = None if column in declared else self._feature_values(column)
             if by_text is None:
                 by_text, levels[j] = self._category(column)
+            column.forget_numbers()
+            pa.default_memory_pool().release_unused()
             for start in range(0, len(self), BATCH):  # In batches, to need no second copy of the column.
                 values[start : start + BATCH, j] = by_text[column.codes[start : start + BATCH]]
+            del by_text  # Before the next column is parsed.
         return Features(values, tuple(column.name for column in kept), levels)
 
     def _column(self, name: str) -> Column:

@@ -1,6 +1,7 @@
 """Strings held in an Arrow array. In a list, each would take some 60 bytes more."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from sacb.arrays import Mask
 
-BATCH = 50_000  # How many cells are converted at a time, which bounds the temporary memory.
+BATCH = 10_000  # How many cells are converted at a time, which bounds the temporary memory.
 
 
 class Texts:
@@ -35,6 +36,17 @@ class Texts:
 
     def where(self, test: Callable[[str], object]) -> Mask:
         return np.fromiter(map(test, self), bool, len(self))
+
+
+@contextmanager
+def system_allocator() -> Iterator[None]:
+    """Have Arrow allocate as NumPy does. Its `release_unused` then also returns what NumPy has freed."""
+    previous = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        yield
+    finally:
+        pa.set_memory_pool(previous)
 
 
 def slices(array: pa.Array) -> list[pa.Array]:
