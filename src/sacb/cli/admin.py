@@ -56,10 +56,7 @@ def init(
     silence: Silence = None,
     floor: Floor = None,
     policy: Annotated[str, typer.Option(metavar="SPEC", help="See `sacb list`.")] = "multiscale",
-    horizon: Annotated[
-        int | None,
-        typer.Option(metavar="N", parser=options.count, help="For policies other than multiscale."),
-    ] = None,
+    horizon: Annotated[int | None, options.count_option("For policies other than multiscale.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
 ) -> None:
     """Make a new bandit's store. If you will report only successes, give --wait and --silence 0.
@@ -125,15 +122,14 @@ def change(
 def warm_start(
     store: Store,
     file: options.File,
-    arm: Annotated[str, typer.Option(metavar="COLUMN", help="The arm that was played.")] = "arm",
-    reward: Annotated[str, typer.Option(metavar="COLUMN", help="Its reward.")] = "reward",
+    arm: Annotated[str, options.column_option("The arm that was played.")] = "arm",
+    reward: Annotated[str, options.column_option("Its reward.")] = "reward",
     decimal: options.Decimal = None,
 ) -> None:
     """Learn from a past log, with failures in it as well as successes.
 
     Example: sacb warm-start offers.db last_quarter.csv
     """
-
     with opened(store) as bandit, table_input.reading(file, decimal) as table:
         arms, rewards = table.texts(arm), table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE)
         log = table_input.contexts(table, bandit.features) | {"arm": arms, "reward": rewards}

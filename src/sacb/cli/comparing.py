@@ -27,20 +27,10 @@ Policies = Annotated[
     ),
 ]
 Horizon = Annotated[
-    int | None,
-    typer.Option(
-        metavar="N", parser=options.count, help="Steps in a run. By default the problem's own, or all rows."
-    ),
+    int | None, options.count_option("Steps in a run. By default the problem's own, or all rows.")
 ]
-Runs = Annotated[
-    int, typer.Option(metavar="N", parser=options.count, help="Independent runs of each policy.")
-]
-Batch = Annotated[
-    int,
-    typer.Option(
-        metavar="N", parser=options.count, help="Hold rewards back until this many decisions are made."
-    ),
-]
+Runs = Annotated[int, options.count_option("Independent runs of each policy.")]
+Batch = Annotated[int, options.count_option("Hold rewards back until this many decisions are made.")]
 
 
 def simulate(
@@ -82,7 +72,7 @@ def simulate(
 
 def replay(
     file: options.File,
-    label: Annotated[str, typer.Option(metavar="COLUMN", help="The column that holds each row's class.")],
+    label: Annotated[str, options.column_option("The column that holds each row's class.")],
     policy: Policies = None,
     horizon: Horizon = None,
     runs: Runs = 5,

@@ -16,12 +16,10 @@ from sacb.live import is_store
 
 def evaluate(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of decisions, or a bandit's store.")],
-    arm: Annotated[str, typer.Option(metavar="COLUMN", help="The arm that each row was given.")] = "arm",
-    reward: Annotated[
-        str, typer.Option(metavar="COLUMN", help="What it earned: a number, or yes/no.")
-    ] = "reward",
+    arm: Annotated[str, options.column_option("The arm that each row was given.")] = "arm",
+    reward: Annotated[str, options.column_option("What it earned: a number, or yes/no.")] = "reward",
     probability: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The probability with which that arm was chosen.")
+        str | None, options.column_option("The probability with which that arm was chosen.")
     ] = None,
     randomised: Annotated[
         bool,
@@ -33,8 +31,7 @@ def evaluate(
     ] = False,
     exclude: options.Exclude = None,
     include: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="A feature that looks like an id or a time. Repeatable."),
+        list[str] | None, options.column_option("A feature that looks like an id or a time. Repeatable.")
     ] = None,
     category: options.Category = None,
     policy: Annotated[

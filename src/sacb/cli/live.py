@@ -37,9 +37,7 @@ def opened(store: Path) -> Iterator[Bandit]:
 def decide(
     store: Store,
     file: Rows = Path("-"),
-    id: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Your own ids, with which a rerun is harmless.")
-    ] = None,
+    id: Annotated[str | None, options.column_option("Your own ids, with which a rerun is harmless.")] = None,
     eligible: Annotated[
         list[str] | None, typer.Option(metavar="ARM", help="An arm allowed. By default all. Repeatable.")
     ] = None,
@@ -50,7 +48,6 @@ def decide(
 
     Example: sacb decide offers.db customers.csv > decisions.csv
     """
-
     with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         ids = None if id is None else table.texts(id)
         decisions = bandit.decide(table_input.contexts(table, bandit.features), eligible or None, id=ids)
@@ -64,8 +61,8 @@ def decide(
 def reward(
     store: Store,
     file: Rows = Path("-"),
-    id: Annotated[str, typer.Option(metavar="COLUMN", help="The decisions' ids.")] = "id",
-    reward: Annotated[str, typer.Option(metavar="COLUMN", help="Their rewards.")] = "reward",
+    id: Annotated[str, options.column_option("The decisions' ids.")] = "id",
+    reward: Annotated[str, options.column_option("Their rewards.")] = "reward",
     skip_expired: Annotated[bool, typer.Option("--skip-expired", help="Skip late rewards.")] = False,
     correct: Annotated[bool, typer.Option("--correct", help="Replace earlier or expired rewards.")] = False,
     void: Annotated[bool, typer.Option("--void", help="Leave these decisions out of learning.")] = False,
@@ -76,7 +73,6 @@ def reward(
 
     Example: sacb reward offers.db purchases.csv --reward amount
     """
-
     if skip_expired + correct + void > 1:
         raise InputError("give only one of --skip-expired, --correct and --void")
     with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
@@ -136,7 +132,6 @@ def export(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write the decisions, their rewards and their features as CSV."""
-
     if out:
         if is_store(out) or out.suffix.lower() in (".gz", ".json", ".jsonl", ".parquet", ".xlsx"):
             raise InputError(f"export writes CSV, and never over a store: choose another --out than {out}")

@@ -3,7 +3,7 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,18 +16,22 @@ def count(text: str) -> int:
     return int(value)
 
 
+def count_option(help: str) -> Any:
+    return typer.Option(metavar="N", parser=count, help=help)
+
+
+def column_option(help: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=help)
+
+
 File = Annotated[
     Path,
     typer.Argument(
         metavar="FILE", help="CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not. - is standard input."
     ),
 ]
-Exclude = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="A column that is not a feature. Repeatable.")
-]
-Category = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="A column to read as categories. Repeatable.")
-]
+Exclude = Annotated[list[str] | None, column_option("A column that is not a feature. Repeatable.")]
+Category = Annotated[list[str] | None, column_option("A column to read as categories. Repeatable.")]
 Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, where it is ambiguous.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Fixes every random draw.")]
 Workers = Annotated[

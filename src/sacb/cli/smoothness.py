@@ -17,7 +17,7 @@ from sacb.tables import Features, Table, read_table
 
 def smoothness(
     file: options.File,
-    value: Annotated[str, typer.Option(metavar="COLUMN", help="The column whose smoothness is wanted.")],
+    value: Annotated[str, options.column_option("The column whose smoothness is wanted.")],
     span: Annotated[
         str, typer.Option("--smoothness", metavar="LOW..HIGH", help="The range in which to look.")
     ] = "0.1..1",
@@ -34,7 +34,6 @@ def smoothness(
 
     Example: sacb smoothness sales.csv --value revenue --exclude id --out results
     """
-
     bounds = _bounds(span)
     files = PlotFiles(out, "smoothness", overwrite, file) if out else None
     table = read_table(file, decimal=decimal)
@@ -73,9 +72,8 @@ def _numeric_features(file: Path, table: Table, exclude: list[str]) -> Features:
     for name, column in zip(features.names, features.values.T, strict=True):
         if len(missing := np.flatnonzero(np.isnan(column))):
             raise InputError(
-                f"{file}, column {name!r} has a missing value in {len(missing):,} of its rows, first in row "
-                f"{missing[0] + 1:,} below the header: fill them in, remove those rows, or pass "
-                f"{argument('exclude', [name])}"
+                f"{table.place(missing[0])}, column {name!r} has a missing value ({len(missing):,} in all): "
+                f"fill them in, remove those rows, or pass {argument('exclude', [name])}"
             )
     return features
 

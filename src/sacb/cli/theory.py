@@ -28,12 +28,7 @@ def theory(
         int | None, typer.Option(metavar="P", help="Test self-similarity for degrees up to P, at most 3.")
     ] = None,
     horizon: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            parser=options.count,
-            help="Sets the finest level that matters. By default the problem's own.",
-        ),
+        int | None, options.count_option("Sets the finest level that matters. By default the problem's own.")
     ] = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,

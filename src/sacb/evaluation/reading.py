@@ -255,13 +255,7 @@ def _in_time_order(log: Log, roles: dict[str, columns.Role]) -> Log:
     if (np.diff(moments) <= 0).all():  # Newest first, and so probably also within each day.
         rows = rows[::-1]
     rows = rows[np.argsort(moments[rows], kind="stable")]
-    arrays = {
-        "arms": log.arms,
-        "rewards": log.rewards,
-        "propensities": log.propensities,
-        "eligible": log.eligible,
-    }
-    arrays |= {"days": days, "units": log.units}
-    ordered = {field: array[rows] for field, array in arrays.items() if array is not None}
+    log = replace(log, time_column=time_column, days=days)
+    ordered: Any = {name: value[rows] for name, value in vars(log).items() if isinstance(value, np.ndarray)}
     features = replace(log.features, values=log.features.values[rows])
-    return replace(log, features=features, time_column=time_column, **ordered)  # type: ignore[arg-type]
+    return replace(log, features=features, **ordered)

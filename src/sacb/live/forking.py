@@ -3,19 +3,19 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from contextlib import ExitStack
 
 
-def hold_during_fork(acquire_locks: Callable[[], list[Any]]) -> None:
+def hold_during_fork(acquire_locks: Callable[[ExitStack], None]) -> None:
     """Call `acquire_locks` before each fork, and release its locks after. The last registered runs first."""
     held = threading.local()
 
     def acquire() -> None:
-        held.locks = acquire_locks()
+        held.locks = ExitStack()
+        acquire_locks(held.locks)
 
     def release() -> None:
-        for lock in held.locks:
-            lock.release()
+        held.locks.close()
 
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)

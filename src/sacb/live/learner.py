@@ -9,7 +9,7 @@ import dataclasses
 import threading
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -178,11 +178,9 @@ class Learner:
             records.save_snapshot(self._code, model.setup.revision, model.cursor, saved)
 
 
-def _lock_all() -> list[Any]:
-    locks = [learner._update_lock for learner in sorted(_learners, key=id)]
-    for lock in locks:
-        lock.acquire()
-    return locks
+def _lock_all(locks: ExitStack) -> None:
+    for learner in sorted(_learners, key=id):
+        locks.enter_context(learner._update_lock)
 
 
 hold_during_fork(_lock_all)

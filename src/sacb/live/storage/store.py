@@ -5,9 +5,8 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from sacb.files import StrPath, temporary_beside
 from sacb.live.errors import StoreError
@@ -169,13 +168,11 @@ def _as_store_errors(path: Path) -> Iterator[None]:
         raise StoreError(f"{path} {message}") from error
 
 
-def _disconnect_all() -> list[Any]:
+def _disconnect_all(locks: ExitStack) -> None:
     """A child process would inherit a connection without its file locks, so close them before a fork."""
-    stores = sorted(_open_stores, key=id)
-    for store in stores:
-        store.lock.acquire()
+    for store in sorted(_open_stores, key=id):
+        locks.enter_context(store.lock)
         store.close()
-    return [store.lock for store in stores]
 
 
 hold_during_fork(_disconnect_all)
