@@ -53,7 +53,73 @@ def test_intervals_hold_the_truth_with_bernoulli_values():
     xs = generator.random((30, 30_000))
     low, high = np.array([estimate_smoothness(x, generator.random(len(x)) < x**0.5).interval for x in xs]).T
     assert ((low <= 0.5) & (high >= 0.5)).sum() >= 24
-    assert (high - low).mean() < 0.3
+    assert (high - low).mean() < 0.35
+
+
+def tally(draw, beta, runs=20):
+    """How many estimates are conclusive, and how many of those miss β. `draw` gives x and its mean value."""
+    intervals = []
+    for seed in range(runs):
+        generator = np.random.default_rng(seed)
+        x, means = draw(generator)
+        estimate = estimate_smoothness(x, generator.normal(means, 0.05))
+        intervals += [estimate.interval] * estimate.conclusive
+    return len(intervals), sum(not low <= beta <= high for low, high in intervals)
+
+
+@pytest.mark.parametrize(("size", "least_conclusive"), [(0.3, 0), (1, 15)])
+def test_a_smooth_trend_does_not_pass_for_the_exponent(size, least_conclusive):
+    def draw(generator):
+        x = generator.random(50_000)
+        return x, size * abs(x - generator.uniform(0.1, 0.9)) ** 0.5 + 0.3 * np.sin(2 * np.pi * x)
+
+    conclusive, wrong = tally(draw, 0.5)
+    assert conclusive >= least_conclusive
+    assert wrong <= 0.2 * max(conclusive, 10)
+
+
+def test_the_plot_shows_a_degree_that_is_free_of_the_trend():
+    estimate = estimate_smoothness(*sample(lambda x: 4 * x + abs(x - 0.4) ** 0.5 / 2, 50_000))
+    assert estimate.smoothness == pytest.approx(0.5, abs=0.1)
+    assert estimate.degree >= 1
+
+
+@pytest.mark.parametrize("place", [0, 0.65])
+def test_a_cusp_among_sparse_rows(place):
+    def draw(generator):
+        x = generator.beta(2, 5, 50_000)
+        return x, abs(x - place) ** 0.3
+
+    conclusive, wrong = tally(draw, 0.3)
+    assert conclusive >= 12
+    assert wrong <= 0.2 * max(conclusive, 10)
+
+
+def test_intervals_allow_for_the_randomness_of_a_brownian_path():
+    def draw(generator):
+        x = np.sort(generator.random(20_000))
+        return x, generator.normal(0, np.sqrt(np.diff(x, prepend=0))).cumsum()
+
+    conclusive, wrong = tally(draw, 0.5, runs=60)
+    assert conclusive >= 50
+    assert wrong <= 0.15 * conclusive
+
+
+def test_kinks_that_pile_up_do_not_give_a_sure_answer_that_is_too_low():
+    def draw(generator):
+        x = generator.random(100_000)
+        return x, sum(0.35 * 2 ** (-0.9 * k) * abs((x * 2**k + 0.5) % 1 - 0.5) for k in range(14))
+
+    assert tally(draw, 0.9, runs=10)[1] <= 2
+
+
+def test_smoothness_is_never_certain_but_a_kink_is():
+    smooth = estimate_smoothness(*sample(lambda x: np.sin(6 * x)))
+    assert not smooth.conclusive
+    assert "no roughness" in smooth.reason
+    kink = estimate_smoothness(*sample(lambda x: abs(x - 0.4), 100_000))
+    assert kink.conclusive
+    assert kink.smoothness > 0.95
 
 
 @pytest.mark.parametrize("beta", [0.3, 0.6, 0.9])

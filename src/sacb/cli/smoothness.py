@@ -46,7 +46,7 @@ def smoothness(
     else:
         terminal.say(f"{table.find(value)}: {len(values):,} rows\n")
         _describe(estimate)
-    if estimate.conclusive and estimate.smoothness == bounds[1] < arguments.MAX_SMOOTHNESS:
+    if estimate.interval != bounds and estimate.smoothness == bounds[1] < arguments.MAX_SMOOTHNESS:
         terminal.note("That is the top of the range, so the truth may be higher: widen --smoothness to see.")
     if files:
         files.write(estimate.plot(), estimate.frame())

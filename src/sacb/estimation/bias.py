@@ -39,6 +39,7 @@ class Bias(NamedTuple):
     error: float  # The standard error of `size`.
     floor: float  # The size that noise alone could reach.
     significant: bool
+    unevenness: float = 0.0  # The squared coefficient of variation of the rows' density within the windows.
 
 
 Curve = list[Bias]
@@ -46,16 +47,19 @@ Curve = list[Bias]
 
 @dataclass(frozen=True)
 class BiasProfile:
-    """For each degree from 0 up, the bias at half-octave scales, coarsest first."""
+    """For each degree from 0 up, the bias at half-octave scales, coarsest first.
+
+    Degrees above 1 have only the scales at which the degree below has a significant bias.
+    """
 
     worst: list[Curve]
     average: list[Curve]
     variance: float  # Of the noise.
 
 
-def measure_bias(x: Floats, y: Floats, top_degree: int) -> BiasProfile:
+def measure_bias(x: Floats, y: Floats) -> BiasProfile:
     rows, dim = x.shape
-    top_degree = min(top_degree, _TOP_DEGREE[dim])
+    top_degree = _TOP_DEGREE[dim]
     # The bias of degree k is what degrees k + 1 and k + 2 add to the fit, which covers odd and even shapes.
     table = monomial_table(dim, top_degree + 2)
     span = _SPAN[dim]
@@ -83,9 +87,11 @@ def measure_bias(x: Floats, y: Floats, top_degree: int) -> BiasProfile:
             freedom = next_terms.shape[1]
             explained = next_terms @ np.ones(freedom)
             curve = profile.worst[degree]
-            neg_log_p = _NEG_LOG_P_ISOLATED if curve and not curve[-1].significant else _NEG_LOG_P
-            curve.append(_worst(side, windows, explained, freedom, upper, neg_log_p))
+            curve.append(_worst(side, windows, explained, freedom, upper, curve))
             profile.average[degree].append(_average(side, windows, explained, freedom, local))
+            # Higher degrees have less bias still, so there is no need to measure them here.
+            if degree and not (curve[-1].significant or profile.average[degree][-1].significant):
+                break
     return profile
 
 
@@ -143,23 +149,34 @@ def _average(side: float, windows: Windows, explained: Floats, freedom: int, noi
     # The second term allows for an error of 5% in the noise.
     null_sd = variance * math.sqrt(2 * freedom / independent + (0.05 * freedom) ** 2)
     error = math.sqrt(variance / independent + null_sd**2 / (4 * max(mean_square, null_sd)))
-    return Bias(side, math.sqrt(mean_square), error, math.sqrt(6 * null_sd), mean_square > 6 * null_sd)
+    # A random function's own bias varies from window to window, however little noise there is.
+    deviations = explained / rows - windows.rows * explained.sum() / rows**2
+    spread = float(deviations @ deviations) * len(explained) / independent
+    error = max(error, math.sqrt(spread / (4 * max(mean_square, null_sd))))
+    unevenness = max(float(windows.rows @ windows.unevenness) / rows, 0.0)
+    return Bias(
+        side, math.sqrt(mean_square), error, math.sqrt(6 * null_sd), mean_square > 6 * null_sd, unevenness
+    )
 
 
 def _worst(
-    side: float, windows: Windows, explained: Floats, freedom: int, noise: Floats, neg_log_p: float
+    side: float, windows: Windows, explained: Floats, freedom: int, noise: Floats, coarser: Curve
 ) -> Bias:
     """A soft maximum of the bias over the windows, corrected for noise and for selection bias."""
     mean_square, variance = explained / windows.rows, noise / windows.rows
     # Bonferroni thresholds: noise exceeds the low one in about one window, and the high one almost never.
+    neg_log_p = _NEG_LOG_P_ISOLATED if coarser and not coarser[-1].significant else _NEG_LOG_P
     log_windows = math.log(len(mean_square))
     low_threshold = _chi_square_threshold(freedom, log_windows)
     high_threshold = _chi_square_threshold(freedom, log_windows + neg_log_p)
-    if not (mean_square > high_threshold * variance).any():
+    significant = mean_square > high_threshold * variance
+    if not significant.any():
         typical = float(noise.sum() / windows.rows.sum())
         size = math.sqrt(max(float(mean_square[np.argmax(explained / noise)]) - freedom * typical, 0))
         return Bias(side, size, math.sqrt(typical), math.sqrt(high_threshold * typical), False)
-    excess = mean_square - low_threshold * variance
+    # A sparse window may seem the worst by noise alone. Only those that could show such a bias compete.
+    sensitive = high_threshold * variance < mean_square[significant].max()
+    excess = (mean_square - low_threshold * variance) * sensitive
     chosen = excess > 0.4 * excess.max()
     mean_square, variance, excess = mean_square[chosen], variance[chosen], excess[chosen]
     weights = (excess / excess.max()) ** _SOFTMAX_POWER
@@ -169,7 +186,13 @@ def _worst(
     noise_bias = variance * (freedom + 2 * _SOFTMAX_POWER * competition * mean_square / excess)
     total, typical = float(weights @ mean_square), float(weights @ variance)
     size = math.sqrt(total * math.exp(-min(float(weights @ noise_bias) / total, 1.0)))
-    return Bias(side, size, math.sqrt(typical), math.sqrt(high_threshold * typical), True)
+    floor = math.sqrt(high_threshold * typical)
+    # A cusp among sparse rows sinks into the noise first. A smaller bias elsewhere is then not the worst.
+    earlier_floor = next((bias.floor for bias in reversed(coarser) if bias.significant), 0.0)
+    if size < earlier_floor:
+        return Bias(side, size, math.sqrt(typical), max(floor, earlier_floor), False)
+    unevenness = max(float(weights @ windows.unevenness[chosen]), 0.0)
+    return Bias(side, size, math.sqrt(typical), floor, True, unevenness)
 
 
 def _chi_square_threshold(freedom: int, neg_log_p: float) -> float:

@@ -21,7 +21,7 @@ class SmoothnessEstimate:
             by up to about L·s^β̂ beyond a polynomial of degree ⌈β̂⌉ − 1. It covers the scales at which the
             bias is significant, and is 0 if there is none.
         noise: The noise's standard deviation, as a root mean square over the rows.
-        conclusive: Whether the data determine β.
+        conclusive: Whether the data determine β. They do not if no roughness shows, since it may be faint.
         reason: Why they do not, or None.
         degree: The degree of the polynomials whose bias is in `bias`.
         averaged: Whether `bias` is the average over windows, and not the worst.

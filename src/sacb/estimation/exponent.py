@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Floats
 from sacb.estimation.bias import BiasProfile, Curve
 from sacb.estimation.polynomials import degree_for
-from sacb.estimation.slopes import slope_density
+from sacb.estimation.posterior import from_average, from_worst
+from sacb.estimation.slopes import SLOPES
 
 _LEAST_SCALES = 3
 _COVERAGE = 0.9
-# The grid of exponents extends this far beyond the range, so that the clipped median can equal an end.
-_GRID_PADDING = 0.5
-# Added to each curve's likelihood, so that one misleading curve cannot rule out an exponent.
-_LIKELIHOOD_FLOOR = 0.01
+# The prior is flat from a little below 0 to this far above the range, so that the clipped median can equal an
+# end. All that is smoother has the weight of a short stretch.
+_PRIOR_PADDING, _PRIOR_BEYOND = 0.5, 0.05
+# A conclusive interval is at most this wide, or this share of β̂ where that is above 1.
+_MAX_CONCLUSIVE_WIDTH = 0.4
 # A feature counts as narrow if the bias peaks at a side below this.
 _NARROW = 0.1
 
@@ -28,7 +29,7 @@ _NARROW = 0.1
 class ExponentFit(NamedTuple):
     value: float
     interval: tuple[float, float]
-    reason: str | None  # Why the interval is the whole range.
+    reason: str | None  # Why the data do not determine the value.
     degree: int
     averaged: bool  # Whether the average curve of `degree` led to the value, and not the worst.
 
@@ -38,7 +39,15 @@ def find_exponent(profile: BiasProfile, dim: int, low: float, high: float) -> Ex
         reason = "the rows fill no window, as when one feature repeats another"
         return ExponentFit((low + high) / 2, (low, high), reason, 0, False)
     worst = [_significant(curve) for curve in profile.worst]
-    average_degree, p_everywhere = _rough_everywhere(profile, dim)
+    average_tails = {
+        degree: tail
+        for degree, curve in enumerate(profile.average)
+        if degree and (tail := _average_tail(curve))
+    }
+    p_everywhere = _rough_everywhere(profile, list(average_tails), dim)
+    # An average curve falls short of a β near its degree + 1, so degrees that the range reaches are left out.
+    least_degree = min(int(high), max(average_tails, default=0))
+    average_tails = {degree: tail for degree, tail in average_tails.items() if degree >= least_degree}
     if p_everywhere < 0.5 and any(map(_has_narrow_peak, worst)):
         reason = "the bias grows at fine scales, as with narrow bumps, so it follows no straight line"
         return ExponentFit(low, (low, high), reason, 0, False)
@@ -50,39 +59,32 @@ def find_exponent(profile: BiasProfile, dim: int, low: float, high: float) -> Ex
         reason = "too few scales stand clear of the noise to draw a line: more rows are needed"
         return ExponentFit((low + high) / 2, (low, high), reason, 0, False)
 
-    grid = np.linspace(low - _GRID_PADDING, high + _GRID_PADDING, 150 * math.ceil(high + 1))
-    posterior = np.ones(len(grid))
-    for degree, tail in tails.items():
-        posterior *= slope_density(tail, np.minimum(grid, degree + 1), 0.015) + _LIKELIHOOD_FLOOR
-    posterior *= (1 - p_everywhere) / posterior.sum()
-    if p_everywhere:
-        posterior += p_everywhere * _posterior_from_average(
-            profile.average[average_degree], average_degree, grid
-        )
-    shares = [(1 - _COVERAGE) / 2, 0.5, (1 + _COVERAGE) / 2]
-    below, value, above = np.interp(shares, posterior.cumsum() - posterior / 2, grid).clip(low, high).tolist()
+    prior = np.where(high + _PRIOR_PADDING < SLOPES, _PRIOR_BEYOND, SLOPES > -0.1)
+    # The grid ends at 5. Its last half unit stands for all of a range that goes further.
+    prior[SLOPES > 4.5] *= max(2 * (high - 4), 1)
     averaged = p_everywhere >= 0.5
-    degree = average_degree if averaged else max(tails)
-    if value > degree + 1:  # Every curve has its greatest possible slope, k + 1, so β is only bounded below.
+    likelier, other = (from_average, from_worst) if averaged else (from_worst, from_average)
+    likelier_tails, other_tails = (average_tails, tails) if averaged else (tails, average_tails)
+    mass, trusted_degree = likelier(likelier_tails, prior)
+    doubt = min(p_everywhere, 1 - p_everywhere)
+    if other_tails and doubt > 0.01:
+        mass = (1 - doubt) * mass + doubt * other(other_tails, prior).mass
+    shares = [(1 - _COVERAGE) / 2, 0.5, (1 + _COVERAGE) / 2]
+    quantiles = np.interp(shares, mass.cumsum() - mass / 2, SLOPES)
+    below, value, above = quantiles.clip(low, high).tolist()
+
+    top_degree = max(likelier_tails)
+    # No curve can be steeper than its degree + 1, so a slope beyond that only bounds β from below.
+    ceiling = min(high, top_degree + 1)
+    above = high if above > ceiling else above
+    why = None
+    if quantiles[1] > ceiling and quantiles[2] > ceiling + _MAX_CONCLUSIVE_WIDTH / 2:
         value = above = high
-    if not averaged:
-        degree = min(degree, degree_for(value))
-    return ExponentFit(value, (below, above), None, degree, averaged)
-
-
-def _posterior_from_average(curve: Curve, degree: int, grid: Floats) -> Floats:
-    tail = _tail(_significant(curve), 0)
-    # The widest windows are too few to average out where the function's features happen to lie.
-    tail = tail[min(sum(bias.side > 0.4 for bias in tail), max(len(tail) - 5, 0)) :]
-    # Coarse terms flatten the curve of a smoother function: allow for a slope 0.03·min(β, 1)² too low.
-    flattening = np.clip(grid, 0, 1) ** 2
-    density = slope_density(tail, np.minimum(grid - 0.03 * flattening, degree + 1), 0.01 + 0.04 * flattening)
-    # A slope beyond either end of the grid belongs to that end.
-    missing = max(1 - float(density.sum() * (grid[1] - grid[0])), 1e-9) / (grid[1] - grid[0])
-    finest, coarser = tail[-1], tail[-_LEAST_SCALES]
-    steep = math.log(finest.size / coarser.size) / math.log(finest.side / coarser.side) > grid.mean()
-    density[-1 if steep else 0] += missing
-    return density / density.sum()
+        why = "no roughness shows in this range, though a cusp too faint for these rows is possible"
+    elif above - below > _MAX_CONCLUSIVE_WIDTH * max(value, 1):
+        why = "the scales that stand clear of the noise are too few, or too far from a straight line"
+    degree = max(trusted_degree, min(degree_for(value), top_degree))
+    return ExponentFit(value, (below, above), why, degree, averaged)
 
 
 def _significant(curve: Curve) -> Curve:
@@ -96,6 +98,12 @@ def _tail(curve: Curve, least_side: float) -> Curve:
     return tail if len(tail) >= _LEAST_SCALES else []
 
 
+def _average_tail(curve: Curve) -> Curve:
+    """The tail less the widest windows, which are too few to average out where the features lie."""
+    tail = _tail(_significant(curve), 0)
+    return tail[min(sum(bias.side > 0.4 for bias in tail), max(len(tail) - 5, 0)) :]
+
+
 def _has_narrow_peak(curve: Curve) -> bool:
     """Whether the bias falls and then doubles at a fine scale, or appears only there."""
     least = math.inf
@@ -107,24 +115,20 @@ def _has_narrow_peak(curve: Curve) -> bool:
     return bool(curve) and curve[0].side < _NARROW / 2
 
 
-def _rough_everywhere(profile: BiasProfile, dim: int) -> tuple[int, float]:
-    """The highest degree with enough significant scales, and the probability that roughness is everywhere.
+def _rough_everywhere(profile: BiasProfile, degrees: list[int], dim: int) -> float:
+    """The probability that roughness is everywhere, judged at the finest scales of these degrees.
 
     The ratio of average to worst squared bias is about side/2 for one cusp or ridge, and levels off if the
     function is rough everywhere. The threshold, a multiple of side^0.75, lies between the two.
     """
-    for degree in range(len(profile.worst) - 1, 0, -1):
+    threshold = 0.56 if dim == 1 else 0.41
+    margins = []
+    for degree in degrees:
         shares = [
             (average.side, (average.size / worst.size) ** 2)
             for average, worst in zip(profile.average[degree], profile.worst[degree], strict=True)
             if average.significant and worst.significant
         ]
-        if (
-            len(shares) > _LEAST_SCALES
-            and shares[-1][0] < 0.3
-            and _tail(_significant(profile.average[degree]), 0)
-        ):
-            threshold = 0.62 if dim == 1 else 0.45
-            margins = [math.log(share / max(threshold * side**0.75, 0.025)) for side, share in shares[-3:]]
-            return degree, (1 + math.tanh(5 * sum(margins) / len(margins))) / 2
-    return 0, 0.0
+        if len(shares) > _LEAST_SCALES and shares[-1][0] < 0.3:
+            margins += [math.log(share / max(threshold * side**0.75, 0.023)) for side, share in shares[-3:]]
+    return (1 + math.tanh(5 * sum(margins) / len(margins))) / 2 if margins else 0.0

@@ -18,8 +18,6 @@ __all__ = ["SmoothnessEstimate", "estimate_jointly", "estimate_smoothness"]
 
 _LEAST_ROWS = 50
 _LEAST_DISTINCT = 48
-# A conclusive interval is at most this wide, or this share of β̂ where that is above 1.
-_MAX_CONCLUSIVE_WIDTH = 0.4
 
 
 def estimate_smoothness(x: Any, y: Any, smoothness: tuple[float, float] = (0.1, 1.0)) -> SmoothnessEstimate:
@@ -64,20 +62,16 @@ def estimate_jointly(
     # Averaging over the other features can only overstate β, but no better estimate is available.
     axis_groups = [[axis] for axis in axes] if not_joint else [axes]
     profiles = [
-        [measure_bias(np.ascontiguousarray(x[:, group]), y, max(int(high), 1)) for group in axis_groups]
-        for x, y in usable
+        [measure_bias(np.ascontiguousarray(x[:, group]), y) for group in axis_groups] for x, y in usable
     ]
     variance = max(min(profile.variance for profile in sample) for sample in profiles)
     profile = roughest([profile for sample in profiles for profile in sample])
     exponent = find_exponent(profile, len(axis_groups[0]), low, high)
     reason = not_joint or exponent.reason
-    interval = (low, high) if reason else exponent.interval
-    if not reason and interval[1] - interval[0] > _MAX_CONCLUSIVE_WIDTH * max(exponent.value, 1):
-        reason = "the scales that stand clear of the noise are too few, or too far from a straight line"
     curve = (profile.average if exponent.averaged else profile.worst)[exponent.degree]
     return SmoothnessEstimate(
         smoothness=exponent.value,
-        interval=interval,
+        interval=(low, high) if not_joint else exponent.interval,
         lipschitz=unit * _lipschitz(profile, exponent.value),
         noise=unit * math.sqrt(variance) if any(y.any() for _, y in usable) else 0.0,
         conclusive=reason is None,

@@ -17,7 +17,8 @@ from sacb.estimation.polynomials import add_sample, factorise, fill_terms
 # The columns of `sums`, a row for each tile, and of `fits`, a row for each window. The last of each is the
 # first of several: one for each axis, and one for each monomial.
 _ROWS, _VALUE, _NOISE, _NOISE_AROUND, _POSITION = range(5)
-_FIT_ROWS, _FIT_NOISE, _FIT_NOISE_AROUND, _FIT_RESIDUAL, _FIT_FREEDOM, _FIT_EXPECTED, _FIT_GAINS = range(7)
+_FIT_ROWS, _FIT_UNEVENNESS, _FIT_NOISE, _FIT_NOISE_AROUND = range(4)
+_FIT_RESIDUAL, _FIT_FREEDOM, _FIT_EXPECTED, _FIT_GAINS = range(4, 8)
 # Windows start at every tile while there are at most this many tiles, and then at every second one.
 _DENSE_TILES = 200
 
@@ -27,6 +28,9 @@ class Windows:
     """One entry for each window whose rows determine the whole polynomial."""
 
     rows: Floats
+    unevenness: (
+        Floats  # The squared coefficient of variation of the rows' density. Noise can make it negative.
+    )
     noise: Floats  # The mean of the rows' noise variances.
     noise_around: Floats  # The same for the rows' surroundings, which varies less in a small window.
     residual: Floats  # The sum of squares that the whole polynomial leaves among the tiles' means.
@@ -50,6 +54,7 @@ def fit_windows(x: Floats, y: Floats, noise: Noise, table: Ints, tiles: int, spa
     fits = fits[:kept]
     return Windows(
         rows=fits[:, _FIT_ROWS],
+        unevenness=fits[:, _FIT_UNEVENNESS],
         noise=fits[:, _FIT_NOISE],
         noise_around=fits[:, _FIT_NOISE_AROUND],
         residual=fits[:, _FIT_RESIDUAL],
@@ -101,7 +106,7 @@ def _fit(
     last, kept = len(table), 0
     for corner in corners:
         window[:] = 0.0
-        noise, around, by_tile, filled, anchor = 0.0, 0.0, 0.0, 0, -1
+        noise, around, by_tile, pairs, filled, anchor = 0.0, 0.0, 0.0, 0.0, 0, -1
         for member in members:
             tile = corner + member
             if sums[tile, _ROWS] > 0.0:
@@ -112,10 +117,12 @@ def _fit(
                 noise += sums[tile, _NOISE]
                 around += sums[tile, _NOISE_AROUND]
                 by_tile += sums[tile, _NOISE] / sums[tile, _ROWS]
+                pairs += sums[tile, _ROWS] * (sums[tile, _ROWS] - 1)
                 filled += 1
         rows = window[0, 0]
         if rows >= last + 3 and filled > last and factorise(window, factor) == last:
             fits[kept, _FIT_ROWS] = rows
+            fits[kept, _FIT_UNEVENNESS] = len(members) * pairs / (rows * (rows - 1)) - 1
             fits[kept, _FIT_NOISE] = noise / rows
             fits[kept, _FIT_NOISE_AROUND] = around / rows
             fits[kept, _FIT_RESIDUAL] = factor[last, last] ** 2
