@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import wavy_rows
@@ -35,13 +37,93 @@ def test_the_width_of_a_gap_follows_sigma():
     assert policy.probabilities([0.5]).tolist() == [0, 1]
 
 
-def test_sacb_finds_the_smoothness_and_beats_the_safe_choice():
+@pytest.mark.parametrize("beta", [0.3, 0.9])
+def test_sacb_does_as_well_as_abse_told_beta_and_beats_the_safe_choice(beta):
+    policies = ["sacb", f"abse:smoothness={beta}", "abse:smoothness=0.2"]
+    found, told, safe = regrets(f"power:smoothness={beta}", policies, 200_000, runs=10)
+    assert found < min(1.5 * told, 0.5 * safe)
+
+
+def test_with_samples_sacb_measures_the_smoothness_once():
     for beta in (0.5, 0.9):
-        found, safe = sacb.simulate(
-            f"power:smoothness={beta}", ["sacb", "abse:smoothness=0.2"], 2e6, 6
-        ).records()
+        (found,) = sacb.simulate(f"power:smoothness={beta}", ["sacb:samples=12000"], 2e6, 4).records()
         assert found["smoothness"] == pytest.approx(beta, abs=0.2)
-        assert found["regret"] < min(0.6 * safe["regret"], 10_000)
+
+
+def test_sacb_hands_over_early_and_lowers_its_estimate_as_roughness_shows():
+    x = np.random.default_rng(0).random((200_000, 1))
+    # Both arms pay x^0.4, so both stay in play everywhere.
+    rewards = x**0.4 + np.random.default_rng(1).normal(0, 0.1, (len(x), 2))
+    policy = sacb.SACB(2, 1, len(x), seed=0)
+    policy.play(x[:200], rewards[:200])
+    assert (policy.hand_over_step, policy.estimated_smoothness > 0.6) == (200, True)
+    base = policy.base
+    policy.play(x[200:], rewards[200:])
+    assert policy.base is base and base.smoothness == policy.estimate.smoothness == pytest.approx(
+        0.4, abs=0.1
+    )
+    # The halves of [0, s] differ by s^β (2 − 2^(1−β)) / (1 + β).
+    exact = np.array(policy.estimate.scales[:4]) ** 0.4 * (2 - 2**0.6) / 1.4
+    assert 2 * np.array(policy.estimate.bias[:4]) == pytest.approx(exact, rel=0.05)
+    assert policy.estimate.plot().axes
+
+
+@pytest.mark.parametrize("name", ["abse", "bse"])
+def test_an_elimination_on_the_winners_good_luck_is_revoked(name):
+    generator = np.random.default_rng(0)
+    options = {"bins": 1} if name == "bse" else {"lipschitz": 0.01}
+    policy = sacb.policies.POLICIES[name](2, 1, 20_000, noise=0.1, seed=0, **options)
+    policy.learn(generator.random((60, 1)), [0, 1] * 30, [0.9, 0.6] * 30)
+    assert policy.probabilities([0.5]).tolist() == [1, 0]
+    assert (
+        policy.play(generator.random((20_000, 1)), generator.normal([0.5, 0.6], 0.1, (20_000, 2))).mean()
+        > 0.9
+    )
+
+
+def test_a_bias_bound_that_proves_too_low_brings_arms_back():
+    # Arm 1 leads on narrow stripes, which only the cells near the left edge are undecided enough to show.
+    generator = np.random.default_rng(0)
+    x = generator.random((400_000, 1))
+    means = np.column_stack([np.zeros(len(x)), np.sign(np.sin(2 * np.pi * 128 * x[:, 0])) - 0.8 * x[:, 0]])
+    rewards = means + generator.normal(0, 0.05, means.shape)
+    told_too_little, measuring = (sacb.ABSE(2, 1, len(x), lipschitz=L, seed=0) for L in (1.0, None))
+    right = [
+        (policy.play(x, rewards) == means.argmax(axis=1))[-50_000:].mean()
+        for policy in (told_too_little, measuring)
+    ]
+    assert right[0] < 0.7 and right[1] > 0.98
+
+
+def test_abse_finds_the_narrow_bumps_of_the_authors_rough_problem():
+    abse, uniform = regrets("study-2", ["abse", "uniform"], 1_000_000, runs=2)
+    assert abse < 0.3 * uniform
+
+
+@pytest.mark.parametrize("noise", ["gaussian", "rare", "cauchy"])
+def test_noise_alone_shows_no_contrast(noise):
+    generator = np.random.default_rng(0)
+    shape = (100_000, 2)
+    draws = {"gaussian": generator.normal, "cauchy": generator.standard_cauchy}
+    rewards = draws[noise](size=shape) if noise in draws else 1.0 * (generator.random(shape) < 0.01)
+    policy = sacb.SACB(2, 2, len(rewards), seed=0)
+    policy.play(generator.random(shape), rewards)
+    assert len(policy.estimate.clear) > 4 and not any(policy.estimate.clear)
+
+
+def test_sacb_with_a_range_above_one_keeps_the_contract():
+    def make(arms, dim, horizon, **options):
+        return sacb.SACB(arms, dim, horizon, (0.2, 2.0), **options)
+
+    sacb.check_policy(make, ["rows_batches_and_play_agree", "resumes_exactly_after_saving"])
+
+
+def test_a_format_1_abse_keeps_its_eliminations():
+    policy = sacb.load(Path(__file__).parent / "fixtures/policies-1/abse-three-arms.sacb")
+    x = np.linspace(0, 1, 101)[:, None]
+    # Arm 0 pays x, arm 1 pays 1 − x, and arm 2 was eliminated at the root.
+    assert policy.probabilities(x)[:, 2].max() == 0
+    assert policy.probabilities([[0.05], [0.95]]).tolist() == [[0, 1, 0], [1, 0, 0]]
 
 
 def test_smoothbandit_beats_abse_on_smooth_payoffs():
@@ -60,7 +142,7 @@ def test_sampling_ends_on_flat_payoffs_and_its_samples_are_passed_on():
     x = np.random.default_rng(0).random((400, 1))
     policy = sacb.SACB(2, 1, 4000, seed=0)
     policy.play(x, np.tile([0.0, 1.0], (400, 1)))
-    assert (policy.phase, policy.hand_over_step, policy.estimate.conclusive) == ("handed over", 400, False)
+    assert (policy.phase, policy.hand_over_step, policy.estimate.conclusive) == ("handed over", 80, False)
     assert policy.probabilities(x)[:, 1].mean() > 0.95
 
 

@@ -81,7 +81,21 @@ def test_the_checker_catches_a_fault(alone, check, fault):
 def test_a_file_of_format_1_opens_whole(name, tmp_path):
     old = FIXTURES / "policies-1" / f"{name}.sacb"
     sacb.load(old).save(tmp_path / "again")
-    np.testing.assert_equal(saving.read(tmp_path / "again"), saving.read(old))
+    assert_kept(saving.read(old), saving.read(tmp_path / "again"))
+
+
+def assert_kept(old, new):
+    """All that format 1 stored is still there, but for what is now worked out again from the rest."""
+    if "levels" in old and "noise" in old:  # Calibrated ABSE tests its cells again, from the leaves' rewards.
+        leaves = old["cells"]["split"] == 0
+        for sums in ("pulls", "total", "squares"):
+            np.testing.assert_equal(new["tallies"][sums][leaves], old["tallies"][sums][leaves])
+        old = {key: old[key] for key in ("tree", "nodes", "noise")}
+    for key in old.keys() - {"version", "estimated_smoothness"}:
+        if isinstance(old[key], dict):
+            assert_kept(old[key], new[key])
+        else:
+            np.testing.assert_equal(new[key], old[key], key)
 
 
 @pytest.mark.parametrize("name", [name for name in SAVED if name.endswith("-published")])

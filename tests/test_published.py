@@ -142,6 +142,40 @@ def test_sacb_ends_at_the_last_round_if_the_test_never_fires():
     assert policy.hand_over_step == 120
 
 
+def test_sacb_hands_over_to_a_family_with_no_samples(tmp_path):
+    def family(beta):
+        return sacb.UCBogram.published(2, 1, 6000, beta)
+
+    settings = {"smoothness": (0.7, 1.0), "q": 1.3, "undersmoothing": 0.08, "seed": 3}
+    policy, default = (sacb.SACB.published(2, 1, 6000, family=one, **settings) for one in (family, None))
+    policy.save(tmp_path / "early")
+    with pytest.raises(sacb.InputError, match="family="):
+        sacb.load(tmp_path / "early")
+    x, rewards = wavy_rows(2, 1, 6000)
+    default.play(x, rewards)
+    policy.play(x[: default.hand_over_step], rewards[: default.hand_over_step])
+    assert policy.base.smoothness == policy.estimated_smoothness == default.estimated_smoothness
+    assert (policy.base.probabilities(x) == family(0.8).probabilities(x)).all()
+
+
+def test_covering_windows_find_a_spike_between_the_studys_grid_points():
+    # T = 2·10⁶ gives two cells, so the study's points are 0.005 apart, with windows of ±0.0006.
+    x = np.random.default_rng(0).random((20_000, 1))
+    rewards = np.tile(50.0 * (abs(x - 0.2525) < 0.0006), 2)
+    study, cover = (
+        sacb.SACB.published(2, 1, 2e6, first_round=70, gamma=1, grid=grid) for grid in (None, "cover")
+    )
+    for policy in (study, cover):
+        policy.play(x, rewards)
+    assert (study.phase, cover.phase) == ("sampling", "handed over")
+
+
+def test_with_the_posters_constants_the_estimate_stays_at_its_lower_clip():
+    policy = sacb.SACB.published(2, 1, 200_000, q=2, undersmoothing=1, first_round=1, gamma=0.01, seed=0)
+    policy.play(*wavy_rows(2, 1, 200_000))
+    assert policy.unclipped_smoothness < 0 and policy.estimated_smoothness == 0.4
+
+
 def test_a_high_dimension_works_or_is_refused_at_once():
     x, rewards = wavy_rows(2, 30, 3000)
     assert set(sacb.ABSE.published(2, 30, 3000).play(x, rewards)) == {0, 1}

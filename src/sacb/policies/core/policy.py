@@ -180,10 +180,6 @@ class Policy(ABC):
             arms[rows] = self._choose(contexts[rows], all_arms)
             self._update(contexts[rows], arms[rows], rewards[rows, arms[rows]])
 
-    def _warm_start(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
-        """Learn from the samples of a policy that hands over to this one."""
-        self._update(contexts, arms, rewards)
-
     def _needs_refit(self, rewards: Floats) -> bool:
         """Whether these next rewards would trigger a refit on all the earlier ones."""
         return False

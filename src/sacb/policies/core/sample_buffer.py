@@ -38,6 +38,15 @@ class SampleBuffer(NamedTuple):
     def falls_due_within(self, rewards: int) -> bool:
         return self.steps < self.log["due"][0] <= self.steps + rewards
 
+    def extended(self, contexts: Floats, arms: Ints, rewards: Floats) -> "SampleBuffer":
+        kept, samples = len(self.rows), self.samples
+        while len(samples) <= kept + len(arms):
+            samples = doubled(samples)
+        samples[kept : kept + len(arms)] = np.column_stack([contexts, arms, rewards])
+        self.log["kept"] += len(arms)
+        self.log["steps"] += len(arms)
+        return self._replace(samples=samples)
+
     def with_room(self) -> "SampleBuffer":
         return self._replace(samples=doubled(self.samples)) if len(self.rows) == len(self.samples) else self
 

@@ -47,9 +47,15 @@ def _update(state: BSEState, x: Floats, arm: int, reward: float) -> bool:
     cell, row = state.cells[index], state.tallies[index]
     if elimination.is_undecided(cell, row, arm):
         calibration.observe(state.noise, row, arm, reward)
-        if elimination.add_reward(cell, row, arm, reward):
-            calibration.eliminate_trailing(cell, row, state.noise, head.horizon, 0.0)
-            elimination.next_round(cell, row)
+        is_test_due = elimination.add_reward(cell, row, arm, reward)
+    else:
+        calibration.add_after_elimination(row[arm], reward)
+        # Each time an arm's rewards double, all arms are tested again, which revokes an unlucky elimination.
+        is_test_due = row[arm].pulls & (row[arm].pulls - 1) == 0
+        cell.active = len(row) if is_test_due else cell.active
+    if is_test_due:
+        calibration.eliminate_trailing(cell, row, state.noise, head.horizon, 0.0)
+        elimination.next_round(cell, row)
     return False
 
 

@@ -1,66 +1,105 @@
-"""Adaptively binned successive elimination, with widths that follow the measured noise."""
+"""Adaptively binned successive elimination that measures the noise and the bias, and can undo its decisions.
+
+Every cell keeps the rewards that it was tested on, also once it has split. So the arms in play are a function
+of those rewards and of the bias bounds. Each time the rewards double, the bounds are measured again and that
+function is evaluated afresh from the root. An arm that was eliminated on bad luck or too low a bound returns.
+"""
 
 import math
-from typing import NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from sacb import arguments
 from sacb.arrays import Array, Floats, Ints
-from sacb.compiling import inlined
+from sacb.compiling import helper, inlined, kernel
+from sacb.estimation import histogram
+from sacb.estimation.estimate import SmoothnessEstimate
 from sacb.policies.core.compiled import Loops
 from sacb.policies.core.policy import Options
-from sacb.policies.core.state import record_type
+from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.papers.abse import cell_tree
-from sacb.policies.papers.abse.published import PublishedABSE, deepest_level
+from sacb.policies.papers.abse.published import PublishedABSE
 from sacb.policies.papers.common import calibration, elimination
 
-# `decay` is s^β for the level's side s. `lipschitz` is NaN where the rewards' range stands in for it.
-_LEVEL = record_type(horizon="f8", decay="f8", lipschitz="f8")
-_LEAST_ROUNDS = 4
+# The next retuning is `due` at this many `steps`. The histogram has `bins` per axis, and sums rewards less
+# `origin`, for precision. β is sought from `low` to `high`, which are equal if it was given.
+_HEAD = record_type(steps="i8", due="i8", bins="i8", origin="f8", low="f8", high="f8")
+# For the cells at one depth: the rewards n that each can expect, the bound on their bias, whether a leaf
+# may split, and the largest contrast with its standard error.
+_LEVEL = record_type(horizon="f8", bias="f8", splits="i8", contrast="f8", error="f8")
+_MIN_ROUNDS = 4
+# A cell splits only if, by the horizon, its children could measure a mean to within bias / this.
+_RESOLUTION = 4.0
+# Where β is estimated, unseen structure is allowed this much more than the rewards' range times s^β_hi.
+_CAUTION = 1.3
 
 
 class ABSEState(NamedTuple):
     partition: cell_tree.Partition
+    head: Array
     levels: Array
     noise: Array
+    histogram: Floats
 
 
 @inlined
 def _update(state: ABSEState, x: Floats, arm: int, reward: float) -> bool:
-    levels, noise = state.levels, state.noise
+    head = state.head[0]
+    if head.steps == 0:
+        head.origin = reward
+    head.steps += 1
+    histogram.add(state.histogram, head.bins, x, arm, reward - head.origin)
     index = cell_tree.find_or_add_leaf(state.partition, x)
     cell, row = state.partition.cells[index], state.partition.tallies[index]
-    if elimination.is_undecided(cell, row, arm):
-        calibration.observe(noise, row, arm, reward)
+    if not elimination.is_undecided(cell, row, arm):
+        calibration.add_after_elimination(row[np.uint32(arm)], reward)
+    else:
+        calibration.observe(state.noise, row, arm, reward)
         if elimination.add_reward(cell, row, arm, reward):
-            level = levels[cell.depth]
-            lipschitz = calibration.reward_range(noise) if math.isnan(level.lipschitz) else level.lipschitz
-            tolerance = lipschitz * level.decay
-            width = calibration.eliminate_trailing(cell, row, noise, level.horizon, tolerance)
-            if width <= tolerance and cell.active > 1 and cell.depth < len(levels) - 1:
-                cell.split = 1
-                elimination.reset_tallies(cell, row)
-            elimination.next_round(cell, row)
-    return cell_tree.is_full(state.partition, cell, len(x))
+            _test_cell(cell, row, state.levels[cell.depth], state.noise)
+    return head.steps == head.due or cell_tree.is_full(state.partition, cell, len(x))
+
+
+@helper
+def _test_cell(cell: Record, row: Array, level: Record, noise: Array) -> None:
+    """Eliminate, start the next round, and split once the noise is below the bias."""
+    # A leaf that cannot split must choose one arm for all of it, so there any significant gap decides.
+    bias = level.bias if cell.split or level.splits else 0.0
+    width = calibration.eliminate_trailing(cell, row, noise, level.horizon, bias)
+    elimination.next_round(cell, row)
+    if cell.split or (level.splits and cell.active > 1 and width <= bias):
+        cell.split, cell.due = 1, cell.active
+
+
+@kernel
+def _test_all_cells(cells: Array, tallies: Array, levels: Array, noise: Array, parents: Ints) -> None:
+    """Start from all arms at the root. A parent always comes before its children."""
+    cells[0].active = tallies.shape[1]
+    for index in range(len(parents)):
+        cell, parent = cells[index], parents[index]
+        elimination.inherit_arms(cell, tallies[index], cells[parent], tallies[parent])
+        _test_cell(cell, tallies[index], levels[cell.depth], noise)
 
 
 class ABSE(cell_tree.TreePolicy):
     """Adaptively binned successive elimination for a known β ≤ 1, calibrated to the measured noise.
 
-    A cell of side s drops an arm that trails by more than both the noise and L s^β allow, and splits when
-    the noise allows less than L s^β. `ABSE.published` has the paper's constants.
+    A cell of side s eliminates an arm that trails by more than both the noise and L s^β allow, and splits
+    when the noise allows less than L s^β. Eliminations are tested again each time the rewards double.
+    `ABSE.published` has the paper's constants.
 
     Args:
         horizon: T, the number of decisions planned for.
         smoothness: β, the Hölder exponent that the policy assumes.
-        lipschitz: L, in the rewards' units. By default the range of the rewards seen.
+        lipschitz: L, in the rewards' units. By default it is measured, and is at least the rewards' range.
         noise: σ. By default it is measured, for each cell and arm.
     """
 
     name = "abse"
     published = PublishedABSE
     loops = Loops(cell_tree.weigh, _update, pick=cell_tree.pick)
+    _arrays: ABSEState
 
     def __init__(
         self,
@@ -76,20 +115,88 @@ class ABSE(cell_tree.TreePolicy):
         super().__init__(arms, dim, horizon, smoothness, options)
         self.lipschitz = None if lipschitz is None else arguments.positive("lipschitz", lipschitz)
         self.noise = None if noise is None else arguments.number("noise", noise)
-        # In many dimensions k₀ would leave cells with too few rewards to decide anything.
-        max_depth = max(math.floor(math.log2(self.horizon / (_LEAST_ROUNDS * self.arms)) / self.dim), 0)
-        sides = 0.5 ** np.arange(
-            deepest_level(self.arms, self.dim, self.horizon, self.smoothness, max_depth) + 1
+        # The deepest cells can still expect a few rounds each, and fit in memory.
+        room = 2 * arguments.MAX_STATE_BYTES / cell_tree.bytes_per_cell(self.arms, self.dim)
+        cells = min(self.horizon / (_MIN_ROUNDS * self.arms), room)
+        levels = np.zeros(max(math.floor(math.log2(cells) / self.dim), 0) + 1, dtype=_LEVEL)
+        levels["horizon"] = np.maximum(self.horizon * 0.5 ** (self.dim * np.arange(len(levels))), 1)
+        sums, bins = histogram.new_histogram(self.arms, self.dim, self.horizon)
+        self._arrays = ABSEState(
+            cell_tree.Partition.whole_cube(self.arms, self.dim, elimination.AHEAD),
+            record(_HEAD, due=_MIN_ROUNDS * self.arms, bins=bins, low=self.smoothness, high=self.smoothness),
+            levels,
+            calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon),
+            sums,
         )
-        levels = np.zeros(len(sides), dtype=_LEVEL)
-        levels["horizon"] = np.maximum(self.horizon * sides**self.dim, 1)
-        # The last level cannot split, so its bias bound stays 0 and any significant gap eliminates.
-        levels["decay"][:-1] = sides[:-1] ** self.smoothness
-        levels["lipschitz"] = self.lipschitz or np.nan
-        partition = cell_tree.Partition.whole_cube(self.arms, self.dim, elimination.AHEAD)
-        noise_estimate = calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon)
-        self._arrays = ABSEState(partition, levels, noise_estimate)
 
-    def _warm_start(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
-        calibration.start_from_sample(self._arrays.noise, arms, rewards)
-        self._update(contexts, arms, rewards)
+    @property
+    def estimate(self) -> SmoothnessEstimate:
+        """The β and L in use since the last retuning, with the contrasts behind them."""
+        levels, bounds = self._arrays.levels, self._arrays.head[["low", "high"]].item()
+        seen = np.flatnonzero(np.isfinite(levels["error"]) & (levels["error"] > 0))
+        sides, contrasts = 0.5**seen, levels["contrast"][seen]
+        z = np.array([histogram.critical_z(level, self.dim, self.arms) for level in seen.tolist()])
+        # A payoff varies across a cell by about twice its contrast, and by half of it as a root mean square.
+        return SmoothnessEstimate(
+            smoothness=self.smoothness,
+            interval=bounds,
+            lipschitz=float(2 * np.max(contrasts / sides**self.smoothness, initial=0.0)),
+            noise=calibration.scales(self._arrays.noise)[1],
+            conclusive=False,
+            reason="an arm's payoff is seen only where it is still played, and may be rougher elsewhere",
+            scales=tuple(sides.tolist()),
+            bias=tuple((contrasts / 2).tolist()),
+            floor=tuple((z * levels["error"][seen] / 2).tolist()),
+            clear=tuple((contrasts > 0).tolist()),
+        )
+
+    def _seek_smoothness(self, low: float, high: float) -> None:
+        """From now on estimate β within this range, for SACB. No reward is forgotten."""
+        self._arrays.head["low"], self._arrays.head["high"] = low, high
+        self._retune()
+
+    def _maintain(self) -> None:
+        super()._maintain()
+        head = self._arrays.head
+        if head["steps"][0] == head["due"][0]:
+            head["due"] *= 2
+            self._retune()
+
+    def _retune(self) -> None:
+        """Measure β and the bias bounds, and decide every cell again."""
+        state, levels = self._arrays, self._arrays.levels
+        bins, low, high = state.head[["bins", "low", "high"]].item()
+        contrasts = histogram.largest_contrasts(state.histogram, bins, self.dim, len(levels))
+        levels["contrast"], levels["error"] = contrasts
+        self.smoothness = contrasts.exponent(low, high)
+        reward_range, sigma = calibration.scales(state.noise)
+        sides = 0.5 ** np.arange(len(levels))
+        if self.lipschitz is None:
+            unseen = (_CAUTION if low < high else 1.0) * reward_range * sides**high
+            levels["bias"] = np.maximum(unseen, contrasts.envelope(self.smoothness))
+        else:
+            levels["bias"] = self.lipschitz * sides**self.smoothness
+        child_rounds = levels["horizon"][1:] / self.arms
+        levels["splits"][:-1] = levels["bias"][:-1] * np.sqrt(child_rounds) > _RESOLUTION * sigma
+        partition = state.partition
+        _test_all_cells(partition.cells, partition.tallies, levels, state.noise, partition.parents())
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if "histogram" in state:
+            super()._restore(state)
+        else:
+            self._restore_format_1(state)
+
+    def _restore_format_1(self, state: dict[str, Any]) -> None:
+        """Format 1 had no histogram, and a cell forgot its rewards when it split."""
+        fresh = self._state()
+        super()._restore(state | {name: fresh[name] for name in ("head", "levels", "histogram")})
+        cells, tallies = self._arrays.partition.cells, self._arrays.partition.tallies
+        head, steps = self._arrays.head, tallies["pulls"].sum()
+        head["steps"], head["origin"] = steps, tallies["total"].sum() / max(steps, 1)
+        head["due"] = np.maximum(head["due"], 2 * steps)
+        # With no rewards to test again, the eliminations in a split cell are made to stand.
+        split = cells["split"] > 0
+        tallies["pulls"][split] = 1
+        tallies["total"][split[:, None] & (tallies["place"] >= cells["active"][:, None])] = -np.inf
+        self._retune()

@@ -1,7 +1,7 @@
 """Dyadic cells of the unit cube that split into 2^d children, for kernels.
 
 A child is made only when its first reward comes, so that a high dimension costs no memory. Until then its
-parent, emptied by the split, decides for it. The path to a child halves one axis at a time, and a fixed
+parent decides for it. The path to a child halves one axis at a time, and a fixed
 grid of shortcuts saves walking the top of that path.
 """
 
@@ -42,6 +42,12 @@ class Partition(NamedTuple):
             np.zeros((16 * dim, 3), dtype=np.uint32),
             *elimination.new_cells(16, arms, ahead),
         )
+
+    def parents(self) -> Ints:
+        """Each cell's parent. The root is its own."""
+        owners, parents = (np.zeros(self.tree[count][0], dtype=np.int64) for count in ("nodes", "cells"))
+        _find_parents(self, owners, parents)
+        return parents
 
 
 def bytes_per_cell(arms: int, dim: int) -> int:
@@ -116,11 +122,8 @@ def _add_child(partition: Partition, node: int, x: Floats) -> int:
             tree[0].nodes += 1
         node = nodes[node, half]
     nodes[node, _CELL] = child
-    cells[child] = cells[parent]
-    cells[child].depth += 1
-    cells[child].split = 0
-    for arm in range(tallies.shape[1]):
-        tallies[child, arm] = tallies[parent, arm]
+    cells[child].depth, cells[child].ahead = cells[parent].depth + 1, cells[parent].ahead
+    elimination.inherit_arms(cells[child], tallies[child], cells[parent], tallies[parent])
     return child  # type: ignore[return-value]
 
 
@@ -134,6 +137,19 @@ def pick(state: Any, x: Floats, bits: int) -> int:
 def weigh(state: Any, x: Floats, eligible: Array, weights: Floats) -> None:
     cell = find_cell(state.partition, x)
     elimination.weigh(state.partition.cells[cell], state.partition.tallies[cell], eligible, weights)
+
+
+@kernel
+def _find_parents(partition: Partition, owners: Ints, parents: Ints) -> None:
+    """`owners` gets the nearest cell above each node. A node always comes before its halves."""
+    nodes = partition.nodes
+    for node in range(partition.tree[0].nodes):
+        cell = nodes[node, _CELL]
+        if cell > 0:
+            parents[cell] = owners[node]
+        for half in range(2):
+            if nodes[node, half] > 0:
+                owners[nodes[node, half]] = cell if cell > 0 else owners[node]
 
 
 @kernel

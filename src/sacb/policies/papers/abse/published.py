@@ -25,12 +25,10 @@ class PublishedABSEState(NamedTuple):
     levels: Array
 
 
-def deepest_level(
-    arms: int, dim: int, horizon: int, smoothness: float, most: int = cell_tree.MAX_DEPTH
-) -> int:
+def _deepest_level(arms: int, dim: int, horizon: int, smoothness: float) -> int:
     """k₀, refusing a tree that could outgrow the limit on memory."""
     depth = max(math.ceil(math.log2(horizon / (arms * math.log(arms))) / (dim + 2 * smoothness)), 0)
-    depth = min(depth, most)
+    depth = min(depth, cell_tree.MAX_DEPTH)
     # A bound on the cells at the last level. Real trees are far smaller.
     cells = min(horizon, 2 ** (depth * dim)) // 2
     remedy = "shorten the horizon, raise the smoothness or use fewer features"
@@ -90,7 +88,7 @@ class PublishedABSE(cell_tree.TreePolicy):
             c0 = 2 * self.lipschitz * self.dim ** (self.smoothness / 2)
         self.c0 = arguments.positive("c0", c0)
         if depth is None:
-            depth = deepest_level(self.arms, self.dim, self.horizon, self.smoothness)
+            depth = _deepest_level(self.arms, self.dim, self.horizon, self.smoothness)
         self.depth = arguments.whole("depth", depth, 0, cell_tree.MAX_DEPTH - 1)
         levels = np.array([self._level(depth) for depth in range(self.depth + 1)], dtype=_LEVEL)
         self._arrays = PublishedABSEState(cell_tree.Partition.whole_cube(self.arms, self.dim), levels)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Ints
-from sacb.compiling import helper, inlined
+from sacb.arrays import Array
+from sacb.compiling import helper, inlined, kernel
 from sacb.policies.core.state import Record, record_type
 from sacb.policies.papers.common import elimination
 
@@ -28,26 +28,34 @@ def new_noise(arms: int, sigma: float | None, rewards: tuple[float, float] | Non
     return noise
 
 
-def start_from_sample(noise: Array, arms: Ints, rewards: Floats) -> None:
-    """Start from the range and the arms' variances in a sample, until the cells' own outweigh them."""
-    noise["low"], noise["high"] = rewards.min(), rewards.max()
-    for arm in np.unique(arms):
-        own = rewards[arms == arm]
-        noise["freedom"][arm] = freedom = min(len(own) - 1, _MIN_PULLS)
-        noise["squares"][arm] = freedom * own.var()
+@inlined
+def _added_square(tally: Record, reward: float) -> float:
+    """What a reward adds to a tally's sum of squared deviations (Welford)."""
+    deviation = reward * tally.pulls - tally.total
+    return deviation * deviation / max(tally.pulls * (tally.pulls + 1.0), 1.0)
 
 
 @inlined
 def observe(noise: Array, row: Array, arm: int, reward: float) -> None:
-    """Welford's update of the sums of squares. Call it before the reward is added to its tally."""
+    """Update the range and the sums of squares. Call it before the reward is added to its tally."""
     shared, tally = noise[0], row[arm]
     shared.low, shared.high = min(shared.low, reward), max(shared.high, reward)
     if tally.pulls > 0:
-        deviation = reward * tally.pulls - tally.total
-        square = deviation * deviation / (tally.pulls * (tally.pulls + 1.0))
+        square = _added_square(tally, reward)
         tally.squares += square
         noise[arm].squares += square
         noise[arm].freedom += 1.0
+
+
+@inlined
+def add_after_elimination(tally: Record, reward: float) -> None:
+    """Count the reward of a cell's winner or of an eliminated arm, for when the cell is tested again.
+
+    It stays out of the pooled variance, since a decided cell can be wide and its payoff vary much.
+    """
+    tally.squares += _added_square(tally, reward)
+    tally.pulls += 1
+    tally.total += reward
 
 
 @inlined
@@ -73,26 +81,38 @@ def mean_variance(noise: Array, row: Array, arm: int) -> float:
     return shrunk_variance(noise, arm, row[arm].squares, row[arm].pulls - 1.0) / row[arm].pulls
 
 
-@helper
-def eliminate_trailing(cell: Record, row: Array, noise: Array, horizon: float, tolerance: float) -> float:
-    """Drop the arms that trail by more than the noise and `tolerance` allow. Return the widest width left.
+@kernel
+def scales(noise: Array) -> tuple[float, float]:
+    """The rewards' range, and σ as a root mean square over the arms."""
+    variance = 0.0
+    for arm in range(len(noise)):
+        variance += shrunk_variance(noise, arm, 0.0, 0.0) / len(noise)
+    return reward_range(noise), math.sqrt(variance)
 
-    With equal noise and pulls the width of a gap is σ √(4 max(ln(n/τ), 1) / τ).
+
+@helper
+def eliminate_trailing(cell: Record, row: Array, noise: Array, horizon: float, bias: float) -> float:
+    """Eliminate the arms that trail by more than both the confidence width and `bias`.
+
+    With equal noise and τ pulls each, the width of a gap is σ √(4 max(ln(n/τ), 1) / τ). Returns the largest
+    width among the arms left.
     """
-    if reward_range(noise) == 0.0 or noise[row[0].queued].freedom < noise[0].patience:
+    leader, lead = -1, -math.inf
+    for place in range(cell.active):
+        if row[row[place].queued].pulls > 0 and elimination.mean_at(row, place) > lead:
+            leader, lead = row[place].queued, elimination.mean_at(row, place)
+    if leader < 0 or reward_range(noise) == 0.0 or noise[leader].freedom < noise[0].patience:
         return math.inf
-    best = 0
-    for place in range(1, cell.active):
-        if elimination.mean_at(row, place) > elimination.mean_at(row, best):
-            best = place
-    leader, lead = row[best].queued, elimination.mean_at(row, best)
     lead_variance = mean_variance(noise, row, leader)
-    confidence = 2.0 * elimination.log_term(cell.rounds, horizon)
     widest = 0.0
     for place in range(cell.active - 1, -1, -1):
-        if row[place].queued != leader:
-            width = math.sqrt(confidence * (lead_variance + mean_variance(noise, row, row[place].queued)))
-            if lead - elimination.mean_at(row, place) > max(width, tolerance):
+        arm = row[place].queued
+        if row[arm].pulls == 0 or noise[arm].freedom < noise[0].patience:
+            widest = math.inf
+        elif arm != leader:
+            confidence = 2.0 * elimination.log_term(min(row[arm].pulls, row[leader].pulls), horizon)
+            width = math.sqrt(confidence * (lead_variance + mean_variance(noise, row, arm)))
+            if lead - elimination.mean_at(row, place) > max(width, bias):
                 elimination.drop(cell, row, place)
             else:
                 widest = max(widest, width)

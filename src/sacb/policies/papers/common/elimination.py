@@ -124,6 +124,14 @@ def reset_tallies(cell: Record, row: Array) -> None:
 
 
 @inlined
+def inherit_arms(cell: Record, row: Array, parent: Record, parent_row: Array) -> None:
+    """Give a cell the active arms of another, and keep its own sums."""
+    cell.due = cell.active = parent.active
+    for arm in range(len(row)):
+        row[arm].place, row[arm].queued = parent_row[arm].place, parent_row[arm].queued
+
+
+@inlined
 def drop(cell: Record, row: Array, place: int) -> None:
     """Drop the arm in this place, between rounds. The last active arm takes the place."""
     cell.active -= 1

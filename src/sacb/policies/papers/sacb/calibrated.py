@@ -1,100 +1,49 @@
-"""The smoothness-adaptive policy, with an estimator that is free of scale and aware of the noise."""
+"""The smoothness-adaptive policy, which hands over early and estimates β again as the rewards double."""
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Floats, Ints, Mask
-from sacb.compiling import inlined
-from sacb.errors import InputError
-from sacb.estimation.smoothness import SmoothnessEstimate, estimate_jointly
-from sacb.policies.core import sample_buffer
-from sacb.policies.core.compiled import CompiledPolicy, Loops
+from sacb.arrays import Floats, Ints
+from sacb.estimation.smoothness import SmoothnessEstimate
 from sacb.policies.core.policy import Options, Policy
-from sacb.policies.core.sample_buffer import SampleBuffer
 from sacb.policies.papers.abse.calibrated import ABSE
-from sacb.policies.papers.sacb.hand_over import HandOverPolicy
+from sacb.policies.papers.sacb.hand_over import Family, HandOverPolicy
 from sacb.policies.papers.sacb.published import PublishedSACB
+from sacb.policies.papers.sacb.sampling import Sampler, SamplerInRounds
 from sacb.policies.papers.smoothbandit.simplified import SimpleSmoothBandit
 
-Family = Callable[[float], Policy]
-# Sampling takes at most this many times T^((d+1)/(d+3)) rewards an arm, and at most this share of T.
-_SAMPLES, _SHARE = 4.0, 0.1
-# It may end in an earlier round once it has cost this many times σ√T.
-_AFFORDABLE = 2.0
-_ROUNDS = 4
-_ROWS_PER_CELL = 20
-
-
-@inlined
-def _weigh(state: SampleBuffer, x: Floats, eligible: Mask, weights: Floats) -> None:
-    for arm in range(len(weights)):
-        weights[arm] = eligible[arm]
-
-
-class _Sampler(CompiledPolicy):
-    """Draws all arms alike, in rounds that double the samples, until it has an estimate."""
-
-    needs_cube = True
-    loops = Loops(_weigh, sample_buffer.append)
-
-    def __init__(
-        self, arms: int, dim: int, horizon: int, smoothness: tuple[float, float], budget: int
-    ) -> None:
-        super().__init__(arms, dim)
-        self.horizon, self.smoothness, self.budget = horizon, smoothness, budget
-        self.estimate: SmoothnessEstimate | None = None
-        self._arrays = SampleBuffer.empty(dim, due=math.ceil(budget / 2 ** (_ROUNDS - 1)))
-
-    def _needs_refit(self, rewards: Floats) -> bool:
-        return self._arrays.falls_due_within(len(rewards))
-
-    def _maintain(self) -> None:
-        self._arrays = self._arrays.with_room()
-        if not self._arrays.is_due():
-            return
-        x, arms, rewards = self._arrays.columns()
-        is_last = len(arms) == self.budget
-        if is_last or _regret_in_sigmas(x, arms, rewards, self.arms) > _AFFORDABLE * math.sqrt(self.horizon):
-            by_arm = [(x[arms == arm], rewards[arms == arm]) for arm in np.unique(arms)]
-            estimate = estimate_jointly(by_arm, self.smoothness)
-            if is_last or estimate.conclusive:
-                self.estimate, self._finished = estimate, True
-        self._arrays.log["due"] = min(2 * len(arms), self.budget)
-
-
-def _regret_in_sigmas(x: Floats, arms: Ints, rewards: Floats, count: int) -> float:
-    """Roughly these samples' regret, from the arms' means on a grid, over the noise about those means."""
-    bins = max(int((len(x) / count / _ROWS_PER_CELL) ** (1 / x.shape[1])), 1)
-    cells = np.minimum((x * bins).astype(np.int64), bins - 1) @ bins ** np.arange(x.shape[1])
-    groups, size = cells * count + arms, bins ** x.shape[1] * count
-    pulls = np.bincount(groups, minlength=size)
-    means = np.where(pulls > 0, np.bincount(groups, rewards, size) / np.maximum(pulls, 1), -np.inf)
-    cost = (means.reshape(-1, count).max(axis=1)[cells] - means[groups]).sum()
-    return cost / max(np.std(rewards - means[groups]), 1e-9 * cost, 1e-300)
+# The early hand-over: these rewards an arm, and at most this share of T. ABSE would draw as many evenly.
+_EARLY_PULLS, _EARLY_SHARE = 100, 0.02
+# A single estimate takes at most this many times T^((d+1)/(d+3)) rewards an arm, and this share of T.
+_SINGLE_PULLS, _SINGLE_SHARE = 4.0, 0.1
+# Above β = 1 the estimate needs the samples themselves. It stops changing once there are this many.
+_MAX_KEPT_SAMPLES = 2**20
 
 
 class SACB(HandOverPolicy):
-    """Finds the smoothness, and hands over to a policy made for it.
+    """Finds the smoothness, and plays a policy made for it.
 
-    It samples all arms, compares fits across bandwidths to estimate β and L, and passes its samples on to
-    ABSE if β̂ ≤ 1 and to the simplified SmoothBandit if not. `SACB.published` is Algorithm 1 to the letter.
+    After about 100 rewards an arm it hands over: to ABSE if β̂ ≤ 1, and to the simplified SmoothBandit if not.
+    Each time the rewards double, it estimates β and L from all of them and retunes that policy.
+    `SACB.published` is Algorithm 1 to the letter.
 
     Args:
         horizon: T, the number of decisions planned for.
         smoothness: The range (β_lo, β_hi) in which β is sought.
-        samples: The most rewards that sampling takes. By default 4K√T in one dimension, up to T/10.
-        family: A function from β̂ to the `Policy` that takes over, which sees contexts on the unit cube.
-            A policy saved while it samples needs it again: `sacb.load(path, family=...)`.
+        samples: Estimate β just once, from at most this many rewards of arms drawn evenly. That costs more
+            regret, and measures every payoff everywhere.
+        family: A function from β̂ to the `Policy` that takes over, which sees contexts on the unit cube. It
+            gets a single estimate, by default from 4K√T samples in one dimension, up to T/10. A policy saved
+            while it samples needs it again: `sacb.load(path, family=...)`.
     """
 
     name = "sacb"
     published = PublishedSACB
-    _sampler: _Sampler
+    _sampler: Sampler
 
     def __init__(
         self,
@@ -107,52 +56,99 @@ class SACB(HandOverPolicy):
         family: Family | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
-        self.horizon = arguments.whole("horizon", horizon, 3, arguments.MAX_HORIZON)
-        self.smoothness = arguments.smoothness_range(smoothness)
-        if samples is None:
-            each = _SAMPLES * self.horizon ** ((self.dim + 1) / (self.dim + 3))
-            samples = math.ceil(min(self.arms * each, _SHARE * self.horizon))
-        self.samples = arguments.whole("samples", samples, 1, self.horizon)
-        arguments.refuse_large_state(self.samples * (self.dim + 2) * 8, "sampling", "pass fewer samples")
-        if family is not None and not callable(family):
-            raise InputError(f"family must be a function from β to a policy, not {family!r}")
-        self.family = family
-        self._sampler = _Sampler(self.arms, self.dim, self.horizon, self.smoothness, self.samples)
+        super().__init__(arms, dim, horizon, smoothness, family, options)
+        if samples is None and family is not None:
+            each = _SINGLE_PULLS * self.horizon ** ((self.dim + 1) / (self.dim + 3))
+            samples = math.ceil(min(self.arms * each, _SINGLE_SHARE * self.horizon))
+        self.samples = None if samples is None else arguments.whole("samples", samples, 1, self.horizon)
+        if self.samples is None:
+            early = math.ceil(min(_EARLY_PULLS * self.arms, _EARLY_SHARE * self.horizon))
+            self._sampler = Sampler(self.arms, self.dim, self.smoothness, early)
+        else:
+            arguments.refuse_large_state(self.samples * (self.dim + 2) * 8, "sampling", "pass fewer samples")
+            self._sampler = SamplerInRounds(self.arms, self.dim, self.smoothness, self.samples, self.horizon)
         self._check_base_policies()
 
     @property
     def estimate(self) -> SmoothnessEstimate | None:
-        """β̂ with its interval, L and plot, or None while sampling lasts."""
+        """The latest β̂ with its interval, L and plot, or None while sampling lasts."""
+        if self._sampler.estimate is None and isinstance(self.base, ABSE):
+            return self.base.estimate
         return self._sampler.estimate
 
-    def _base_for(self, smoothness: float, lipschitz: float | None = None) -> Policy:
-        if self.family is None and smoothness > 1:
-            return SimpleSmoothBandit(self.arms, self.dim, self.horizon, smoothness, seed=0)
-        if self.family is None:
-            return ABSE(self.arms, self.dim, self.horizon, smoothness, lipschitz=lipschitz, seed=0)
-        base = self.family(smoothness)
-        if not isinstance(base, Policy) or (base.arms, base.dim, base.bounds) != (self.arms, self.dim, None):
-            raise InputError(
-                f"family must return a sacb.Policy with arms={self.arms}, dim={self.dim} and no bounds"
-            )
+    @property
+    def estimated_smoothness(self) -> float | None:
+        return None if self.estimate is None else self.estimate.smoothness
+
+    def _default_base(self, smoothness: float) -> Policy:
+        kind = SimpleSmoothBandit if smoothness > 1 else ABSE
+        return kind(self.arms, self.dim, self.horizon, smoothness, seed=0)
+
+    def _conclude(self) -> tuple[int, Policy]:
+        buffer, (low, high) = self._sampler._arrays, self.smoothness
+        if self.samples is None and high <= 1:
+            base = ABSE(self.arms, self.dim, self.horizon, high, seed=0)
+            base._seek_smoothness(low, high)
+            base._update(*buffer.columns())
+            return buffer.steps, base
+        return buffer.steps, self._base_from_samples()
+
+    def _base_from_samples(self) -> Policy:
+        """The base policy for the estimate from the kept samples, which has learned from all of them."""
+        sampler = self._sampler
+        if self.samples is None:
+            sampler.estimate = sampler.estimate_from_samples()
+            sampler._arrays.log["due"] = min(2 * sampler._arrays.steps, self.horizon, _MAX_KEPT_SAMPLES)
+        assert sampler.estimate is not None
+        smoothness = sampler.estimate.smoothness
+        if isinstance(self.base, ABSE) and smoothness <= 1:
+            self.base._seek_smoothness(smoothness, smoothness)
+            return self.base
+        base = self._base_for(smoothness)
+        base._update(*sampler._arrays.columns())
         return base
 
-    def _conclude(self) -> tuple[float, int, Policy]:
-        assert self.estimate is not None
-        # A payoff strays from its mean over a cell by about half as much as it varies across it.
-        base = self._base_for(self.estimate.smoothness, self.estimate.lipschitz / 2 or None)
-        base._warm_start(*self._sampler._arrays.columns())
-        return self.estimate.smoothness, self._sampler._arrays.steps, base
+    def _until_next_estimate(self) -> int:
+        """The rewards that must be kept for the next estimate, or 0 where ABSE makes it or none will come."""
+        if self.samples is not None or self.smoothness[1] <= 1:
+            return 0
+        return int(self._sampler._arrays.log["due"][0]) - self._sampler._arrays.steps
 
-    def _snapshot(self) -> dict[str, Any]:
-        snapshot = super()._snapshot()
-        snapshot["settings"]["family"] = None
-        snapshot["functions"] = ["family"] if self.family and self.base is None else []
-        return snapshot
+    def _keep(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
+        self._sampler._arrays = self._sampler._arrays.extended(contexts, arms, rewards)
+        if self._sampler._arrays.is_due():
+            self.base = self._base_from_samples()
+
+    def _needs_refit(self, rewards: Floats) -> bool:
+        return 0 < self._until_next_estimate() <= len(rewards) or super()._needs_refit(rewards)
+
+    def _learn_row(self, row: Floats, arm: int, reward: float) -> bool:
+        return not self._until_next_estimate() and super()._learn_row(row, arm, reward)
+
+    def _update(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
+        while len(arms) and (count := self._until_next_estimate()):
+            part, is_sampling = (contexts[:count], arms[:count], rewards[:count]), self.base is None
+            super()._update(*part)
+            if not is_sampling:
+                self._keep(*part)
+            contexts, arms, rewards = contexts[count:], arms[count:], rewards[count:]
+        super()._update(contexts, arms, rewards)
+
+    def _play(self, contexts: Floats, rewards: Floats, batch: int, arms: Ints) -> None:
+        while len(arms) and (count := self._until_next_estimate()):
+            count = min(count, len(arms)) // batch * batch
+            if count and self.base is not None:
+                super()._play(contexts[:count], rewards[:count], batch, arms[:count])
+                self._keep(contexts[:count], arms[:count], rewards[np.arange(count), arms[:count]])
+            else:  # While sampling, or where an estimate falls due within the batch.
+                count = batch
+                Policy._play(self, contexts[:count], rewards[:count], batch, arms[:count])
+            contexts, rewards, arms = contexts[count:], rewards[count:], arms[count:]
+        super()._play(contexts, rewards, batch, arms)
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"estimate": self.estimate and dataclasses.asdict(self.estimate)}
+        estimate = self._sampler.estimate
+        return super()._state() | {"estimate": estimate and dataclasses.asdict(estimate)}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)

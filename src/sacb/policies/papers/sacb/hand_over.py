@@ -2,18 +2,22 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sacb import arguments
 from sacb.arrays import Floats, Ints, Mask
+from sacb.errors import InputError
 from sacb.policies.core.compiled import CompiledPolicy
-from sacb.policies.core.policy import Policy, from_snapshot
+from sacb.policies.core.policy import Options, Policy, from_snapshot
 from sacb.policies.papers.abse.cell_tree import TreePolicy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Family = Callable[[float], Policy]
 _PLOT_POINTS = {1: 2**14, 2: 2**9}
 
 
@@ -22,16 +26,34 @@ class HandOverPolicy(Policy):
 
     Attributes:
         base: The policy that took over, or None while sampling lasts.
-        estimated_smoothness: β̂, clipped to the range, or None while sampling lasts.
         hand_over_step: How many rewards had been learned at the hand-over, or None.
     """
 
     needs_cube = True
     base: Policy | None = None
-    estimated_smoothness: float | None = None
     hand_over_step: int | None = None
-    smoothness: tuple[float, float]
     _sampler: CompiledPolicy
+
+    def __init__(
+        self,
+        arms: int,
+        dim: int,
+        horizon: int,
+        smoothness: tuple[float, float],
+        family: Family | None,
+        options: Options,
+    ) -> None:
+        super().__init__(arms, dim, **options)
+        self.horizon = arguments.whole("horizon", horizon, 3, arguments.MAX_HORIZON)
+        self.smoothness = arguments.smoothness_range(smoothness)
+        if family is not None and not callable(family):
+            raise InputError(f"family must be a function from β to a policy, not {family!r}")
+        self.family = family
+
+    @property
+    @abstractmethod
+    def estimated_smoothness(self) -> float | None:
+        """β̂, clipped to the range, or None while sampling lasts."""
 
     @property
     def phase(self) -> str:
@@ -64,12 +86,22 @@ class HandOverPolicy(Policy):
         return f"β̂ = {self.estimated_smoothness:.2f}, handed over to {base} at step {self.hand_over_step:,}"
 
     @abstractmethod
-    def _conclude(self) -> tuple[float, int, Policy]:
-        """β̂, the number of rewards sampled, and the base policy, once the sampler has finished."""
+    def _conclude(self) -> tuple[int, Policy]:
+        """The number of rewards sampled, and the base policy, once the sampler has finished."""
 
     @abstractmethod
+    def _default_base(self, smoothness: float) -> Policy:
+        """A fresh base policy, where no `family` was given."""
+
     def _base_for(self, smoothness: float) -> Policy:
-        """A fresh base policy."""
+        if self.family is None:
+            return self._default_base(smoothness)
+        base = self.family(smoothness)
+        if not isinstance(base, Policy) or (base.arms, base.dim, base.bounds) != (self.arms, self.dim, None):
+            raise InputError(
+                f"family must return a sacb.Policy with arms={self.arms}, dim={self.dim} and no bounds"
+            )
+        return base
 
     def _check_base_policies(self) -> None:
         """Refuse now what a base policy would refuse in mid-run. Memory peaks at an end of the range."""
@@ -79,7 +111,7 @@ class HandOverPolicy(Policy):
 
     def _hand_over_if_finished(self) -> None:
         if self.base is None and self._sampler._finished:
-            self.estimated_smoothness, self.hand_over_step, self.base = self._conclude()
+            self.hand_over_step, self.base = self._conclude()
 
     def _current_policy(self) -> Policy:
         """The policy that is playing now. It draws from this policy's stream."""
@@ -127,16 +159,21 @@ class HandOverPolicy(Policy):
         if done < len(arms):
             self._current_policy()._play(contexts[done:], rewards[done:], batch, arms[done:])
 
+    def _snapshot(self) -> dict[str, Any]:
+        """A function cannot be saved, so the file says whether `load` must be given the family again."""
+        snapshot = super()._snapshot()
+        snapshot["settings"]["family"] = None
+        snapshot["functions"] = ["family"] if self.family and self.base is None else []
+        return snapshot
+
     def _state(self) -> dict[str, Any]:
         return {
             "sampler": self._sampler._state(),
             "base": None if self.base is None else self.base._snapshot(),
-            "estimated_smoothness": self.estimated_smoothness,
             "hand_over_step": self.hand_over_step,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._sampler._restore(state["sampler"])
         self.base = None if state["base"] is None else from_snapshot(state["base"])
-        self.estimated_smoothness = state["estimated_smoothness"]
         self.hand_over_step = state["hand_over_step"]

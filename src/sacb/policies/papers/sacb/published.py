@@ -1,14 +1,14 @@
 """Algorithm 1 of Gur, Momeni and Wager (2022), with the constants of their study as defaults."""
 
 import math
-from typing import Unpack
+from typing import Literal, Unpack
 
 from sacb import arguments
 from sacb.estimation.polynomials import degree_for
 from sacb.policies.core.policy import Options, Policy
 from sacb.policies.papers.abse.published import PublishedABSE
 from sacb.policies.papers.sacb.bandwidth_test import BandwidthTest
-from sacb.policies.papers.sacb.hand_over import HandOverPolicy
+from sacb.policies.papers.sacb.hand_over import Family, HandOverPolicy
 from sacb.policies.papers.smoothbandit.epochs import PublishedSmoothBandit
 
 _GRID_POINTS = 101
@@ -20,15 +20,19 @@ class PublishedSACB(HandOverPolicy):
     Args:
         horizon: T, the number of decisions planned for.
         smoothness: The range (β_lo, β_hi) that holds the true β.
-        q: The base of the rounds' lengths and of the bandwidths. The paper's text has 2.
+        family: π₀, a function from β̂ to the `Policy` that takes over, which sees contexts on the unit cube.
+            By default published ABSE up to 1, and published SmoothBandit above. A policy saved while it
+            samples needs it again: `sacb.load(path, family=...)`.
+        q: The base of the rounds' lengths and of the bandwidths. The poster has 2.
         gamma: γ, which scales the test's threshold.
-        undersmoothing: u, which scales the term taken from r_last. The paper's text has 1.
-        first_round: By default ⌈2 g β_lo⌉. The paper's text has 1.
-        grid: Test points an axis in each cell. By default as many as give at most 101 a cell.
-        wait: Whether every cell must reach the round that fired, as the paper's minimum over cells asks.
+        undersmoothing: u, which scales the term taken from r_last. The poster has 1.
+        first_round: By default ⌈2 g β_lo⌉. The poster has 1.
+        grid: Test points per axis in each cell. By default at most 101 a cell, as in the study. With "cover"
+            they are at most a bandwidth apart, which stands for the poster's supremum over the whole cell.
+        wait: Whether every cell must reach the round that fired, as the poster's minimum over cells asks.
             The study hands over at the first firing.
-        lipschitz: L for the base policy.
-        base_gamma: γ for the base policy's elimination.
+        lipschitz: L for the default base policy.
+        base_gamma: γ for the default base policy's elimination.
     """
 
     name = "sacb-published"
@@ -41,28 +45,25 @@ class PublishedSACB(HandOverPolicy):
         horizon: int,
         smoothness: tuple[float, float] = (0.4, 1.0),
         *,
+        family: Family | None = None,
         q: float = 1.1,
         gamma: float = 0.145,
         undersmoothing: float = 0.325,
         first_round: int | None = None,
-        grid: int | None = None,
+        grid: int | Literal["cover"] | None = None,
         wait: bool = False,
         lipschitz: float = 1.0,
         base_gamma: float = 2.0,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(arms, dim, **options)
-        self.horizon = arguments.whole("horizon", horizon, 3, arguments.MAX_HORIZON)
-        self.smoothness = low, high = arguments.smoothness_range(smoothness)
+        super().__init__(arms, dim, horizon, smoothness, family, options)
+        low, high = self.smoothness
         self.q = arguments.number("q", q, 1.001, 16.0)
         self.gamma = arguments.positive("gamma", gamma)
         self.undersmoothing = arguments.number("undersmoothing", undersmoothing)
         self.wait = arguments.flag("wait", wait)
         self.lipschitz = arguments.positive("lipschitz", lipschitz)
         self.base_gamma = arguments.positive("base_gamma", base_gamma)
-        if grid is None:
-            grid = math.floor(_GRID_POINTS ** (1 / self.dim))
-        self.grid = arguments.whole("grid", grid, 1, 10**6)
 
         self._g = math.ceil(
             (low + self.dim - 1) * math.log(self.horizon, self.q) / (2 * high + self.dim) ** 2
@@ -74,14 +75,20 @@ class PublishedSACB(HandOverPolicy):
             first_round = math.ceil(2 * self._g * low)
         latest = min(final_round, math.floor(math.log(arguments.MAX_HORIZON, self.q)))
         self.first_round = arguments.whole("first_round", first_round, 0, latest)
+        bins, bandwidth = math.ceil(self.q**self._g), self.q ** -(self._g + math.ceil(log_log / low))
+        if grid is None:
+            grid = math.floor(_GRID_POINTS ** (1 / self.dim))
+        elif grid == "cover":
+            grid = math.ceil(1 / max(bins * bandwidth, 1e-12)) + 1
+        self.grid = arguments.whole("grid", grid, 1, 10**6)
         log_threshold = (self.dim / (2 * low) + 0.5) * math.log(math.log(self.horizon))
         self._sampler = BandwidthTest(
             self.arms,
             self.dim,
-            bins=math.ceil(self.q**self._g),
+            bins=bins,
             grid=self.grid,
             degree=degree_for(high),
-            bandwidth=self.q ** -(self._g + math.ceil(log_log / low)),
+            bandwidth=bandwidth,
             q=self.q,
             threshold=self.gamma * math.exp(min(log_threshold, 700.0)),
             first_round=self.first_round,
@@ -91,6 +98,10 @@ class PublishedSACB(HandOverPolicy):
         self._check_base_policies()
 
     @property
+    def estimated_smoothness(self) -> float | None:
+        return None if self.base is None else self._clipped_estimate()
+
+    @property
     def unclipped_smoothness(self) -> float | None:
         """β̂ before it is clipped to the range, or None while sampling lasts."""
         return None if self.base is None else self._estimate()
@@ -98,7 +109,7 @@ class PublishedSACB(HandOverPolicy):
     def _estimate(self) -> float:
         return (self._sampler.r_last - self.undersmoothing * self._offset) / (2 * self._g)
 
-    def _base_for(self, smoothness: float) -> Policy:
+    def _default_base(self, smoothness: float) -> Policy:
         if smoothness > 1:
             return PublishedSmoothBandit(self.arms, self.dim, self.horizon, smoothness, seed=0)
         return PublishedABSE(
@@ -111,7 +122,9 @@ class PublishedSACB(HandOverPolicy):
             seed=0,
         )
 
-    def _conclude(self) -> tuple[float, int, Policy]:
+    def _clipped_estimate(self) -> float:
         low, high = self.smoothness
-        smoothness = min(max(self._estimate(), low), high)
-        return smoothness, self._sampler.steps, self._base_for(smoothness)
+        return min(max(self._estimate(), low), high)
+
+    def _conclude(self) -> tuple[int, Policy]:
+        return self._sampler.steps, self._base_for(self._clipped_estimate())
