@@ -31,8 +31,10 @@ _LEVEL = record_type(horizon="f8", bias="f8", splits="i8", contrast="f8", error=
 _MIN_ROUNDS = 4
 # A cell splits only if, by the horizon, its children could measure a mean to within bias / this.
 _RESOLUTION = 4.0
-# Where β is estimated, unseen structure is allowed this much more than the rewards' range times s^β_hi.
-_CAUTION = 1.3
+# Variation that the histogram does not show yet is taken to be this share of the rewards' range times s^β.
+# Where β is estimated, the top of its range stands for it, so the share is larger.
+_UNSEEN_IF_TOLD = 0.75
+_UNSEEN_IF_ESTIMATED = 1.3
 
 
 class ABSEState(NamedTuple):
@@ -92,7 +94,7 @@ class ABSE(cell_tree.TreePolicy):
     Args:
         horizon: T, the number of decisions planned for.
         smoothness: β, the Hölder exponent that the policy assumes.
-        lipschitz: L, in the rewards' units. By default it is measured, and is at least the rewards' range.
+        lipschitz: L, in the rewards' units. By default it is measured, and is at least ¾ of the rewards' range.
         noise: σ. By default it is measured, for each cell and arm.
     """
 
@@ -132,14 +134,14 @@ class ABSE(cell_tree.TreePolicy):
     @property
     def estimate(self) -> SmoothnessEstimate:
         """The β and L in use since the last retuning, with the contrasts behind them."""
-        levels, bounds = self._arrays.levels, self._arrays.head[["low", "high"]].item()
+        levels, head = self._arrays.levels, self._arrays.head[0]
         seen = np.flatnonzero(np.isfinite(levels["error"]) & (levels["error"] > 0))
         sides, contrasts = 0.5**seen, levels["contrast"][seen]
         z = np.array([histogram.critical_z(level, self.dim, self.arms) for level in seen.tolist()])
         # A payoff varies across a cell by about twice its contrast, and by half of it as a root mean square.
         return SmoothnessEstimate(
             smoothness=self.smoothness,
-            interval=bounds,
+            interval=(float(head.low), float(head.high)),
             lipschitz=float(2 * np.max(contrasts / sides**self.smoothness, initial=0.0)),
             noise=calibration.scales(self._arrays.noise)[1],
             conclusive=False,
@@ -172,7 +174,7 @@ class ABSE(cell_tree.TreePolicy):
         reward_range, sigma = calibration.scales(state.noise)
         sides = 0.5 ** np.arange(len(levels))
         if self.lipschitz is None:
-            unseen = (_CAUTION if low < high else 1.0) * reward_range * sides**high
+            unseen = (_UNSEEN_IF_ESTIMATED if low < high else _UNSEEN_IF_TOLD) * reward_range * sides**high
             levels["bias"] = np.maximum(unseen, contrasts.envelope(self.smoothness))
         else:
             levels["bias"] = self.lipschitz * sides**self.smoothness
