@@ -30,11 +30,11 @@ _HEAD = record_type(steps="i8", due="i8", bins="i8", origin="f8", low="f8", high
 _LEVEL = record_type(horizon="f8", bias="f8", splits="i8", contrast="f8", error="f8")
 _MIN_ROUNDS = 4
 # A cell splits only if, by the horizon, its children could measure a mean to within bias / this.
-_RESOLUTION = 4.0
+_RESOLUTION = 9.0
 # Variation that the histogram does not show yet is taken to be this share of the rewards' range times s^β.
 # Where β is estimated, the top of its range stands for it, so the share is larger.
 _UNSEEN_IF_TOLD = 0.75
-_UNSEEN_IF_ESTIMATED = 1.3
+_UNSEEN_IF_ESTIMATED = 1.1
 
 
 class ABSEState(NamedTuple):
