@@ -86,7 +86,7 @@ def test_a_file_of_format_1_opens_whole(name, tmp_path):
 
 def assert_kept(old, new):
     """All that format 1 stored is still there, but for what is now worked out again from the rest."""
-    if "levels" in old and "noise" in old:  # Calibrated ABSE tests its cells again, from the leaves' rewards.
+    if "shortcuts" in old and "noise" in old:  # Calibrated ABSE tests its cells again, from the leaves' rewards.
         leaves = old["cells"]["split"] == 0
         for sums in ("pulls", "total", "squares"):
             np.testing.assert_equal(new["tallies"][sums][leaves], old["tallies"][sums][leaves])
@@ -94,6 +94,8 @@ def assert_kept(old, new):
     for key in old.keys() - {"version", "estimated_smoothness"}:
         if isinstance(old[key], dict):
             assert_kept(old[key], new[key])
+        elif isinstance(old[key], np.ndarray):  # By bytes, since records with a NaN never compare equal.
+            assert (new[key].shape, new[key].tobytes()) == (old[key].shape, old[key].tobytes()), key
         else:
             np.testing.assert_equal(new[key], old[key], key)
 
