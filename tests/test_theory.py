@@ -137,6 +137,42 @@ def test_too_few_gaps_give_no_margin():
     assert check(against_half(lambda x: 0.5 + (x < 1e-4))).margin.exponent is None
 
 
+def density_of(contexts, dim=1):
+    return check(sacb.Problem(lambda x: np.hstack([x, 1 - x]), dim, 0.1, contexts=contexts)).density
+
+
+@pytest.mark.parametrize(
+    ("contexts", "dim", "bounds"),
+    [
+        (None, 1, (1, 1)),
+        (lambda random, n: random.uniform(20, 80, (n, 2)), 2, (1, 1)),
+        # The inverse of the distribution function of the density ½ + x.
+        (lambda random, n: np.sqrt(0.25 + 2 * random.random(n)) - 0.5, 1, (0.5, 1.5)),
+        (lambda random, n: (random.random(n) + (random.random(n) < 0.02)) / 2, 1, (0.04, 1.96)),
+    ],
+)
+def test_a_bounded_density(contexts, dim, bounds):
+    density = density_of(contexts, dim)
+    assert density.holds
+    assert (density.low, density.high) == pytest.approx(bounds, rel=0.12, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("contexts", "dim", "reason"),
+    [
+        (lambda random, n: random.beta(2, 5, n), 1, "fell in some cells"),
+        (lambda random, n: random.beta(1.4, 1, n), 1, "x[0] keeps falling"),
+        (lambda random, n: random.beta([1, 0.7], 1, (n, 2)), 2, "x[1] keeps rising"),
+        (lambda random, n: np.where(random.random(n) < 0.01, 0.3, random.random(n)), 1, "keeps rising"),
+        # Each feature alone is uniform.
+        (lambda random, n: np.tile(random.random((n, 1)), 2), 2, "fell in some cells"),
+    ],
+)
+def test_a_density_with_no_bound(contexts, dim, reason):
+    density = density_of(contexts, dim)
+    assert not density.holds and reason in density.note
+
+
 def test_contexts_in_other_units_are_measured_on_their_box():
     found = check(against_half(lambda x: x / 100, contexts=lambda generator, n: generator.uniform(20, 80, n)))
     assert found.lipschitz == pytest.approx(0.6, rel=0.01)
@@ -174,6 +210,8 @@ def test_the_table(command):
     words = " ".join(command("theory", "power:smoothness=0.25").out.split())
     for line in ("exponent β 0.25", "exponent α 1.00", "Self-similar yes", "Constant b 0.8"):
         assert line in words
+    assert "Bounded density yes" in words
+    assert json.loads(command("theory", "pricing", "--json").out)["density"]["holds"] is False
 
 
 @pytest.mark.parametrize(

@@ -37,8 +37,9 @@ def theory(
 ) -> None:
     """Check a problem against the paper's assumptions.
 
-    Measures the payoffs' Hölder exponent and constant, the margin exponent, and self-similarity: whether the
-    error of polynomials on cells of side 2^−l stays above b·2^(−lβ) at every level l from l₀ on.
+    Measures the payoffs' Hölder exponent and constant, the margin exponent, the bounds on the contexts'
+    density, and self-similarity: whether the error of polynomials on cells of side 2^−l stays above b·2^(−lβ)
+    at every level l from l₀ on.
 
     Example: sacb theory power:smoothness=0.3 --out results
     """
@@ -65,7 +66,7 @@ def theory(
 
 
 def _findings(found: Assumptions) -> list[tuple[str, str, str]]:
-    holder, margin, similarity = found.holder, found.margin, found.self_similarity
+    holder, margin, similarity, density = found.holder, found.margin, found.self_similarity, found.density
     fitted = (
         "Too smooth to measure." if holder.at_least else "Fitted on levels {} to {}.".format(*holder.levels)
     )
@@ -82,6 +83,11 @@ def _findings(found: Assumptions) -> list[tuple[str, str, str]]:
         ("Hölder constant L", terminal.figure(found.lipschitz) or "none", f"{at}."),
         ("Margin exponent α", alpha, f"{margin.note} {ties}".strip()),
         ("Margin constant C₀", terminal.figure(margin.constant), ""),
+        (
+            "Bounded density",
+            "yes" if density.holds else "no",
+            f"From {density.low:.3g} to {density.high:.3g}. {density.note}".strip(),
+        ),
         ("Self-similar", similarity.verdict, f"{at}, degree {degrees}. {similarity.note}"),
         ("Constant b", terminal.figure(similarity.b), ""),
         ("First level l₀", terminal.figure(similarity.l0), ""),

@@ -1,4 +1,4 @@
-"""All three assumptions of the paper, checked for one problem."""
+"""The assumptions of the paper, checked for one problem."""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -10,6 +10,7 @@ from sacb import arguments
 from sacb.arrays import Floats
 from sacb.errors import InputError
 from sacb.estimation.polynomials import degree_for
+from sacb.theory.density import Density, density_bounds
 from sacb.theory.holder import TOLERANCE, Holder, holder_constant, holder_exponent, interpolated_exponent
 from sacb.theory.margin import Margin, margin_exponent
 from sacb.theory.projection import FINEST_LEVEL, MAX_DEGREE, projection_errors
@@ -38,6 +39,7 @@ class Assumptions:
     lipschitz: float | None
     margin: Margin
     self_similarity: SelfSimilarity
+    density: Density
     notes: tuple[str, ...]
     errors: Floats = field(repr=False, compare=False)
 
@@ -92,7 +94,7 @@ def check(
     horizon: int | None = None,
     seed: int = 0,
 ) -> Assumptions:
-    """Measure a problem's Hölder exponent and constant, its margin exponent, and its self-similarity.
+    """Measure a problem's Hölder smoothness, margin exponent, self-similarity and density of contexts.
 
     Args:
         problem: A `sacb.Problem` with at most 10 features.
@@ -134,6 +136,7 @@ def check(
         lipschitz=lipschitz,
         margin=margin_exponent(surface, generator),
         self_similarity=self_similarity(errors, holder, smoothness, degree, problem.dim, horizon),
+        density=density_bounds(surface, generator),
         notes=_notes(problem, surface),
         errors=errors.cells.max(axis=2),
     )
