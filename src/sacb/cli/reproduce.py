@@ -15,7 +15,9 @@ def reproduce(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="[NAME]", help="authors, rates, impossibility, estimators or matern. By default all."
+            metavar="[NAME]",
+            help="adaptation, similarity, authors, rates, impossibility, estimators or matern. "
+            "By default all.",
         ),
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Fewer and shorter runs, for a first look.")] = False,
@@ -26,11 +28,12 @@ def reproduce(
 ) -> None:
     """Measure the paper's claims, and write figures, their data and one HTML page.
 
-    All five studies take some minutes. Each run is stored as it ends, so the same command resumes.
+    All seven studies take some minutes. Each run is stored as it ends, so the same command resumes.
 
     Example: sacb reproduce --quick --out results
     """
     from sacb.reproduction.reproduce import reproduce
+    from sacb.reproduction.verdicts import tally
 
     with terminal.progress_bar("Playing a part of the study") as progress:
 
@@ -48,11 +51,14 @@ def reproduce(
             progress=starting,
         )
     if as_json:
-        studies = {study: [vars(check) for check in result.checks] for study, result in results.items()}
+        studies = {study: [check.record() for check in result.checks] for study, result in results.items()}
         terminal.print_json({"page": str(page), "quick": quick, "studies": studies})
     else:
         for result in results.values():
-            terminal.say(result.title)
-            rows = [[check.claim, check.measured, check.verdict] for check in result.checks]
+            terminal.say(f"{result.title}: {tally(result.checks)}")
+            rows = []
+            for check in result.checks:
+                rows.append([check.claim, check.measured, check.label])
+                rows += [[f"Control: {c.name}", c.measured, f"({c.verdict})"] for c in check.controls]
             terminal.print_table(["Claim", "Measured", "Verdict"], rows, 3)
     terminal.note(f"Wrote {page}, with its figures and their data beside it.")

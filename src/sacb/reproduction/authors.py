@@ -4,7 +4,9 @@ import pandas as pd
 
 from sacb.plots.studies import Panel, plot_panels
 from sacb.problems import problem
-from sacb.reproduction.results import Check, StudyFigure, StudyResult, Sweep, regret_series, rounded
+from sacb.reproduction.intervals import Interval, by_run, ratio
+from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, regret_series, rounded
+from sacb.reproduction.verdicts import Check, Condition, judge, question
 
 _TRUE_SMOOTHNESS = {"study-1": 0.9, "study-2": 0.5}
 _HOLDER_CONSTANT = {"study-1": 1, "study-2": 50}
@@ -15,6 +17,7 @@ _AUTHORS_CODE: dict[str, dict[float | None, int]] = {
 }
 _AGREEMENT, _CLOSE = 0.1, 1.5
 _QUICK_DIVISOR = 100
+SACB, UNIFORM, RESEEDED = "Published SACB", "Uniform play", "ABSE told the true β, with another seed"
 _LABELS = {
     "abse-published": "ABSE, published",
     "sacb-published": "SACB, published",
@@ -28,23 +31,27 @@ _LABELS = {
 
 def study(sweep: Sweep, quick: bool) -> StudyResult:
     assumed = (0.4, 0.5, 0.7, 0.9, 1.0) if quick else (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
-    published = [*(f"abse-published:smoothness={beta}" for beta in assumed), "uniform"]
+    published = [*(f"abse-published:smoothness={beta}" for beta in assumed), "sacb-published", "uniform"]
     calibrated = [*(f"abse:smoothness={beta}" for beta in assumed), "sacb", *["uniform"] * quick]
     # On study-1 published SACB varies much between runs, since its test sometimes rejects early by chance.
-    sacb_runs = {"study-1": 5, "study-2": 1} if quick else {"study-1": 20, "study-2": 20}
-    published_runs, runs, multiscale_runs = (1, 2, 1) if quick else (5, 4, 1)
-    sweeps = []
+    published_runs = {"study-1": 3, "study-2": 2} if quick else {"study-1": 30, "study-2": 6}
+    runs, multiscale_runs = (2, 1) if quick else (4, 1)
+    sweeps, checks = [], []
     for name, beta in _TRUE_SMOOTHNESS.items():
         with_lipschitz = f"abse:smoothness={beta},lipschitz={_HOLDER_CONSTANT[name]}"
         ours = {spec: spec for spec in calibrated} | {f"abse-with-L:smoothness={beta}": with_lipschitz}
         # Published policies learn nothing at a shorter horizon, and the others are too slow for a quick look.
         horizon = problem(name).horizon // (_QUICK_DIVISOR if quick else 1)
+        theirs = sweep(name, published, runs=published_runs[name])
         sweeps += [
-            sweep(name, published, runs=published_runs),
-            sweep(name, "sacb-published", runs=sacb_runs[name]),
+            theirs,
             sweep(name, ours, horizon, runs),
             sweep(name, "multiscale", horizon, multiscale_runs),
         ]
+        reseeded = sweep(
+            name, {RESEEDED: f"abse-published:smoothness={beta}"}, runs=published_runs[name], seeds=[1]
+        )
+        checks += check_claims(name, by_run(pd.concat([theirs.frame(), reseeded.frame()]), ["policy"]))
     data = pd.concat([results.summary() for results in sweeps], ignore_index=True)
     data["assumed_smoothness"] = data["policy"].str.partition("=")[2].replace("", None).astype(float)
     data["policy"] = data["policy"].str.partition(":")[0]
@@ -59,12 +66,12 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
     return StudyResult(
         "The authors' two studies",
         "ABSE is told a smoothness from 0.4 to 1, rightly or wrongly. SACB and Multiscale are told none. "
-        "For the Hölder constant L, published ABSE takes 1 and calibrated ABSE the range of the rewards. "
-        "Published policies have the papers' constants. Calibrated ones and Multiscale are this library's "
-        f"own. Runs: {published_runs} of published ABSE, {sacb_runs['study-1']} and {sacb_runs['study-2']} "
-        f"of published SACB on the two studies, {runs} of each calibrated policy, and {multiscale_runs} of "
-        "Multiscale.",
-        [check for name in _TRUE_SMOOTHNESS for check in check_claims(name, data[data["problem"] == name])],
+        "For the Hölder constant L, published ABSE takes 1 and calibrated ABSE measures it. Published "
+        "policies have the papers' constants. Calibrated ones and Multiscale are this library's own. Runs: "
+        f"{published_runs['study-1']} and {published_runs['study-2']} of each published policy on the two "
+        f"studies, {runs} of each calibrated one, and {multiscale_runs} of Multiscale. The authors' figures "
+        "are taken as exact, though they come from one to three runs.",
+        [*checks, *(_how_ours_do(name, data[data["problem"] == name]) for name in _TRUE_SMOOTHNESS)],
         [StudyFigure("authors", caption, figure, data)],
     )
 
@@ -80,47 +87,80 @@ def _panel(data: pd.DataFrame, name: str, published: bool) -> Panel:
     return Panel(title, regret_series(rows, _LABELS), beta)
 
 
-def check_claims(name: str, data: pd.DataFrame) -> list[Check]:
-    beta = _TRUE_SMOOTHNESS[name]
-    full, ours = (
-        data[data["horizon"] == horizon] for horizon in (data["horizon"].max(), data["horizon"].min())
-    )
-    abse, sacb = _curve(full, "abse-published"), _curve(full, "sacb-published").iloc[0]
-    told, worst = abse[beta], abse.max()
-    errors = [
-        abs((sacb if assumed is None else abse[assumed]) / theirs - 1)
-        for assumed, theirs in _AUTHORS_CODE[name].items()
-    ]
-    calibrated = _curve(ours, "abse")
-    mean = ours.groupby("policy")["regret"].first().map(rounded)
+def check_claims(name: str, runs: pd.DataFrame) -> list[Check]:
+    """`runs` has a column for each published policy, for uniform play and for `RESEEDED`."""
+    runs = runs.rename(columns=lambda spec: spec.replace("abse-published:smoothness=", "ABSE told "))
+    runs = runs.rename(columns={"sacb-published": SACB, "uniform": UNIFORM})
+    told = f"ABSE told {_TRUE_SMOOTHNESS[name]}"
+    wrong = [column for column in runs.columns if column not in (told, SACB, UNIFORM, RESEEDED)]
+    theirs = {
+        SACB if beta is None else f"ABSE told {beta}": mean for beta, mean in _AUTHORS_CODE[name].items()
+    }
+    mean = runs.mean()
+
+    def over_theirs(policy: str, regret: float) -> Interval:
+        return ratio(runs, lambda means: means[policy] / regret)
+
+    def agrees(player: str) -> list[Condition]:
+        return [
+            Condition(
+                f"Ratio to their {policy.removeprefix('Published ')}",
+                over_theirs(UNIFORM if player == UNIFORM else policy, regret),
+                1 - _AGREEMENT,
+                1 + _AGREEMENT,
+            )
+            for policy, regret in theirs.items()
+        ]
+
+    def costs_more(player: str) -> list[Condition]:
+        guesses = [RESEEDED] if player == RESEEDED else wrong
+        share = ratio(runs, lambda means: means[guesses].max() / means[told])
+        return [Condition("Ratio to ABSE told β", share, least=1 + _AGREEMENT)]
+
+    def adapts(player: str) -> list[Condition]:
+        over_worst = ratio(runs, lambda means: means[player] / means[wrong].max())
+        over_told = ratio(runs, lambda means: means[player] / means[told])
+        return [
+            Condition("Ratio to the worst guess", over_worst, most=1 - _AGREEMENT),
+            Condition("Ratio to ABSE told β", over_told, most=_CLOSE),
+        ]
+
     return [
-        Check(
+        judge(
             f"{name}: the published policies come within {_AGREEMENT:.0%} of the authors' own code.",
-            f"The largest difference over {len(errors)} figures is {max(errors):.1%}.",
-            bool(max(errors) <= _AGREEMENT),
+            agrees,
+            "The published policies",
+            [UNIFORM],
         ),
-        Check(
+        judge(
             f"{name}: assuming the wrong β can cost at least {_AGREEMENT:.0%} more regret.",
-            f"Published ABSE has regret {rounded(told)} when told the true β of {beta}, {rounded(worst)} at "
-            f"worst (told {abse.idxmax():g}) and {rounded(abse.min())} at best (told {abse.idxmin():g}).",
-            bool(worst >= (1 + _AGREEMENT) * told),
+            costs_more,
+            "The worst guess",
+            [RESEEDED],
+            f"Published ABSE has regret {rounded(mean[told])} when told the true β. The worst guess, "
+            f"{mean[wrong].idxmax()}, has {rounded(mean[wrong].max())}, and the best wrong one, "
+            f"{mean[wrong].idxmin()}, has {rounded(mean[wrong].min())}.",
         ),
-        Check(
-            f"{name}: SACB beats the worst guess, and is within {_CLOSE} times the regret of knowing β.",
-            f"Published SACB has regret {rounded(sacb)}: {sacb / worst:.2f} times the worst guess's, and "
-            f"{sacb / told:.2f} times that of ABSE told β.",
-            bool(sacb < worst and sacb <= _CLOSE * told),
-        ),
-        Check(
-            f"{name}: how do this library's policies do?",
-            f"At T = {ours['horizon'].min():,}, where uniform play has regret {mean['uniform']}, calibrated "
-            f"SACB has {mean['sacb']} and Multiscale {mean['multiscale']}. Calibrated ABSE has from "
-            f"{rounded(calibrated.min())} to {rounded(calibrated.max())} over all guesses, "
-            f"{rounded(calibrated[beta])} when told β, and {mean['abse-with-L']} when also "
-            f"told that L = {_HOLDER_CONSTANT[name]}.",
+        judge(
+            f"{name}: published SACB has at least {_AGREEMENT:.0%} less regret than the worst guess, and at "
+            f"most {_CLOSE} times that of ABSE told β.",
+            adapts,
+            SACB,
+            [UNIFORM],
+            f"Its regret is {rounded(mean[SACB])}.",
         ),
     ]
 
 
-def _curve(data: pd.DataFrame, policy: str) -> "pd.Series[float]":
-    return data[data["policy"] == policy].set_index("assumed_smoothness")["regret"]
+def _how_ours_do(name: str, data: pd.DataFrame) -> Check:
+    ours = data[data["horizon"] == data["horizon"].min()]
+    calibrated = ours[ours["policy"] == "abse"].set_index("assumed_smoothness")["regret"]
+    mean = ours.groupby("policy")["regret"].first().map(rounded)
+    return question(
+        f"{name}: how do this library's policies do?",
+        f"At T = {ours['horizon'].min():,}, where uniform play has regret {mean['uniform']}, calibrated "
+        f"SACB has {mean['sacb']} and Multiscale {mean['multiscale']}. Calibrated ABSE has from "
+        f"{rounded(calibrated.min())} to {rounded(calibrated.max())} over all guesses, "
+        f"{rounded(calibrated[_TRUE_SMOOTHNESS[name]])} when told β, and {mean['abse-with-L']} when also "
+        f"told that L = {_HOLDER_CONSTANT[name]}.",
+    )

@@ -5,13 +5,16 @@ import pandas as pd
 
 from sacb.experiments.results import Results
 from sacb.plots.studies import Panel, PriceMap, plot_panels, plot_prices
-from sacb.reproduction.results import Check, StudyFigure, StudyResult, Sweep, rounded, series
+from sacb.reproduction.intervals import Interval, Means, by_run, jackknife, ratio
+from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, rounded, series
+from sacb.reproduction.verdicts import Check, Condition, calculation, judge, question
 from sacb.theory import adaptation_exponent, minimax_exponent
 
 # The theorem's own bumps are too narrow to be sampled at these horizons, so this one is wider and taller.
 _ROUGH, _SMOOTH, _MARGIN, _GAP, _NOISE = 0.5, 1, 1, 0.1, 0.03
 _KEYS = f"rough={_ROUGH},smooth={_SMOOTH},margin={_MARGIN},gap={_GAP},noise={_NOISE}"
-_INSTANCES = {"Smooth instance": f"smooth-instance:{_KEYS}", "Rough twin": f"rough-twin:{_KEYS}"}
+SMOOTH_INSTANCE, TWIN, NARROW_TWIN = "Smooth instance", "Rough twin", "A bump too narrow to matter"
+_INSTANCES = {SMOOTH_INSTANCE: f"smooth-instance:{_KEYS}", TWIN: f"rough-twin:{_KEYS}"}
 SMOOTH_ABSE, ROUGH_ABSE, ALWAYS_ARM_0 = (
     "ABSE tuned to the smooth instance",
     "ABSE tuned to the twin",
@@ -21,20 +24,27 @@ SMOOTH_ABSE, ROUGH_ABSE, ALWAYS_ARM_0 = (
 _POLICIES = {
     SMOOTH_ABSE: f"abse:smoothness={_SMOOTH},lipschitz=1",
     ROUGH_ABSE: f"abse:smoothness={_ROUGH},lipschitz=3",
-    "Calibrated SACB": "sacb",
-    "Published SACB": "sacb-published",
     ALWAYS_ARM_0: "fixed:arm=0",
 }
+_UNTUNED = {"Calibrated SACB": "sacb", "Published SACB": "sacb-published"}
 # Late regret, as a share of that of always playing arm 0, at which the bump counts as found or missed.
 _FOUND, _MISSED = 0.3, 0.8
+# In a trade-off, each policy has at least this many times the other's regret on the other's instance.
+_TRADE_OFF = 1.25
+_MULTISCALE_RUNS = 2
 _MAP_STEPS = 100
 
 
 def study(sweep: Sweep, quick: bool) -> StudyResult:
-    horizon, runs, multiscale_runs = (100_000, 3, 1) if quick else (500_000, 20, 4)
-    results = sweep(_INSTANCES, _POLICIES, horizon, runs)
-    multiscale = sweep(_INSTANCES, {"Multiscale": "multiscale"}, horizon, multiscale_runs)
-    curves = pd.concat([_curves(cell) for cell in (*results.values(), *multiscale.values())])
+    # At a short horizon the search costs more than the bump is worth, and there is no trade-off.
+    horizon, runs = 500_000, 6 if quick else 20
+    untuned = _UNTUNED if quick else _UNTUNED | {"Multiscale": "multiscale"}
+    cells = [*sweep(_INSTANCES, _POLICIES | _UNTUNED, horizon, runs).values()]
+    if not quick:
+        cells += sweep(_INSTANCES, {"Multiscale": "multiscale"}, horizon, _MULTISCALE_RUNS).values()
+    curves = pd.concat(map(_curves, cells))
+    cells += sweep({NARROW_TWIN: f"{_INSTANCES[TWIN]},width=0.0001"}, _POLICIES, horizon, runs).values()
+    outcomes = by_run(pd.concat(map(_outcomes, cells)), ["part", "instance", "policy"])
     panels = [
         Panel(
             str(name),
@@ -51,11 +61,12 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
         "A policy that is optimal for γ-smooth problems samples a losing arm so little that it misses a "
         f"β-smooth bump hidden there. In the simulation arm 1 trails by {_GAP} on part of the interval, and "
         f"the twin hides one bump in that part, anew in each run, where it leads by as much (β = {_ROUGH}, "
-        f"γ = {_SMOOTH}, α = {_MARGIN}, σ = {_NOISE}; {runs} runs, and {multiscale_runs} of Multiscale). It "
+        f"γ = {_SMOOTH}, α = {_MARGIN}, σ = {_NOISE}; {runs} runs"
+        f"{'' if quick else f', and {_MULTISCALE_RUNS} of Multiscale'}). It "
         "shows the mechanism and not the exponent: the first example's bumps are too narrow to simulate, "
         f"and for the simulated values the bound {'exceeds' if simulated_price > 0 else 'does not exceed'} "
         "ζ.",
-        [*_examples(), *check_claims(curves)],
+        [*check_claims(outcomes), *(_describe(outcomes, policy) for policy in untuned), *_examples()],
         [
             StudyFigure(
                 "impossibility-map",
@@ -104,13 +115,13 @@ def _examples() -> list[Check]:
     listed = ", ".join(f"{value:.6f} for γ = {smooth}" for smooth, value in bounds.items())
     lipschitz = minimax_exponent(1, 1, 1)
     return [
-        Check(
+        calculation(
             "Example 1: with γ = 0.15, β = 0.075, α = 6.6 and d = 1, adapting costs T^0.58 against "
             "T^0.504348.",
             f"The exponents come to {bound:.6f} and {known:.6f}.",
             round(bound, 2) == 0.58 and round(known, 6) == 0.504348,
         ),
-        Check(
+        calculation(
             "Example 2: with γ > 1 and β = α = d = 1, adapting costs T^(γ/(2γ + 1)) against T^(1/3).",
             f"The exponents come to {listed}, against {lipschitz:.6f}.",
             bool(np.allclose([lipschitz, *bounds.values()], [1 / 3, *(g / (2 * g + 1) for g in bounds)])),
@@ -128,48 +139,87 @@ def _curves(results: Results) -> pd.DataFrame:
     )
 
 
-def check_claims(curves: pd.DataFrame) -> list[Check]:
-    """Regret over the second half of a run shows whether a policy has found the bump."""
-    late_rows = curves[curves["step"] >= curves["step"].max() / 2].groupby(["policy", "instance"])["regret"]
-    total, late = late_rows.last().unstack(), (late_rows.last() - late_rows.first()).unstack()
-    smooth, twin = _INSTANCES
-    shares = late / late[twin][ALWAYS_ARM_0]
+def _outcomes(results: Results) -> pd.DataFrame:
+    """Each run's regret in total, and over its second half, which shows whether it has found the bump."""
+    rows = results.frame()
+    late = rows[rows["step"] >= rows["step"].max() / 2].groupby(["policy", "run"])["regret"]
+    parts = pd.concat({"total": late.last(), "late": late.last() - late.first()}, names=["part"])
+    return parts.reset_index().assign(instance=results.name)
 
-    def describe(policy: str) -> str:
-        on_smooth, on_twin = shares[smooth][policy], shares[twin][policy]
-        if on_twin <= _FOUND:
-            conclusion = "it has found the bump"
-        elif on_smooth >= _MISSED:
-            conclusion = "it is still exploring on both"
-        elif _MISSED <= on_twin - on_smooth <= 1 / _MISSED:
-            conclusion = "it does no better than ignoring the bump"
-        elif on_twin - on_smooth < 1:
-            conclusion = "it wins back part of the bump"
-        else:
-            conclusion = "it does worse than ignoring it"
-        return (
-            f"Its regret is {rounded(total[smooth][policy])} on the smooth instance and "
-            f"{rounded(total[twin][policy])} on the twin, where ignoring the bump costs "
-            f"{rounded(total[twin][ALWAYS_ARM_0])}. Over the second half of a run it loses "
-            f"{rounded(late[smooth][policy])} and {rounded(late[twin][policy])}, against "
-            f"{rounded(late[twin][ALWAYS_ARM_0])}, so by then {conclusion}."
-        )
+
+def check_claims(runs: pd.DataFrame) -> list[Check]:
+    """`runs` has a column for each part of a run, instance and policy."""
+
+    def bump_lost(policy: str, means: Means) -> float:
+        late = means.xs("late")
+        return (late[TWIN, policy] - late[SMOOTH_INSTANCE, policy]) / late[TWIN, ALWAYS_ARM_0]
+
+    def misses(policy: str) -> list[Condition]:
+        share = jackknife(runs, lambda means: bump_lost(policy, means))
+        return [Condition("Share lost", share, least=_MISSED)]
+
+    def finds(policy: str) -> list[Condition]:
+        share = jackknife(runs, lambda means: means["late", TWIN, policy] / means["late", TWIN, ALWAYS_ARM_0])
+        return [Condition("Share lost", share, most=_FOUND)]
+
+    def trades_off(twin: str) -> list[Condition]:
+        def over(instance: str, policy: str, other: str) -> Interval:
+            return ratio(
+                runs, lambda means: means["total", instance, policy] / means["total", instance, other]
+            )
+
+        return [
+            Condition(
+                "Ratio on the smooth instance", over(SMOOTH_INSTANCE, ROUGH_ABSE, SMOOTH_ABSE), _TRADE_OFF
+            ),
+            Condition(
+                "Ratio on the twin",
+                over(twin, SMOOTH_ABSE, ROUGH_ABSE),
+                _TRADE_OFF,
+            ),
+        ]
 
     return [
-        Check(
-            "A policy tuned to the smooth instance misses the hidden bump.",
-            describe(SMOOTH_ABSE),
-            bool(shares[twin][SMOOTH_ABSE] - shares[smooth][SMOOTH_ABSE] >= _MISSED),
+        judge(
+            f"{SMOOTH_ABSE} misses the bump: over the second half of a run, the bump costs it at least "
+            f"{_MISSED} of its worth.",
+            misses,
+            SMOOTH_ABSE,
+            [ROUGH_ABSE],
+            _regrets(runs, SMOOTH_ABSE),
         ),
-        Check(
-            "A policy tuned to the twin finds the bump, and pays for the search on the smooth instance.",
-            describe(ROUGH_ABSE),
-            bool(
-                shares[twin][ROUGH_ABSE] <= _FOUND and total[smooth][ROUGH_ABSE] > total[smooth][SMOOTH_ABSE]
-            ),
+        judge(
+            f"{ROUGH_ABSE} finds the bump: over the second half of a run, it loses at most {_FOUND} of the "
+            "bump's worth.",
+            finds,
+            ROUGH_ABSE,
+            [SMOOTH_ABSE],
+            _regrets(runs, ROUGH_ABSE),
         ),
-        *(
-            Check(f"{policy}: what does it do, with no guarantee here?", describe(policy))
-            for policy in total.index.difference([SMOOTH_ABSE, ROUGH_ABSE, ALWAYS_ARM_0])
+        judge(
+            f"There is a trade-off: on each instance, ABSE tuned to the other has at least {_TRADE_OFF} "
+            "times the regret of ABSE tuned to this one.",
+            trades_off,
+            TWIN,
+            [NARROW_TWIN],
         ),
     ]
+
+
+def _regrets(runs: pd.DataFrame, policy: str) -> str:
+    total = runs.mean().xs("total")
+    return (
+        f"Its regret is {rounded(total[SMOOTH_INSTANCE, policy])} on the smooth instance and "
+        f"{rounded(total[TWIN, policy])} on the twin, where ignoring the bump costs "
+        f"{rounded(total[TWIN, ALWAYS_ARM_0])}."
+    )
+
+
+def _describe(runs: pd.DataFrame, policy: str) -> Check:
+    late = runs.mean().xs("late")
+    return question(
+        f"{policy}: what does it do, with no guarantee here?",
+        f"{_regrets(runs, policy)} Over the second half of a run it loses "
+        f"{rounded(late[SMOOTH_INSTANCE, policy])} and {rounded(late[TWIN, policy])}, against "
+        f"{rounded(late[TWIN, ALWAYS_ARM_0])}.",
+    )

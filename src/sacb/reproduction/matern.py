@@ -3,10 +3,12 @@
 import pandas as pd
 
 from sacb.plots.studies import Panel, plot_panels
-from sacb.reproduction.results import Check, StudyFigure, StudyResult, Sweep, regret_series, rounded
+from sacb.reproduction.intervals import by_run, ratio
+from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, regret_series, rounded
+from sacb.reproduction.verdicts import Check, Condition, judge, question
 
 _TRUE_SMOOTHNESS = {"matern1.5": 1.5, "matern5.5": 5.5}
-_HORIZON, _CLOSE = 20_000, 1.25
+_HORIZON, _CLOSE, _BETTER = 20_000, 1.25, 0.9
 _PUBLISHED = "smoothbandit-simple-published"
 _LABELS = {
     _PUBLISHED: "Simplified SmoothBandit, published",
@@ -22,9 +24,11 @@ _OTHERS = {
 
 
 def study(sweep: Sweep, quick: bool) -> StudyResult:
-    assumed, runs = ((1, 1.5, 3.5, 5.5), 1) if quick else ((1, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5), 10)
+    assumed, runs = ((1, 1.5, 3.5, 5.5), 2) if quick else ((1, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5), 10)
     told = {f"{_PUBLISHED}:smoothness={beta}": beta for beta in assumed}
-    data = sweep(list(_TRUE_SMOOTHNESS), {spec: spec for spec in told} | _OTHERS, _HORIZON, runs).summary()
+    results = sweep(list(_TRUE_SMOOTHNESS), {spec: spec for spec in told} | _OTHERS, _HORIZON, runs)
+    data, played = results.summary(), results.frame()
+    tables = {name: by_run(played[played["problem"] == name], ["policy"]) for name in _TRUE_SMOOTHNESS}
     data = data.assign(
         assumed_smoothness=data["policy"].map(told), policy=data["policy"].str.partition(":")[0]
     )
@@ -40,32 +44,47 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
         "steps with σ = 0.05. Their simplified SmoothBandit is told a range of β. They tried 0.5 to 10.5, "
         "while here β = 1 stands for their 0.5, since both fit local constants. The claims are what their "
         "theory leads one to expect: the numbers in their figure were not available to compare.",
-        [check for name, rows in by_problem.items() for check in check_claims(name, rows)],
+        [check for name, table in tables.items() for check in check_claims(name, table)],
         [StudyFigure("matern", caption, plot_panels(panels, "Assumed β", "Regret", log_y=True), data)],
     )
 
 
-def check_claims(name: str, data: pd.DataFrame) -> list[Check]:
-    nu = _TRUE_SMOOTHNESS[name]
-    curve = data[data["policy"] == _PUBLISHED].set_index("assumed_smoothness")["regret"]
-    others = data[data["policy"] != _PUBLISHED].set_index("policy")["regret"]
-    told, constants, binned = curve[nu], curve[1.0], others["ucbogram-published"]
+def check_claims(name: str, runs: pd.DataFrame) -> list[Check]:
+    """`runs` has a column for each policy."""
+    runs = runs.rename(columns=lambda spec: spec.replace(f"{_PUBLISHED}:smoothness=", "Told β = "))
+    runs = runs.rename(columns=_LABELS)
+    guesses = [column for column in runs.columns if column.startswith("Told")]
+    told, constants = f"Told β = {_TRUE_SMOOTHNESS[name]}", "Told β = 1"
+    mean = runs.mean()
+
+    def beats_constants(policy: str) -> list[Condition]:
+        share = ratio(runs, lambda means: means[policy] / means[constants])
+        return [Condition("Ratio to local constants", share, most=_BETTER)]
+
+    def near_the_best(policy: str) -> list[Condition]:
+        # Against the best of the others, since the best guess over itself is 1 in every run.
+        others = [guess for guess in guesses if guess != policy]
+        share = ratio(runs, lambda means: means[policy] / means[others].min())
+        return [Condition("Ratio to the best other guess", share, most=_CLOSE)]
+
     return [
-        Check(
-            f"{name}: using the payoffs' derivatives beats fitting local constants.",
-            f"Told β = {nu}, its regret is {rounded(told)}, against {rounded(constants)} when told 1, and "
-            f"{rounded(binned)} for UCBogram.",
-            bool(told < min(constants, binned)),
+        judge(
+            f"{name}: told the true β, it has at most {_BETTER} times the regret of fitting local constants.",
+            beats_constants,
+            told,
+            [_LABELS["ucbogram-published"]],
+            f"The regrets are {rounded(mean[told])} and {rounded(mean[constants])}.",
         ),
-        Check(
-            f"{name}: the true smoothness is within {_CLOSE} times the regret of the best one to assume.",
-            f"The best is β = {curve.idxmin():g}, with regret {rounded(curve.min())}. The true one has "
-            f"{told / curve.min():.2f} times that.",
-            bool(told <= _CLOSE * curve.min()),
+        judge(
+            f"{name}: the true β has at most {_CLOSE} times the regret of the best one to assume.",
+            near_the_best,
+            told,
+            [constants],
+            f"{mean[guesses].idxmin()}, it does best, with regret {rounded(mean[guesses].min())}.",
         ),
-        Check(
+        question(
             f"{name}: how do this library's policies do, told nothing?",
-            f"Calibrated SACB, looking for β up to 3, has regret {rounded(others['sacb'])}, and Multiscale "
-            f"{rounded(others['multiscale'])}.",
+            f"Calibrated SACB, looking for β up to 3, has regret {rounded(mean[_LABELS['sacb']])}, and "
+            f"Multiscale {rounded(mean['Multiscale'])}.",
         ),
     ]

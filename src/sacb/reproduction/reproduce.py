@@ -13,11 +13,14 @@ from sacb.experiments.sweeps.fingerprint import LIBRARY
 from sacb.experiments.sweeps.grid import sweep
 from sacb.files import StrPath, replacing
 from sacb.plots.page import render
-from sacb.reproduction import authors, estimators, impossibility, matern, rates
+from sacb.reproduction import adaptation, authors, estimators, impossibility, matern, rates, similarity
 from sacb.reproduction.results import StudyResult
+from sacb.reproduction.verdicts import tally
 from sacb.tables.writing import write_csv
 
 STUDIES = {
+    "adaptation": adaptation.study,
+    "similarity": similarity.study,
     "authors": authors.study,
     "rates": rates.study,
     "impossibility": impossibility.study,
@@ -69,7 +72,9 @@ def reproduce(
         files[folder / f"{figure.name}{ending}.png"] = figure.png
         files[folder / f"{figure.name}{ending}.csv"] = table.getvalue()
     page = folder / f"{name or 'index'}{ending}.html"
-    html = render("reproduction.html", results=results, quick=quick, ending=ending, library=LIBRARY)
+    html = render(
+        "reproduction.html", results=results, tally=tally, quick=quick, ending=ending, library=LIBRARY
+    )
     _write(files | {page: html.encode()}, overwrite)
     return Reproduction(page, results)
 

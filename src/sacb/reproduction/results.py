@@ -10,22 +10,10 @@ from pandas import DataFrame
 from sacb.experiments.sweeps.results import SweepResults
 from sacb.plots import style
 from sacb.plots.studies import Series
+from sacb.reproduction.verdicts import Check
 
 # `sacb.sweep`, with its folder and its workers already chosen.
 Sweep = Callable[..., SweepResults]
-
-
-@dataclass(frozen=True)
-class Check:
-    """A claim and what was measured. `holds` is None for a question on which no paper has a claim."""
-
-    claim: str
-    measured: str
-    holds: bool | None = None
-
-    @property
-    def verdict(self) -> str:
-        return "No claim" if self.holds is None else "Holds" if self.holds else "Does not hold"
 
 
 @dataclass(frozen=True)
