@@ -170,7 +170,7 @@ def test_an_unknown_study_is_refused(command):
 
 
 def test_widths_run_from_the_whole_cube_to_the_proofs():
-    assert Case(1, 1, 1).widths(1000) == [1 / n for n in (1, 2, 3, 4, 6, 10)]
+    assert Case(1, 1, 1).widths(1000) == [1 / n for n in (1, 2, 3, 6, 10)]
 
 
 @pytest.mark.parametrize(
@@ -185,8 +185,15 @@ def test_widths_run_from_the_whole_cube_to_the_proofs():
 )
 def test_the_rates_verdicts_follow_the_slopes(slopes, scatter, expected):
     laws = {policy: (1, slope) for policy, slope in zip((TOLD, SACB, TOO_LITTLE), slopes, strict=True)}
-    runs = growing(laws | {UNIFORM: (0.1, 1), rates.KNN: (1, 0.6)}, scatter=scatter)
-    assert verdicts(rates.check_claims(Case(1, 1, 1), runs)) == [*expected, None]
+    runs = growing(laws | {UNIFORM: (0.1, 1)}, scatter=scatter)
+    assert verdicts(rates.check_claims(Case(1, 1, 1), runs)) == expected
+
+
+@pytest.mark.parametrize(("slope", "verdict"), [(0.67, "holds"), (0.52, "inconclusive")])
+def test_a_rate_cannot_hold_if_too_much_smoothness_has_it_too(slope, verdict):
+    laws = {TOLD: (1, 0.5), SACB: (1, 0.5), TOO_LITTLE: (1, 0.8), TOO_MUCH: (1, slope), UNIFORM: (0.1, 1)}
+    assert verdicts(rates.check_claims(Case(0.5, 1, 1), growing(laws))) == [verdict] * 2
+    assert adaptation.check_claim(adaptation.BUMPS, growing(laws)).verdict == verdict
 
 
 @pytest.mark.parametrize(

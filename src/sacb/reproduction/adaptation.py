@@ -19,6 +19,7 @@ from sacb.reproduction.results import StudyFigure, StudyResult, Sweep
 from sacb.reproduction.verdicts import Check, Condition, calculation, judge
 
 _SMOOTHNESS = similarity.CASE.smoothness
+BUMPS = "bumps with a curve"
 _SINGLE_PROBLEMS = ("power", "cusp", "takagi")
 
 
@@ -26,7 +27,7 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
     horizons, runs = growth.horizons_and_runs(quick)
     problems = {name: problem(f"{name}:smoothness={_SMOOTHNESS}") for name in _SINGLE_PROBLEMS}
     families = {name: _alone(each) for name, each in problems.items()}
-    families["bumps with a curve"] = similarity.family(similarity.CASE)
+    families[BUMPS] = similarity.family(similarity.CASE)
     policies = growth.policies_for(_SMOOTHNESS, [TOLD, SACB, TOO_LITTLE, TOO_MUCH])
     tables = {name: growth.play(sweep, family, policies, horizons, runs) for name, family in families.items()}
     worst = {name: growth.worst_rows(table) for name, table in tables.items()}
@@ -69,7 +70,9 @@ def check_claim(name: str, runs: pd.DataFrame) -> Check:
         f"longest horizon at most {REGRET_TOLERANCE} times as much.",
         keeps_up,
         SACB,
-        [TOO_LITTLE],
+        # Only in the worst case must too much smoothness cost more. A single problem may be smooth where it
+        # matters, near the boundary between the arms.
+        similarity.CASE.wrong_guesses() if name == BUMPS else [TOO_LITTLE],
         f"The slopes are {growth.slope(runs, SACB)} for SACB and {growth.slope(runs, TOLD)} for {TOLD}. "
         f"{TOO_MUCH} has the slope {growth.slope(runs, TOO_MUCH)}, and the ratio "
         f"{growth.final_ratio(runs, TOO_MUCH, TOLD)}.",

@@ -34,8 +34,8 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
     published = [*(f"abse-published:smoothness={beta}" for beta in assumed), "sacb-published", "uniform"]
     calibrated = [*(f"abse:smoothness={beta}" for beta in assumed), "sacb", *["uniform"] * quick]
     # On study-1 published SACB varies much between runs, since its test sometimes rejects early by chance.
-    published_runs = {"study-1": 3, "study-2": 2} if quick else {"study-1": 30, "study-2": 6}
-    runs, multiscale_runs = (2, 1) if quick else (4, 1)
+    published_runs = {"study-1": 2, "study-2": 2} if quick else {"study-1": 20, "study-2": 5}
+    runs, multiscale_runs = (2, 1) if quick else (3, 1)
     sweeps, checks = [], []
     for name, beta in _TRUE_SMOOTHNESS.items():
         with_lipschitz = f"abse:smoothness={beta},lipschitz={_HOLDER_CONSTANT[name]}"

@@ -33,10 +33,15 @@ class Case(NamedTuple):
         return f"β = {self.smoothness:g}, α = {self.margin:g}, d = {self.dim}"
 
     def widths(self, horizon: int) -> list[float]:
-        """From 1 down, by about √2, to the width T^(−1/(2β + d)) of the lower bound's proof."""
+        """From 1 down, by about 2, to the width T^(−1/(2β + d)) of the lower bound's proof."""
         finest = horizon ** (1 / (2 * self.smoothness + self.dim))
-        across = {round(2 ** (step / 2)) for step in range(math.floor(2 * math.log2(finest)))}
-        return [1 / count for count in sorted({*across, round(finest)})]
+        # Powers of 2 alone would line every bump up with ABSE's cells.
+        across = {round(2 ** (step + 0.5)) for step in range(round(math.log2(finest) - 0.75))}
+        return [1 / count for count in sorted({1, 2, *across, round(finest)})]
+
+    def wrong_guesses(self) -> list[str]:
+        """In theory, each has a steeper slope on the bumps than ABSE told β."""
+        return [TOO_LITTLE, TOO_MUCH] if self.smoothness < 1 else [TOO_LITTLE]
 
     def bumps(self, horizon: int) -> dict[float, str]:
         """The family behind the lower bound."""
@@ -45,7 +50,7 @@ class Case(NamedTuple):
 
 
 def horizons_and_runs(quick: bool) -> tuple[list[int], int]:
-    powers, runs = (range(10, 17, 2), 3) if quick else (range(12, 21, 2), 8)
+    powers, runs = (range(11, 16, 2), 3) if quick else (range(13, 20, 2), 10)
     return [2**power for power in powers], runs
 
 

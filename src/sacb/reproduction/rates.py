@@ -9,26 +9,26 @@ from scipy import stats
 
 from sacb.plots.studies import Panel, Series, plot_panels
 from sacb.reproduction import growth
-from sacb.reproduction.growth import SACB, SLOPE_TOLERANCE, TOLD, TOO_LITTLE, UNIFORM, Case
+from sacb.reproduction.growth import SACB, SLOPE_TOLERANCE, TOLD, UNIFORM, Case
 from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, series
 from sacb.reproduction.verdicts import Check, Condition, judge, question
 from sacb.theory import minimax_exponent
 
 KNN = "kNN-UCB"
 _CASES = [Case(1, 1, 1), Case(0.5, 1, 1), Case(0.5, 1, 2), Case(1, 0.5, 2)]
-_CONTROLS = [TOO_LITTLE, UNIFORM]
+_KNN_RUNS = 4
 
 
 def study(sweep: Sweep, quick: bool) -> StudyResult:
     horizons, runs = growth.horizons_and_runs(quick)
-    # A step of kNN-UCB costs many times the others', so it plays only the shorter horizons.
-    knn_horizons = horizons[:-2]
-    tables = {}
+    tables, worst, checks = {}, {}, []
     for case in _CASES:
-        policies = growth.policies_for(case.smoothness, [TOLD, SACB, *_CONTROLS])
-        others = growth.play(sweep, case.bumps, policies, horizons, runs)
-        tables[case] = others.join(growth.play(sweep, case.bumps, {KNN: "knn-ucb"}, knn_horizons, runs))
-    worst = {case: growth.worst_rows(table) for case, table in tables.items()}
+        policies = growth.policies_for(case.smoothness, [TOLD, SACB, *case.wrong_guesses(), UNIFORM])
+        tables[case] = table = growth.play(sweep, case.bumps, policies, horizons, runs)
+        # A step of kNN-UCB costs about ten times the others'.
+        knn = growth.play(sweep, case.bumps, {KNN: "knn-ucb"}, horizons[:-1], min(runs, _KNN_RUNS))
+        worst[case] = pd.concat([growth.worst_rows(table), growth.worst_rows(knn)])
+        checks += [*check_claims(case, table), _against_knn(case, table.join(knn, how="inner"))]
     every = {case: growth.summary(table) for case, table in tables.items()}
     rate_panels = [_rate_panel(case, worst[case], every[case]) for case in _CASES]
     width_panels = [_width_panel(case, every[case]) for case in _CASES]
@@ -40,7 +40,7 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
         f"that the proof uses, with {runs} runs for each. Slopes are least-squares fits on logarithmic axes. "
         "Narrow bumps are not self-similar at these horizons, so the claims on SACB are this library's aim, "
         "and not the paper's theorem.",
-        [check for case, table in tables.items() for check in check_claims(case, table)],
+        checks,
         [
             StudyFigure(
                 "rates",
@@ -60,7 +60,7 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
 
 
 def check_claims(case: Case, runs: pd.DataFrame) -> list[Check]:
-    zeta = minimax_exponent(*case)
+    zeta, controls = minimax_exponent(*case), [*case.wrong_guesses(), UNIFORM]
 
     def near_zeta(policy: str) -> list[Condition]:
         slope = growth.slope(runs, policy)
@@ -75,18 +75,17 @@ def check_claims(case: Case, runs: pd.DataFrame) -> list[Check]:
             f"{case}: the regret of {TOLD} grows as T^ζ with ζ = {zeta:.3f}, to within {SLOPE_TOLERANCE}.",
             near_zeta,
             TOLD,
-            _CONTROLS,
+            controls,
             _remark_on_widths(runs),
         ),
         judge(
             f"{case}: SACB's slope is within {SLOPE_TOLERANCE} of that of {TOLD}.",
             near_told,
             SACB,
-            _CONTROLS,
+            controls,
             f"SACB's own is {growth.slope(runs, SACB)}. At the longest horizon its regret is "
             f"{growth.final_ratio(runs, SACB, TOLD)} times ABSE's.",
         ),
-        _against_knn(case, runs),
     ]
 
 
@@ -109,7 +108,7 @@ def _against_knn(case: Case, runs: pd.DataFrame) -> Check:
     shared = runs.loc[:, horizons <= longest]
     return question(
         f"{case}: how does SACB compare with {KNN}, which is not told β either?",
-        f"Up to T = {longest:,}, SACB's slope is {growth.slope(shared, SACB)} and that of {KNN} is "
+        f"In {len(runs)} runs up to T = {longest:,}, SACB's slope is {growth.slope(shared, SACB)} and that of {KNN} is "
         f"{growth.slope(shared, KNN)}. At that horizon SACB has {growth.final_ratio(shared, SACB, KNN)} "
         f"times the regret of {KNN}.",
     )
