@@ -146,8 +146,8 @@ def test_the_command_writes_one_page_resumes_and_replaces_nothing(command):
         "Smooth instance": impossibility.SMOOTH_ABSE,
         "Rough twin": impossibility.ROUGH_ABSE,
     }
-    # A bump of height 0.1 leads on a width of 0.005, with a mean of 2/3 of its height.
-    worth = curves["step"].max() / 3000
+    # A bump of height 0.1 leads on a width of 0.01, with a mean of 2/3 of its height.
+    worth = curves["step"].max() / 1500
     assert final["Rough twin"][impossibility.ALWAYS_ARM_0] == pytest.approx(worth, rel=0.1)
 
     times = {path: path.stat().st_mtime_ns for path in Path("out").rglob("*")}

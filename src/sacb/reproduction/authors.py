@@ -34,7 +34,7 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
     published = [*(f"abse-published:smoothness={beta}" for beta in assumed), "sacb-published", "uniform"]
     calibrated = [*(f"abse:smoothness={beta}" for beta in assumed), "sacb", *["uniform"] * quick]
     # On study-1 published SACB varies much between runs, since its test sometimes rejects early by chance.
-    published_runs = {"study-1": 2, "study-2": 2} if quick else {"study-1": 20, "study-2": 5}
+    published_runs = {"study-1": 5, "study-2": 2} if quick else {"study-1": 20, "study-2": 5}
     runs, multiscale_runs = (2, 1) if quick else (3, 1)
     sweeps, checks = [], []
     for name, beta in _TRUE_SMOOTHNESS.items():

@@ -11,19 +11,19 @@ from sacb.reproduction.verdicts import Check, Condition, calculation, judge, que
 from sacb.theory import adaptation_exponent, minimax_exponent
 
 # The theorem's own bumps are too narrow to be sampled at these horizons, so this one is wider and taller.
-_ROUGH, _SMOOTH, _MARGIN, _GAP, _NOISE = 0.5, 1, 1, 0.1, 0.03
+_ROUGH, _SMOOTH, _MARGIN, _GAP, _NOISE = 0.5, 1, 1, 0.1, 0.01
 _KEYS = f"rough={_ROUGH},smooth={_SMOOTH},margin={_MARGIN},gap={_GAP},noise={_NOISE}"
 SMOOTH_INSTANCE, TWIN, NARROW_TWIN = "Smooth instance", "Rough twin", "A bump too narrow to matter"
-_INSTANCES = {SMOOTH_INSTANCE: f"smooth-instance:{_KEYS}", TWIN: f"rough-twin:{_KEYS}"}
+_INSTANCES = {SMOOTH_INSTANCE: f"smooth-instance:{_KEYS}", TWIN: f"rough-twin:{_KEYS},width=0.02"}
 SMOOTH_ABSE, ROUGH_ABSE, ALWAYS_ARM_0 = (
     "ABSE tuned to the smooth instance",
     "ABSE tuned to the twin",
     "Always arm 0",
 )
-# Each ABSE is told its instance's Hölder exponent and constant. The bump's constant is 2√2.
+# Each ABSE is told its instance's Hölder exponent and constant. The bump's constant is 2.
 _POLICIES = {
     SMOOTH_ABSE: f"abse:smoothness={_SMOOTH},lipschitz=1",
-    ROUGH_ABSE: f"abse:smoothness={_ROUGH},lipschitz=3",
+    ROUGH_ABSE: f"abse:smoothness={_ROUGH},lipschitz=2",
     ALWAYS_ARM_0: "fixed:arm=0",
 }
 _UNTUNED = {"Calibrated SACB": "sacb", "Published SACB": "sacb-published"}
@@ -37,13 +37,13 @@ _MAP_STEPS = 100
 
 def study(sweep: Sweep, quick: bool) -> StudyResult:
     # At a short horizon the search costs more than the bump is worth, and there is no trade-off.
-    horizon, runs = 500_000, 6 if quick else 20
+    horizon, runs = 1_000_000, 4 if quick else 12
     untuned = _UNTUNED if quick else _UNTUNED | {"Multiscale": "multiscale"}
     cells = [*sweep(_INSTANCES, _POLICIES | _UNTUNED, horizon, runs).values()]
     if not quick:
         cells += sweep(_INSTANCES, {"Multiscale": "multiscale"}, horizon, _MULTISCALE_RUNS).values()
     curves = pd.concat(map(_curves, cells))
-    cells += sweep({NARROW_TWIN: f"{_INSTANCES[TWIN]},width=0.0001"}, _POLICIES, horizon, runs).values()
+    cells += sweep({NARROW_TWIN: f"rough-twin:{_KEYS},width=0.0001"}, _POLICIES, horizon, runs).values()
     outcomes = by_run(pd.concat(map(_outcomes, cells)), ["part", "instance", "policy"])
     panels = [
         Panel(

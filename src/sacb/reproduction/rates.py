@@ -108,9 +108,9 @@ def _against_knn(case: Case, runs: pd.DataFrame) -> Check:
     shared = runs.loc[:, horizons <= longest]
     return question(
         f"{case}: how does SACB compare with {KNN}, which is not told β either?",
-        f"In {len(runs)} runs up to T = {longest:,}, SACB's slope is {growth.slope(shared, SACB)} and that of {KNN} is "
-        f"{growth.slope(shared, KNN)}. At that horizon SACB has {growth.final_ratio(shared, SACB, KNN)} "
-        f"times the regret of {KNN}.",
+        f"In {len(runs)} runs up to T = {longest:,}, SACB's slope is {growth.slope(shared, SACB)} and that "
+        f"of {KNN} is {growth.slope(shared, KNN)}. At that horizon SACB has "
+        f"{growth.final_ratio(shared, SACB, KNN)} times the regret of {KNN}.",
     )
 
 
