@@ -55,7 +55,7 @@ def reproduce(
         terminal.print_json({"page": str(page), "quick": quick, "studies": studies})
     else:
         for result in results.values():
-            terminal.say(f"{result.title}: {tally(result.checks)}")
+            terminal.say(f"{result.title} ({tally(result.checks)})")
             rows = []
             for check in result.checks:
                 rows.append([check.claim, check.measured, check.label])

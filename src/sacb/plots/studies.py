@@ -55,7 +55,9 @@ def plot_panels(
 ) -> Figure:
     """Panels with one legend, in which a label keeps its colour."""
     figure, all_axes = new_panels(len(panels), (9, 0.8 + 3.3 * ((len(panels) + 1) // 2)))
-    labels = list(dict.fromkeys(series.label for panel in panels for series in panel.series))
+    # Guides come last, since they take no colour.
+    every = sorted((series for panel in panels for series in panel.series), key=lambda series: series.guide)
+    labels = list(dict.fromkeys(series.label for series in every))
     handles = {}
     for panel, axes in zip(panels, all_axes, strict=True):
         axes.set(xscale="log" if log_x else "linear", yscale="log" if log_y else "linear")
@@ -71,8 +73,12 @@ def plot_panels(
             _draw_interval(axes, series, labels.index(series.label))
         if panel.vertical_line is not None:
             axes.axvline(panel.vertical_line, color="grey", linestyle=":", linewidth=1)
-        if not log_x:
-            axes.xaxis.set_major_formatter("{x:,.10g}")
+        axes.xaxis.set_major_formatter("{x:,.10g}")
+        if log_x:
+            left, right = axes.get_xlim()
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if right / left < 200 else (1,)))
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        else:
             axes.locator_params(axis="x", nbins=6 if panel.vertical_line else 4)
         if log_y:
             axes.yaxis.set_major_locator(LogLocator(subs=_ticks(high / low)))

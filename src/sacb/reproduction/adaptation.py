@@ -33,7 +33,7 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
     worst = {name: growth.worst_rows(table) for name, table in tables.items()}
     panels = [Panel(name, growth.curves(rows)) for name, rows in worst.items()]
     return StudyResult(
-        "SACB does as well as being told β",
+        "Does SACB do as well as being told β?",
         f"This is the paper's main theorem, on self-similar problems with β = {_SMOOTHNESS} and d = 1. Three "
         "are single problems. The fourth is the worst case over the lower bound's bumps, made self-similar "
         f"by a curve where the arms tie. T goes from {horizons[0]:,} to {horizons[-1]:,}, with {runs} runs "

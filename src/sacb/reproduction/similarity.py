@@ -64,7 +64,7 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
         rows.rename(columns={"policy": "family"}).assign(policy=policy) for policy, rows in worst.items()
     )
     return StudyResult(
-        "Self-similarity does not make the problem easier",
+        "Is a self-similar problem any easier?",
         f"The lower bound's bumps ({CASE}) fill the right half of the interval, and the arms tie on the "
         f"left. Adding the curve {_CURVE_HEIGHT}(½ − x)^β to both arms there makes the payoffs self-similar, "
         "and tells nothing of the bumps' signs. The worst case is over bumps of every width, with "
