@@ -31,7 +31,7 @@ _UNTUNED = {"Calibrated SACB": "sacb", "Published SACB": "sacb-published"}
 _FOUND, _MISSED = 0.3, 0.8
 # In a trade-off, each policy has at least this many times the other's regret on the other's instance.
 _TRADE_OFF = 1.25
-_MULTISCALE_RUNS = 2
+_MULTISCALE_RUNS = 1
 _MAP_STEPS = 100
 
 
