@@ -28,7 +28,7 @@ def reproduce(
 ) -> None:
     """Measure the paper's claims, and write figures, their data and one HTML page.
 
-    All seven studies take some minutes. Each run is stored as it ends, so the same command resumes.
+    All seven studies take ten minutes or more. Each run is stored as it ends, so the same command resumes.
 
     Example: sacb reproduce --quick --out results
     """
