@@ -86,7 +86,9 @@ def test_a_file_of_format_1_opens_whole(name, tmp_path):
 
 def assert_kept(old, new):
     """All that format 1 stored is still there, but for what is now worked out again from the rest."""
-    if "shortcuts" in old and "noise" in old:  # Calibrated ABSE tests its cells again, from the leaves' rewards.
+    if (
+        "shortcuts" in old and "noise" in old
+    ):  # Calibrated ABSE tests its cells again, from the leaves' rewards.
         leaves = old["cells"]["split"] == 0
         for sums in ("pulls", "total", "squares"):
             np.testing.assert_equal(new["tallies"][sums][leaves], old["tallies"][sums][leaves])

@@ -29,7 +29,7 @@ _HEAD = record_type(steps="i8", due="i8", bins="i8", origin="f8", low="f8", high
 # may split, and the largest contrast with its standard error.
 _LEVEL = record_type(horizon="f8", bias="f8", splits="i8", contrast="f8", error="f8")
 _MIN_ROUNDS = 4
-# A cell splits only if, by the horizon, its children could measure a mean to within bias / this.
+# A cell splits only if, by the horizon, its children could measure a mean to within its variation / this.
 _RESOLUTION = 9.0
 # Variation that the histogram does not show yet is taken to be this share of the rewards' range times s^β.
 # Where β is estimated, the top of its range stands for it, so the share is larger.
@@ -94,7 +94,7 @@ class ABSE(cell_tree.TreePolicy):
     Args:
         horizon: T, the number of decisions planned for.
         smoothness: β, the Hölder exponent that the policy assumes.
-        lipschitz: L, in the rewards' units. By default it is measured, and is at least ¾ of the rewards' range.
+        lipschitz: L, in the rewards' units. By default it is measured, and is at least ¾ of their range.
         noise: σ. By default it is measured, for each cell and arm.
     """
 
@@ -173,13 +173,16 @@ class ABSE(cell_tree.TreePolicy):
         self.smoothness = contrasts.exponent(low, high)
         reward_range, sigma = calibration.scales(state.noise)
         sides = 0.5 ** np.arange(len(levels))
+        measured = contrasts.envelope(self.smoothness)
         if self.lipschitz is None:
             unseen = (_UNSEEN_IF_ESTIMATED if low < high else _UNSEEN_IF_TOLD) * reward_range * sides**high
-            levels["bias"] = np.maximum(unseen, contrasts.envelope(self.smoothness))
+            levels["bias"] = np.maximum(unseen, measured)
         else:
             levels["bias"] = self.lipschitz * sides**self.smoothness
         child_rounds = levels["horizon"][1:] / self.arms
-        levels["splits"][:-1] = levels["bias"][:-1] * np.sqrt(child_rounds) > _RESOLUTION * sigma
+        # A payoff varies across a cell by about twice its contrast, and that is what a split can gain.
+        variation = np.maximum(levels["bias"], 2 * measured)
+        levels["splits"][:-1] = variation[:-1] * np.sqrt(child_rounds) > _RESOLUTION * sigma
         partition = state.partition
         _test_all_cells(partition.cells, partition.tallies, levels, state.noise, partition.parents())
 

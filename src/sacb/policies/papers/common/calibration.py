@@ -18,9 +18,9 @@ _PRIOR_REWARDS = 8.0
 _TRUSTED_FREEDOM = 40.0
 # No arm is dropped before it has had this many rewards, so that rare large ones can show themselves.
 _MIN_PULLS = 100.0
-# Forced exploration: an elimination stands only if the arm has this many pulls times ln(the leader's pulls).
-# A handful of rewards can hide most of an arm's variance.
-_FORCED_PULLS = 2.0
+# Forced exploration: an elimination stands only if the arm has 3 ln(n / 50) pulls, where the leader has n.
+# A handful of rewards can hide most of an arm's variance, and the more a cell is played, the more that costs.
+_FORCED_PULLS, _FORCED_FROM = 3.0, 50.0
 
 
 def new_noise(arms: int, sigma: float | None, rewards: tuple[float, float] | None, horizon: int = 0) -> Array:
@@ -107,7 +107,7 @@ def eliminate_trailing(cell: Record, row: Array, noise: Array, horizon: float, b
     if leader < 0 or reward_range(noise) == 0.0 or noise[leader].freedom < noise[0].patience:
         return math.inf
     lead_variance = mean_variance(noise, row, leader)
-    least_pulls = max(_FORCED_PULLS * math.log(row[leader].pulls), 1.0)
+    least_pulls = max(_FORCED_PULLS * math.log(row[leader].pulls / _FORCED_FROM), 1.0)
     widest = 0.0
     for place in range(cell.active - 1, -1, -1):
         arm = row[place].queued
