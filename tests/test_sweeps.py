@@ -219,6 +219,28 @@ def test_every_edit_in_a_notebook_changes_the_digest(old):
     )
 
 
+def test_a_class_body_that_only_an_annotation_leads_to_still_counts():
+    source = """
+class Other:
+    unit = float
+    def method(x: unit): pass
+class Mine:
+    method = Other.method
+"""
+    edited = source.replace("float", "int")
+    assert notebook_digest(source) == notebook_digest("\n" + source, "<cell 2>") != notebook_digest(edited)
+
+
+def test_a_closure_may_hold_an_unbound_variable_or_any_dict():
+    def closure(*values):
+        for value in values:
+            held = value
+        return lambda: held
+
+    values = [(), ({"__spec__": 1},), ({"__spec__": 2},), ({"a": 1, "b": 2},), ({"b": 2, "a": 1},)]
+    assert len({Fingerprint("", closure(*value)).digest for value in values}) == len(values)
+
+
 def test_a_file_edited_after_its_import_counts_only_once_it_is_reloaded(own, tmp_path):
     importlib.import_module("sweep_own")
     (tmp_path / "sweep_own.py").write_text(MODULE.replace("0.25", "0.9"))

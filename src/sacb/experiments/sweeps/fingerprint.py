@@ -12,11 +12,11 @@ import pickle
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -90,9 +90,12 @@ class Fingerprint(cloudpickle.Pickler):  # type: ignore[misc]
     def _stable_state(self, value: Any) -> Any:
         """What to hash in place of a value whose own pickle omits code or varies. None for all others."""
         if isinstance(value, ModuleType) and self._track(value.__name__):
-            return _attributes(value)
+            return _attributes(vars(value))
         if isinstance(value, type):
-            return (type(value), value.__mro__, _attributes(value)) if self._track(value.__module__) else None
+            is_own = self._track(value.__module__)
+            return (type(value), value.__mro__, _attributes(vars(value))) if is_own else None
+        if isinstance(value, CellType) and _holds_class_body(value):
+            return _attributes(value.cell_contents)
         if isinstance(value, CodeType):  # Without its position, so that comments and notebook cells can move.
             code = value.replace(co_filename="", co_firstlineno=1, co_linetable=b"")
             return self.dispatch_table[CodeType](code)
@@ -153,8 +156,17 @@ def module_version(module: str) -> str:
     return f"{name} {getattr(package, '__version__', '')} {digest_of_files(sources)}"
 
 
-def _attributes(namespace: type | ModuleType) -> dict[str, Any]:
-    return {name: value for name, value in sorted(vars(namespace).items()) if name not in _IGNORED}
+def _attributes(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in sorted(namespace.items()) if name not in _IGNORED}
+
+
+def _holds_class_body(cell: CellType) -> bool:
+    """From Python 3.14 annotations are functions, and those in a class close over its namespace."""
+    try:
+        contents = cell.cell_contents
+    except ValueError:  # The variable is not bound.
+        return False
+    return type(contents) is dict and {"__module__", "__firstlineno__"} <= contents.keys()
 
 
 def _is_installed(module: str) -> bool:
