@@ -181,8 +181,8 @@ HELD_OUT = [
 # Families, rows, runs for each β, seed.
 TABLES = {
     "plain": (PLAIN, ROWS, 20, 2020),
-    "hard": (HARD, 50_000, 25, 2021),
-    "held-out": (HELD_OUT, 50_000, 25, 2022),
+    "hard": (HARD, 50_000, 25, 3021),
+    "held-out": (HELD_OUT, 50_000, 25, 3022),
 }
 
 

@@ -78,6 +78,16 @@ def test_a_smooth_trend_does_not_pass_for_the_exponent(size, least_conclusive):
     assert wrong <= 0.2 * max(conclusive, 10)
 
 
+def test_the_straight_slope_of_a_visible_trend_is_no_evidence():
+    # Here the higher degrees are too faint to contradict the slope near 1 that the wave gives degree 0.
+    def draw(generator):
+        x = generator.random(50_000)
+        return x, 0.3 * abs(x - 0.6) ** 0.5 + 0.3 * np.sin(2 * np.pi * x)
+
+    _, wrong = tally(draw, 0.5, runs=30)
+    assert wrong <= 3
+
+
 def test_the_plot_shows_a_degree_that_is_free_of_the_trend():
     estimate = estimate_smoothness(*sample(lambda x: 4 * x + abs(x - 0.4) ** 0.5 / 2, 50_000))
     assert estimate.smoothness == pytest.approx(0.5, abs=0.1)

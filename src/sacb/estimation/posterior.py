@@ -16,6 +16,10 @@ from sacb.estimation.slopes import SLOPES, slope_density
 
 # The prior odds that a trend hides the curves below a given degree, against no trend at all.
 _ODDS_OF_TREND = 0.3
+# The odds that a degree is free of a trend are multiplied by this if a higher degree shows one.
+_FREE_DESPITE_TREND = 0.03
+# A trend shows as a fall that is too steep by this margin, over this many half octaves.
+_TREND_MARGIN, _TREND_SPAN = 0.1, 3
 # Added to each curve's likelihood, so that one misleading curve cannot rule out an exponent.
 _LIKELIHOOD_FLOOR = 0.01
 # The curves share their rows and terms, so each after the first has its likelihood raised to this power.
@@ -31,7 +35,8 @@ class Posterior(NamedTuple):
 
 
 def from_worst(tails: dict[int, Curve], prior: Floats) -> Posterior:
-    return _combine(tails, prior, 0.015, _WORST_POWER)
+    weights = [_FREE_DESPITE_TREND if _trend_shows_above(degree, tails) else 1.0 for degree in tails]
+    return _combine(tails, np.outer(weights, prior), 0.015, _WORST_POWER)
 
 
 def from_average(tails: dict[int, Curve], prior: Floats) -> Posterior:
@@ -40,7 +45,23 @@ def from_average(tails: dict[int, Curve], prior: Floats) -> Posterior:
     return Posterior(np.diff(np.interp(slopes, SLOPES, mass.cumsum()).mean(axis=0), prepend=0), degree)
 
 
+def _trend_shows_above(degree: int, tails: dict[int, Curve]) -> bool:
+    """Whether a higher degree's curve somewhere falls faster, beyond its errors, than this degree's can.
+
+    Such a fall comes from a part that is smooth at this degree. That part gives this degree's curve a
+    slope near degree + 1, which would otherwise be strong evidence of a β as high.
+    """
+    too_steep = degree + 1 + _TREND_MARGIN
+    return any(
+        coarse.size - 2 * coarse.error > (fine.size + 2 * fine.error) * (coarse.side / fine.side) ** too_steep
+        for higher, tail in tails.items()
+        if higher > degree
+        for coarse, fine in zip(tail, tail[_TREND_SPAN:], strict=False)
+    )
+
+
 def _combine(tails: dict[int, Curve], prior: Floats, systematic: float, power: float) -> Posterior:
+    """`prior` may have a row for each degree, as the lowest that is free of a trend."""
     free, hidden = np.array([_likelihoods(*item, systematic) for item in tails.items()]).swapaxes(0, 1)
     cases = [
         (_ODDS_OF_TREND if first else 1.0)

@@ -24,7 +24,7 @@ _CORRELATION_PER_OCTAVE = 0.25
 _INFLATION_AT_FLOOR, _ERROR_AT_FLOOR = 0.1, 0.25
 # Fits follow the rows, so an uneven window acts as a narrower one and understates the bias: the mean and
 # error of that, for a unit of unevenness. Neighbouring scales err alike.
-_LOSS_IF_UNEVEN, _ERROR_IF_UNEVEN, _UNEVEN_CORRELATION_PER_OCTAVE = 0.35, 0.8, 0.7
+_LOSS_IF_UNEVEN, _ERROR_IF_UNEVEN, _UNEVEN_CORRELATION_PER_OCTAVE = 0.7, 0.8, 0.7
 
 
 def slope_density(curve: Curve, systematic: float) -> Floats:
