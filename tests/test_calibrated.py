@@ -81,6 +81,19 @@ def test_an_elimination_on_the_winners_good_luck_is_revoked(name):
     )
 
 
+@pytest.mark.parametrize("name", ["sacb", "abse", "bse"])
+def test_a_good_arm_stands_in_where_the_best_are_not_eligible(name):
+    generator = np.random.default_rng(0)
+    x = generator.random((60_000, 1))
+    means = 0.5 + 0.45 * np.sin(2 * np.pi * (x + np.arange(6) / 6))
+    policy = sacb.policies.POLICIES[name](6, 1, len(x), seed=0)
+    policy.play(x, generator.normal(means, 0.1))
+    ranked = np.sort(means, axis=1)
+    chosen = policy.choose(x, eligible=means < ranked[:, [-2]])
+    # One of the four at random would lose 0.30.
+    assert (ranked[:, -3] - means[np.arange(len(x)), chosen]).mean() < 0.1
+
+
 def test_a_bias_bound_that_proves_too_low_brings_arms_back():
     # Arm 1 leads on narrow stripes, which only the cells near the left edge are undecided enough to show.
     generator = np.random.default_rng(0)
@@ -124,6 +137,7 @@ def test_a_format_1_abse_keeps_its_eliminations():
     # Arm 0 pays x, arm 1 pays 1 − x, and arm 2 was eliminated at the root.
     assert policy.probabilities(x)[:, 2].max() == 0
     assert policy.probabilities([[0.05], [0.95]]).tolist() == [[0, 1, 0], [1, 0, 0]]
+    assert policy.probabilities([0.05], eligible=[0, 2]).tolist() == [1, 0, 0]
 
 
 def test_smoothbandit_beats_abse_on_smooth_payoffs():
@@ -136,6 +150,16 @@ def test_sacb_hands_smooth_payoffs_to_smoothbandit():
     policy.play(*wavy_rows(2, 1, 5000))
     assert isinstance(policy.base, sacb.SmoothBandit.simple)
     assert policy.base.smoothness == policy.estimate.smoothness > 1
+
+
+@pytest.mark.parametrize(("samples", "conclusive"), [(None, False), (30_000, True)])
+def test_only_arms_drawn_evenly_give_a_conclusive_estimate(samples, conclusive):
+    generator = np.random.default_rng(0)
+    x = generator.random((100_000, 1))
+    rewards = np.column_stack([np.full(len(x), 0.7), x**0.3]) + generator.normal(0, 0.05, (len(x), 2))
+    policy = sacb.SACB(2, 1, len(x), (0.2, 2.0), samples=samples, seed=0)
+    policy.play(x, rewards)
+    assert policy.estimate.conclusive == conclusive
 
 
 def test_sampling_ends_on_flat_payoffs_and_its_samples_are_passed_on():

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple, Unpack
 
 from sacb import arguments
-from sacb.arrays import Array, Floats
+from sacb.arrays import Array, Floats, Mask
 from sacb.compiling import inlined
 from sacb.estimation import lattice
 from sacb.policies.core.compiled import Loops
@@ -38,6 +38,17 @@ def _update_as_published(state: PublishedBSEState, x: Floats, arm: int, reward: 
         elimination.eliminate_as_published(cell, row, head.horizon, head.gamma)
         elimination.next_round(cell, row)
     return False
+
+
+@inlined
+def _weigh(state: BSEState, x: Floats, eligible: Mask, weights: Floats) -> None:
+    index = lattice.cell_of(x, state.head[0].bins)
+    cell, row = state.cells[index], state.tallies[index]
+    if elimination.has_eligible_active(cell, row, eligible):
+        elimination.weigh(cell, row, eligible, weights)
+    else:  # Eliminations are made again and again, so their order does not rank the arms.
+        elimination.write_means(row, weights)
+        elimination.weigh_best_eligible(eligible, weights)
 
 
 @inlined
@@ -103,7 +114,7 @@ class BSE(_BSEBase):
 
     name = "bse"
     published = PublishedBSE
-    loops = Loops(cell_grid.weigh, _update, pick=cell_grid.pick)
+    loops = Loops(_weigh, _update, pick=cell_grid.pick)
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Array, Floats, Ints
+from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import helper, inlined, kernel
 from sacb.estimation import histogram
 from sacb.estimation.estimate import SmoothnessEstimate
@@ -35,6 +35,8 @@ _RESOLUTION = 9.0
 # Where β is estimated, the top of its range stands for it, so the share is larger.
 _UNSEEN_IF_TOLD = 0.75
 _UNSEEN_IF_ESTIMATED = 1.1
+# Why an estimate from a policy's own decisions is never conclusive.
+SEEN_ONLY_WHERE_PLAYED = "an arm's payoff is seen only where it is still played, and may be rougher elsewhere"
 
 
 class ABSEState(NamedTuple):
@@ -43,6 +45,17 @@ class ABSEState(NamedTuple):
     levels: Array
     noise: Array
     histogram: Floats
+
+
+@inlined
+def _weigh(state: ABSEState, x: Floats, eligible: Mask, weights: Floats) -> None:
+    index = cell_tree.find_cell(state.partition, x)
+    cell, row = state.partition.cells[index], state.partition.tallies[index]
+    if elimination.has_eligible_active(cell, row, eligible):
+        elimination.weigh(cell, row, eligible, weights)
+    else:  # Eliminations are made again and again, so their order does not rank the arms.
+        cell_tree.write_finest_means(state.partition, x, weights)
+        elimination.weigh_best_eligible(eligible, weights)
 
 
 @inlined
@@ -100,7 +113,7 @@ class ABSE(cell_tree.TreePolicy):
 
     name = "abse"
     published = PublishedABSE
-    loops = Loops(cell_tree.weigh, _update, pick=cell_tree.pick)
+    loops = Loops(_weigh, _update, pick=cell_tree.pick)
     _arrays: ABSEState
 
     def __init__(
@@ -145,7 +158,7 @@ class ABSE(cell_tree.TreePolicy):
             lipschitz=float(2 * np.max(contrasts / sides**self.smoothness, initial=0.0)),
             noise=calibration.scales(self._arrays.noise)[1],
             conclusive=False,
-            reason="an arm's payoff is seen only where it is still played, and may be rougher elsewhere",
+            reason=SEEN_ONLY_WHERE_PLAYED,
             scales=tuple(sides.tolist()),
             bias=tuple((contrasts / 2).tolist()),
             floor=tuple((z * levels["error"][seen] / 2).tolist()),
@@ -200,8 +213,9 @@ class ABSE(cell_tree.TreePolicy):
         head, steps = self._arrays.head, tallies["pulls"].sum()
         head["steps"], head["origin"] = steps, tallies["total"].sum() / max(steps, 1)
         head["due"] = np.maximum(head["due"], 2 * steps)
-        # With no rewards to test again, the eliminations in a split cell are made to stand.
+        # With no rewards to test again, the eliminations in a split cell are made to stand, in their order.
         split = cells["split"] > 0
         tallies["pulls"][split] = 1
-        tallies["total"][split[:, None] & (tallies["place"] >= cells["active"][:, None])] = -np.inf
+        eliminated = split[:, None] & (tallies["place"] >= cells["active"][:, None])
+        tallies["total"][eliminated] = -(arguments.MAX_MAGNITUDE**2) * tallies["place"][eliminated]
         self._retune()

@@ -139,6 +139,19 @@ def weigh(state: Any, x: Floats, eligible: Array, weights: Floats) -> None:
     elimination.weigh(state.partition.cells[cell], state.partition.tallies[cell], eligible, weights)
 
 
+@helper
+def write_finest_means(partition: Partition, x: Floats, means: Floats) -> None:
+    """Write each arm's mean in the smallest cell around `x` that has rewards of it."""
+    node, depth = 0, 0
+    while True:
+        elimination.write_means(partition.tallies[partition.nodes[node, _CELL]], means)
+        for axis in range(len(x)):
+            node = partition.nodes[node, _half(x[axis], depth)]
+            if node == 0:
+                return
+        depth += 1
+
+
 @kernel
 def _find_parents(partition: Partition, owners: Ints, parents: Ints) -> None:
     """`owners` gets the nearest cell above each node. A node always comes before its halves."""

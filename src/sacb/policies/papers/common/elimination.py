@@ -67,6 +67,33 @@ def weigh(cell: Record, row: Array, eligible: Mask, weights: Floats) -> None:
 
 
 @inlined
+def has_eligible_active(cell: Record, row: Array, eligible: Mask) -> bool:
+    place = 0
+    while place < cell.active and not eligible[row[place].queued]:
+        place += 1
+    return place < cell.active
+
+
+@inlined
+def write_means(row: Array, means: Floats) -> None:
+    """Overwrite the means of the arms that have rewards in this cell."""
+    for arm in range(len(row)):
+        if row[arm].pulls > 0:
+            means[arm] = row[arm].total / row[arm].pulls
+
+
+@inlined
+def weigh_best_eligible(eligible: Mask, means: Floats) -> None:
+    """Replace the means by weights that choose the eligible arm with the highest."""
+    best = -1
+    for arm in range(len(means)):
+        if eligible[arm] and (best < 0 or means[arm] > means[best]):
+            best = arm
+    for arm in range(len(means)):
+        means[arm] = arm == best
+
+
+@inlined
 def _swap(row: Array, arm: int, other: int) -> None:
     """Swap an arm with the one in place `other` of the queue."""
     one, other_arm = row[np.uint32(arm)].place, row[np.uint32(other)].queued

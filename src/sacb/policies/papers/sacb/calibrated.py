@@ -10,7 +10,7 @@ from sacb import arguments
 from sacb.arrays import Floats, Ints
 from sacb.estimation.smoothness import SmoothnessEstimate
 from sacb.policies.core.policy import Options, Policy
-from sacb.policies.papers.abse.calibrated import ABSE
+from sacb.policies.papers.abse.calibrated import ABSE, SEEN_ONLY_WHERE_PLAYED
 from sacb.policies.papers.sacb.hand_over import Family, HandOverPolicy
 from sacb.policies.papers.sacb.published import PublishedSACB
 from sacb.policies.papers.sacb.sampling import Sampler, SamplerInRounds
@@ -97,7 +97,12 @@ class SACB(HandOverPolicy):
         """The base policy for the estimate from the kept samples, which has learned from all of them."""
         sampler = self._sampler
         if self.samples is None:
-            sampler.estimate = sampler.estimate_from_samples()
+            sampler.estimate = dataclasses.replace(
+                sampler.estimate_from_samples(),
+                interval=self.smoothness,
+                conclusive=False,
+                reason=SEEN_ONLY_WHERE_PLAYED,
+            )
             sampler._arrays.log["due"] = min(2 * sampler._arrays.steps, self.horizon, _MAX_KEPT_SAMPLES)
         assert sampler.estimate is not None
         smoothness = sampler.estimate.smoothness

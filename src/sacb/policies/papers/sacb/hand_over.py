@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Family = Callable[[float], Policy]
 _PLOT_POINTS = {1: 2**14, 2: 2**9}
+# The points go in chunks: with many arms or features, all at once would take gigabytes.
+_PLOT_CHUNK = 2**12
 
 
 class HandOverPolicy(Policy):
@@ -65,16 +67,23 @@ class HandOverPolicy(Policy):
 
         side = _PLOT_POINTS[min(self.dim, 2)]
         shape = (side,) * min(self.dim, 2)
-        points = np.full((math.prod(shape), self.dim), 0.5)
-        points[:, : len(shape)] = (np.indices(shape).reshape(len(shape), -1).T + 0.5) / side
-        in_play = self._weights(points, np.ones((1, self.arms), dtype=np.bool_)) > 0
-        winners = np.where(in_play.sum(axis=1) == 1, in_play.argmax(axis=1), -1)
-        depths = self.base.depths(points) if isinstance(self.base, TreePolicy) else np.zeros_like(winners)
+        grid = (np.indices(shape).reshape(len(shape), -1).T + 0.5) / side
+        chunks = np.split(grid, len(grid) // _PLOT_CHUNK)
+        winners, depths = np.hstack([self._winners_and_depths(chunk) for chunk in chunks])
         names = self.features or [f"x{axis + 1}" for axis in range(self.dim)]
         bounds = self.bounds or [(0.0, 1.0)] * self.dim
         return plot_cells(
             self._describe_phase(), winners.reshape(shape), depths.reshape(shape), names, bounds
         )
+
+    def _winners_and_depths(self, first_axes: Floats) -> tuple[Ints, Ints]:
+        """At points of the plotted slice: the only arm in play, or else −1, and the depth of the cell."""
+        points = np.full((len(first_axes), self.dim), 0.5)
+        points[:, : first_axes.shape[1]] = first_axes
+        in_play = self._weights(points, np.ones((1, self.arms), dtype=np.bool_)) > 0
+        winners = np.where(in_play.sum(axis=1) == 1, in_play.argmax(axis=1), -1)
+        depths = self.base.depths(points) if isinstance(self.base, TreePolicy) else np.zeros_like(winners)
+        return winners, depths
 
     def __repr__(self) -> str:
         return f"<{super().__repr__()}: {self._describe_phase()}>"
