@@ -85,10 +85,9 @@ def test_a_file_of_format_1_opens_whole(name, tmp_path):
 
 
 def assert_kept(old, new):
-    """All that format 1 stored is still there, but for what is now worked out again from the rest."""
-    if (
-        "shortcuts" in old and "noise" in old
-    ):  # Calibrated ABSE tests its cells again, from the leaves' rewards.
+    """All that was stored is still there, but for what is now worked out again from the rest."""
+    if "shortcuts" in old and "noise" in old and "histogram" not in old:
+        # Calibrated ABSE of format 1 tests its cells again, from the leaves' rewards.
         leaves = old["cells"]["split"] == 0
         for sums in ("pulls", "total", "squares"):
             np.testing.assert_equal(new["tallies"][sums][leaves], old["tallies"][sums][leaves])
@@ -108,6 +107,18 @@ def test_a_saved_published_policy_decides_as_it_did(name):
     policy = sacb.load(FIXTURES / "policies-1" / f"{name}.sacb")
     x, rewards = wavy_rows(policy.arms, policy.dim, len(expected), seed=1)
     assert "".join(map(str, policy.play(x, rewards))) == expected
+
+
+@pytest.mark.parametrize("name", ["abse", "knn-ucb", "sacb", "sacb-sampling", "sacb-above-one"])
+def test_a_file_of_format_2_opens_whole(name, tmp_path):
+    old = FIXTURES / "policies-2" / f"{name}.sacb"
+    policy = sacb.load(old)
+    policy.save(tmp_path / "again")
+    assert saving.read(old)["version"] == 2
+    assert_kept(saving.read(old), saving.read(tmp_path / "again"))
+    expected = json.loads((FIXTURES / "policies-2" / "probabilities.json").read_text())[name]
+    x, _ = wavy_rows(policy.arms, policy.dim, len(expected), seed=1)
+    np.testing.assert_allclose(policy.probabilities(x), expected, atol=1e-3)
 
 
 @given(position=st.integers(0, 10**6), bit=st.integers(0, 7))
