@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import logit
 
 import sacb
 
@@ -32,6 +33,9 @@ import sacb
         ("sparse", [0, 0, 0.25, 0, 0, 1, 0, 0], [0.2, 0.8]),
         ("checker", [1.0, 0.5], [0.65, 0.5]),
         ("flat", [0, 0, 0], [0.5, 0.45, 0.4, 0.55, 0.5]),
+        ("needle", [0] * 7 + [0.25] + [0] * 23 + [0.8] + [0] * 12 + [0.9] + [0] * 15, [0.8, 0.5, 0.2]),
+        ("rare", [1, 0, 0], [0.005 * math.exp(power) for power in (0.75, -0.75, -0.4, 0)]),
+        ("rare", [0.5, math.pi / 12, 0], [0.005, 0.005, 0.005 * math.exp(0.8), 0.005]),
         ("pricing", [45, math.exp(10.5)], [p / (1 + math.exp((p - 34) / 4)) for p in range(10, 51, 10)]),
     ],
 )
@@ -170,3 +174,61 @@ def test_a_run_must_face_a_problem_of_the_same_shape(drawn):
     problem.for_run = lambda generator: drawn
     with pytest.raises(sacb.InputError, match="for_run must return"):
         sacb.simulate(problem, ["uniform"], 100, 1)
+
+
+def test_dense_is_logistic_with_weights_of_unit_length():
+    problem, generator = sacb.problem("dense"), np.random.default_rng(0)
+    runs = [problem.for_run(generator) for _ in range(50)]
+    x = runs[0].draw_contexts(generator, 2000)
+    assert (x.mean(), x.std()) == pytest.approx((0, 1), abs=0.02)
+    weights = np.array([logit(run.means(np.eye(40))) + 1 for run in runs])
+    assert logit(runs[0].means(x)) == pytest.approx(x @ weights[0] - 1)
+    assert weights.var(axis=0).mean() == pytest.approx(1 / 40, rel=0.06)
+
+
+def test_towns_have_their_shares_and_effects():
+    generator = np.random.default_rng(0)
+    problem = sacb.problem("towns").for_run(generator)
+    counts = np.bincount(problem.draw_contexts(generator, 200_000)[:, 0].astype(int))
+    assert len(counts) == 500
+    assert counts[0] / counts[9] == pytest.approx(10**0.7, rel=0.07)
+    middle, top = (problem.means(np.column_stack([np.arange(500), np.full(500, x)])) for x in (0.5, 1))
+    assert (middle.min(), middle.mean(), middle.max()) == pytest.approx((0.2, 0.45, 0.7), abs=0.01)
+    assert top - middle == pytest.approx(np.tile([-0.1, 0, 0.1], (500, 1)))
+
+
+def test_crowd_has_a_level_and_a_wave_for_each_arm():
+    problem, generator = sacb.problem("crowd"), np.random.default_rng(0)
+    x = np.array([[0, 0, 0], [1e-3, 0, 0]])
+    levels, nearby = np.hstack([problem.for_run(generator).means(x) for _ in range(100)])
+    assert (levels.min(), levels.max()) == pytest.approx((0.1, 0.4), abs=0.001)
+    assert (nearby - levels).mean() == pytest.approx(0.25 * 1.5e-3**2, rel=0.08)
+
+
+@pytest.mark.parametrize("name", ["dense", "towns", "crowd"])
+def test_a_draw_fixes_the_payoffs(name):
+    def of_two_runs(spec):
+        problem, generator = sacb.problem(spec), np.random.default_rng(0)
+        return [problem.for_run(generator).means(np.ones((1, problem.dim))) for _ in range(2)]
+
+    assert np.array_equal(*of_two_runs(f"{name}:draw=1"))
+    assert not np.array_equal(*of_two_runs(name))
+
+
+def test_categories_reach_a_policy_that_asks_for_them():
+    given = set()
+
+    def policy(categories):
+        given.add(categories)
+        return Recorder(0, [])
+
+    sacb.simulate("towns", [policy, "uniform"], 10, 1)
+    assert given == {(0,)}
+    with pytest.raises(sacb.InputError, match="categorical"):
+        sacb.theory.check(sacb.problem("towns"))
+
+
+@pytest.mark.parametrize("categories", [[1], [-1], ["town"], "town", 0.5])
+def test_a_category_must_be_a_position(categories):
+    with pytest.raises(sacb.InputError, match="a position in categories must be a whole number from 0 to 0"):
+        sacb.Problem(two_slopes, noise=1, categories=categories)

@@ -77,6 +77,9 @@ def replay(
     horizon: Horizon = None,
     runs: Runs = 5,
     seed: options.Seed = 0,
+    keep_order: Annotated[
+        bool, typer.Option("--keep-order", help="Play the rows in the file's order, as for a time series.")
+    ] = False,
     batch: Batch = 1,
     workers: options.Workers = None,
     exclude: options.Exclude = None,
@@ -88,8 +91,9 @@ def replay(
 ) -> None:
     """Compare policies on a labelled table.
 
-    The arms are the classes and the rows are shuffled. A policy learns only whether its own answer was right,
-    and its regret is the number of wrong answers. Uniform play and the best single arm are shown beside it.
+    The arms are the classes, and the rows are shuffled unless you give --keep-order. A policy learns only
+    whether its own answer was right, and its regret is the number of wrong answers. Uniform play and the best
+    single arm are shown beside it.
 
     Example: sacb replay customers.csv --label segment --exclude id --out results
     """
@@ -104,6 +108,7 @@ def replay(
             horizon,
             runs,
             seed,
+            keep_order=keep_order,
             batch=batch,
             workers=workers,
             progress=progress,

@@ -51,14 +51,15 @@ class LabelledData:
             raise InputError(f"{path} has no feature column besides the label")
         self.best_arm = int(np.bincount(self.labels).argmax())
 
-    def environment(self, horizon: int | None = None) -> Environment:
-        """Each run plays the rows in its own shuffled order, and stops after `horizon` of them."""
+    def environment(self, horizon: int | None = None, *, keep_order: bool = False) -> Environment:
+        """Each run plays the rows in its own shuffled order, or the file's, and stops after `horizon`."""
         values, rows = self.features.values, len(self.labels)
         steps = rows if horizon is None else arguments.whole("horizon", horizon, 1, rows)
+        keep_order = arguments.flag("keep_order", keep_order)
         payoffs = np.eye(len(self.classes))
 
         def draw(seed: np.random.SeedSequence) -> Iterator[Rows]:
-            order = np.random.default_rng(seed).permutation(rows)[:steps]
+            order = np.arange(steps) if keep_order else np.random.default_rng(seed).permutation(rows)[:steps]
             for start in range(0, steps, CHUNK):
                 chunk = order[start : start + CHUNK]
                 rewards = payoffs[self.labels[chunk]]
@@ -77,17 +78,20 @@ def replay(
     runs: int = 5,
     seed: int = 0,
     *,
+    keep_order: bool = False,
     batch: int = 1,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Results:
     """Play policies through labelled rows, beside uniform play and the best single arm.
 
-    Regret is the number of wrong answers. The arguments are those of `simulate`.
+    Regret is the number of wrong answers. Each run shuffles the rows, unless `keep_order` is set: then all
+    runs play them as the file has them, and differ only in the policies' own draws. The other arguments are
+    those of `simulate`.
     """
     if not isinstance(data, LabelledData):
         raise InputError("data must be a sacb.LabelledData(path, label)")
     baselines = {UNIFORM: "uniform", BEST_ARM: f"fixed:arm={data.best_arm}"}
     factories = policy_factories(policies) | policy_factories(baselines)
-    env = data.environment(horizon)
+    env = data.environment(horizon, keep_order=keep_order)
     return compare(env, factories, runs=runs, seed=seed, batch=batch, workers=workers, progress=progress)

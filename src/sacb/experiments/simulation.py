@@ -34,7 +34,8 @@ def simulate(
         problem: A `Problem`, or the spec of a built-in one.
         policies: A list of policies, or a dict from names to them. Each is a spec such as
             "abse:smoothness=0.5", an object with `choose` and `learn`, which is copied for each run, or a
-            class or function that makes one from any of `arms`, `dim`, `horizon` and `seed`.
+            class or function that makes one from any of `arms`, `dim`, `horizon`, `seed` and
+            `categories`.
         horizon: Steps in a run. By default the problem's own.
         batch: Rewards are held back until this many decisions have been made.
         workers: By default one for each core. The results do not depend on it.
@@ -65,11 +66,16 @@ def simulated_environment(given: Problem | str, horizon: int | None) -> Environm
         )
         instance = _instance(problem, for_payoffs)
         for start in range(0, steps, CHUNK):
-            contexts = instance.draw_contexts(for_contexts, min(CHUNK, steps - start))
-            means = instance.means(contexts)
-            yield Rows(contexts, means, instance.draw_rewards_at(for_noise, contexts, means))
+            end = min(start + CHUNK, steps)
+            # The times are not even computed for a still problem, whose step may take only nanoseconds.
+            current = instance.at_time(np.arange(start, end) / steps) if instance.drifting else instance
+            contexts = current.draw_contexts(for_contexts, end - start)
+            means = current.means(contexts)
+            yield Rows(contexts, means, current.draw_rewards_at(for_noise, contexts, means))
 
-    return Environment(problem.name, problem.arms, problem.dim, steps, draw, _cube_map(problem))
+    return Environment(
+        problem.name, problem.arms, problem.dim, steps, draw, _cube_map(problem), problem.categories
+    )
 
 
 def _instance(problem: Problem, generator: np.random.Generator) -> Problem:
@@ -86,7 +92,8 @@ def _cube_map(problem: Problem) -> Callable[[Floats], Floats] | None:
     """How contexts reach the unit cube: as they are, clipped, or by their ranks in a pilot sample."""
     if problem.contexts is None:
         return None
-    pilot = problem.draw_contexts(np.random.default_rng(0), _PILOT_ROWS)
+    whole_run = problem.at_time(np.arange(_PILOT_ROWS) / _PILOT_ROWS)
+    pilot = whole_run.draw_contexts(np.random.default_rng(0), _PILOT_ROWS)
     if 0 <= pilot.min() <= pilot.max() <= 1:
         return lambda x: np.clip(x, 0, 1)
     return RankMap(pilot)

@@ -8,6 +8,7 @@ import numpy as np
 from sacb import arguments, specs
 from sacb.arrays import Floats
 from sacb.errors import InputError
+from sacb.problems import drift, wide
 from sacb.problems.bumps import Bumps
 from sacb.problems.hidden_bump import HiddenBump, SmoothInstance
 from sacb.problems.matern import Matern
@@ -169,4 +170,15 @@ PROBLEMS: dict[str, Callable[..., Problem]] = {
     "checker": _checker,
     "flat": _flat,
     "pricing": _Pricing,
+    "flip": drift.flip,
+    "seasons": drift.seasons,
+    "tide": drift.tide,
+    "wearout": drift.wearout,
+    "district": drift.district,
+    "comeback": drift.comeback,
+    "needle": wide.needle,
+    "dense": wide.Dense,
+    "towns": wide.Towns,
+    "crowd": wide.Crowd,
+    "rare": wide.rare,
 }

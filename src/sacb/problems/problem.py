@@ -1,7 +1,9 @@
 """A simulated problem: the distribution of contexts, each arm's mean payoff, and the reward noise."""
 
+import copy
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ from sacb.arrays import Floats
 from sacb.compiling import kernel
 from sacb.errors import InputError
 
-Payoffs = Callable[[Floats], Any]
-NoiseLevel = Callable[[Floats], Any]
-Contexts = Callable[[np.random.Generator, int], Any]
+# Functions of (x), (x) and (generator, n). In a drifting problem each also takes the times t.
+Payoffs = Callable[..., Any]
+NoiseLevel = Callable[..., Any]
+Contexts = Callable[..., Any]
 
 
 class Problem:
@@ -25,12 +28,19 @@ class Problem:
         noise: "bernoulli" for rewards of 0 or 1, or the standard deviation of Gaussian noise. That may be a
             function from contexts (n, d) to one for each row (n,), or for each row and arm (n, K).
         contexts: A function of a NumPy generator and n that draws (n, d). By default uniform on the cube.
+        drifting: Whether the problem changes during a run. Each of the functions above then takes the rows'
+            times (n,) as its last argument: `payoffs(x, t)`, `noise(x, t)` and `contexts(generator, n, t)`.
+            Step i of T, counted from 0, has t = i / T.
+        categories: The positions of features whose numbers are only codes. A policy that has a parameter of
+            this name is given them.
         horizon: The number of steps to simulate when none is given.
         name: The title of tables and plots.
     """
 
     # For payoffs interpolated from a grid: the checks of `sacb.theory` stop at cells of side 2^−finest_level.
     finest_level: int | None = None
+    drifting = False
+    categories: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -39,6 +49,8 @@ class Problem:
         noise: str | float | NoiseLevel = "bernoulli",
         *,
         contexts: Contexts | None = None,
+        drifting: bool = False,
+        categories: Iterable[int] = (),
         horizon: int = 20_000,
         name: str = "problem",
     ) -> None:
@@ -56,19 +68,51 @@ class Problem:
         self.contexts = contexts
         self.horizon = arguments.whole("horizon", horizon, 1, arguments.MAX_HORIZON)
         self.name = name
-        probe = self.draw_contexts(np.random.default_rng(0), 7)
-        shape = np.shape(payoffs(probe.copy()))
+        self.drifting = arguments.flag("drifting", drifting)
+        self.categories = _positions(categories, self.dim)
+        _check_signature("payoffs", payoffs, ["x"], self.drifting)
+        _check_signature("noise", noise, ["x"], self.drifting)
+        _check_signature("contexts", contexts, ["generator", "n"], self.drifting)
+
+        start = self.at_time(0.0)
+        probe = start.draw_contexts(np.random.default_rng(0), 7)
+        shape = np.shape(start.payoffs(probe.copy()))
         if len(shape) != 2 or shape[0] != 7 or shape[1] < 2:
             raise InputError(f"payoffs must return (n, K) with K ≥ 2, but for 7 contexts it returned {shape}")
         self.arms = arguments.whole("the number of arms", shape[1], 2, arguments.MAX_ARMS)
-        if callable(noise):
-            self._noise_levels(noise, probe)
+        start = self.at_time(0.0)  # Again, now that it has the number of arms.
+        if callable(start.noise):
+            start._noise_levels(start.noise, probe)
 
     def for_run(self, generator: np.random.Generator) -> "Problem":
         """The problem that one run faces. Override it to draw fresh payoffs for each run."""
         return self
 
+    def at_time(self, t: float | Floats) -> "Problem":
+        """The problem that does not drift, and is this one at time `t`: a number, or one for each row."""
+        if not self.drifting:
+            return self
+        times = arguments.floats("t", t)
+        if not arguments.all_within(times.reshape(-1), 0.0, 1.0):
+            raise InputError("t is the share of the run that has passed, so it must lie in [0, 1]")
+
+        def for_rows(n: int) -> Floats:
+            if times.shape not in ((), (1,), (n,)):
+                raise InputError(f"t must be one number or have shape {(n,)}, not {times.shape}")
+            return np.full(n, times)
+
+        still = copy.copy(self)
+        still.drifting = False
+        payoffs, noise, contexts = self.payoffs, self.noise, self.contexts
+        still.payoffs = lambda x: payoffs(x, for_rows(len(x)))
+        if callable(noise):
+            still.noise = lambda x: noise(x, for_rows(len(x)))
+        if contexts is not None:
+            still.contexts = lambda generator, n: contexts(generator, n, for_rows(n))
+        return still
+
     def draw_contexts(self, generator: np.random.Generator, n: int) -> Floats:
+        self._refuse_drift("draw_contexts")
         if self.contexts is None:
             return generator.random((n, self.dim))
         x = arguments.floats("contexts", self.contexts(generator, n))
@@ -78,6 +122,7 @@ class Problem:
 
     def means(self, x: Floats) -> Floats:
         """The payoffs at `x`, checked."""
+        self._refuse_drift("means")
         # A copy, since a function that works in place would change what the policies see.
         means = arguments.floats("payoffs", self.payoffs(x.copy()))
         if means.shape != (len(x), self.arms):
@@ -94,6 +139,7 @@ class Problem:
         """Every arm's reward at `x`, where the payoffs are `means`."""
         if not callable(self.noise):
             return self.draw_rewards(generator, means)
+        self._refuse_drift("draw_rewards_at")
         return means + self._noise_levels(self.noise, x) * generator.standard_normal((len(x), 1))
 
     def draw_rewards(self, generator: np.random.Generator, means: Floats) -> Floats:
@@ -106,6 +152,10 @@ class Problem:
         else:
             _gaussian_rewards(means, self.noise, generator.standard_normal(len(means)), rewards)
         return rewards
+
+    def _refuse_drift(self, method: str) -> None:
+        if self.drifting:
+            raise InputError(f"{self.name} drifts, so give the time first: at_time(t).{method}(...)")
 
     def _noise_levels(self, noise: NoiseLevel, x: Floats) -> Floats:
         """σ at `x`, checked, with one column or one for each arm."""
@@ -137,7 +187,14 @@ class RandomProblem(Problem, ABC):
         if self.fixed:
             return self
         return Problem(
-            self.draw_payoffs(generator), self.dim, self.noise, horizon=self.horizon, name=self.name
+            self.draw_payoffs(generator),
+            self.dim,
+            self.noise,
+            contexts=self.contexts,
+            drifting=self.drifting,
+            categories=self.categories,
+            horizon=self.horizon,
+            name=self.name,
         )
 
     def first_payoffs(self, draw: int | None) -> Payoffs:
@@ -146,6 +203,25 @@ class RandomProblem(Problem, ABC):
         return self.draw_payoffs(
             np.random.default_rng(0 if draw is None else arguments.whole("draw", draw, 0))
         )
+
+
+def _positions(categories: Iterable[int], dim: int) -> tuple[int, ...]:
+    listed = categories if isinstance(categories, Iterable) else [categories]
+    return tuple(sorted({arguments.whole("a position in categories", at, 0, dim - 1) for at in listed}))
+
+
+def _check_signature(name: str, function: Any, parameters: list[str], drifting: bool) -> None:
+    """Refuse a function that cannot be called as it will be, which usually means that `drifting` is wrong."""
+    expected = [*parameters, "t"] if drifting else parameters
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # Not a function, or one written in C.
+        return
+    try:
+        signature.bind(*expected)
+    except TypeError:
+        hint = ", since the problem drifts" if drifting else ". If it also takes the time, set drifting=True"
+        raise InputError(f"{name} must be a function of ({', '.join(expected)}){hint}") from None
 
 
 @kernel

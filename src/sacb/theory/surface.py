@@ -21,6 +21,8 @@ class Checkable(Protocol):
     dim: int
     horizon: int
     finest_level: int | None
+    drifting: bool
+    categories: tuple[int, ...]
 
     @property
     def payoffs(self) -> Callable[[Floats], Any]: ...
@@ -35,6 +37,13 @@ class Surface:
     """The payoffs on the unit cube. If contexts leave it, their bounding box is rescaled to the cube."""
 
     def __init__(self, problem: Checkable, generator: np.random.Generator) -> None:
+        if problem.drifting:
+            raise InputError(
+                f"{problem.name} drifts, but the paper's assumptions are about a problem that does not. "
+                "To check one moment of it, use the problem that its at_time(t) returns"
+            )
+        if problem.categories:
+            raise InputError(f"{problem.name} has categorical features, in which smoothness has no meaning")
         self.problem, self.arms, self.dim = problem, problem.arms, problem.dim
         pilot = problem.draw_contexts(generator, _PILOT_ROWS)
         self.low, self.high = np.nanmin(pilot, axis=0), np.nanmax(pilot, axis=0)
