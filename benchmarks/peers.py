@@ -31,7 +31,8 @@ class Encoding:
         self.categories = list(categories)
         self.levels = [np.unique(pilot.contexts[:, column]) for column in categories]
         self.centre, self.spread = pilot.contexts.mean(axis=0), pilot.contexts.std(axis=0)
-        self.spread[self.spread == 0] = 1
+        # A constant column is found by its range, since rounding leaves its deviation just above 0.
+        self.spread[np.ptp(pilot.contexts, axis=0) == 0] = 1
         self.centre[self.categories], self.spread[self.categories] = 0, 1
         self.reward_unit = max(2 * pilot.rewards.std(), 1)
 
