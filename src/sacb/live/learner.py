@@ -94,8 +94,7 @@ class Learner:
     def _learn_without_refit(self, state: StoreState) -> bool:
         """Return whether nothing is left to do: no refit, no further page and no snapshot to save."""
         rows = self._next_rows(self._model, state)
-        if rows:
-            batch = self._model.training_batch(rows)
+        for batch in self._model.training_batches(rows):
             if len(rows) == _PAGE_ROWS or self._model.needs_refit(batch):
                 return False
             self._learn_in_place(batch)
@@ -123,16 +122,17 @@ class Learner:
             snapshot = self._load_snapshot(state.setup, after=-1)
             model, was_refitted = snapshot or self._warm_started(state.setup), snapshot is None
         while rows := self._next_rows(model, state):
-            batch = model.training_batch(rows)
-            needs_refit = model.needs_refit(batch)
-            if needs_refit and (snapshot := self._load_snapshot(state.setup, after=model.cursor)):
-                model, was_refitted = snapshot, False
-            elif not needs_refit and model is self._model:
-                self._learn_in_place(batch)
-            else:
-                model = copy.deepcopy(model) if model is self._model else model
-                model.learn(batch)
-                was_refitted |= needs_refit
+            for batch in model.training_batches(rows):
+                needs_refit = model.needs_refit(batch)
+                if needs_refit and (snapshot := self._load_snapshot(state.setup, after=model.cursor)):
+                    model, was_refitted = snapshot, False
+                    break
+                if not needs_refit and model is self._model:
+                    self._learn_in_place(batch)
+                else:
+                    model = copy.deepcopy(model) if model is self._model else model
+                    model.learn(batch)
+                    was_refitted |= needs_refit
         self._model = model
         self.detector.update(self._store, state)
         if was_refitted or model.cursor - self._saved_cursor >= _MAX_UNSAVED_ROWS:
@@ -160,7 +160,8 @@ class Learner:
             if not rows:
                 model.cursor = 0
                 return model
-            model.learn(model.training_batch(rows))
+            for batch in model.training_batches(rows):
+                model.learn(batch)
 
     def _load_snapshot(self, setup: Setup, after: int, max_bytes: int = 2**62) -> Model | None:
         with self._store.reading() as records:

@@ -1,7 +1,7 @@
 """A policy, and how far it has read the store. It can always be rebuilt from the store."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -18,6 +18,7 @@ from sacb.live.setup import CATEGORY, NUMBER, Setup
 from sacb.policies import POLICIES, Multiscale, Policy
 from sacb.policies.core import hosting
 from sacb.policies.multiscale.categories import code
+from sacb.policies.multiscale.forgetting import INTERVAL
 from sacb.policies.multiscale.summary import Summary
 
 _SUPPLIED = (*SUPPLIED, "floor")
@@ -41,6 +42,7 @@ class TrainingBatch(NamedTuple):
     x: Floats
     arms: Ints
     rewards: Floats
+    times: Floats
     cursor: int
 
 
@@ -78,21 +80,25 @@ class Model:
     def to_bytes(self) -> bytes:
         return hosting.to_bytes(self._policies)
 
-    def training_batch(self, rows: Sequence[Sequence[Any]]) -> TrainingBatch:
-        """A row is (number, arm, reward, *features). Void rewards and retired arms are skipped."""
+    def training_batches(self, rows: Sequence[Sequence[Any]]) -> Iterator[TrainingBatch]:
+        """The rows in batches so short that Multiscale can tell beforehand whether one needs a refit."""
+        for start in range(0, len(rows), INTERVAL):
+            yield self._training_batch(rows[start : start + INTERVAL])
+
+    def _training_batch(self, rows: Sequence[Sequence[Any]]) -> TrainingBatch:
+        """A row is (number, arm, reward, time, *features). Void rewards and retired arms are skipped."""
         positions = {arm: position for position, arm in enumerate(self.setup.active)}
         kept = [row for row in rows if row[2] is not None and row[1] in positions]
         arms = np.array([positions[row[1]] for row in kept], dtype=np.int64)
-        return TrainingBatch(
-            self._encode([row[3:] for row in kept]), arms, np.array([row[2] for row in kept]), rows[-1][0]
-        )
+        rewards, times = np.array([row[2:4] for row in kept], dtype=np.float64).reshape(-1, 2).T.copy()
+        return TrainingBatch(self._encode([row[4:] for row in kept]), arms, rewards, times, rows[-1][0])
 
     def needs_refit(self, batch: TrainingBatch) -> bool:
         return any(hosting.needs_refit(policy, batch.rewards) for policy in self._policies)
 
     def learn(self, batch: TrainingBatch) -> None:
         for policy in self._policies:
-            hosting.update(policy, self._scaled_for(policy, batch.x), batch.arms, batch.rewards)
+            hosting.update(policy, self._scaled_for(policy, batch.x), batch.arms, batch.rewards, batch.times)
         self.cursor = batch.cursor
 
     def arm_scores(self, contexts: Sequence[Sequence[Any]], eligible: Mask) -> ArmScores:

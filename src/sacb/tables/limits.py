@@ -8,7 +8,7 @@ MAX_COLUMNS = 10_000
 MAX_ROWS = 10_000_000
 MAX_LINE = 2_000_000
 MAX_CSV_CELL = 131_072
-MAX_CATEGORIES = 1_000
+MAX_CATEGORIES = 10_000
 
 
 def check_bytes(source: str, size: int) -> None:

@@ -147,14 +147,15 @@ class Records:
         return self._db.execute("SELECT count(*) FROM past").fetchone()[0]
 
     def warm_start_rows(self, setup: Setup, after: int, limit: int) -> list[Any]:
-        """Training rows from the warm start."""
-        query = f"SELECT number, arm, value, {_feature_columns(setup)} FROM past WHERE number > ?"
+        """Training rows from the warm start. Their times are in order, and before any clock's."""
+        time = "number - 1e15"
+        query = f"SELECT number, arm, value, {time}, {_feature_columns(setup)} FROM past WHERE number > ?"
         return self._db.execute(f"{query} ORDER BY number LIMIT ?", [after, limit]).fetchall()
 
     def rewarded_rows(self, setup: Setup, after: int, last: int, limit: int) -> list[Any]:
         """Training rows in the order in which their rewards came, numbered by reward."""
         return self._db.execute(
-            f"SELECT r.number, arm, value, {_feature_columns(setup)} FROM rewards r JOIN decisions d "
+            f"SELECT r.number, arm, value, d.time, {_feature_columns(setup)} FROM rewards r JOIN decisions d "
             "ON decision = d.number WHERE r.number > ? AND r.number <= ? ORDER BY r.number LIMIT ?",
             [after, last, limit],
         ).fetchall()
@@ -162,11 +163,11 @@ class Records:
     def expired_rows(self, setup: Setup, after: int, now: float, limit: int) -> list[Any]:
         """Training rows whose wait is over, numbered by decision. `silence` fills a missing reward."""
         query = (
-            f"SELECT d.number, arm, CASE WHEN decision IS NULL THEN ? ELSE value END, "
-            f"{_feature_columns(setup)}, d.time FROM {_JOINED} WHERE d.number > ? ORDER BY d.number LIMIT ?"
+            f"SELECT d.number, arm, CASE WHEN decision IS NULL THEN ? ELSE value END, d.time, "
+            f"{_feature_columns(setup)} FROM {_JOINED} WHERE d.number > ? ORDER BY d.number LIMIT ?"
         )
         with closing(self._db.execute(query, [setup.silence, after, limit])) as rows:
-            return [row[:-1] for row in takewhile(lambda row: setup.has_expired(row[-1], now), rows)]
+            return list(takewhile(lambda row: setup.has_expired(row[3], now), rows))
 
     def history_rows(self, state: StoreState, first: int, last: int, *, arm_stats: bool) -> list[Any]:
         """A row is (id, time, arm, probability, reward, arm stats or else status, *features)."""

@@ -17,8 +17,9 @@ def weights(policy: Policy, contexts: Floats, eligible: Mask) -> Floats:
     return policy._weights(contexts, eligible)
 
 
-def update(policy: Policy, contexts: Floats, arms: Ints, rewards: Floats) -> None:
-    policy._update(contexts, arms, rewards)
+def update(policy: Policy, contexts: Floats, arms: Ints, rewards: Floats, times: Floats) -> None:
+    """Learn the rewards of decisions that were made at these times."""
+    policy._update_at(contexts, arms, rewards, times)
 
 
 def needs_refit(policy: Policy, rewards: Floats) -> bool:

@@ -89,7 +89,7 @@ def cells_with_text(x: Any, dim: int) -> list[Any] | None:
 def stack(arrays: Sequence[Floats]) -> Floats:
     if len({array.shape for array in arrays}) > 1:
         raise InputError("the columns of x must all have the same length")
-    return np.stack(arrays, axis=-1)
+    return np.stack(arrays, axis=-1) if arrays else np.zeros(0)
 
 
 def contexts(x: Any, dim: int) -> tuple[Floats, bool]:
@@ -98,7 +98,7 @@ def contexts(x: Any, dim: int) -> tuple[Floats, bool]:
     if array.shape == (dim,) or (array.shape == () and dim == 1):
         return array.reshape(1, dim), True
     if array.shape == (0,) or (array.ndim == 2 and array.shape[1] == dim):
-        return array.reshape(-1, dim), False
+        return array.reshape(len(array), dim), False
     raise InputError(f"x must have shape ({dim},) for one row or (n, {dim}) for many, not {array.shape}")
 
 
@@ -125,6 +125,13 @@ def rewards(values: Any, low: float, high: float, rows: int) -> Floats:
         row = int(refused.argmax())
         rule = f"lie in the range {low:g} to {high:g}" if np.isfinite(array[row]) else "be finite numbers"
         raise InputError(f"rewards has {array[row]:g} in row {row}: rewards must {rule}")
+    return array
+
+
+def times(values: Any, rows: int) -> Floats:
+    array = _per_row("times", values, rows)
+    if len(refused := np.flatnonzero(~(abs(array) <= MAX_MAGNITUDE))):
+        raise InputError(f"times has {array[refused[0]]:g} in row {refused[0]}: times must be finite numbers")
     return array
 
 

@@ -47,6 +47,7 @@ class Policy(ABC):
     needs_cube: ClassVar[bool] = False
     takes_missing: ClassVar[bool] = False
     takes_text: ClassVar[bool] = False
+    _min_dim: ClassVar[int] = 1
 
     def __init_subclass__(cls) -> None:
         if cls.__dict__.get("name"):
@@ -63,7 +64,7 @@ class Policy(ABC):
         bounds: Sequence[tuple[float, float]] | tuple[float, float] | None = None,
     ) -> None:
         self.arms = arguments.whole("arms", arms, 2, arguments.MAX_ARMS)
-        self.dim = arguments.whole("dim", dim, 1, arguments.MAX_DIM)
+        self.dim = arguments.whole("dim", dim, self._min_dim, arguments.MAX_DIM)
         self.seed = None if seed is None else arguments.whole("seed", seed, 0)
         self.rewards = None if rewards is None else arguments.interval("rewards", rewards)
         self.features = None if features is None else inputs.feature_names(features, self.dim)
@@ -108,9 +109,7 @@ class Policy(ABC):
             and (row := self._plain_row(x)) is not None
             and self._learn_row(row, int(arms), reward)
         ):
-            contexts, _, schema = self._contexts(x)
-            pulled = inputs.arms(arms, self.arms, len(contexts))
-            earned = inputs.rewards(rewards, self._min_reward, self._max_reward, len(pulled))
+            contexts, pulled, earned, schema = self._checked_rewards(x, arms, rewards)
             self._keep_schema(schema)
             self._update(contexts, pulled, earned)
         self._has_learned = True
@@ -180,6 +179,10 @@ class Policy(ABC):
             arms[rows] = self._choose(contexts[rows], all_arms)
             self._update(contexts[rows], arms[rows], rewards[rows, arms[rows]])
 
+    def _update_at(self, contexts: Floats, arms: Ints, rewards: Floats, times: Floats) -> None:
+        """Learn from rows whose decisions were made at these times. Only a policy that forgets needs them."""
+        self._update(contexts, arms, rewards)
+
     def _needs_refit(self, rewards: Floats) -> bool:
         """Whether these next rewards would trigger a refit on all the earlier ones."""
         return False
@@ -240,6 +243,16 @@ class Policy(ABC):
             inputs.refuse_contexts(rows, (rows < lows) | (rows > highs), features, remedy)
             rows = (rows - lows) / (highs - lows)
         return rows, single, inputs.Schema(features, text)
+
+    def _checked_rewards(self, x: Any, arms: Any, rewards: Any) -> tuple[Floats, Ints, Floats, inputs.Schema]:
+        contexts, _, schema = self._contexts(x)
+        pulled = inputs.arms(arms, self.arms, len(contexts))
+        return (
+            contexts,
+            pulled,
+            inputs.rewards(rewards, self._min_reward, self._max_reward, len(pulled)),
+            schema,
+        )
 
     def _encode(self, columns: Sequence[Any], names: Sequence[Any]) -> tuple[Floats, frozenset[int]]:
         """The columns as numbers, and the positions of those that were text."""

@@ -1,7 +1,8 @@
-"""Raw features to columns on one scale, whatever their units.
+"""Raw features to a few columns on one scale, whatever their units and their number.
 
-A number becomes its rank, from −½ to ½, by a few quantiles. Each common category, and each feature that is
-sometimes missing, gets an indicator.
+A number with light tails is standardised, and any other becomes its rank, from −½ to ½, by a few quantiles.
+Each common category, and each feature that is sometimes missing, gets an indicator. Of very many columns,
+those most related to the rewards are kept, and the rest count through their principal components.
 """
 
 import math
@@ -9,70 +10,124 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Array, Floats
+from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, kernel
 from sacb.policies.core.state import record_type
+from sacb.policies.multiscale import constants
 
 # An indicator has no knots. Its `level` is NaN if it marks missing values.
 _COLUMN = record_type(feature="i8", first="i8", knots="i8", level="f8", share="f8")
-MAX_INDICATORS = 96
-_MAX_SEGMENTS, _ROWS_PER_SEGMENT, _SORTED_ROWS = 16, 1000, 4096
+_MAX_INDICATORS, _MIN_SHARE = 96, 1 / 64
+_MAX_SEGMENTS, _ROWS_PER_SEGMENT = 16, 1000
+SAMPLE_ROWS = 4096
+# Above this many columns, they are reduced to as many: half kept, and half components.
+_MAX_COLUMNS = 128
 
 
 class Encoding(NamedTuple):
     columns: Array
-    knots: Floats  # Pairs of a value and its rank, between which ranks are interpolated.
-    z: Floats  # Working space for one encoded context.
+    knots: Floats  # Pairs of a value and its code, between which codes are interpolated.
+    projection: Floats  # A row for each component. The first columns pass through, and these come after.
+    ranks: Floats  # Working space for the columns of one context,
+    z: Floats  # and for what the model sees of them.
 
 
-def fit(x: Floats, categories: tuple[int, ...]) -> Encoding:
+def fit(contexts: Floats, sample: Ints, categories: tuple[int, ...], arms: Ints, y: Floats) -> Encoding:
+    """The rows in `sample` set the quantiles and the shares, and all rows set each feature's range."""
     columns, knots, levels, first = [], [np.zeros((0, 2))], [], 0
-    for feature, values in enumerate(x.T):
+    segments = min(len(contexts) // _ROWS_PER_SEGMENT + 1, _MAX_SEGMENTS)
+    lows, highs = np.fmin.reduce(contexts, initial=np.nan), np.fmax.reduce(contexts, initial=np.nan)
+    for feature, values in enumerate(np.sort(contexts[sample].T)):
         known = values[~np.isnan(values)]
         if feature in categories:
-            found = zip(*np.unique(known, return_counts=True), strict=True)
-            levels += [(feature, 0, 0, level, count / len(x)) for level, count in found if 1 < count < len(x)]
-        elif len(known) and known.min() < known.max():
-            knots.append(_rank_knots(known))
+            codes, counts = np.unique(known, return_counts=True)
+            is_common = (counts > max(1, _MIN_SHARE * len(values))) & (counts < len(values))
+            levels += [
+                (feature, 0, 0, *pair)
+                for pair in zip(codes[is_common], counts[is_common] / len(values), strict=True)
+            ]
+        elif len(known) and lows[feature] < highs[feature]:
+            knots.append(_knots(known, lows[feature], highs[feature], segments))
             columns.append((feature, first, len(knots[-1]), 0.0, 0.0))
             first += len(knots[-1])
-        if 0 < len(known) < len(x):
-            columns.append((feature, 0, 0, np.nan, 1 - len(known) / len(x)))
-    columns += sorted(levels, key=lambda column: -column[-1])[:MAX_INDICATORS]
-    table = np.array(columns or [(0, 0, 0, np.inf, 0.0)], dtype=_COLUMN)
-    return Encoding(table, np.concatenate(knots), np.zeros(len(table)))
+        if 0 < len(known) < len(values):
+            columns.append((feature, 0, 0, np.nan, 1 - len(known) / len(values)))
+    table = np.array(
+        columns + sorted(levels, key=lambda column: -column[-1])[:_MAX_INDICATORS], dtype=_COLUMN
+    )
+    width = max(len(table), 1)
+    encoding = Encoding(table, np.concatenate(knots), np.zeros((0, width)), np.zeros(width), np.zeros(width))
+    if width <= _MAX_COLUMNS:
+        return encoding
+    return _reduced(encoding, apply(encoding, contexts[sample]), arms[sample], y[sample])
 
 
-def _rank_knots(values: Floats) -> Floats:
-    ordered = np.sort(values[:: len(values) // _SORTED_ROWS + 1])
-    segments = min(len(values) // _ROWS_PER_SEGMENT + 1, _MAX_SEGMENTS)
-    inner = ordered[np.arange(1, segments) * len(ordered) // segments]
-    knots = np.unique([values.min(), *inner, values.max()])
+def _knots(ordered: Floats, low: float, high: float, segments: int) -> Floats:
+    """Pairs of a value and its code. Standardised values get the variance of ranks, 1/12."""
+    centred = (ordered - ordered.mean()) / (high - low)
+    variance = (centred**2).mean()
+    if (centred**4).mean() < constants.MAX_KURTOSIS * variance**2:
+        ends = (np.array([low, high]) - ordered.mean()) / (high - low)
+        return np.column_stack([[low, high], ends / math.sqrt(12 * variance)])
+    knots = np.unique([low, *ordered[np.arange(1, segments) * len(ordered) // segments], high])
     ranks = (ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")) / 2
     return np.column_stack([knots, ranks / len(ordered) - 0.5])
 
 
+def _reduced(encoding: Encoding, z: Floats, arms: Ints, y: Floats) -> Encoding:
+    """A column's score is what a line and a parabola in it explain of each arm's rewards."""
+    scores, kept = np.zeros(z.shape[1]), _MAX_COLUMNS // 2
+    for arm in np.unique(arms):
+        own = arms == arm
+        for terms in (z[own], z[own] ** 2):
+            centred = terms - terms.mean(axis=0)
+            scores += (y[own] @ centred) ** 2 / ((centred**2).sum(axis=0) + 1e-12)
+    order = np.argsort(-scores, kind="stable")
+    z = z[:, order] - z[:, order].mean(axis=0)
+    # A few rounds of subspace iteration find the leading components far sooner than a full decomposition.
+    directions = np.random.default_rng(0).standard_normal((z.shape[1], kept))
+    for _ in range(3):
+        directions = np.linalg.qr(z.T @ (z @ directions))[0]
+    # On the whole they get the spread of ranks, and the stronger ones keep their lead.
+    directions *= math.sqrt(1 / 12) / max((z @ directions).std(), 1e-12)
+    return encoding._replace(
+        columns=encoding.columns[order], projection=directions.T.copy(), z=np.zeros(2 * kept)
+    )
+
+
 @helper
-def encode(encoding: Encoding, x: Floats, z: Floats) -> None:
-    columns, knots = encoding.columns, encoding.knots
+def encode(encoding: Encoding, x: Floats, z: Floats) -> bool:
+    """Write a context's columns to `z`. Return whether any number lies beyond the fitted range."""
+    columns, knots, ranks = encoding.columns, encoding.knots, encoding.ranks
+    is_beyond = False
     for index in range(len(columns)):
         column = columns[index]
         value = x[column.feature]
         if column.knots == 0:
             matches = math.isnan(value) if math.isnan(column.level) else value == column.level
-            z[index] = matches - column.share
+            ranks[index] = matches - column.share
         elif math.isnan(value):
-            z[index] = 0.0
+            ranks[index] = 0.0
         else:
             low = column.first
             for knot in range(column.first + 1, column.first + column.knots - 1):
                 low += knots[knot, 0] <= value
-            along = min(max((value - knots[low, 0]) / (knots[low + 1, 0] - knots[low, 0]), 0.0), 1.0)
-            z[index] = knots[low, 1] + along * (knots[low + 1, 1] - knots[low, 1])
+            along = (value - knots[low, 0]) / (knots[low + 1, 0] - knots[low, 0])
+            is_beyond |= abs(along - 0.5) > 0.5
+            ranks[index] = knots[low, 1] + min(max(along, 0.0), 1.0) * (knots[low + 1, 1] - knots[low, 1])
+    kept = len(z) - len(encoding.projection)
+    for index in range(kept):
+        z[index] = ranks[index]
+    for component in range(len(encoding.projection)):
+        total = 0.0
+        for index in range(len(ranks)):
+            total += encoding.projection[component, index] * ranks[index]
+        z[kept + component] = total
+    return is_beyond
 
 
 def apply(encoding: Encoding, x: Floats) -> Floats:
-    z = np.empty((len(x), len(encoding.columns)))
+    z = np.empty((len(x), len(encoding.z)))
     _encode_rows(encoding, x, z)
     return z
 

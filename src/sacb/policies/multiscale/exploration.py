@@ -1,75 +1,89 @@
-"""From estimates to exact probabilities, for kernels: a soft maximum of optimistic values."""
+"""From estimates to exact probabilities, for kernels.
+
+Each arm's index is an upper confidence bound, and its gap is how far that trails the best index. Its weight
+is s² / (s² + gap²), where s is a small share of the gap's standard deviation, plus the odds that it has
+jumped up. Both terms give a trailing arm about √t pulls: the first near each context, the second anywhere.
+"""
 
 import math
 
-from sacb.arrays import Floats, Mask
-from sacb.compiling import helper, inlined
-from sacb.policies.core.state import Record
+import numpy as np
 
-# bonus² = σ² v (_BONUS + _RIVAL_BONUS ln(v / least v of any arm) + _TIME_BONUS ln(1 + v t / _TIME_SCALE)),
-# where v is the arm's posterior variance in units of σ².
-_BONUS, _RIVAL_BONUS, _TIME_BONUS, _TIME_SCALE = 0.5, 0.5, 0.5, 100
-# The bonus is at most this share of the distance to the largest possible reward.
-_HEADROOM = 0.3
-_TEMPERATURE = 0.06
-# Forced exploration: each arm gets at least √(2t/K) pulls, and fewer once it trails by over 3σ.
-_PLAUSIBLE_SIGMAS, _FORCED_WEIGHT = 3.0, 0.2
-# Those pulls may all fall in one region, so about _LOCAL_PULLS · ln(t/K) are also forced near each context.
-_LOCAL_PULLS, _LOCAL_TIME_SCALE, _LOCAL_WEIGHT = 0.8, 20, 0.1
-# A high-variance region may hold a narrow peak, so there every arm has a weight that falls as t^(−1/4).
-# Bounded rewards have no tall peaks, so they get no such weight.
-_PEAK_WEIGHT, _PEAK_TIME_SCALE = 1.5, 10_000
+from sacb.arrays import Array, Floats, Mask
+from sacb.compiling import inlined
+from sacb.policies.core.state import Record, record, record_type
+from sacb.policies.multiscale import constants, likelihood
+
+_SETTINGS = record_type(floor="f8", bonus="f8", time="f8", softness="f8", jump_rate="f8", caution="f8")
+# `odds` are those of a jump, as of the step `played`. `noise` is the arm's own over that of all, at least 1.
+ARM = record_type(pulls="i8", played="i8", odds="f8", noise="f8")
+_TIME_SCALE = 100
+# Residuals count up to this many standard deviations, and a jump is taken to be of one.
+_REACH = 3.0
+
+
+def settings(floor: float) -> Array:
+    return record(
+        _SETTINGS,
+        floor=floor,
+        bonus=constants.BONUS,
+        time=constants.TIME_BONUS,
+        softness=constants.SOFTNESS,
+        jump_rate=constants.JUMP_RATE,
+        caution=constants.RATE_CAUTION,
+    )
 
 
 @inlined
-def _bonus(variance: float, least_variance: float, steps: float, noise: float, headroom: float) -> float:
-    multiplier = (
-        _BONUS
-        + _RIVAL_BONUS * math.log(variance / least_variance)
-        + _TIME_BONUS * math.log(1 + variance * steps / _TIME_SCALE)
-    )
-    return 1 / math.sqrt(1 / (noise * variance * multiplier) + 1 / (_HEADROOM * headroom + 1e-3) ** 2)
+def jump_odds(tuning: Record, arms: Array, arm: int, steps: int) -> float:
+    """The Shiryaev–Roberts statistic, which grows while an arm is idle."""
+    return arms[arm].odds + tuning.jump_rate * (steps - arms[arm].played) / (len(arms) * (steps + 1.0))
 
 
-@helper
+def jump_variances(tuning: Record, arms: Array, steps: int) -> Floats:
+    """What the chance of a jump adds to each arm's variance, in units of the noise's."""
+    return np.array([jump_odds(tuning, arms, arm, steps) for arm in range(len(arms))])
+
+
+@inlined
+def observe(tuning: Record, arms: Array, arm: int, residual: float, steps: int) -> None:
+    """Multiply the odds by the likelihood ratio of a residual, given in standard deviations of the noise."""
+    odds = jump_odds(tuning, arms, arm, steps) * math.exp(min(residual, _REACH) - 0.5)
+    arms[arm].odds, arms[arm].played = min(odds, 1.0), steps
+    arms[arm].pulls += 1
+
+
+@inlined
 def weigh(
-    head: Record, estimates: Floats, pulls: Floats, volatility: float, eligible: Mask, weights: Floats
+    tuning: Record,
+    rewards: Record,
+    arms: Array,
+    steps: int,
+    memory: float,
+    estimates: Floats,
+    eligible: Mask,
+    weights: Floats,
 ) -> None:
-    """`estimates` holds each eligible arm's mean, and its variance over σ². It is overwritten."""
-    noise, ceiling, floor = head.noise, head.ceiling, head.floor
-    steps, count, least_variance = 0.0, 0, math.inf
-    for arm in range(len(weights)):
-        steps += pulls[arm]
-        if eligible[arm]:
-            count, least_variance = count + 1, min(least_variance, estimates[arm, 1])
-    best, plausible_gap = -1, 0.0
+    """`estimates` holds each eligible arm's mean and its variance over the noise's, and is overwritten."""
+    best, count = -1, 0
     for arm in range(len(weights)):
         if eligible[arm]:
-            headroom = max(ceiling - estimates[arm, 0], 0.0)
-            bonus = _bonus(estimates[arm, 1], least_variance, steps, noise, headroom)
-            weights[arm] = 1 + 1 / estimates[arm, 1]  # Its effective pulls nearby, for the next loop.
-            estimates[arm, 0], estimates[arm, 1] = estimates[arm, 0] + bonus, bonus
+            count, variance = count + 1, estimates[arm, 1]
+            z_squared = tuning.bonus + tuning.time * math.log(1 + variance * memory / _TIME_SCALE)
+            estimates[arm, 0] = likelihood.upper_bound(
+                rewards, estimates[arm, 0], variance * arms[arm].noise, z_squared, tuning.caution
+            )
             if best < 0 or estimates[arm, 0] > estimates[best, 0]:
-                best, plausible_gap = arm, min(headroom, _PLAUSIBLE_SIGMAS * math.sqrt(noise))
-    peak_weight = (
-        _PEAK_WEIGHT * volatility / count / (steps + _PEAK_TIME_SCALE) ** 0.25 if ceiling == math.inf else 0.0
-    )
-    forced, total = math.sqrt(2 * steps / len(weights)), 0.0
-    forced_nearby = (
-        _LOCAL_PULLS * math.log(1 + steps / len(weights) / _LOCAL_TIME_SCALE) * min(2 * noise, 1.0)
-    )
+                best = arm
+    total = 0.0
     for arm in range(len(weights)):
-        nearby, weights[arm] = weights[arm], 0.0
+        weights[arm] = 0.0
         if eligible[arm]:
-            gap = estimates[best, 0] - estimates[arm, 0]
-            gap_sd = math.sqrt(estimates[arm, 1] ** 2 + estimates[best, 1] ** 2)
-            weights[arm] = math.exp(-gap / (_TEMPERATURE * gap_sd))
-            weights[arm] = max(weights[arm], peak_weight)
-            if pulls[arm] == 0 or pulls[arm] * max(gap, plausible_gap) ** 2 < forced * plausible_gap**2:
-                weights[arm] = max(weights[arm], _FORCED_WEIGHT / count)
-            if nearby * max(gap, plausible_gap) ** 2 < forced_nearby * plausible_gap**2:
-                weights[arm] = max(weights[arm], _LOCAL_WEIGHT / count)
+            gap_squared = (estimates[best, 0] - estimates[arm, 0]) ** 2 / rewards.noise
+            soft = tuning.softness**2 * (estimates[arm, 1] + estimates[best, 1])
+            jumped = jump_odds(tuning, arms, arm, steps) / (1 + gap_squared / _REACH**2)
+            weights[arm] = min(soft / (soft + gap_squared) + jumped, 1.0)
             total += weights[arm]
-    least = min(floor, 1 / count)
+    least = min(tuning.floor, 1 / count)
     for arm in range(len(weights)):
         weights[arm] = eligible[arm] * (least + (1 - count * least) * weights[arm] / total)

@@ -14,8 +14,7 @@ from sacb.compiling import helper, inlined
 from sacb.policies.core.state import record_type
 
 # `left` is 0 in a leaf. `step` is the prior variance of the node's value about its parent's.
-# A node is `volatile` if it lies in a region where some arm's rewards vary far more than is usual.
-NODE = record_type(column="u2", volatile="u2", left="u4", threshold="f8", step="f8")
+NODE = record_type(column="u4", left="u4", threshold="f8", step="f8")
 PRECISION, SUM = 0, 1
 MAX_DEPTH = 48
 
@@ -43,15 +42,6 @@ def find_paths(nodes: Array, z: Floats, paths: Ints) -> None:
             paths[tree, 0] += is_inner
             descending |= is_inner
         depth += 1
-
-
-@inlined
-def volatility(nodes: Array, paths: Ints) -> float:
-    """The share of the paths that end in a volatile node."""
-    count = 0
-    for tree in range(len(paths)):
-        count += nodes[paths[tree, paths[tree, 0]]].volatile
-    return count / len(paths)
 
 
 @inlined

@@ -13,38 +13,47 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import kernel
+from sacb.policies.multiscale import constants
 from sacb.policies.multiscale.forest import MAX_DEPTH, NODE, PRECISION, SUM, Forest
-from sacb.policies.multiscale.training_rows import Rows
+from sacb.policies.multiscale.history import Rows
 from sacb.policies.multiscale.tree_builder import Tree, grow
 
-_MIN_TREES, _MAX_TREES, _BAG, _MIN_SPLIT_ROWS = 4, 10, 0.85, 4
+_MIN_TREES, _BAG = 4, 0.85
 _VALIDATION_ROWS, _IMPORTANCE_ROWS = 6000, 5000
 # The step prior is the logarithm of the size, the decay and the power. Each has a Gaussian prior and a range.
 StepPrior = tuple[float, ...]
 INITIAL_STEP_PRIOR, _HYPERPRIOR_SDS, _SEARCH_STEPS = (-8.0, 0.8, 0.5), (3.0, 0.5, 0.5), (0.7, 0.2, 0.5)
 _RANGES = ((-30, 30), (0, 2), (0, 2))
 _RESTART_SIZE = -2.8
-# Averaging the trees lowers the variance, so each is shrunk less than its own likelihood would choose.
-_STEP_INFLATION = 2.0
 
 
 class ForestFit(NamedTuple):
     forest: Forest
+    fitted: Floats
     noise: float
     step_prior: StepPrior
 
 
 def fit(rows: Rows, arms: int, start: StepPrior, generator: np.random.Generator) -> ForestFit:
     # More columns make the trees differ more, and more arms make them cheap beside the curves.
-    count = min(max(arms * rows.z.shape[1], _MIN_TREES), _MAX_TREES)
-    trees = [grow(rows, arms, generator, least=_MIN_SPLIT_ROWS + arms // 4, bag=_BAG) for _ in range(count)]
+    count = min(max(arms * rows.z.shape[1], _MIN_TREES), constants.MAX_TREES)
+    trees = [
+        grow(
+            rows,
+            generator.random(len(rows.y)) < _BAG,
+            arms,
+            generator,
+            least=constants.SPLIT_ROWS + arms // 4,
+        )
+        for _ in range(count)
+    ]
     totals = [_leaf_totals(tree, rows, rows.weight, arms) for tree in trees]
     # The size is that at a middle scale, so that it can be sought apart from the decay.
     scales = [np.log(tree.shares) + math.log(len(rows.y) + 1) / 3 for tree in trees]
     variances = [np.log(tree.variances / tree.variances[0] + 0.01) for tree in trees]
     validation_trees = trees[: _VALIDATION_ROWS // max(len(rows.y), 1) + 1]
     in_bag_totals = [_leaf_totals(tree, rows, rows.weight * tree.in_bag, arms) for tree in validation_trees]
-    out_of_bag = float(np.mean([(~tree.in_bag).sum() for tree in validation_trees]))
+    out_of_bag = float(np.mean([rows.freedom[~tree.in_bag].sum() for tree in validation_trees]))
     squares = float(np.mean([(rows.weight * rows.y**2)[~tree.in_bag].sum() for tree in validation_trees]))
 
     def set_steps(index: int, size: float, decay: float, power: float) -> Array:
@@ -69,8 +78,13 @@ def fit(rows: Rows, arms: int, start: StepPrior, generator: np.random.Generator)
 
     step_prior = _coordinate_descent(loss, start)
     for index, evidence in enumerate(totals):
-        _pass_up(set_steps(index, step_prior[0] + math.log(_STEP_INFLATION), *step_prior[1:]), evidence)
-    return ForestFit(_joined([tree.nodes for tree in trees], totals), loss(step_prior)[1], step_prior)
+        _pass_up(set_steps(index, *step_prior), evidence)
+    fitted = np.zeros(len(rows.y))
+    for tree, evidence in zip(trees, totals, strict=True):
+        _pass_down(tree.nodes, evidence, means := np.zeros(evidence.shape[:2]))
+        fitted += means[tree.leaves, rows.arm] / len(trees)
+    noise = loss(step_prior)[1]
+    return ForestFit(_joined([tree.nodes for tree in trees], totals), fitted, noise, step_prior)
 
 
 def _coordinate_descent(loss: Callable[[StepPrior], tuple[float, float]], start: StepPrior) -> StepPrior:
@@ -90,7 +104,9 @@ def column_gains(rows: Rows, arms: int, generator: np.random.Generator) -> Float
     """How much splits on each column explain beyond chance, in two shallow trees."""
     few, gains = rows.thinned(_IMPORTANCE_ROWS), np.zeros(rows.z.shape[1])
     for _ in range(2 if len(gains) > 1 else 0):
-        tree = grow(few, arms, generator, least=max(8 * arms, len(few.y) // 200))
+        tree = grow(
+            few, np.ones(len(few.y), np.bool_), arms, generator, least=max(8 * arms, len(few.y) // 200)
+        )
         inner = tree.nodes["left"] > 0
         noise = tree.variances[tree.nodes["left"][inner]] + 0.05 * tree.variances[0]
         beyond_chance = np.maximum(tree.gains[inner] / noise - arms - 6, 0)
@@ -130,6 +146,18 @@ def _pass_up(nodes: Array, evidence: Floats) -> tuple[float, float]:
                     evidence[parent, arm, PRECISION] += kept * precision
                     evidence[parent, arm, SUM] += kept * total
     return log_det - math.log(product), explained
+
+
+@kernel
+def _pass_down(nodes: Array, evidence: Floats, means: Floats) -> None:
+    """Write each node's posterior mean. Until its turn comes, a node's entry holds its parent's."""
+    for index in range(len(nodes)):
+        step, left = nodes[index].step, nodes[index].left
+        for arm in range(means.shape[1]):
+            mean = means[index, arm] + step * evidence[index, arm, SUM]
+            means[index, arm] = mean / (1.0 + step * evidence[index, arm, PRECISION])
+            if left:
+                means[left, arm] = means[left + 1, arm] = means[index, arm]
 
 
 def _joined(trees: list[Array], evidence: list[Floats]) -> Forest:

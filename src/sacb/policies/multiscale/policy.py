@@ -1,48 +1,33 @@
-"""Multiscale: fits at every scale at once, weighed by the evidence, and refitted as the rewards grow."""
+"""Multiscale: fits at every scale at once, and forgets as fast as the evidence says."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.compiling import helper
+from sacb.arrays import Array, Floats, Ints
 from sacb.errors import InputError
-from sacb.policies.core import inputs, sample_buffer
+from sacb.policies.core import inputs
 from sacb.policies.core.compiled import CompiledPolicy, Loops
 from sacb.policies.core.policy import Options
-from sacb.policies.core.sample_buffer import SampleBuffer
-from sacb.policies.core.state import flattened, record, record_type, replaced
+from sacb.policies.core.state import flattened, record, replaced
 from sacb.policies.multiscale import (
     categories,
-    encoding,
     exploration,
+    forgetting,
+    format_1,
+    likelihood,
+    online,
     reward_model,
     summary,
-    training_rows,
-    tree_builder,
 )
+from sacb.policies.multiscale.history import History, evenly_spaced
+from sacb.policies.multiscale.refitting import Refitter
 
-MAX_ARMS, MAX_DIM = 100, 100
-# `low` and `high` clip the rewards. `ceiling` and `noise`, a variance, are standardised.
-# `varied` is whether two rewards have differed.
-_HEAD = record_type(
-    **dict.fromkeys(("centre", "scale", "low", "high", "ceiling", "noise", "floor", "varied"), "f8")
-)
-# A refit is due when the rewards have grown by this share. Small problems refit less often after the start.
-_GROWTH, _SLOW_GROWTH, _EARLY_REWARDS, _SMALL_PROBLEM = 0.5, 1.0, 2000, 4
-_MIN_REFIT_INTERVAL = 8
+MAX_ARMS, MAX_DIM = 100, 1000
 _SUMMARISED_ROWS = 1000
-
-
-class MultiscaleState(NamedTuple):
-    buffer: SampleBuffer
-    head: Array
-    pulls: Floats
-    values: Floats  # Working space for each arm's mean and variance.
-    model: reward_model.RewardModel
+_TIMED_ROWS = 2 * forgetting.INTERVAL
 
 
 class Prediction(NamedTuple):
@@ -52,34 +37,12 @@ class Prediction(NamedTuple):
     sd: Floats
 
 
-@helper
-def _weigh(state: MultiscaleState, x: Floats, eligible: Mask, weights: Floats) -> None:
-    head, pulls, values = state.head[0], state.pulls, state.values
-    volatility = reward_model.set_context(state.model, x)
-    for arm in range(len(weights)):
-        if eligible[arm]:
-            values[arm, 0], values[arm, 1] = reward_model.estimate(state.model, arm)
-    exploration.weigh(head, values, pulls, volatility, eligible, weights)
-
-
-@helper
-def _update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
-    log, head = state.buffer.log[0], state.head[0]
-    state.pulls[arm] += 1
-    if not head.varied and (log.steps == 0 or reward != head.centre):
-        log.due = log.steps + 1  # The first reward that differs sets the scale, so refit now.
-    else:
-        y = (min(max(reward, head.low), head.high) - head.centre) / head.scale
-        head.ceiling = head.ceiling if y <= head.ceiling else math.inf
-        reward_model.learn(state.model, x, arm, y)
-    return sample_buffer.append(state.buffer, x, arm, reward)
-
-
 class Multiscale(CompiledPolicy):
     """The default policy: any units, no horizon, no tuning.
 
     Each arm's payoff is modelled as a sum of parts from constant to rough, and the rewards decide the prior
-    variance of each. Features may be skewed, constant or missing (NaN). `learn` on old rows is a warm start.
+    variance of each. They also decide when payoffs have changed, and how much to forget. Features may be
+    skewed, constant or missing (NaN), and `dim` may be 0. `learn` on old rows is a warm start.
 
     Args:
         floor: The least probability of each eligible arm, up to an even share. It keeps a log fit
@@ -90,9 +53,10 @@ class Multiscale(CompiledPolicy):
 
     name = "multiscale"
     takes_missing = takes_text = True
-    loops = Loops(_weigh, _update, cube=False)
-    _arrays: MultiscaleState
-    _unsaved = ("values", *reward_model.SCRATCH)
+    _min_dim = 0
+    loops = Loops(online.weigh, online.update, cube=False)
+    _arrays: online.MultiscaleState
+    _unsaved = ("arrivals", "estimates", *reward_model.SCRATCH)
 
     def __init__(
         self,
@@ -104,133 +68,116 @@ class Multiscale(CompiledPolicy):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(
-            arguments.whole("arms", arms, 2, MAX_ARMS), arguments.whole("dim", dim, 1, MAX_DIM), **options
+            arguments.whole("arms", arms, 2, MAX_ARMS), arguments.whole("dim", dim, 0, MAX_DIM), **options
         )
         self.floor = arguments.number("floor", floor, 0.0, 1.0)
         listed = [categories] if isinstance(categories, str | int) else categories
         self.categories = tuple(sorted({self._position(feature) for feature in listed}))
-        self._hyperparameters = reward_model.Hyperparameters()
-        # The weights of the merged rows, which come first in the buffer, and the extremes of their rewards.
-        self._masses, self._extremes = np.zeros(0), np.zeros(0)
-        self._refit(SampleBuffer.empty(self.dim, due=0), record(_HEAD, floor=self.floor), np.zeros(self.arms))
+        self._refitter = Refitter(forgetting.Changes.none(self.arms))
+        self._arrays = self._refitter.refit(
+            History.empty(self.dim),
+            record(online.PROGRESS),
+            record(likelihood.LIKELIHOOD),
+            exploration.settings(self.floor),
+            np.zeros(self.arms, dtype=exploration.ARM),
+            self.categories,
+        )
+
+    def learn(self, x: Any, arms: Any, rewards: Any, *, times: Any = None) -> None:
+        """Learn the reward of one decision or of many.
+
+        Args:
+            times: When each decision was made, as numbers in any one unit, such as seconds. A late reward
+                then counts at its decision's time. By default, rewards count in the order of learning.
+        """
+        if times is None:
+            super().learn(x, arms, rewards)
+            return
+        contexts, pulled, earned, schema = self._checked_rewards(x, arms, rewards)
+        when = inputs.times(times, len(pulled))
+        self._keep_schema(schema)
+        self._update_at(contexts, pulled, earned, when)
+        self._has_learned = True
 
     def predict(self, x: Any) -> Prediction:
         """Each arm's mean reward and its uncertainty, with shape (K,) or (n, K). Changes nothing."""
         contexts, single, _ = self._contexts(x)
-        head = self._arrays.head[0]
-        means, deviations = self._standardised(contexts)
-        means = head["centre"] + head["scale"] * means
-        deviations *= self._noise() or math.inf
+        state, (means, variances) = self._arrays, self._standardised(contexts)
+        variances += exploration.jump_variances(state.tuning[0], state.arm_stats, state.progress["steps"][0])
+        means, deviations = likelihood.moments(state.likelihood[0], means, variances)
         return Prediction(means[0], deviations[0]) if single else Prediction(means, deviations)
 
     def add_arm(self) -> int:
         """Add an arm, of which nothing is known yet, and return its number."""
         self.arms = arguments.whole("arms", self.arms + 1, 2, MAX_ARMS)
         self._allocate_scratch()
-        self._refit(self._arrays.buffer, self._arrays.head, np.append(self._arrays.pulls, 0.0))
+        self._refitter.changes = self._refitter.changes.with_new_arm()
+        self._refit(self._history(), np.append(self._arrays.arm_stats, record(exploration.ARM)))
         return self.arms - 1
 
     def summary(self) -> summary.Summary:
-        """Which scale is winning, and which features matter."""
-        stride = len(self._arrays.buffer.rows) // _SUMMARISED_ROWS + 1
-        contexts, arms, _ = self._arrays.buffer.columns()
-        contexts, arms = contexts[::stride].copy(), arms[::stride].copy()
+        """Which scale is winning, which features matter, how much it remembers, and when payoffs changed."""
+        state, history, changes = self._arrays, self._history(), self._refitter.changes
+        sample = history.take(evenly_spaced(len(history.rows), _SUMMARISED_ROWS))
+        arms, parts = sample.rows["arm"].copy(), np.zeros((len(sample.rows), len(summary.SCALES)))
+        reward_model.split_by_level(state.model, sample.contexts, arms, parts)
+        scale, scales = summary.scale_shares(parts, arms, state.likelihood["noise"][0])
         names = self.features or [f"x{feature + 1}" for feature in range(self.dim)]
-        scale, scales = summary.scale_shares(self._parts(contexts, arms), arms, self._arrays.head["noise"][0])
-        features = summary.feature_shares(contexts, names, lambda rows: self._standardised(rows)[0])
+        features = dict.fromkeys(names, 0.0)
+        if scale != summary.SCALES[0]:
+            features = summary.feature_shares(sample.contexts, names, lambda x: self._standardised(x)[0])
         return summary.Summary(
-            tuple(self._arrays.pulls.astype(int).tolist()),
-            self._noise(),
-            scale,
-            scales,
-            dict.fromkeys(names, 0.0) if scale == summary.SCALES[0] else features,
+            rewards=tuple(state.arm_stats["pulls"].tolist()),
+            noise=likelihood.noise_sd(state.likelihood[0]),
+            scale=scale,
+            scales=scales,
+            features=features,
+            memory=float(state.progress["memory"][0]),
+            changes=tuple(changes.times[(changes.discounts < 1).any(axis=1)].tolist()),
+            shifts=tuple(changes.times[changes.shifts != 0].tolist()),
         )
-
-    def _noise(self) -> float:
-        """In the rewards' units, which are unknown until two rewards differ."""
-        head = self._arrays.head[0]
-        return float(head["varied"] * head["scale"] * math.sqrt(head["noise"]))
 
     def _standardised(self, contexts: Floats) -> tuple[Floats, Floats]:
-        means, deviations = np.empty((2, len(contexts), self.arms))
-        reward_model.predict(self._arrays.model, contexts, means, deviations)
-        return means, deviations
+        means, variances = np.empty((2, len(contexts), self.arms))
+        reward_model.predict(self._arrays.model, contexts, means, variances)
+        return means, variances
 
-    def _parts(self, contexts: Floats, arms: Ints) -> Floats:
-        parts = np.zeros((len(contexts), len(summary.SCALES)))
-        reward_model.split_by_level(self._arrays.model, contexts, arms, parts)
-        return parts
+    def _history(self) -> History:
+        return self._arrays.history.take(slice(self._arrays.progress["kept"][0]))
+
+    def _update_at(self, contexts: Floats, arms: Ints, rewards: Floats, times: Floats) -> None:
+        done = 0
+        while done < len(arms):
+            # A refit may find a change, which alters the weights of the rows after it.
+            weights, shifts = self._refitter.changes.applied_to(
+                times[done:][:_TIMED_ROWS], arms[done:][:_TIMED_ROWS]
+            )
+            rows = slice(done, done + len(weights))
+            self._arrays.progress["timed"] = 0
+            state = self._arrays._replace(arrivals=np.column_stack([times[rows], weights, shifts]))
+            count, paused = self.loops.learn_rows(contexts[rows], arms[rows], rewards[rows], 0, state)
+            done += count
+            if paused:
+                self._maintain()
 
     def _needs_refit(self, rewards: Floats) -> bool:
-        head = self._arrays.head[0]
-        has_room = len(self._arrays.buffer.rows) + len(rewards) < training_rows.MAX_ROWS
-        keeps_scale = head["varied"] or (rewards == head["centre"]).all()
-        return not (has_room and keeps_scale) or self._arrays.buffer.falls_due_within(len(rewards))
+        progress = self._arrays.progress[0]
+        # The next test of change may call for a refit, which then comes one interval later.
+        earliest = (progress["steps"] // forgetting.INTERVAL + 2) * forgetting.INTERVAL
+        is_due = progress["steps"] + len(rewards) >= min(progress["due"], earliest)
+        return is_due or likelihood.changes_kind(self._arrays.likelihood[0], rewards)
 
     def _maintain(self) -> None:
-        buffer = self._arrays.buffer
-        is_full = len(buffer.rows) == training_rows.MAX_ROWS
-        if is_full or buffer.is_due():
-            self._refit(buffer, self._arrays.head, self._arrays.pulls)
-        if is_full:
-            self._merge_rows()
-        self._arrays = self._arrays._replace(buffer=buffer.with_room())
+        if self._arrays.progress["steps"][0] == self._arrays.progress["due"][0]:
+            self._refit(self._history(), self._arrays.arm_stats)
+        else:
+            self._refitter.review(self._arrays)
 
-    def _row_weights(self, buffer: SampleBuffer) -> Floats:
-        return np.concatenate([self._masses, np.ones(len(buffer.rows) - len(self._masses))])
-
-    def _refit(self, buffer: SampleBuffer, heads: Array, pulls: Floats) -> None:
-        """A refit's draws depend on the number of rewards alone, so equal rewards give an equal model."""
-        contexts, arms, rewards = buffer.columns()
-        steps, weights, head = buffer.steps, self._row_weights(buffer), heads[0]
-        head["low"], head["high"] = training_rows.clipping_range(
-            training_rows.extremes(self._extremes, rewards[len(self._masses) :])
+    def _refit(self, history: History, arm_stats: Array) -> None:
+        state = self._arrays
+        self._arrays = self._refitter.refit(
+            history, state.progress, state.likelihood, state.tuning, arm_stats, self.categories
         )
-        rewards = np.clip(rewards, head["low"], head["high"])
-        head["varied"] = steps and rewards.min() < rewards.max()
-        head["centre"], head["scale"] = rewards[0] if steps else 0.0, 1.0
-        if head["varied"]:
-            unit = np.ptp(rewards)  # Squares of tiny rewards would vanish.
-            head["centre"] = np.average(rewards, weights=weights)
-            head["scale"] = unit * math.sqrt((weights * ((rewards - head["centre"]) / unit) ** 2).mean())
-        y = (rewards - head["centre"]) / head["scale"]
-        # The top reward is taken for a ceiling, such as the 1 of a success, once two arms have reached it.
-        head["ceiling"] = y.max() if head["varied"] and np.ptp(arms[y == y.max()]) else math.inf
-        coding = encoding.fit(contexts, self.categories)
-        rows = training_rows.Rows(encoding.apply(coding, contexts), arms, y, weights)
-        model, head["noise"], self._hyperparameters = reward_model.fit(
-            coding, rows, self.arms, self._hyperparameters, np.random.default_rng(steps)
-        )
-        self._arrays = MultiscaleState(buffer, heads, pulls, np.zeros((self.arms, 2)), model)
-        # Refits are most of the cost of a small problem, and little of that of a large one.
-        is_small = self.arms * len(coding.columns) <= _SMALL_PROBLEM
-        growth = _SLOW_GROWTH if is_small and steps > _EARLY_REWARDS else _GROWTH
-        buffer.log["due"] = steps + max(int(growth * steps), _MIN_REFIT_INTERVAL)
-
-    def _merge_rows(self) -> None:
-        """Halve the buffer by merging each arm's rows within small cells where the predictions agree."""
-        contexts, arms, rewards = self._arrays.buffer.columns()
-        weights, head, samples = (
-            self._row_weights(self._arrays.buffer),
-            self._arrays.head[0],
-            self._arrays.buffer.samples,
-        )
-        generator = np.random.default_rng(self._arrays.buffer.steps)
-        z = encoding.apply(self._arrays.model.encoding, contexts)
-        rows = training_rows.Rows(z, arms, self._parts(contexts, arms).sum(axis=1), weights)
-        mass = 4 * weights.sum() / training_rows.MAX_ROWS
-        while True:
-            groups = (
-                tree_builder.grow(rows, self.arms, generator, least=2, mass=mass).leaves * self.arms + arms
-            )
-            if len(np.unique(groups)) <= training_rows.MAX_ROWS // 2:
-                break
-            mass *= 1.5
-        self._extremes = training_rows.extremes(self._extremes, rewards[len(self._masses) :])
-        samples[:, -1] = np.clip(rewards, head["low"], head["high"])
-        kept, self._masses = training_rows.merged(samples, weights, groups, generator)
-        samples[: len(kept)], samples[len(kept) :] = kept, 0.0
-        self._arrays.buffer.log["kept"] = len(kept)
 
     def _position(self, feature: int | str) -> int:
         if not isinstance(feature, str):
@@ -254,18 +201,16 @@ class Multiscale(CompiledPolicy):
         self.categories = tuple(sorted({*self.categories, *schema.text}))
 
     def _state(self) -> dict[str, Any]:
-        extras = {
-            "masses": self._masses,
-            "extremes": self._extremes,
-            "tuning": self._hyperparameters._asdict(),
-        }
         shapes = {name: flattened(self._arrays)[name].shape for name in self._unsaved}
-        return super()._state() | extras | {"shapes": shapes}
+        return super()._state() | {"refitter": self._refitter.saved(), "shapes": shapes}
 
     def _restore(self, state: dict[str, Any]) -> None:
+        if "refitter" not in state:
+            history = format_1.restore(state, self._arrays)
+            self._refit(history, self._arrays.arm_stats)
+            return
         super()._restore(state)
-        self._masses, self._extremes = state["masses"], state["extremes"]
-        self._hyperparameters = reward_model.Hyperparameters(**state["tuning"])
+        self._refitter = Refitter.restored(state["refitter"])
         fresh = flattened(self._arrays)
         scratch = {name: np.zeros(state["shapes"][name], fresh[name].dtype) for name in self._unsaved}
         self._arrays = replaced(self._arrays, **scratch)

@@ -7,12 +7,11 @@ import numpy as np
 
 from sacb.arrays import Floats, Ints
 from sacb.compiling import inlined, kernel
-from sacb.policies.multiscale.training_rows import Rows
 
 SIZES = (4, 12, 24, 44)
 # A bump's width, in units of the distance between neighbouring centres.
 _WIDTH = 1.0
-_CANDIDATES = 512
+CANDIDATES = 512
 
 
 class Basis(NamedTuple):
@@ -21,8 +20,8 @@ class Basis(NamedTuple):
     sharpness: Floats  # 1 / (2 width²), for each bump.
 
 
-def fit(rows: Rows, stretch: Floats) -> Basis:
-    points = rows.thinned(_CANDIDATES).z * stretch
+def fit(z: Floats, stretch: Floats) -> Basis:
+    points = z * stretch
     centres, sharpness = [np.zeros((0, len(stretch)))], [np.zeros(0)]
     for size in SIZES:
         level, owners = np.zeros((size, len(stretch))), np.zeros(len(points), dtype=np.int64)

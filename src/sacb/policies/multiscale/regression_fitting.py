@@ -11,19 +11,15 @@ import numpy as np
 
 from sacb.arrays import Floats, Ints
 from sacb.compiling import helper, kernel
-from sacb.policies.multiscale import radial_basis, regression
+from sacb.policies.multiscale import constants, radial_basis, regression
+from sacb.policies.multiscale.history import Rows
 from sacb.policies.multiscale.radial_basis import Basis
 from sacb.policies.multiscale.regression import Regression
-from sacb.policies.multiscale.training_rows import Rows
 
 # Prior variances for each level of the basis: the constant, the columns, and the bumps from the widest.
 _INITIAL_VARIANCES = np.array([1.0, *[0.1] * (1 + len(radial_basis.SIZES))])
 NO_VARIANCES = np.zeros((0, len(_INITIAL_VARIANCES)))
-# The hyperprior shared by the arms. It falls as 1 / (1 + pulls / _PRIOR_REWARDS), and never reaches 0.
-_SHARED_HYPERPRIOR = np.array([0.1, 0.1, *[0.001] * len(radial_basis.SIZES)])
-# Each arm adds its own, which falls with its own pulls: it may have bumps though the other arms have none.
-_ARM_HYPERPRIOR = np.array([0.0, 0.0, 0.0, 0.02, 0.02, 0.01])
-_PRIOR_FREEDOM, _PRIOR_REWARDS = 0.3, 100
+_PRIOR_FREEDOM = 0.3
 _MIN_CONSTANT_VARIANCE, _MAX_VARIANCE = 0.1, 3.0
 _MIN_SIGNAL_TO_NOISE = 1.0
 _UPDATES = 2
@@ -38,9 +34,8 @@ class RegressionFit(NamedTuple):
     variances: Floats  # The prior variance that each level adds to each arm's payoff.
 
 
-def fit(rows: Rows, arms: int, stretch: Floats, variances: Floats, noise: float) -> RegressionFit:
+def fit(rows: Rows, basis: Basis, arms: int, variances: Floats, noise: float) -> RegressionFit:
     """The search starts from the last fit's `variances` and `noise`."""
-    basis = radial_basis.fit(rows, stretch)
     levels = radial_basis.levels(basis)
     count, rewards = len(levels), max(rows.weight.sum(), 1)
     grams, terms = np.zeros((arms, count + 1, count + 1)), np.zeros((2, count))
@@ -61,12 +56,12 @@ def fit(rows: Rows, arms: int, stretch: Floats, variances: Floats, noise: float)
             squared_norms = np.einsum("ai,il->al", coefficients**2, by_level) * powers
             variances[:, : len(powers)] = _prior_variances(squared_norms, freedoms, pulls)
             residual = squares - (coefficients**2 / prior).sum()
-            noise = max((residual + 4) / (len(rows.y) - freedoms.sum() + 4), 1e-6)
+            noise = max((residual + 4) / (max(rows.freedom.sum() - freedoms.sum(), 0) + 4), 1e-6)
     # Bumps too weak to be learned before the next fit are left out until then, for speed.
     is_learnable = variances.max(axis=0)[levels] * rewards / arms > _MIN_SIGNAL_TO_NOISE * noise
     kept = np.flatnonzero((levels < 2) | is_learnable)
     kept_bumps = kept[levels[kept] >= 2] - (levels < 2).sum()
-    basis = Basis(stretch, basis.centres.take(kept_bumps, axis=1), basis.sharpness[kept_bumps])
+    basis = Basis(basis.stretch, basis.centres.take(kept_bumps, axis=1), basis.sharpness[kept_bumps])
     coefficients, terms = coefficients.take(kept, 1), np.zeros((2, len(kept)))
     covariances, fitted = covariances.take(kept, 1).take(kept, 2), np.empty(len(rows.y))
     _evaluate(basis, coefficients, rows.z, rows.arm, terms[0], fitted)
@@ -78,9 +73,13 @@ def fit(rows: Rows, arms: int, stretch: Floats, variances: Floats, noise: float)
 def _prior_variances(squared_norms: Floats, freedoms: Floats, pulls: Floats) -> Floats:
     """Each arm's prior variance at each level, shrunk towards that of all arms together."""
     levels = squared_norms.shape[1]
-    expected = _SHARED_HYPERPRIOR[:levels] * _PRIOR_REWARDS / (pulls.mean() + _PRIOR_REWARDS)
+    level, halving = np.arange(levels), constants.HYPERPRIOR_REWARDS
+    expected = np.where(level < 2, constants.LINEAR_VARIANCE, constants.BUMP_VARIANCE) / (
+        1 + pulls.mean() / halving
+    )
     shared = (squared_norms.sum(axis=0) + _PRIOR_FREEDOM * expected) / (freedoms.sum(axis=0) + _PRIOR_FREEDOM)
-    own = _ARM_HYPERPRIOR[:levels] * _PRIOR_REWARDS / (pulls[:, None] + _PRIOR_REWARDS)
+    # A rarely played arm may have bumps, though the other arms have none.
+    own = constants.RARE_ARM_VARIANCE * (level > 2) / (1 + pulls[:, None] / halving)
     variances = np.clip((squared_norms + shared + own) / (freedoms + 1), 1e-12, _MAX_VARIANCE)
     variances[:, 0] = np.maximum(variances[:, 0], _MIN_CONSTANT_VARIANCE)
     return variances

@@ -21,6 +21,10 @@ class Summary:
         scale: The scale that moves the predictions most, or "constant" if the context hardly does.
         scales: Each scale's share of the variation that the context causes in predictions.
         features: Each feature's share of the change in predictions when it is shuffled, largest first.
+        memory: How many rewards the model still rests on, after all that it has forgotten.
+        changes: When the payoffs changed so that older rewards were discounted. These are the `times` given
+            to `learn`, or else counts of rewards. The latest 64 changes and shifts are kept.
+        shifts: When all arms' rewards moved together.
     """
 
     rewards: tuple[int, ...]
@@ -28,6 +32,9 @@ class Summary:
     scale: str
     scales: dict[str, float]
     features: dict[str, float]
+    memory: float
+    changes: tuple[float, ...]
+    shifts: tuple[float, ...]
 
     def __str__(self) -> str:
         def listed(shares: dict[str, float]) -> str:
@@ -35,9 +42,12 @@ class Summary:
                 ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005) or "none"
             )
 
+        latest = ", ".join(f"{time:,.0f}" for time in self.changes[-3:])
+        changed = f"Payoffs last changed at {latest}" if latest else "No change of payoffs was found"
         return (
             f"{sum(self.rewards):,} rewards, noise {self.noise:.3g}. The winning scale is {self.scale}.\n"
-            f"Scales: {listed(self.scales)}\nFeatures: {listed(self.features)}"
+            f"Scales: {listed(self.scales)}\nFeatures: {listed(self.features)}\n"
+            f"Memory: {self.memory:,.0f} rewards. {changed}."
         )
 
 

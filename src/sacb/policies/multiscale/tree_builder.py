@@ -1,4 +1,4 @@
-"""Grows one tree on a random share of the rows, and sends the other rows down it too."""
+"""Grows one tree on some of the rows, and sends the other rows down it too."""
 
 from typing import NamedTuple
 
@@ -8,16 +8,15 @@ from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import helper, inlined, kernel
 from sacb.policies.core.randomness import BITS, bits
 from sacb.policies.core.state import record_type
+from sacb.policies.multiscale import constants
 from sacb.policies.multiscale.forest import MAX_DEPTH, NODE
-from sacb.policies.multiscale.training_rows import Rows
+from sacb.policies.multiscale.history import Rows
 
 # A node's range of the in-bag rows, its range of the out-of-bag rows, its split's gain and its variance.
 _SPAN = record_type(
     start="i8", stop="i8", other_start="i8", other_stop="i8", depth="i8", gain="f8", variance="f8"
 )
-_CANDIDATE_SPLITS = 5
 _SMALL_NODE = 24
-_HIGH_VARIANCE_RATIO = 10.0
 # A node's variance is shrunk towards its parent's, which counts as this many rows. It is at least this
 # share of the parent's, since the arm that varied there may just have no rows in the node.
 _PRIOR_ROWS, _MIN_VARIANCE_RATIO = 4.0, 0.6
@@ -39,22 +38,21 @@ class SplitCandidates(NamedTuple):
 
 
 def grow(
-    rows: Rows, arms: int, generator: np.random.Generator, *, least: int, bag: float = 1.0, mass: float = 0.0
+    rows: Rows, in_bag: Mask, arms: int, generator: np.random.Generator, *, least: int, mass: float = 0.0
 ) -> Tree:
-    """A node splits if it has `least` of the `bag` share of rows, and they weigh more than `mass`."""
+    """A node splits if it has `least` of the rows `in_bag`, and they weigh more than `mass`."""
     count, width = rows.z.shape
-    in_bag = np.less(generator.random((count,)), bag)
     order = np.concatenate([np.flatnonzero(in_bag), np.flatnonzero(~in_bag)])
     bagged = int(in_bag.sum())
     room = min(2 * bagged, 6 * bagged // least) + 3
     nodes, spans = np.zeros(room, dtype=NODE), np.zeros(room, dtype=_SPAN)
     spans[0] = 0, bagged, bagged, count, 0, 0.0, (rows.weight * rows.y**2).sum() / max(count, 1) + 1e-12
-    tries = _CANDIDATE_SPLITS + width // 3
+    tries = constants.SPLIT_CANDIDATES + width // 3
     scratch = SplitCandidates(
         np.tile(np.arange(width), -(-tries // width)), np.empty(tries), np.empty((arms, 2, tries + 2))
     )
     leaves, stream = np.empty(count, dtype=np.int64), generator.integers(2**63, size=1, dtype=np.uint64)
-    size = _grow(rows, order, least, mass, stream, scratch, nodes, spans, leaves)
+    size = _grow(rows, order, int(least), float(mass), stream, scratch, nodes, spans, leaves)
     spans = spans[:size]
     held = spans["stop"] - spans["start"] + spans["other_stop"] - spans["other_start"]
     return Tree(
@@ -100,9 +98,6 @@ def _grow(
         )
         left.depth = right.depth = span.depth + 1
         left.variance = right.variance = _largest_variance(scratch, tries, span.variance)
-        nodes[size].volatile = nodes[size + 1].volatile = (
-            node.volatile or left.variance > _HIGH_VARIANCE_RATIO * spans[0].variance
-        )
         size += 2
     return size
 

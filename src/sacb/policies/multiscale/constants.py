@@ -1,0 +1,46 @@
+"""Multiscale's tuning constants. `benchmarks/ablation.py` measures what each is worth.
+
+Variances are those of standardised rewards. docs/multiscale.md has the equations in which they stand.
+"""
+
+# The model is refitted when the rewards that it remembers have grown by this share.
+REFIT_GROWTH = 0.5
+
+# A number with a higher kurtosis is replaced by its rank.
+MAX_KURTOSIS = 4.0
+# A column counts in distances as (its split gain + BASE_GAIN)^¼.
+BASE_GAIN = 4.0
+
+# Hyperpriors: the variance of the linear part, that of the bumps, and more for a rarely played arm's bumps.
+LINEAR_VARIANCE = 0.1
+BUMP_VARIANCE = 0.001
+RARE_ARM_VARIANCE = 0.02
+# They have halved once an arm has had this many rewards.
+HYPERPRIOR_REWARDS = 100.0
+# The hyperprior variance of a category's effect.
+LEVEL_VARIANCE = 0.25
+
+# The forest: the most trees, the rows that a node needs to split, and the splits that it tries.
+MAX_TREES = 10
+SPLIT_ROWS = 4
+SPLIT_CANDIDATES = 5
+
+# Huge rewards are clipped until there are this many of them.
+OUTLIERS = 5.0
+
+# The changes of payoffs that are expected before any has been seen.
+PRIOR_CHANGES = 0.002
+# The prior log odds that all arms moved together, against that they changed apart.
+COMMON_LOG_ODDS = 2.0
+# After a change of variance v, all of an arm's older rewards together count as about RETAINED / v.
+RETAINED = 8.0
+
+# An index lies z standard deviations above the mean, with z² = BONUS + TIME_BONUS ln(1 + v n / 100).
+BONUS = 0.4
+TIME_BONUS = 0.5
+# The larger this is, the less a Bernoulli arm that is hardly known is presumed to pay.
+RATE_CAUTION = 2.0
+# An arm whose index trails by this many standard deviations is half as likely as the leader.
+SOFTNESS = 0.005
+# In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
+JUMP_RATE = 0.1

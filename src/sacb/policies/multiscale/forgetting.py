@@ -1,0 +1,236 @@
+"""Finds when payoffs changed, and how much of what came before is still worth.
+
+The contexts are cut into the regions of a small tree. For a moment in the past, each arm's mean residual
+since then is compared with that before, within each region. So customers who move between regions are no
+evidence, and neither is a region with no rewards on one side. A change is a Gaussian step at every node of
+the tree, for one arm or for all, and may come with a shift that all arms share. The moment, size and kind
+with the highest posterior odds win, if they beat no change.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints
+from sacb.compiling import helper, inlined, kernel
+from sacb.policies.core.state import Record, record, record_type
+from sacb.policies.multiscale import constants, tree_builder
+from sacb.policies.multiscale.history import Rows, with_recent
+
+# The shortest window, and the rewards between tests.
+INTERVAL = 32
+_REGIONS, _TREE_ROWS = 24, 1000
+# The variances of a change that are tried, in units of the noise's, and that of a shared shift.
+_SIZES = np.array([0.0, 0.003, 0.03, 0.3, 3.0])
+_SHIFT_VARIANCE = 0.1
+# Residuals are cut at this many standard deviations, alike before and after.
+_REACH = 4.0
+_KEPT_CHANGES = 64
+WEIGHT, SUM, SQUARES, FREEDOM = range(4)
+_ALL_ARMS = -1
+_FINDING = record_type(log_odds="f8", window="i8", variance="f8", arm="i8", shift="f8")
+
+
+class Finding(NamedTuple):
+    """The best account of the last `window` rows, with its log odds against no change."""
+
+    log_odds: float
+    window: int
+    variance: float  # Of the change in `arm`, in units of the noise's.
+    arm: int
+    shift: float  # What all arms share, in standard deviations of the noise.
+
+
+class Regions(NamedTuple):
+    region_nodes: Array
+    region_totals: Floats  # WEIGHT, SUM, SQUARES and FREEDOM of the residuals, for each node and arm.
+
+
+class Changes(NamedTuple):
+    """The changes found so far, oldest first, and what each did to the rewards before it."""
+
+    times: Floats
+    shifts: Floats
+    discounts: Floats  # For each change and arm.
+
+    @classmethod
+    def none(cls, arms: int) -> "Changes":
+        return cls(np.zeros(0), np.zeros(0), np.zeros((0, arms)))
+
+    def added(self, time: float, shift: float, discounts: Floats) -> "Changes":
+        parts = (
+            np.append(self.times, time),
+            np.append(self.shifts, shift),
+            np.vstack([self.discounts, discounts]),
+        )
+        kept = np.argsort(parts[0], kind="stable")[-_KEPT_CHANGES:]
+        return Changes(*(part[kept] for part in parts))
+
+    def with_new_arm(self) -> "Changes":
+        return self._replace(discounts=np.column_stack([self.discounts, np.ones(len(self.times))]))
+
+    def applied_to(self, times: Floats, arms: Ints) -> tuple[Floats, Floats]:
+        """The weights and shifts of rewards from these times, as if they had been known all along."""
+        after = np.searchsorted(self.times, times, "right")
+        discounts = np.vstack([self.discounts, np.ones(self.discounts.shape[1])])
+        weights = np.cumprod(discounts[::-1], axis=0)[::-1]
+        return weights[after, arms], np.cumsum(np.append(self.shifts, 0.0)[::-1])[::-1][after]
+
+
+def lay_regions(
+    rows: Rows, residuals: Floats, records: Array, recent: int, arms: int, generator: np.random.Generator
+) -> Regions:
+    """Grow the regions on old and `recent` rows alike, and write each row's region and residual."""
+    in_bag = np.zeros(len(rows.y), dtype=np.bool_)
+    in_bag[with_recent(len(rows.y), recent, _TREE_ROWS)] = True
+    tree = tree_builder.grow(rows, in_bag, arms, generator, least=max(2 * in_bag.sum() // _REGIONS, 16))
+    # The steps along a path add up to a variance of about 1.
+    tree.nodes["step"] = 0.3 * np.sqrt(tree.shares)
+    records["region"], records["residual"] = tree.leaves, np.clip(residuals, -_REACH, _REACH)
+    cut, cells = records["residual"], tree.leaves * arms + rows.arm
+    terms = rows.weight, rows.weight * cut, rows.weight * cut**2, rows.freedom
+    totals = np.column_stack([np.bincount(cells, term, len(tree.nodes) * arms) for term in terms])
+    return Regions(tree.nodes, totals.reshape(-1, arms, 4).astype(np.float64))
+
+
+@inlined
+def observe(regions: Regions, z: Floats, row: Record, residual: float) -> None:
+    """Place a new row, whose residual is in standard deviations of the noise."""
+    nodes, index = regions.region_nodes, 0
+    while nodes[index].left:
+        index = nodes[index].left + (z[nodes[index].column] > nodes[index].threshold)
+    row.region, row.residual = index, min(max(residual, -_REACH), _REACH)
+    _add(regions.region_totals, row)
+
+
+@inlined
+def _add(totals: Floats, row: Record) -> None:
+    sums = totals[row.region, row.arm]
+    sums[WEIGHT] += row.weight
+    sums[SUM] += row.weight * row.residual
+    sums[SQUARES] += row.weight * row.residual**2
+    sums[FREEDOM] += min(row.weight, 1.0)
+
+
+def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) -> Finding:
+    """The likeliest change, where `hazard` is the prior chance of one at each reward.
+
+    Given the `steps` so far, a long window is tested only now and then, which keeps a step's cost flat.
+    """
+    finding, (nodes, arms, _) = record(_FINDING), regions.region_totals.shape
+    scratch = np.zeros((nodes, arms, 4)), np.empty((nodes, 4)), np.empty((len(_SIZES), arms, 3))
+    _search(
+        regions.region_nodes,
+        regions.region_totals,
+        rows,
+        steps,
+        hazard,
+        constants.COMMON_LOG_ODDS,
+        *scratch,
+        finding,
+    )
+    return Finding(*finding.item())
+
+
+@kernel
+def _search(
+    nodes: Array,
+    totals: Floats,
+    rows: Array,
+    steps: int,
+    hazard: float,
+    common_log_odds: float,
+    recent: Floats,
+    messages: Floats,
+    by_arm: Floats,
+    findings: Array,
+) -> None:
+    best, arms = findings[0], totals.shape[1]
+    window, added = INTERVAL, 0
+    while window + INTERVAL <= len(rows):
+        if (steps // INTERVAL) % max(window // (4 * INTERVAL), 1):
+            break
+        for row in range(len(rows) - window, len(rows) - added):
+            _add(recent, rows[row])
+        for arm in range(arms):
+            _weigh_arm(nodes, totals, recent, arm, messages, by_arm)
+        # Each window stands for the moments between it and its neighbours.
+        log_prior = math.log(min(hazard * window / 2, 0.5))
+        null_precision = null_sum = 0.0
+        for arm in range(arms):
+            null_precision, null_sum = null_precision + by_arm[0, arm, 1], null_sum + by_arm[0, arm, 2]
+        for size in range(len(_SIZES)):
+            every = precision = total = 0.0
+            for arm in range(arms):
+                own, base = by_arm[size, arm], by_arm[0, arm]
+                every, precision, total = every + own[0], precision + own[1], total + own[2]
+                if size > 0:
+                    log_odds = own[0] + log_prior - math.log(arms) - common_log_odds
+                    others = null_precision - base[1], null_sum - base[2]
+                    _offer(
+                        best, log_odds, others[0] + own[1], others[1] + own[2], log_prior, window, size, arm
+                    )
+            log_odds = every + log_prior - common_log_odds if size > 0 else 0.0
+            _offer(best, log_odds, precision, total, log_prior, window, size, _ALL_ARMS)
+        added, window = window, window * 2 if steps else int(window * 1.2)
+
+
+@helper
+def _weigh_arm(
+    nodes: Array, totals: Floats, recent: Floats, arm: int, messages: Floats, by_arm: Floats
+) -> None:
+    """For each size, write an arm's log Bayes factor, and the precision and sum that it gives a shift."""
+    for index in range(len(nodes)):
+        whole, new, message = totals[index, arm], recent[index, arm], messages[index]
+        old = whole[WEIGHT] - new[WEIGHT]
+        message[0] = message[1] = 0.0
+        if new[WEIGHT] > 0.0 and old > 1e-6:
+            # Noise may be larger here than elsewhere, and a lone outlier must not pass for a change.
+            noise = max(whole[SQUARES] / whole[FREEDOM], 1.0)
+            variance = max(noise, new[SQUARES] / (3 * new[FREEDOM])) / new[WEIGHT] + noise / old
+            message[0] = 1 / variance
+            message[1] = (new[SUM] / new[WEIGHT] - (whole[SUM] - new[SUM]) / old) / variance
+    for size in range(len(_SIZES)):
+        explained, determinant = 0.0, 1.0
+        for index in range(len(nodes) - 1, -1, -1):
+            left, step = nodes[index].left, nodes[index].step * _SIZES[size]
+            precision, total = messages[index, 0], messages[index, 1]
+            if left:
+                precision, total = (
+                    messages[left, 2] + messages[left + 1, 2],
+                    messages[left, 3] + messages[left + 1, 3],
+                )
+            kept = 1 / (1 + step * precision)
+            explained, determinant = explained + kept * step * total * total, determinant * kept
+            messages[index, 2], messages[index, 3] = kept * precision, kept * total
+        by_arm[size, arm, 0] = (explained + math.log(determinant)) / 2
+        by_arm[size, arm, 1], by_arm[size, arm, 2] = messages[0, 2], messages[0, 3]
+
+
+@helper
+def _offer(
+    best: Record,
+    log_odds: float,
+    precision: float,
+    total: float,
+    log_prior: float,
+    window: int,
+    size: int,
+    arm: int,
+) -> None:
+    """Add a shared shift to an account if that improves it, and keep it if it is the best so far."""
+    shift = total / (precision + 1 / _SHIFT_VARIANCE)
+    gain = (shift * total - math.log(1 + _SHIFT_VARIANCE * precision)) / 2 + log_prior
+    if log_odds + max(gain, 0.0) > best.log_odds:
+        best.log_odds, best.shift = log_odds + max(gain, 0.0), shift if gain > 0 else 0.0
+        best.window, best.variance, best.arm = window, _SIZES[size], arm
+
+
+def discounts(finding: Finding, rows: Array, arms: int) -> Floats:
+    """The factor by which each arm's rewards from before a change are to be multiplied."""
+    old, new = (np.bincount(part["arm"], part["weight"], arms) for part in np.split(rows, [-finding.window]))
+    sizes = np.where((np.arange(arms) == finding.arm) | (finding.arm == _ALL_ARMS), finding.variance, 0.0)
+    # An arm with too few rewards to show the shift may not have shared it.
+    sizes += np.where(new * finding.shift**2 < 2, finding.shift**2, 0.0)
+    return 1 / (1 + old * sizes / constants.RETAINED)
