@@ -1,9 +1,13 @@
 """Multiscale's robustness and cost: lock-outs, long horizons, units, speed against the peers, and memory."""
 
 import argparse
+import os
 import resource
 import statistics
-import time
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -34,13 +38,11 @@ def lock_outs():
 def long_runs():
     for problem in ("power", "waves"):
         short, long = (
-            sacb.simulate(problem, "multiscale", t, 4, seed=100).records()[0] for t in (10**5, 10**6)
+            sacb.simulate(problem, "multiscale", t, 1, seed=100).records()[0] for t in (10**5, 10**6)
         )
         growth = long["policy_seconds"] / short["policy_seconds"] / 10
         print(f"{problem}: regret {short['regret']:.0f} at 1e5, {long['regret']:.0f} at 1e6")
         print(f"{problem}: a step costs {growth:.2f} times as much at 1e6")
-    print("study-1:", final("study-1", None, 2, batch=1).round())
-    print("study-2:", final("study-2", None, 4, batch=1).round())
 
 
 def units():
@@ -67,21 +69,40 @@ def units():
 def speed():
     from regret import BATCH, compare, maker, world_of
 
-    world, names = world_of("matern1.5", None), ("Multiscale", "LightGBM", "Fourier", "gittins")
-    makers = {name: maker(name, world)[name] for name in names}
-    runs = compare(world, makers, runs=7, seed=100, batch=BATCH, workers=1, progress=None).runs
-    for name in names:
-        pairs = zip(runs[name], runs["Multiscale"], strict=True)
-        ratio = statistics.median(theirs.policy_seconds / ours.policy_seconds for theirs, ours in pairs)
-        step = statistics.median(run.policy_seconds for run in runs[name]) / world.horizon
-        print(f"{name}: {1e6 * step:.1f} µs a step, {ratio:.2f} times Multiscale's")
-    rows = next(world.draw(np.random.SeedSequence(0)))
-    for _ in range(2):  # The first pass compiles.
-        policy, start = sacb.Multiscale(2, 2, seed=0), time.thread_time()
-        for x, rewards in zip(rows.contexts, rows.rewards, strict=True):
-            arm = policy.choose(x)
-            policy.learn(x, arm, rewards[arm])
-    print(f"One at a time from Python: {1e6 * (time.thread_time() - start) / len(rows.means):.1f} µs a step")
+    for problem in ("matern1.5", "dry_bean", "needle"):
+        world = world_of(problem, OPTIONS.data)
+        makers = {name: maker(name, world)[name] for name in ("Multiscale", "LightGBM")}
+        runs = compare(world, makers, runs=3, seed=100, batch=BATCH, workers=1, progress=None).runs
+        ours, theirs = ([run.policy_seconds / world.horizon for run in runs[name]] for name in makers)
+        ratio = statistics.median(np.divide(theirs, ours))
+        print(
+            f"{problem}: {1e6 * statistics.median(ours):.1f} µs a step, {ratio:.1f} times as fast as LightGBM"
+        )
+
+
+def sizes():
+    for arms, dim in ((2, 2), (10, 10), (100, 100), (2, 1000)):
+        generator, policy = np.random.default_rng(0), sacb.Multiscale(arms, dim, seed=0)
+        x, seconds = generator.random((10_000, dim)), []
+        rewards = np.sin(4 * x[:, :1] + np.arange(arms)) + generator.normal(size=(len(x), 1))
+        for rows in np.split(np.arange(len(x)), 100):
+            start = sacb.compiling.cpu_seconds()
+            policy.play(x[rows], rewards[rows], 20)
+            seconds.append(sacb.compiling.cpu_seconds() - start)
+        step = 1e6 * sum(seconds) / len(x)
+        print(
+            f"{arms} arms, {dim} features: {step:.0f} µs a step, and at most {max(seconds):.2f} s for 100 steps"
+        )
+
+
+def compiling():
+    """Each source folder, such as that of another release, compiles into an empty cache."""
+    script = "import sacb, time; sacb.simulate('waves', horizon=300, runs=1); print(time.process_time())"
+    for source in [Path(sacb.__file__).parents[1], *OPTIONS.beside]:
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONPATH": str(source)}
+            seconds = float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+        print(f"{source}: {seconds:.1f} s")
 
 
 def memory():
@@ -91,20 +112,23 @@ def memory():
         sacb.Multiscale(4, 4, seed=0),
     )
     longest = regret = 0.0
-    for chunk in range(10_000):
+    for chunk in range(1000):
         x = problem.draw_contexts(generator, 1000)
         means, start = problem.means(x), sacb.compiling.cpu_seconds()
         arms = policy.play(x, problem.draw_rewards(generator, means))
         longest = max(longest, sacb.compiling.cpu_seconds() - start)
         regret += (means.max(axis=1) - means[np.arange(1000), arms]).sum()
-        if chunk + 1 in (100, 1000, 10_000):
+        if chunk + 1 in (100, 300, 1000):
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
             print(f"T = {1000 * (chunk + 1):,}: regret {regret:.0f}, {peak:.0f} MB, pause {longest:.2f} s")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, lock_outs, long_runs, units, speed)}
+    parts = {part.__name__: part for part in (memory, lock_outs, long_runs, units, speed, sizes, compiling)}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with dry_bean.csv.gz")
     parser.add_argument("--only", nargs="+", default=list(parts), choices=list(parts))
-    for name in parser.parse_args().only:
+    parser.add_argument("--beside", nargs="+", type=Path, default=[], help="source folders to compile too")
+    OPTIONS = parser.parse_args()
+    for name in OPTIONS.only:
         parts[name]()

@@ -77,7 +77,8 @@ def test_the_checker_catches_a_fault(alone, check, fault):
         sacb.check_policy(type("Faulty", (Greedy,), {"name": "faulty", **fault}), [check])
 
 
-@pytest.mark.parametrize("name", SAVED)
+# Multiscale is refitted from its rewards, which its own tests check.
+@pytest.mark.parametrize("name", [name for name in SAVED if name != "multiscale"])
 def test_a_file_of_format_1_opens_whole(name, tmp_path):
     old = FIXTURES / "policies-1" / f"{name}.sacb"
     sacb.load(old).save(tmp_path / "again")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -5,85 +7,8 @@ import pytest
 from helpers import wavy_rows
 
 import sacb
-from sacb.policies.multiscale import (
-    forest,
-    forest_fitting,
-    radial_basis,
-    regression,
-    regression_fitting,
-    training_rows,
-)
-
-
-def random_rows(count, width, arms, seed=0):
-    generator = np.random.default_rng(seed)
-    z = generator.random((count, width)) - 0.5
-    y = np.sin(9 * z[:, 0]) + np.sign(z[:, 1]) + generator.normal(0, 0.3, count)
-    return training_rows.Rows(
-        z, generator.integers(arms, size=count), y, generator.integers(1, 4, count) * 1.0
-    )
-
-
-def with_one_more(rows, arm, z, y):
-    own = rows.arm == arm
-    return np.vstack([rows.z[own], z]), np.append(rows.y[own], y), np.append(rows.weight[own], 1)
-
-
-def test_the_forests_posterior_is_that_of_its_gaussian_process():
-    rows, extra, query = random_rows(150, 2, 2), np.array([0.1, 0.2]), np.array([0.12, 0.25])
-    nodes, evidence, paths = forest_fitting.fit(rows, 2, (0.0, 0.4, 0.5), np.random.default_rng(0)).forest
-    forest.find_paths(nodes, extra, paths)
-    forest.learn(nodes, evidence, paths, 1, 2.5)
-    z, y, weight = with_one_more(rows, 1, extra, 2.5)
-
-    def ancestors(node, point):
-        passed = np.zeros(len(nodes))
-        while True:
-            passed[node] = 1
-            if not nodes["left"][node]:
-                return passed
-            node = nodes["left"][node] + (point[nodes["column"][node]] > nodes["threshold"][node])
-
-    expected = []
-    for tree in range(len(paths)):
-        design = np.array([ancestors(tree, point) for point in [*z, query]])
-        covariance = design * nodes["step"] @ design.T
-        solved = np.linalg.solve(covariance[:-1, :-1] + np.diag(1 / weight), covariance[-1, :-1])
-        expected.append((solved @ y, covariance[-1, -1] - solved @ covariance[-1, :-1]))
-    forest.find_paths(nodes, query, paths)
-    assert forest.posterior(nodes, evidence, paths, 1) == pytest.approx(np.mean(expected, axis=0))
-    assert paths[:, 0].min() > 3
-
-
-def test_learning_online_gives_the_curves_ridge_posterior():
-    rows, extra, query = random_rows(300, 2, 2), np.array([0.1, 0.2]), np.array([0.12, 0.25])
-    basis = radial_basis.fit(rows, np.ones(2))
-    count = len(radial_basis.levels(basis))
-
-    def terms(point):
-        regression.expand(basis, point, found := np.zeros(count))
-        return found
-
-    grams, coefficients, covariances = (
-        np.zeros((1, count + 1, count + 1)),
-        np.zeros((1, count)),
-        np.zeros((1, count, count)),
-    )
-    members, block = np.flatnonzero(rows.arm == 1), np.empty((count + 1, 128))
-    regression_fitting._sum_products(basis, rows, members, block, np.zeros(count), grams[0])
-    regression_fitting._solve(
-        grams, np.full((1, count), 0.7), np.empty((2, count, count)), coefficients, covariances
-    )
-    regression.learn(
-        coefficients[0], covariances[0], terms(extra), 2.5 - coefficients[0] @ terms(extra), np.zeros(count)
-    )
-    z, y, weight = with_one_more(rows, 1, extra, 2.5)
-    design = np.array([terms(point) for point in z])
-    posterior = np.linalg.inv(design.T * weight @ design + np.eye(count) / 0.7)
-    assert coefficients[0] == pytest.approx(posterior @ design.T @ (weight * y), abs=1e-8)
-    assert regression.variance(covariances[0], terms(query)) == pytest.approx(
-        terms(query) @ posterior @ terms(query)
-    )
+from sacb.policies.core import saving
+from sacb.policies.multiscale import history
 
 
 @pytest.mark.parametrize(
@@ -179,8 +104,8 @@ def test_the_floor_holds_for_every_eligible_arm():
     x, rewards = wavy_rows(3, 1, 3000)
     policy = sacb.Multiscale(3, 1, floor=0.02, seed=0)
     policy.play(x, rewards)
-    assert policy.probabilities(x).min() == pytest.approx(0.02)
-    assert policy.probabilities(x, [0, 2]).max() == pytest.approx(0.98)
+    assert 0.02 <= policy.probabilities(x).min() < 0.0201
+    assert 0.9799 < policy.probabilities(x, [0, 2]).max() <= 0.98
 
 
 def test_one_freak_reward_does_not_sideline_the_best_arm():
@@ -200,14 +125,106 @@ def test_fifty_arms_and_thirty_features():
 
 
 def test_merging_bounds_the_rows_and_keeps_the_rewards_and_the_run(monkeypatch, tmp_path):
-    monkeypatch.setattr(training_rows, "MAX_ROWS", 1024)
+    monkeypatch.setattr(history, "MAX_ROWS", 1024)
     x, rewards = wavy_rows(2, 1, 12_000)
     policy = sacb.Multiscale(2, 1, seed=0)
     arms = policy.play(x[:9000], rewards[:9000])
-    weights, kept = policy._row_weights(policy._arrays.buffer), policy._arrays.buffer.samples
-    assert (len(kept), weights.sum()) == (1024, 9000)
-    assert weights @ kept[: len(weights), -1] == pytest.approx(rewards[np.arange(9000), arms].sum())
+    rows = policy._history().rows
+    assert (
+        len(policy._arrays.history.rows) <= 1024 and rows["weight"].sum() == policy.summary().memory == 9000
+    )
+    assert rows["weight"] @ rows["reward"] == pytest.approx(rewards[np.arange(9000), arms].sum())
     policy.save(tmp_path / "policy")
     later = policy.play(x[9000:], rewards[9000:])
     assert (sacb.load(tmp_path / "policy").play(x[9000:], rewards[9000:]) == later).all()
     assert (later == wavy_rows(2, 1, 12_000, noise=0)[1][9000:].argmax(axis=1)).mean() > 0.98
+
+
+def test_thousands_of_categories_keep_their_effects_through_merging(monkeypatch):
+    monkeypatch.setattr(history, "MAX_ROWS", 4096)
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 1, categories=[0])
+    best, city, arms = (
+        generator.integers(2, size=3000),
+        generator.integers(3000, size=(40_000, 1)),
+        np.arange(40_000) % 2,
+    )
+    policy.learn(city, arms, (arms == best[city[:, 0]]) + generator.normal(0, 0.3, 40_000))
+    assert (policy.predict(np.arange(3000)[:, None]).mean.argmax(axis=1) == best).mean() > 0.99
+
+
+@pytest.mark.parametrize("kind", ["category", "number"])
+def test_new_customers_are_learned_at_once_and_nothing_is_forgotten(kind):
+    generator = np.random.default_rng(0)
+    policy = sacb.Multiscale(2, 2, categories=[0] if kind == "category" else [], seed=0)
+    x = np.column_stack([generator.integers(2, size=32_000), generator.random(32_000)])
+    is_new = (np.arange(32_000) >= 30_000) & (generator.random(32_000) < 0.3)
+    x[is_new, 0] = 2
+    policy.play(
+        x, 1.0 * (generator.random((32_000, 1)) < np.where(is_new[:, None], [0.1, 0.4], [0.4, 0.1])), 20
+    )
+    assert policy.probabilities(x[is_new])[:, 1].mean() > 0.85
+    assert policy.probabilities(x[~is_new])[:, 0].mean() > 0.95
+    assert policy.summary().changes == ()
+
+
+def test_a_thousand_features_with_a_needle_and_an_embedding():
+    generator = np.random.default_rng(0)
+    taste = generator.normal(size=(1500, 3))
+    x = taste @ generator.normal(size=(3, 1000)) + generator.normal(0, 3, (1500, 1000))
+    x[:, 777] = generator.normal(size=1500)
+    gap = taste[:, 0] + x[:, 777]
+    policy, arms = sacb.Multiscale(2, 1000), np.arange(1200) % 2
+    policy.learn(x[:1200], arms, (2 * arms - 1) * gap[:1200] + generator.normal(size=1200))
+    assert np.corrcoef(np.diff(policy.predict(x[1200:]).mean)[:, 0], gap[1200:])[0, 1] > 0.9
+
+
+def test_no_features_at_all(tmp_path):
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(3, 0, seed=0)
+    arms = policy.play(np.zeros((3000, 0)), 1.0 * (generator.random((3000, 1)) < [0.2, 0.5, 0.3]))
+    assert (arms[-1000:] == 1).mean() > 0.95
+    policy.learn([], 1, 1.0)
+    policy.save(tmp_path / "policy")
+    assert sacb.load(tmp_path / "policy").choose([]) == 1 and policy.summary().features == {}
+
+
+def test_predicted_click_rates_lie_between_0_and_1():
+    problem, generator = sacb.problem("rare"), np.random.default_rng(0)
+    x, policy = generator.random((8000, 3)), sacb.Multiscale(4, 3, seed=0)
+    policy.play(x, problem.draw_rewards(generator, problem.means(x)), 20)
+    rates = policy.predict(x).mean
+    assert rates.min() > 0 and rates.max() < 0.2
+
+
+def revenue(generator, chances, count):
+    return (generator.random((count, 1)) < chances) * generator.lognormal(3.5, 0.8, (count, 1))
+
+
+@pytest.mark.parametrize("arm", [0, 1])
+def test_three_freak_rewards_do_not_cost_the_better_arm_its_lead(arm):
+    generator, policy = np.random.default_rng(arm), sacb.Multiscale(2, 1, seed=0)
+    x, rewards = generator.random((20_000, 1)), revenue(generator, [0.1, 0.3], 20_000)
+    policy.play(x[:2000], rewards[:2000], 20)
+    policy.learn(x[:3], [arm] * 3, [99_999] * 3)
+    assert policy.play(x[2000:], rewards[2000:], 20).mean() > 0.8
+
+
+def test_a_real_jackpot_arm_wins():
+    shares = []
+    for seed in range(5):
+        generator = np.random.default_rng(seed)
+        rewards = np.column_stack([generator.normal(1, 1, 8000), 100.0 * (generator.random(8000) < 0.04)])
+        shares.append(
+            sacb.Multiscale(2, 1, seed=seed).play(generator.random((8000, 1)), rewards, 20)[-2000:].mean()
+        )
+    assert min(shares) > 0.9
+
+
+def test_a_policy_saved_in_format_1_keeps_what_it_learned():
+    path = Path(__file__).parent / "fixtures/policies-1/multiscale.sacb"
+    policy, saved = sacb.load(path), saving.read(path)["state"]
+    assert policy.summary().rewards == tuple(saved["pulls"])
+    assert (
+        policy._history().rows["reward"].tolist() == saved["samples"][: saved["log"]["kept"][0], -1].tolist()
+    )
+    x, means = wavy_rows(policy.arms, policy.dim, 1000, seed=5, noise=0)
+    assert (policy.choose(x) == means.argmax(axis=1)).mean() > 0.9

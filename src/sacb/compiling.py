@@ -39,7 +39,7 @@ def kernel(function: Function, *, owner: str = "", nogil: bool = True) -> Functi
     if numba.config.DISABLE_JIT:  # Compiled code overflows and divides by zero without a warning.
         return np.errstate(all="ignore")(function)
     function.__qualname__ = f"{owner}.{function.__name__}.{SOURCE_HASH}".lstrip(".")
-    compiled = numba.njit(function, nogil=nogil, **_OPTIONS)
+    compiled = numba.njit(function, nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)
     with suppress(RuntimeError):  # Neither the install folder nor the user's cache folder is writable.
         compiled._cache = _TolerantCache(function)  # What `cache=True` does, with another class.
     return cast(Function, compiled)

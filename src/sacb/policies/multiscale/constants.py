@@ -26,7 +26,7 @@ SPLIT_ROWS = 4
 SPLIT_CANDIDATES = 5
 
 # Huge rewards are clipped until there are this many of them.
-OUTLIERS = 5.0
+OUTLIERS = 6.0
 
 # The changes of payoffs that are expected before any has been seen.
 PRIOR_CHANGES = 0.002
@@ -43,4 +43,4 @@ RATE_CAUTION = 2.0
 # An arm whose index trails by this many standard deviations is half as likely as the leader.
 SOFTNESS = 0.005
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
-JUMP_RATE = 0.1
+JUMP_RATE = 0.2

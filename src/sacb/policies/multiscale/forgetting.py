@@ -18,8 +18,8 @@ from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, tree_builder
 from sacb.policies.multiscale.history import Rows, with_recent
 
-# The shortest window, and the rewards between tests.
-INTERVAL = 32
+# The rewards between tests. The shortest window is half as long.
+INTERVAL = 64
 _REGIONS, _TREE_ROWS = 24, 1000
 # The variances of a change that are tried, in units of the noise's, and that of a shared shift.
 _SIZES = np.array([0.0, 0.003, 0.03, 0.3, 3.0])
@@ -147,8 +147,8 @@ def _search(
     findings: Array,
 ) -> None:
     best, arms = findings[0], totals.shape[1]
-    window, added = INTERVAL, 0
-    while window + INTERVAL <= len(rows):
+    window, added = INTERVAL // 2, 0
+    while window + INTERVAL // 2 <= len(rows):
         if (steps // INTERVAL) % max(window // (4 * INTERVAL), 1):
             break
         for row in range(len(rows) - window, len(rows) - added):

@@ -30,6 +30,7 @@ class Refitter:
     interval: float = _MIN_INTERVAL
     credit: float = 0.0
     changes_found: int = 0
+    merged: int = 0  # The merged rows, which are the oldest. No change is sought among them.
     novel_since: float = -MAX_MAGNITUDE  # When new kinds of customers last began to come.
 
     def saved(self) -> dict[str, Any]:
@@ -55,11 +56,11 @@ class Refitter:
         credit = self.credit + _CREDITS * (steps - self.steps)
         if credit < 0 or due <= steps + forgetting.INTERVAL:
             return
-        rows = state.history.rows[:kept]
+        rows = state.history.rows[self.merged : kept]
         finding = forgetting.find_change(state.regions, rows, self._hazard(steps), steps)
         # In an unchanged population, a row falls out of a feature's range with a chance of about 2 / kept.
         expected = 2 * len(state.model.encoding.columns) * (steps - self.steps) / kept
-        is_novel = novel > forgetting.INTERVAL / 2 + 2 * expected
+        is_novel = novel > forgetting.INTERVAL / 4 + 2 * expected
         # A shared shift and new customers can wait, so they leave credit for a change between the arms.
         if finding.variance > 0 or (credit > 2 * kept and (is_novel or finding.shift)):
             if is_novel:
@@ -97,14 +98,15 @@ class Refitter:
 
         history = history.in_time_order().without_light_rows(generator)
         fit, regions = fitted(history)
-        finding = forgetting.find_change(regions, history.rows, self._hazard(steps))
+        finding = forgetting.find_change(
+            regions, history.rows[history.rows["merged"].sum() :], self._hazard(steps)
+        )
         if finding.log_odds > 0:
             self._forget(history.rows, finding, arms, float(rewards["scale"][0]) * math.sqrt(fit.noise))
             history = history.without_light_rows(generator)
             fit, regions = fitted(history)
         if len(history.rows) > 7 * history.capacity // 8:
             history = self._merge_old_rows(history, fit, rewards[0], categories, arms, generator)
-            fit, regions = fitted(history)
         self.hyperparameters = fit.hyperparameters
         arm_stats["noise"] = likelihood.noise_ratios(rewards[0], fit.rows, fit.residuals, arms)
 
@@ -113,7 +115,7 @@ class Refitter:
         # After an early refit the intervals double, until they are back at their usual length.
         self.interval = max(min(2 * self.interval, constants.REFIT_GROWTH * memory), _MIN_INTERVAL)
         room = min(int(self.interval), history.capacity - kept)
-        self.steps = steps
+        self.steps, self.merged = steps, int(history.rows["merged"].sum())
         progress["kept"], progress["memory"], progress["due"], progress["novel"] = (
             kept,
             memory,

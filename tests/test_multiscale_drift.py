@@ -1,0 +1,72 @@
+"""Multiscale where payoffs change."""
+
+import numpy as np
+import pytest
+
+import sacb
+
+
+@pytest.mark.parametrize(
+    ("problem", "most"),
+    [("flip", 650), ("seasons", 1100), ("tide", 330), ("wearout", 250), ("district", 330), ("comeback", 600)],
+)
+def test_regret(problem, most):
+    assert sacb.simulate(problem, runs=2, batch=20).records()[0]["regret"] < most
+
+
+def flipped(seed=0):
+    """Arm 0 leads for 3,000 steps, and arm 1 for 2,000 more. Each step is a minute."""
+    generator, policy = np.random.default_rng(seed), sacb.Multiscale(2, 1, seed=seed)
+    x, arms, times = generator.random((5000, 1)), generator.integers(2, size=5000), 1e9 + 60 * np.arange(5000)
+    rewards = generator.random(5000) < np.where(arms == (np.arange(5000) >= 3000), 0.6, 0.3)
+    policy.learn(x, arms, rewards, times=times)
+    return policy, (x, arms, rewards, times)
+
+
+def test_the_summary_says_when_payoffs_changed_and_what_is_remembered():
+    summary = flipped()[0].summary()
+    assert summary.changes[0] == pytest.approx(1e9 + 60 * 3000, abs=60 * 100)
+    assert 1500 < summary.memory < 2500 and "Payoffs last changed at 1,000,1" in str(summary)
+
+
+def test_late_rewards_count_at_their_decisions_time():
+    leads = []
+    for is_timed in (True, False):
+        policy, (x, arms, rewards, times) = flipped()
+        policy.learn(x[:3000], arms[:3000], rewards[:3000], times=times[:3000] if is_timed else None)
+        leads.append(np.diff(policy.predict([0.5]).mean)[0])
+    assert leads == pytest.approx([0.3, -0.3], abs=0.08)
+
+
+@pytest.mark.parametrize("times", [[0, np.nan], [0], ["a", "b"]])
+def test_bad_times_are_refused(times):
+    policy = sacb.Multiscale(2, 1)
+    with pytest.raises(sacb.InputError, match="times"):
+        policy.learn([[0.1], [0.2]], [0, 1], [1, 0], times=times)
+    assert policy.summary().rewards == (0, 0)
+
+
+def test_a_shift_of_all_arms_is_followed_and_erases_nothing():
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 1)
+    x, arms = generator.random((9000, 1)), generator.integers(2, size=9000)
+    policy.learn(
+        x, arms, arms * np.sin(9 * x[:, 0]) + (np.arange(9000) >= 7000) + generator.normal(size=9000)
+    )
+    summary = policy.summary()
+    assert summary.memory == 9000 and summary.shifts[0] == pytest.approx(7000, abs=100)
+    assert policy.predict([np.pi / 18]).mean == pytest.approx([1, 2], abs=0.25)
+
+
+def test_an_idle_arm_grows_uncertain():
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 0)
+    policy.learn(np.zeros((400, 0)), np.arange(400) % 2, generator.normal(np.arange(400) % 2))
+    before = policy.predict([]).sd[0], policy.probabilities([])[0]
+    policy.learn(np.zeros((2000, 0)), np.ones(2000), generator.normal(1, 1, 2000))
+    assert policy.predict([]).sd[0] > 2 * before[0] and policy.probabilities([])[0] > 0.01 > before[1]
+
+
+def test_a_run_with_changes_resumes_exactly(tmp_path):
+    policy, (x, _, _, _) = flipped()
+    policy.save(tmp_path / "policy")
+    rewards = np.random.default_rng(1).random((5000, 2)) < [0.6, 0.3]
+    assert (sacb.load(tmp_path / "policy").play(x, rewards) == policy.play(x, rewards)).all()

@@ -1,0 +1,170 @@
+"""Each part of Multiscale, against values worked out another way."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from sacb.policies.core.state import record
+from sacb.policies.multiscale import (
+    encoding,
+    exploration,
+    forest,
+    forest_fitting,
+    forgetting,
+    history,
+    level_effects,
+    likelihood,
+    radial_basis,
+    regression,
+    regression_fitting,
+)
+
+
+def random_rows(count, width, arms, seed=0):
+    generator = np.random.default_rng(seed)
+    z = generator.random((count, width)) - 0.5
+    y = np.sin(9 * z[:, 0]) + np.sign(z[:, 1]) + generator.normal(0, 0.3, count)
+    return history.Rows(z, generator.integers(arms, size=count), y, generator.integers(1, 4, count) * 1.0)
+
+
+def with_one_more(rows, arm, z, y):
+    own = rows.arm == arm
+    return np.vstack([rows.z[own], z]), np.append(rows.y[own], y), np.append(rows.weight[own], 1)
+
+
+def test_the_forests_posterior_is_that_of_its_gaussian_process():
+    rows, extra, query = random_rows(150, 2, 2), np.array([0.1, 0.2]), np.array([0.12, 0.25])
+    nodes, evidence, paths = forest_fitting.fit(rows, 2, (0.0, 0.4, 0.5), np.random.default_rng(0)).forest
+    forest.find_paths(nodes, extra, paths)
+    forest.learn(nodes, evidence, paths, 1, 2.5)
+    z, y, weight = with_one_more(rows, 1, extra, 2.5)
+
+    def ancestors(node, point):
+        passed = np.zeros(len(nodes))
+        while True:
+            passed[node] = 1
+            if not nodes["left"][node]:
+                return passed
+            node = nodes["left"][node] + (point[nodes["column"][node]] > nodes["threshold"][node])
+
+    expected = []
+    for tree in range(len(paths)):
+        design = np.array([ancestors(tree, point) for point in [*z, query]])
+        covariance = design * nodes["step"] @ design.T
+        solved = np.linalg.solve(covariance[:-1, :-1] + np.diag(1 / weight), covariance[-1, :-1])
+        expected.append((solved @ y, covariance[-1, -1] - solved @ covariance[-1, :-1]))
+    forest.find_paths(nodes, query, paths)
+    assert forest.posterior(nodes, evidence, paths, 1) == pytest.approx(np.mean(expected, axis=0))
+    assert paths[:, 0].min() > 3
+
+
+def test_learning_online_gives_the_curves_ridge_posterior():
+    rows, extra, query = random_rows(300, 2, 2), np.array([0.1, 0.2]), np.array([0.12, 0.25])
+    basis = radial_basis.fit(rows.z, np.ones(2))
+    count = len(radial_basis.levels(basis))
+
+    def terms(point):
+        regression.expand(basis, point, found := np.zeros(count))
+        return found
+
+    grams, coefficients, covariances = (
+        np.zeros((1, count + 1, count + 1)),
+        np.zeros((1, count)),
+        np.zeros((1, count, count)),
+    )
+    members, block = np.flatnonzero(rows.arm == 1), np.empty((count + 1, 128))
+    regression_fitting._sum_products(basis, rows, members, block, np.zeros(count), grams[0])
+    regression_fitting._solve(
+        grams, np.full((1, count), 0.7), np.empty((2, count, count)), coefficients, covariances
+    )
+    regression.learn(
+        coefficients[0], covariances[0], terms(extra), 2.5 - coefficients[0] @ terms(extra), np.zeros(count)
+    )
+    z, y, weight = with_one_more(rows, 1, extra, 2.5)
+    design = np.array([terms(point) for point in z])
+    posterior = np.linalg.inv(design.T * weight @ design + np.eye(count) / 0.7)
+    assert coefficients[0] == pytest.approx(posterior @ design.T @ (weight * y), abs=1e-8)
+    assert regression.variance(covariances[0], terms(query)) == pytest.approx(
+        terms(query) @ posterior @ terms(query)
+    )
+
+
+def test_light_tails_are_standardised_and_heavy_ones_ranked():
+    generator = np.random.default_rng(0)
+    x = np.column_stack([generator.normal(40, 9, 16_000), generator.lognormal(3, 2, 16_000)])
+    z = encoding.apply(encoding.fit(x, np.arange(4000), (), np.zeros(16_000, int), x[:, 0]), x)
+    assert z[:, 0] == pytest.approx((x[:, 0] - 40) / 9 / 12**0.5, abs=0.03)
+    assert z[:, 1] == pytest.approx(stats.norm.cdf(np.log(x[:, 1]), 3, 2) - 0.5, abs=0.07)
+
+
+def test_a_new_category_has_the_normal_posterior():
+    rows = history.Rows(np.zeros((4, 1)), np.array([0, 0, 1, 1]), np.array([1.0, 3.0, -1.0, 0.0]), np.ones(4))
+    codes = np.array([[5.0], [5.0], [5.0], [9.0]])
+    effects, fitted = level_effects.fit(
+        codes, (0,), rows, np.zeros(4, bool), level_effects.LevelTotals.none(), 2, 1.0, 1.0
+    )
+    prior = effects.level_features["variance"][0]
+    assert fitted[0] == pytest.approx([4 / (2 + 1 / prior)] * 2 + [-1 / (1 + 1 / prior), 0])
+    for reward in (2.0, 1.0, 3.0):
+        level_effects.find_entries(effects, np.array([7.0]))
+        assert level_effects.learn(effects, np.array([7.0]), 1, reward)[1]
+    assert level_effects.posterior(effects, 1) == pytest.approx((6 / (3 + 1 / prior), 1 / (3 + 1 / prior)))
+    assert level_effects.posterior(effects, 0) == (0, prior)
+
+
+@pytest.mark.parametrize("freaks", [0, 1, 3, 5, 6, 9])
+def test_the_clipping_distance_solves_its_equation(freaks):
+    distances = np.append(abs(np.random.default_rng(0).normal(size=1000)), np.geomspace(1e5, 2e5, freaks))
+    root = optimize.brentq(lambda b: np.minimum((distances / b) ** 2, 1).sum() - 6, 0.1, 1e7)
+    found = likelihood.clipping_distance(distances, np.ones(len(distances)))
+    assert found == pytest.approx(root) and (found > 1e5) == (freaks >= 6)
+
+
+def test_a_rates_bound_is_wilsons():
+    # 6 successes in 20 trials, where the overall rate is 0.3. Rewards are standardised by it.
+    sd = (0.3 * 0.7) ** 0.5
+    rewards = record(likelihood.LIKELIHOOD, distinct=2, success=1, centre=0.3, scale=sd, noise=1)[0]
+    bound = likelihood.upper_bound(rewards, 0.0, 1 / 20, stats.norm.ppf(0.975) ** 2, 0.0)
+    assert 0.3 + sd * bound == pytest.approx(stats.binomtest(6, 20).proportion_ci(method="wilson").high)
+
+
+def test_the_odds_of_a_jump_grow_while_idle_and_follow_the_rewards():
+    tuning, arms = exploration.settings(0.0)[0], np.zeros(2, dtype=exploration.ARM)
+    arms["played"] = 900
+    assert exploration.jump_odds(tuning, arms, 0, 999) == pytest.approx(0.2 * 99 / 2000)
+    exploration.observe(tuning, arms, 0, 2.0, 999)
+    assert arms["odds"][0] == pytest.approx(0.2 * 99 / 2000 * stats.norm.pdf(2, 1) / stats.norm.pdf(2))
+
+
+def found_change(late_means, seed=0, late_z=None):
+    """Two arms have 3,000 residuals of pure noise, and then 500 with these means."""
+    generator = np.random.default_rng(seed)
+    z, arms, residuals = generator.random((3500, 1)), np.arange(3500) % 2, generator.normal(size=3500)
+    if late_z:
+        z[3000:] += late_z
+    residuals[3000:] += np.take(late_means, arms[3000:])
+    rows, records = history.Rows(z, arms, residuals, np.ones(3500)), np.zeros(3500, dtype=history.ROW)
+    records["arm"], records["weight"] = arms, 1
+    regions = forgetting.lay_regions(rows, residuals, records, 500, 2, generator)
+    return forgetting.find_change(regions, records, 1e-6), records
+
+
+def test_noise_is_no_change():
+    assert [seed for seed in range(100) if found_change([0, 0], seed)[0].log_odds > 0] == []
+
+
+def test_a_change_of_one_arm_discounts_it_alone():
+    finding, records = found_change([0, 1])
+    assert (finding.arm, finding.shift) == (1, 0) and 400 < finding.window < 620
+    assert forgetting.discounts(finding, records, 2) == pytest.approx([1, 0], abs=0.02)
+
+
+def test_a_shared_shift_discounts_nothing():
+    finding, records = found_change([0.5, 0.5])
+    assert finding.shift == pytest.approx(0.5, abs=0.12)
+    assert forgetting.discounts(finding, records, 2).tolist() == [1, 1]
+
+
+def test_rewards_from_a_new_region_are_hardly_evidence_of_change():
+    same, new = (found_change([0, 2], late_z=offset)[0].log_odds for offset in (None, 5))
+    assert same > 200 and new < same / 10
