@@ -24,6 +24,22 @@ def test_a_real_gain_is_found(share):
     assert found.has_gain and str(found).startswith("Personalising helps")
 
 
+def test_a_flip_of_the_best_arm_is_no_gain_from_a_useless_feature():
+    def half(means, seed):
+        return trial(lambda x: np.tile(means, (len(x), 1)), 2000, lambda x: 0.25 + 0.5 * x, seed)
+
+    found = evaluate(pd.concat([half([0.6, 0.4], 0), half([0.4, 0.6], 1)]))
+    assert not found.has_gain and found.learned.value == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("share", [0.5, lambda x: 0.25 + 0.5 * x])
+@pytest.mark.parametrize("order", ["reward", "arm", "x"])
+def test_a_sorted_log_is_not_taken_for_drift(share, order):
+    found = evaluate(trial(rows=2000, share=share).sort_values(order))
+    assert found.has_gain and found.learned.value == pytest.approx(0.65, abs=0.04)
+    assert [model.summary().memory for model in found.fit.models] == [1600] * 5
+
+
 def test_tied_arms_give_no_gain_and_no_bias():
     runs = [evaluate(trial(tied, 200, seed=seed)) for seed in range(25)]
     assert not any(run.has_gain for run in runs) and "no evidence of a gain" in runs[0].verdict

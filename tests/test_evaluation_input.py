@@ -107,6 +107,13 @@ def test_shares_that_change_with_time_are_refused():
         evaluate(frame)
 
 
+def test_text_with_over_1000_values_is_an_id_unless_declared():
+    frame = trial(rows=3000).assign(city=[f"c{row % 1001}" for row in range(3000)])
+    found = sacb.evaluate(frame, probability="p", policies=[])
+    assert found.left_out == {"city": "an id or free text, with 1,001 different values"}
+    assert sacb.evaluate(frame, probability="p", policies=[], categories="city").features == ("x", "city")
+
+
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [

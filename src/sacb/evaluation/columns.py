@@ -26,6 +26,8 @@ _DECISION_TIME_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(.* )?(time ?stamp|date ?time|date)|.*ed at")
 _SAMPLED_TEXTS, _MIN_IDS = 200, 50
+# In a log, text with more values is taken for an id, unless the user says that it is a feature.
+_MAX_GUESSED_CATEGORIES = 1_000
 _MAX_DAY = 100_000
 _SECONDS_A_DAY, _UNIX_TIMES = 86_400, (1e9, 2.2e9)
 
@@ -39,13 +41,13 @@ class Role(NamedTuple):
     units: Ints | None = None
 
 
-def role(table: Table, column: str, arms: Ints) -> Role | None:
+def role(table: Table, column: str, arms: Ints, max_categories: int = _MAX_GUESSED_CATEGORIES) -> Role | None:
     """None for a feature."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", column).strip().lower()
     try:
         numbers = table.optional_numbers(column)
     except InputError:
-        return _role_of_text(words, table.texts(column, missing=True), arms)
+        return _role_of_text(words, table.texts(column, missing=True), arms, max_categories)
     if _ID_NAME.fullmatch(words):
         return Role(ID, units=_units(pd.factorize(numbers)[0], arms))
     for per_second in (1, 1e3, 1e6, 1e9):
@@ -60,7 +62,11 @@ def role(table: Table, column: str, arms: Ints) -> Role | None:
 def ids_and_times(table: Table, keep: Sequence[str]) -> list[str]:
     """The columns that are not features, in a table that has no arms yet."""
     wanted, all_different = set(map(table.find, keep)), np.arange(len(table))
-    return [column for column in table.columns if column not in wanted and role(table, column, all_different)]
+    return [
+        column
+        for column in table.columns
+        if column not in wanted and role(table, column, all_different, MAX_CATEGORIES)
+    ]
 
 
 def excluded(table: Table, column: str, arms: Ints) -> Role:
@@ -76,7 +82,7 @@ def is_determined_by_arm(values: Floats, arms: Ints) -> bool:
     return bool(codes.any()) and _agreement_within_groups(codes, arms) == 1
 
 
-def _role_of_text(words: str, texts: list[str | None], arms: Ints) -> Role | None:
+def _role_of_text(words: str, texts: list[str | None], arms: Ints, max_categories: int) -> Role | None:
     codes, distinct = pd.factorize(np.array(texts, dtype=object))
     sample = distinct[:: len(distinct) // _SAMPLED_TEXTS + 1].tolist()
     if _ID_NAME.fullmatch(words):
@@ -89,7 +95,7 @@ def _role_of_text(words: str, texts: list[str | None], arms: Ints) -> Role | Non
     if any(np.isnan(parse_numbers(Texts(sample), mark)).mean() <= 0.5 for mark in ".,"):
         return None  # Numbers with a stray cell, which `Table.features` will name.
     units = _units(codes, arms)
-    if units is not None or len(distinct) > min(max(len(texts) // 2, _MIN_IDS // 2), MAX_CATEGORIES):
+    if units is not None or len(distinct) > min(max(len(texts) // 2, _MIN_IDS // 2), max_categories):
         return Role(f"an id or free text, with {len(distinct):,} different values", units=units)
     return None
 

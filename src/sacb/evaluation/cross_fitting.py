@@ -73,6 +73,7 @@ def fit(log: Log, generator: np.random.Generator, progress: Callable[[int, int],
     models, swapped_choices = [], np.empty(len(swap_rows), dtype=np.int64)
     for fold in range(FOLDS):
         progress(fold, FOLDS)
+        # In a shuffled order the model finds no drift, and so keeps every row.
         model, training = _new_model(log), shuffled[folds[shuffled] != fold][:MAX_TRAINING_ROWS]
         model.learn(contexts[training], log.arms[training], rewards[training])
         prediction = model.predict(contexts[folds == fold])
@@ -85,7 +86,7 @@ def fit(log: Log, generator: np.random.Generator, progress: Callable[[int, int],
     if log.has_fixed_shares or _is_sorted(log):
         rule = Rule(best_arms(means, unavailable), swapped_choices)
     else:
-        rule = Rule(_sequential_choices(log, rewards, unavailable))
+        rule = Rule(_sequential_choices(log, rewards, unavailable, generator))
     means.clip(rewards.min(), rewards.max(), out=means)
     # Before an arm was added or after it was retired, it may have drifted as the other arms did.
     residuals = rewards - means[np.arange(len(log)), log.arms]
@@ -104,8 +105,13 @@ def _new_model(log: Log) -> Multiscale:
     return Multiscale(len(log.counts), log.contexts.shape[1], categories=tuple(log.features.categories))
 
 
-def _sequential_choices(log: Log, rewards: Floats, unavailable: Mask) -> Ints:
-    """Each row's arm by a rule fitted to earlier rows only, since a bandit's later rows leak its reward."""
+def _sequential_choices(log: Log, rewards: Floats, unavailable: Mask, generator: np.random.Generator) -> Ints:
+    """Each row's arm by a rule fitted to earlier rows only, since a bandit's later rows leak its reward.
+
+    The rows get shuffled times, so that the model has no drift to follow. A rule that followed it would earn
+    a gain that owes nothing to the features, and the rows' order need not be that of time.
+    """
+    times = generator.permutation(len(log))
     model, contexts = _new_model(log), log.contexts
     choices = np.empty(len(log), dtype=np.int64)
     start = 0
@@ -113,7 +119,7 @@ def _sequential_choices(log: Log, rewards: Floats, unavailable: Mask) -> Ints:
         rows = slice(start, start + max(int(_REFIT_GROWTH * start), 5))
         choices[rows] = best_arms(model.predict(contexts[rows]).mean, unavailable[rows])
         if start < FOLDS * MAX_TRAINING_ROWS:
-            model.learn(contexts[rows], log.arms[rows], rewards[rows])
+            model.learn(contexts[rows], log.arms[rows], rewards[rows], times=times[rows])
         start = rows.stop
     return choices
 

@@ -18,10 +18,11 @@ from sacb.evaluation.log import Log
 from sacb.live import Bandit, is_store
 from sacb.live.setup import CATEGORY, IGNORE, PROBABILITY_PREFIX
 from sacb.live.table_input import MISSING_REWARD_ADVICE
-from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
+from sacb.policies.multiscale.policy import MAX_ARMS
 from sacb.tables import Features, Table, read_table, table_of
 
 MAX_PREDICTIONS = 50_000_000
+MAX_FEATURES = 100
 _EXPORTED = ("id", "time", "arm", "probability", "reward")
 _PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECASE)
 _INSPECTED_ROWS = 100_000
@@ -178,9 +179,9 @@ def _refuse_rows(table: Table, column: str, values: Floats, faulty: Mask, compla
 
 
 def _features(table: Table, others: list[str], categories: Sequence[str]) -> Features:
-    if (count := len(table.columns) - len(set(others))) > MAX_DIM:
+    if (count := len(table.columns) - len(set(others))) > MAX_FEATURES:
         raise InputError(
-            f"{table.source} has {count:,} features, and the limit is {MAX_DIM}: "
+            f"{table.source} has {count:,} features, and the limit is {MAX_FEATURES}: "
             f"remove some, or name them in {argument('exclude')}"
         )
     return table.features(others, categories)
