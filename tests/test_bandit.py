@@ -141,6 +141,8 @@ def test_a_refused_call_changes_nothing(create, call, error, message):
         ({"arms": [str(arm) for arm in range(101)]}, "100 arms"),
         ({"features": {"age": "float"}}, "'number' or a 'category'"),
         ({"features": {"Reward": "number"}}, "rename"),
+        ({"features": {f"f{n}": "number" for n in range(1001)}}, "at most 1,000 names"),
+        ({"features": {}, "policy": "sacb", "horizon": 100}, "sacb needs at least one feature"),
         ({"wait": 60}, "needs silence"),
         ({"silence": 0}, "needs wait"),
         ({"wait": 60, "silence": -1, "rewards": (0, 1)}, "silence"),
@@ -217,7 +219,7 @@ def test_a_decision_stands_for_its_id(create):
 
 
 def test_an_interrupted_call_doubles_no_reward(create, monkeypatch):
-    bandit, update = create(), sacb.Multiscale._update
+    bandit, update = create(), sacb.Multiscale._update_at
     serve(bandit, 10)
 
     def interrupted(*arguments):
@@ -225,7 +227,7 @@ def test_an_interrupted_call_doubles_no_reward(create, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sacb.Multiscale, "_update", interrupted)
+        patch.setattr(sacb.Multiscale, "_update_at", interrupted)
         bandit.reward(bandit.decide(CUSTOMER), 1)
     assert bandit.status()["learned"].startswith("501 rewards")
 
@@ -277,6 +279,34 @@ def test_warm_start(create):
     assert bandit.history().empty and serve(bandit, 1, size=200, seed=1) > 0.9
 
 
+@pytest.mark.parametrize("settings", [{}, {"wait": 60, "silence": 0}])
+def test_a_bandit_with_no_features_finds_the_best_arm(create, settings):
+    clock = Clock()
+    bandit = create(features={}, clock=clock, **settings)
+    assert bandit.warm_start({"arm": OFFERS["arms"], "reward": [0, 1, 0]}) == 3
+    assert bandit.warm_start(customers(3).assign(arm=OFFERS["arms"], reward=[0, 1, 0])) == 3
+    first = bandit.decide({}, id="first")
+    assert bandit.decide({"unread": [1, 2]}, id="first") == first and bandit.reward(first, 0) == 1
+    for batch in ([{}] * 50, pd.DataFrame(index=range(50)), pl.DataFrame({"unread": range(50)})):
+        decisions = bandit.decide(batch)
+        assert bandit.reward(decisions["id"], decisions["arm"] == "shipping") == 50
+        clock.now += 61
+    assert bandit.explain({})["probability"]["shipping"] > 0.9
+    assert bandit.history().shape == (151, 6) and bandit.log().shape == (151, 8)
+    assert bandit.status()["learned"].startswith("157 rewards")
+
+
+def test_a_bandit_takes_1000_features(create):
+    names, generator = [f"f{n}" for n in range(1000)], np.random.default_rng(0)
+    bandit = create(arms=["low", "high"], features=dict.fromkeys(names, "number"))
+    for _ in range(3):
+        frame = pd.DataFrame(generator.normal(size=(150, 1000)), columns=names)
+        decisions = bandit.decide(frame)
+        bandit.reward(decisions["id"], right := (decisions["arm"] == "high") == (frame["f999"] > 0))
+    assert right.mean() > 0.8
+    assert bandit.history()[names].tail(150).to_numpy().tolist() == frame.to_numpy().tolist()
+
+
 @pytest.mark.parametrize("name", POLICIES)
 def test_every_policy_decides_in_a_bandit_as_it_does_alone(create, name):
     rounds, size, ages = 4, 1000, np.linspace(21, 69, 25)
@@ -317,11 +347,10 @@ def test_deciding_goes_on_while_the_model_is_remade(create, tmp_path, monkeypatc
     decisions = other.decide(customers(90))
     reached, released = threading.Event(), threading.Event()
 
-    def slow_refit(policy, buffer, heads, pulls):
-        if pulls.any():
-            reached.set()
-            assert released.wait(20)
-        refit(policy, buffer, heads, pulls)
+    def slow_refit(*arguments):
+        reached.set()
+        assert released.wait(20)
+        refit(*arguments)
 
     monkeypatch.setattr(sacb.Multiscale, "_refit", slow_refit)
     work = {"refit": lambda: other.reward(decisions["id"], 0), "rebuild": lambda: other.add_arm("new")}

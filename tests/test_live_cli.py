@@ -72,6 +72,28 @@ def test_a_samples_ids_and_dates_are_no_features(command):
         assert bandit.features == {"zip": "category", "age": "number"}
 
 
+def test_a_sample_keeps_a_category_with_thousands_of_levels(command):
+    rows = [f"city{row % 3000},note{row}" for row in range(9000)]
+    Path("sample.csv").write_text("\n".join(["city,note", *rows]))
+    command("init", "s.db", "--arm", "a", "--arm", "b", "--sample", "sample.csv")
+    with sacb.Bandit.open("s.db") as bandit:
+        assert bandit.features == {"city": "category"}
+
+
+def test_every_command_takes_a_store_with_no_features(command):
+    assert "no features" in command("init", "s.db", "--arm", "a", "--arm", "b", "--floor", "0.2").out
+    Path("visits.csv").write_text("\n".join(["order", *map(str, range(200))]))
+    decisions = pd.read_csv(io.StringIO(command("decide", "s.db", "visits.csv", "--id", "order").out))
+    decisions.assign(reward=decisions["arm"] == "b").to_csv("rewards.csv", index=False)
+    assert command("reward", "s.db", "rewards.csv").out == "Recorded 200 of 200 rows\n"
+    assert command("warm-start", "s.db", "rewards.csv").out == "Learned 200 rows\n"
+    assert "Features: none" in command("status", "s.db").out
+    assert command("explain", "s.db", "7").status == 0
+    assert command("export", "s.db").out.startswith("id,time,arm,probability,reward,status\n0,")
+    assert "no features to choose by" in command("report", "s.db", "--out", "s.html").out
+    assert "no features to choose by" in Path("s.html").read_text(encoding="utf-8")
+
+
 def test_a_samples_own_rows_can_be_decided_from_python(command):
     Path("sample.csv").write_text("member,new\nyes,true\nno,false\n")
     command("init", "s.db", "--arm", "a", "--arm", "b", "--sample", "sample.csv")

@@ -259,9 +259,9 @@ def test_other_dates_are_refused(cell: str) -> None:
 
 
 def test_limit_on_categories() -> None:
-    names = [f"user{i}" for i in range(1001)]
-    assert len(column(*names[:1000]).features().categories[0]) == 1000
-    with pytest.raises(InputError, match=r"1,001 categories.*exclude=\['x'\]"):
+    names = [f"user{i}" for i in range(10_001)]
+    assert len(column(*names[:10_000]).features().categories[0]) == 10_000
+    with pytest.raises(InputError, match=r"10,001 categories.*exclude=\['x'\]"):
         column(*names).features()
 
 

@@ -72,10 +72,8 @@ def init(
         kinds, bounds = table_input.sampled_features(table, unwanted, category or [])
         if left_out := [name for name in table.columns if name not in kinds]:
             terminal.note(f"Left out: {', '.join(left_out)}. --feature NAME:KIND brings one back.")
-    elif not feature or exclude or category:
-        raise InputError(
-            "give either --feature NAME:KIND, or --sample FILE with any --exclude and --category"
-        )
+    elif exclude or category:
+        raise InputError("--exclude and --category need --sample FILE: without one, give --feature NAME:KIND")
     for given in feature or ():
         name, colon, kind = given.rpartition(":")
         if not colon:
@@ -87,7 +85,13 @@ def init(
     settings = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor, "horizon": horizon}
     with Bandit.create(store, arm, kinds, policy=policy, bounds=bounds, seed=seed, **settings) as bandit:
         terminal.say(f"Made {store}, with the arms {', '.join(bandit.arms)}")
-        terminal.print_table(["Feature", "Kind"], list(bandit.features.items()), text_columns=2)
+        if bandit.features:
+            terminal.print_table(["Feature", "Kind"], list(bandit.features.items()), text_columns=2)
+        else:
+            terminal.say(
+                "It has no features, so it seeks one best arm for everyone. "
+                "To personalise, make a store with --feature NAME:KIND or --sample FILE."
+            )
 
 
 def change(

@@ -50,7 +50,9 @@ def decide(
     """
     with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         ids = None if id is None else table.texts(id)
-        decisions = bandit.decide(table_input.contexts(table, bandit.features), eligible or None, id=ids)
+        # With no features there is no column to give the number of rows.
+        contexts = table_input.contexts(table, bandit.features) or [{}] * len(table)
+        decisions = bandit.decide(contexts, eligible or None, id=ids)
     decisions["row"] = table.rows  # Blank rows get no decision, so order alone could mislead.
     if as_json:
         terminal.print_json({"decisions": decisions.to_dict("records")})
@@ -100,7 +102,8 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
     terminal.say(
         ", ".join(f"{name} {specs.spell(value)}{' s' * (name == 'wait')}" for name, value in settings.items())
     )
-    terminal.say("Features: " + ", ".join(f"{name} ({kind})" for name, kind in found["features"].items()))
+    features = ", ".join(f"{name} ({kind})" for name, kind in found["features"].items())
+    terminal.say(f"Features: {features or 'none'}")
     named = [(name + " (retired)" * arm["retired"], arm) for name, arm in found["arms"].items()]
     terminal.print_table(
         ["Arm", *map(str.capitalize, _COUNTS), "Mean reward"],

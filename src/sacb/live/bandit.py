@@ -64,7 +64,7 @@ class Bandit:
         """Make a new store. An existing file is never replaced.
 
         Args:
-            features: Each feature's name, with "number" or "category".
+            features: Each feature's name, with "number" or "category". There may be none.
             rewards: The range (low, high) outside which a reward is refused.
             wait: The attribution window: how long a reward may take, in seconds or as a timedelta.
             silence: The reward of a decision that has none after `wait`, or "ignore".
@@ -163,12 +163,17 @@ class Bandit:
             records.save_setup(setup.revised(**settings))
 
     def warm_start(self, log: Any, arm: str = "arm", reward: str = "reward") -> int:
-        """Learn from a frame of past rows, with the features and these two columns. Return their number."""
+        """Learn from a frame of past rows, with the features and these two columns. Return their number.
+
+        The rows may be in any order, and count as older than every decision.
+        """
         if (columns := inputs.named_columns(log)) is None:
             raise InputError("a past log must be a frame with the features, the arm and the reward")
         names, values = inputs.pick_columns(columns, [arm, reward], "the log")
         with self._changing_setup() as (records, setup):
             contexts, _ = validation.contexts(log, self._features)
+            if not self._features and validation.is_many(names):
+                contexts = [()] * len(names)
             arms = validation.arms(names, len(contexts), setup)
             rewards = validation.rewards(values, len(arms), setup)
             missing_rewards.check_warm_start(arms, rewards)
@@ -223,7 +228,9 @@ class Bandit:
             "features": self.features,
             "settings": {name: getattr(state.setup, name) for name in _CONFIGURABLE},
             **history.counts(self._store, state),
-            "learned": None if detector.only_successes else str(self._learner.summary()),
+            "learned": None
+            if detector.only_successes
+            else history.learned(self._store, self._learner.summary()),
             "warning": missing_rewards.advice() if detector.only_successes else None,
         }
 

@@ -1,4 +1,4 @@
-"""A store's decisions as frames, and their counts."""
+"""A store's decisions as frames, their counts, and what was learned from them."""
 
 from typing import Any
 
@@ -7,8 +7,10 @@ import pandas as pd
 
 from sacb.live.setup import NUMBER, PROBABILITY_PREFIX, Setup
 from sacb.live.storage import PROBABILITY, Store, StoreState, Total
+from sacb.policies.multiscale.summary import Summary
 
 _PAGE_ROWS = 5_000
+_SHOWN_CHANGES = 3
 _STATUSES = ("rewarded", "pending", "silent", "void")
 
 
@@ -36,6 +38,26 @@ def counts(store: Store, state: StoreState) -> dict[str, Any]:
         for arm, name in enumerate(setup.arms)
     }
     return {**_tally(totals), "past": warm_start_rows, "arms": arms}
+
+
+def learned(store: Store, summary: Summary) -> str:
+    """The summary as text. Its last line tells changes by their decisions' numbers, so it gets dates."""
+    decisions = [int(number) for number in summary.changes[-_SHOWN_CHANGES:] if number > 0]
+    with store.reading() as records:
+        dates = dict.fromkeys(_date(records.decision_time(number)) for number in decisions)
+    if dates:
+        changed = f"Payoffs last changed at {', '.join(dates)}"
+    elif summary.changes:
+        changed = "Some of the warm start was forgotten"
+    else:
+        changed = "No change of payoffs was found"
+    fit, _, _ = str(summary).rpartition("\n")
+    return f"{fit}\nMemory: {summary.memory:,.0f} rewards. {changed}."
+
+
+def _date(seconds: float) -> str:
+    """Unlike `datetime`, NumPy also takes the far years of a simulated clock."""
+    return f"{np.datetime64(int(seconds // 60), 'm')} UTC".replace("T", " ", 1)
 
 
 def _tally(totals: list[Total]) -> dict[str, Any]:

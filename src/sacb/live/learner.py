@@ -13,6 +13,8 @@ from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from sacb.arrays import Mask
 from sacb.compiling import SOURCE_HASH
 from sacb.errors import InputError
@@ -52,7 +54,9 @@ class Learner:
 
     def summary(self) -> Summary:
         with self._store.lock:
-            return self._model.summary()
+            model = copy.deepcopy(self._model)
+        # With many features this takes seconds, for which no decision should wait.
+        return model.summary()
 
     def catch_up(self, now: float) -> None:
         with self._update_lock:
@@ -153,15 +157,21 @@ class Learner:
             return records.rewarded_rows(model.setup, model.cursor, state.last_reward, _PAGE_ROWS)
 
     def _warm_started(self, setup: Setup) -> Model:
+        """The rows count as decisions with negative numbers.
+
+        They are learned in a fixed shuffled order, so that a sorted file cannot pass for drift.
+        """
         model = Model.untrained(setup)
-        while True:
+        with self._store.reading() as records:
+            count = records.count_warm_start()
+        shuffled = np.random.default_rng(0).permutation(count) + 1
+        for start in range(0, count, _PAGE_ROWS):
+            numbers = shuffled[start : start + _PAGE_ROWS].tolist()
             with self._store.reading() as records:
-                rows = records.warm_start_rows(setup, model.cursor, _PAGE_ROWS)
-            if not rows:
-                model.cursor = 0
-                return model
+                rows = records.warm_start_rows(setup, numbers, first_decision=start - count)
             for batch in model.training_batches(rows):
                 model.learn(batch)
+        return model
 
     def _load_snapshot(self, setup: Setup, after: int, max_bytes: int = 2**62) -> Model | None:
         with self._store.reading() as records:

@@ -37,7 +37,10 @@ NO_SCORES = ArmScores(np.zeros(0, dtype=np.int64), *np.zeros((3, 0, 0)))
 
 
 class TrainingBatch(NamedTuple):
-    """Rows to learn, and the model's cursor once they are learned."""
+    """Rows to learn, and the model's cursor once they are learned.
+
+    A row's time is its decision's number, which unlike the clock also orders the decisions of one batch.
+    """
 
     x: Floats
     arms: Ints
@@ -63,6 +66,8 @@ class Model:
         categories = [position for position, kind in enumerate(setup.features.values()) if kind == CATEGORY]
         shape: dict[str, Any] = {"arms": max(len(setup.active), 2), "dim": len(setup.features), "seed": 0}
         factory, options = specs.resolve(setup.policy, "policy", POLICIES, _SUPPLIED)
+        if not setup.features and not issubclass(factory, Multiscale):
+            raise InputError(f"the policy {setup.policy} needs at least one feature")
         unbounded = [n for n, kind in setup.features.items() if kind == NUMBER and n not in setup.bounds]
         if factory.needs_cube and (unbounded or setup.horizon is None):
             needs = [*["a horizon"] * (setup.horizon is None), *(f"bounds for {n!r}" for n in unbounded)]
@@ -86,7 +91,7 @@ class Model:
             yield self._training_batch(rows[start : start + INTERVAL])
 
     def _training_batch(self, rows: Sequence[Sequence[Any]]) -> TrainingBatch:
-        """A row is (number, arm, reward, time, *features). Void rewards and retired arms are skipped."""
+        """A row is (cursor, arm, reward, time, *features). Void rewards and retired arms are skipped."""
         positions = {arm: position for position, arm in enumerate(self.setup.active)}
         kept = [row for row in rows if row[2] is not None and row[1] in positions]
         arms = np.array([positions[row[1]] for row in kept], dtype=np.int64)

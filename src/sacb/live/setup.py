@@ -132,8 +132,10 @@ def _arms(given: Any) -> list[str]:
 
 
 def _features(given: Any) -> dict[str, str]:
-    if not isinstance(given, Mapping) or not 1 <= len(given) <= MAX_DIM:
-        raise InputError(f"features must be a dict from 1 to {MAX_DIM} names to {NUMBER!r} or {CATEGORY!r}")
+    if not isinstance(given, Mapping) or len(given) > MAX_DIM:
+        raise InputError(
+            f"features must be a dict from at most {MAX_DIM:,} names to {NUMBER!r} or {CATEGORY!r}"
+        )
     taken = {"", *RESERVED}
     for name, kind in given.items():
         if kind not in (NUMBER, CATEGORY):

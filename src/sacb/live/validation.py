@@ -39,6 +39,8 @@ def contexts(given: Any, features: Mapping[str, str]) -> tuple[list[Context], bo
         return [_context(cells, features, row) for row, cells in enumerate(rows)], False
     if (named := inputs.named_columns(given)) is None:
         raise InputError(f"a context must be a dict or a frame with the features {list(features)}")
+    if not features and hasattr(given, "columns"):  # No column is read, but a frame still has its rows.
+        return [()] * len(given), False
     columns = inputs.pick_columns(named, features, "the context")
     if not any(map(is_many, columns)):
         return [_context(columns, features, 0)], True

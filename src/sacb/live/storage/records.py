@@ -20,13 +20,13 @@ BEGIN;
 CREATE TABLE setup (json TEXT NOT NULL);
 CREATE TABLE decisions (
     number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, time REAL NOT NULL, arm INTEGER NOT NULL,
-    probability REAL NOT NULL, outlook BLOB NOT NULL, {features}
+    probability REAL NOT NULL, outlook BLOB NOT NULL{features}
 );
 CREATE TABLE rewards (
     number INTEGER PRIMARY KEY, decision INTEGER NOT NULL UNIQUE REFERENCES decisions, time REAL NOT NULL,
     reported REAL, value REAL
 );
-CREATE TABLE past (number INTEGER PRIMARY KEY, arm INTEGER NOT NULL, value REAL NOT NULL, {features});
+CREATE TABLE past (number INTEGER PRIMARY KEY, arm INTEGER NOT NULL, value REAL NOT NULL{features});
 CREATE TABLE snapshot (code TEXT NOT NULL, revision INTEGER NOT NULL, cursor INTEGER NOT NULL, model BLOB);
 COMMIT;
 """
@@ -77,7 +77,10 @@ class Total(NamedTuple):
 
 
 class Records:
-    """The queries on one connection. A training row is (number, arm, reward, *features)."""
+    """The queries on one connection.
+
+    A training row is (cursor, arm, reward, decision, *features), where `decision` is the decision's number.
+    """
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -105,9 +108,12 @@ class Records:
         self._db.executemany(f"INSERT INTO decisions VALUES (NULL{', ?' * (5 + len(setup.features))})", rows)
 
     def find_decision(self, setup: Setup, id: str) -> StoredDecision | None:
-        query = f"SELECT arm, probability, outlook, {_feature_columns(setup)} FROM decisions WHERE id = ?"
+        query = f"SELECT arm, probability, outlook{_feature_columns(setup)} FROM decisions WHERE id = ?"
         row = self._db.execute(query, [id]).fetchone()
         return row and StoredDecision._make([*row[:3], row[3:]])
+
+    def decision_time(self, number: int) -> float:
+        return self._db.execute("SELECT time FROM decisions WHERE number = ?", [number]).fetchone()[0]
 
     def find_reward(self, id: str, row: int) -> StoredReward:
         """`row` is the id's place in its batch, for the error."""
@@ -146,16 +152,18 @@ class Records:
     def count_warm_start(self) -> int:
         return self._db.execute("SELECT count(*) FROM past").fetchone()[0]
 
-    def warm_start_rows(self, setup: Setup, after: int, limit: int) -> list[Any]:
-        """Training rows from the warm start. Their times are in order, and before any clock's."""
-        time = "number - 1e15"
-        query = f"SELECT number, arm, value, {time}, {_feature_columns(setup)} FROM past WHERE number > ?"
-        return self._db.execute(f"{query} ORDER BY number LIMIT ?", [after, limit]).fetchall()
+    def warm_start_rows(self, setup: Setup, numbers: list[int], first_decision: int) -> list[Any]:
+        """These warm-start rows as training rows, in this order, as decisions from `first_decision` on."""
+        return self._db.execute(
+            f"SELECT 0, arm, past.value, ? + wanted.key{_feature_columns(setup)} "
+            "FROM json_each(?) wanted JOIN past ON number = wanted.value ORDER BY wanted.key",
+            [first_decision, json.dumps(numbers)],
+        ).fetchall()
 
     def rewarded_rows(self, setup: Setup, after: int, last: int, limit: int) -> list[Any]:
         """Training rows in the order in which their rewards came, numbered by reward."""
         return self._db.execute(
-            f"SELECT r.number, arm, value, d.time, {_feature_columns(setup)} FROM rewards r JOIN decisions d "
+            f"SELECT r.number, arm, value, d.number{_feature_columns(setup)} FROM rewards r JOIN decisions d "
             "ON decision = d.number WHERE r.number > ? AND r.number <= ? ORDER BY r.number LIMIT ?",
             [after, last, limit],
         ).fetchall()
@@ -163,16 +171,16 @@ class Records:
     def expired_rows(self, setup: Setup, after: int, now: float, limit: int) -> list[Any]:
         """Training rows whose wait is over, numbered by decision. `silence` fills a missing reward."""
         query = (
-            f"SELECT d.number, arm, CASE WHEN decision IS NULL THEN ? ELSE value END, d.time, "
+            "SELECT d.time, d.number, arm, CASE WHEN decision IS NULL THEN ? ELSE value END, d.number"
             f"{_feature_columns(setup)} FROM {_JOINED} WHERE d.number > ? ORDER BY d.number LIMIT ?"
         )
         with closing(self._db.execute(query, [setup.silence, after, limit])) as rows:
-            return list(takewhile(lambda row: setup.has_expired(row[3], now), rows))
+            return [row[1:] for row in takewhile(lambda row: setup.has_expired(row[0], now), rows)]
 
     def history_rows(self, state: StoreState, first: int, last: int, *, arm_stats: bool) -> list[Any]:
         """A row is (id, time, arm, probability, reward, arm stats or else status, *features)."""
         return self._db.execute(
-            f"SELECT id, d.time, arm, probability, {_REWARD}, {'outlook' if arm_stats else _STATUS}, "
+            f"SELECT id, d.time, arm, probability, {_REWARD}, {'outlook' if arm_stats else _STATUS}"
             f"{_feature_columns(state.setup)} FROM {_JOINED} "
             "WHERE d.number BETWEEN :first AND :last ORDER BY d.number",
             _expiry_parameters(state) | {"first": first, "last": last},
@@ -203,7 +211,8 @@ class Records:
 
 
 def _feature_columns(setup: Setup) -> str:
-    return ", ".join(f"x{position}" for position in range(len(setup.features)))
+    """Each with a comma before it, so that a list of columns stays valid where there are no features."""
+    return "".join(f", x{position}" for position in range(len(setup.features)))
 
 
 def _expiry_parameters(state: StoreState) -> dict[str, Any]:
