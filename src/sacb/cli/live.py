@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -51,7 +51,7 @@ def decide(
     with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         ids = None if id is None else table.texts(id)
         # With no features there is no column to give the number of rows.
-        contexts = table_input.contexts(table, bandit.features) or [{}] * len(table)
+        contexts: Any = table_input.contexts(table, bandit.features) or [{}] * len(table)
         decisions = bandit.decide(contexts, eligible or None, id=ids)
     decisions["row"] = table.rows  # Blank rows get no decision, so order alone could mislead.
     if as_json:
