@@ -28,7 +28,6 @@ ABLATIONS = {
     "OUTLIERS": (1.0, "freaks"),
     "PRIOR_CHANGES": (1e-300, "flip district"),
     "COMMON_LOG_ODDS": (-5.0, "tide"),
-    "RETAINED": (1e-3, "seasons wearout"),
     "BONUS": (0.0, "checker matern1.5"),
     "TIME_BONUS": (0.0, "linear checker"),
     "RATE_CAUTION": (0.0, "skin california"),

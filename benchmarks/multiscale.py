@@ -91,7 +91,7 @@ def sizes():
             seconds.append(sacb.compiling.cpu_seconds() - start)
         step = 1e6 * sum(seconds) / len(x)
         print(
-            f"{arms} arms, {dim} features: {step:.0f} µs a step, and at most {max(seconds):.2f} s for 100 steps"
+            f"{arms} arms, {dim} features: {step:.0f} µs a step, at most {max(seconds):.2f} s for 100 steps"
         )
 
 

@@ -38,6 +38,35 @@ def test_late_rewards_count_at_their_decisions_time():
     assert leads == pytest.approx([0.3, -0.3], abs=0.08)
 
 
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_successes_that_come_before_their_failures_are_no_drift(is_timed):
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 1, floor=0.005, seed=0)
+    for day in range(12):
+        x = generator.random((1000, 1))
+        arms = policy.choose(x)
+        bought = generator.random(1000) < np.where(arms, 0.1, 0.2)
+        for rows in (np.flatnonzero(bought), np.flatnonzero(~bought)):
+            policy.learn(x[rows], arms[rows], bought[rows], times=1000 * day + rows if is_timed else None)
+    assert policy.summary().memory > 11_000 and policy.probabilities(x)[:, 0].mean() > 0.9
+
+
+def test_a_flip_is_followed_though_successes_come_first():
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 1, floor=0.025, seed=0)
+    for day in range(16):
+        x = generator.random((1000, 1))
+        arms = policy.choose(x)
+        bought = generator.random(1000) < np.where(arms == (day >= 10), 0.3, 0.1)
+        for rows in (np.flatnonzero(bought), np.flatnonzero(~bought)):
+            policy.learn(x[rows], arms[rows], bought[rows], times=1000 * day + rows)
+    assert policy.probabilities(x)[:, 1].mean() > 0.8
+
+
+def test_a_flip_of_noiseless_rewards_is_followed():
+    x, rewards = np.random.default_rng(0).random((12_000, 1)), np.eye(2)[np.repeat([0, 1, 0], 4000)]
+    arms = sacb.Multiscale(2, 1, seed=0).play(x, rewards, 20)
+    assert arms[5000:8000].mean() > 0.95 and arms[9500:].mean() < 0.05
+
+
 @pytest.mark.parametrize("times", [[0, np.nan], [0], ["a", "b"]])
 def test_bad_times_are_refused(times):
     policy = sacb.Multiscale(2, 1)

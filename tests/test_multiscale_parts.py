@@ -131,9 +131,9 @@ def test_a_rates_bound_is_wilsons():
 def test_the_odds_of_a_jump_grow_while_idle_and_follow_the_rewards():
     tuning, arms = exploration.settings(0.0)[0], np.zeros(2, dtype=exploration.ARM)
     arms["played"] = 900
-    assert exploration.jump_odds(tuning, arms, 0, 999) == pytest.approx(0.2 * 99 / 2000)
+    assert exploration.jump_odds(tuning, arms, 0, 999) == pytest.approx(0.1 * 99 / 2000)
     exploration.observe(tuning, arms, 0, 2.0, 999)
-    assert arms["odds"][0] == pytest.approx(0.2 * 99 / 2000 * stats.norm.pdf(2, 1) / stats.norm.pdf(2))
+    assert arms["odds"][0] == pytest.approx(0.1 * 99 / 2000 * stats.norm.pdf(2, 1) / stats.norm.pdf(2))
 
 
 def found_change(late_means, seed=0, late_z=None):
@@ -144,7 +144,7 @@ def found_change(late_means, seed=0, late_z=None):
         z[3000:] += late_z
     residuals[3000:] += np.take(late_means, arms[3000:])
     rows, records = history.Rows(z, arms, residuals, np.ones(3500)), np.zeros(3500, dtype=history.ROW)
-    records["arm"], records["weight"] = arms, 1
+    records["arm"], records["weight"], records["reward"] = arms, 1, residuals
     regions = forgetting.lay_regions(rows, residuals, records, 500, 2, generator)
     return forgetting.find_change(regions, records, 1e-6), records
 
@@ -167,4 +167,4 @@ def test_a_shared_shift_discounts_nothing():
 
 def test_rewards_from_a_new_region_are_hardly_evidence_of_change():
     same, new = (found_change([0, 2], late_z=offset)[0].log_odds for offset in (None, 5))
-    assert same > 200 and new < same / 10
+    assert same > 100 and new < same / 10

@@ -32,8 +32,6 @@ OUTLIERS = 6.0
 PRIOR_CHANGES = 0.002
 # The prior log odds that all arms moved together, against that they changed apart.
 COMMON_LOG_ODDS = 2.0
-# After a change of variance v, all of an arm's older rewards together count as about RETAINED / v.
-RETAINED = 8.0
 
 # An index lies z standard deviations above the mean, with z² = BONUS + TIME_BONUS ln(1 + v n / 100).
 BONUS = 0.4
@@ -43,4 +41,4 @@ RATE_CAUTION = 2.0
 # An arm whose index trails by this many standard deviations is half as likely as the leader.
 SOFTNESS = 0.005
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
-JUMP_RATE = 0.2
+JUMP_RATE = 0.1

@@ -27,6 +27,10 @@ _SHIFT_VARIANCE = 0.1
 # Residuals are cut at this many standard deviations, alike before and after.
 _REACH = 4.0
 _KEPT_CHANGES = 64
+# A moment is tested only after this quantile of the rewards' lateness, times this margin.
+_SETTLED_SHARE, _SETTLED_MARGIN = 0.95, 1.5
+# Rewards are in order of their value if successive ones differ by under this share of what any two do.
+_ORDERED = 0.1
 WEIGHT, SUM, SQUARES, FREEDOM = range(4)
 _ALL_ARMS = -1
 _FINDING = record_type(log_odds="f8", window="i8", variance="f8", arm="i8", shift="f8")
@@ -40,6 +44,9 @@ class Finding(NamedTuple):
     variance: float  # Of the change in `arm`, in units of the noise's.
     arm: int
     shift: float  # What all arms share, in standard deviations of the noise.
+
+
+NO_CHANGE = Finding(0.0, 0, 0.0, 0, 0.0)
 
 
 class Regions(NamedTuple):
@@ -88,10 +95,14 @@ def lay_regions(
     # The steps along a path add up to a variance of about 1.
     tree.nodes["step"] = 0.3 * np.sqrt(tree.shares)
     records["region"], records["residual"] = tree.leaves, np.clip(residuals, -_REACH, _REACH)
-    cut, cells = records["residual"], tree.leaves * arms + rows.arm
-    terms = rows.weight, rows.weight * cut, rows.weight * cut**2, rows.freedom
-    totals = np.column_stack([np.bincount(cells, term, len(tree.nodes) * arms) for term in terms])
-    return Regions(tree.nodes, totals.reshape(-1, arms, 4).astype(np.float64))
+    return Regions(tree.nodes, _totals(records, len(tree.nodes), arms))
+
+
+def _totals(rows: Array, nodes: int, arms: int) -> Floats:
+    weights, residuals, cells = rows["weight"], rows["residual"], rows["region"] * arms + rows["arm"]
+    terms = weights, weights * residuals, weights * residuals**2, np.minimum(weights, 1.0)
+    sums = np.column_stack([np.bincount(cells, term, nodes * arms) for term in terms])
+    return sums.reshape(nodes, arms, 4).astype(np.float64)
 
 
 @inlined
@@ -113,6 +124,26 @@ def _add(totals: Floats, row: Record) -> None:
     sums[FREEDOM] += min(row.weight, 1.0)
 
 
+def find_settled_change(regions: Regions, rows: Array, hazard: float) -> Finding:
+    """The likeliest change among rows in time order, leaving out the latest ones if more are still to come.
+
+    Successes often arrive before the failures of the same period, and until those do, it looks like a change.
+    """
+    if not len(rows):
+        return NO_CHANGE
+    # The oldest rows are left out, so that one late load of old rewards does not hold up the test for ever.
+    lateness = _SETTLED_MARGIN * np.quantile(rows["lateness"][len(rows) // 8 :], _SETTLED_SHARE)
+    settled = int(rows["time"].searchsorted(rows["time"][-1] - lateness, "right"))
+    totals = regions.region_totals - _totals(rows[settled:], *regions.region_totals.shape[:2])
+    finding = find_change(regions._replace(region_totals=totals), rows[:settled], hazard)
+    return finding._replace(window=finding.window + len(rows) - settled)
+
+
+def _is_ordered_by_reward(rewards: Floats) -> bool:
+    """Whether they come in long runs of one value, as when each batch lists its successes first."""
+    return bool((np.diff(rewards) ** 2).mean() <= _ORDERED * 2 * rewards.var())
+
+
 def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) -> Finding:
     """The likeliest change, where `hazard` is the prior chance of one at each reward.
 
@@ -130,7 +161,9 @@ def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) ->
         *scratch,
         finding,
     )
-    return Finding(*finding.item())
+    found = Finding(*finding.item())
+    # Where the order has followed the rewards all along, it says nothing of time.
+    return NO_CHANGE if found.window and _is_ordered_by_reward(rows["reward"][: -found.window]) else found
 
 
 @kernel
@@ -228,9 +261,12 @@ def _offer(
 
 
 def discounts(finding: Finding, rows: Array, arms: int) -> Floats:
-    """The factor by which each arm's rewards from before a change are to be multiplied."""
+    """The factor by which each arm's rewards from before a change are to be multiplied.
+
+    After a change of variance v, they are together worth no more than 1 / v rewards.
+    """
     old, new = (np.bincount(part["arm"], part["weight"], arms) for part in np.split(rows, [-finding.window]))
     sizes = np.where((np.arange(arms) == finding.arm) | (finding.arm == _ALL_ARMS), finding.variance, 0.0)
     # An arm with too few rewards to show the shift may not have shared it.
     sizes += np.where(new * finding.shift**2 < 2, finding.shift**2, 0.0)
-    return 1 / (1 + old * sizes / constants.RETAINED)
+    return 1 / (1 + old * sizes)

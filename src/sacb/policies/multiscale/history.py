@@ -13,9 +13,18 @@ _MAX_CELLS = 2**23
 _MIN_WEIGHT = 0.25
 # `weight` is the number of rewards that a row stands for. `shift` is added to its reward, for changes since
 # that all arms shared. A `merged` row is a mean of old rewards, less their categories' effects.
+# `lateness` is how far the latest time had run ahead of the row's when it came.
 # `region` and `residual` are for the test of change.
 ROW = record_type(
-    arm="i8", reward="f8", time="f8", weight="f8", shift="f8", merged="i8", region="i8", residual="f8"
+    arm="i8",
+    reward="f8",
+    time="f8",
+    weight="f8",
+    shift="f8",
+    lateness="f8",
+    merged="i8",
+    region="i8",
+    residual="f8",
 )
 
 

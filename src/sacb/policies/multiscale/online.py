@@ -60,6 +60,7 @@ def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
         arrival = state.arrivals[progress.timed]
         row.time, row.weight, row.shift = arrival[TIME], arrival[WEIGHT], arrival[SHIFT]
         progress.timed += 1
+    row.lateness = max(progress.clock - row.time, 0.0) if progress.steps else 0.0
     progress.steps += 1
     progress.kept += 1
     progress.clock, progress.memory = max(progress.clock, row.time), progress.memory + row.weight

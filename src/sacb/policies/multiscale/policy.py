@@ -26,7 +26,7 @@ from sacb.policies.multiscale.history import History, evenly_spaced
 from sacb.policies.multiscale.refitting import Refitter
 
 MAX_ARMS, MAX_DIM = 100, 1000
-_SUMMARISED_ROWS = 1000
+_SUMMARISED_CELLS = 30_000
 _TIMED_ROWS = 2 * forgetting.INTERVAL
 
 
@@ -118,7 +118,7 @@ class Multiscale(CompiledPolicy):
     def summary(self) -> summary.Summary:
         """Which scale is winning, which features matter, how much it remembers, and when payoffs changed."""
         state, history, changes = self._arrays, self._history(), self._refitter.changes
-        sample = history.take(evenly_spaced(len(history.rows), _SUMMARISED_ROWS))
+        sample = history.take(evenly_spaced(len(history.rows), _SUMMARISED_CELLS // max(self.dim, 30)))
         arms, parts = sample.rows["arm"].copy(), np.zeros((len(sample.rows), len(summary.SCALES)))
         reward_model.split_by_level(state.model, sample.contexts, arms, parts)
         scale, scales = summary.scale_shares(parts, arms, state.likelihood["noise"][0])

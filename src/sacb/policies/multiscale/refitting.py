@@ -98,7 +98,7 @@ class Refitter:
 
         history = history.in_time_order().without_light_rows(generator)
         fit, regions = fitted(history)
-        finding = forgetting.find_change(
+        finding = forgetting.find_settled_change(
             regions, history.rows[history.rows["merged"].sum() :], self._hazard(steps)
         )
         if finding.log_odds > 0:
