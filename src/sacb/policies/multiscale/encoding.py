@@ -47,7 +47,7 @@ def fit(contexts: Floats, sample: Ints, categories: tuple[int, ...], arms: Ints,
                 for pair in zip(codes[is_common], counts[is_common] / len(values), strict=True)
             ]
         elif len(known) and lows[feature] < highs[feature]:
-            knots.append(_knots(known, lows[feature], highs[feature], segments))
+            knots.append(_knots(known, lows[feature], highs[feature], segments, len(contexts)))
             columns.append((feature, first, len(knots[-1]), 0.0, 0.0))
             first += len(knots[-1])
         if 0 < len(known) < len(values):
@@ -62,12 +62,14 @@ def fit(contexts: Floats, sample: Ints, categories: tuple[int, ...], arms: Ints,
     return _reduced(encoding, apply(encoding, contexts[sample]), arms[sample], y[sample])
 
 
-def _knots(ordered: Floats, low: float, high: float, segments: int) -> Floats:
+def _knots(ordered: Floats, low: float, high: float, segments: int, rows: int) -> Floats:
     """Pairs of a value and its code. Standardised values get the variance of ranks, 1/12."""
     centred = (ordered - ordered.mean()) / (high - low)
     variance = (centred**2).mean()
-    if (centred**4).mean() < constants.MAX_KURTOSIS * variance**2:
-        ends = (np.array([low, high]) - ordered.mean()) / (high - low)
+    ends = (np.array([low, high]) - ordered.mean()) / (high - low)
+    # The sample may have missed an outlier, which alone would give all the rows a high kurtosis.
+    fourth_moment = max((centred**4).mean(), (ends**4).max() / max(rows, len(ordered)))
+    if fourth_moment < constants.MAX_KURTOSIS * variance**2:
         return np.column_stack([[low, high], ends / math.sqrt(12 * variance)])
     knots = np.unique([low, *ordered[np.arange(1, segments) * len(ordered) // segments], high])
     ranks = (ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")) / 2

@@ -141,6 +141,7 @@ def find_settled_change(regions: Regions, rows: Array, hazard: float) -> Finding
 
 def _is_ordered_by_reward(rewards: Floats) -> bool:
     """Whether they come in long runs of one value, as when each batch lists its successes first."""
+    rewards = rewards / (np.ptp(rewards) or 1.0)  # Squares of tiny rewards would vanish.
     return bool((np.diff(rewards) ** 2).mean() <= _ORDERED * 2 * rewards.var())
 
 

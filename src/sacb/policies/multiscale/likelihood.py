@@ -83,7 +83,8 @@ def clipping_distance(distances: Floats, weights: Floats) -> float:
     top = order[-math.ceil(constants.OUTLIERS) :]
     top = top[np.argsort(distances[top])]
     unit = distances[top[0]]
-    squares = weights * (distances / unit) ** 2
+    with np.errstate(over="ignore"):  # A distance that overflows is among those clipped.
+        squares = weights * (distances / unit) ** 2
     # The same sum with the largest clipped, for each number of them, from all but one down to none.
     unclipped = squares[order[: -len(top)]].sum() + np.cumsum(squares[top])
     clipped = np.arange(len(top))[::-1]

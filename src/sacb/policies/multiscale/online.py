@@ -52,18 +52,21 @@ def weigh(state: MultiscaleState, x: Floats, eligible: Mask, weights: Floats) ->
 def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
     """Keep a reward and learn it. Pause for a refit, or for the next test of change."""
     progress, rewards = state.progress[0], state.likelihood[0]
+    # The history is full only if a refit was interrupted. Its last row then gives way.
+    progress.kept = min(progress.kept, len(state.history.rows) - 1)
     row = state.history.rows[progress.kept]
     for axis in range(len(x)):
         state.history.contexts[progress.kept, axis] = x[axis]
-    row.arm, row.reward, row.time, row.weight = arm, reward, progress.clock + 1, 1.0
+    row.arm, row.reward, row.time, row.weight, row.shift = arm, reward, progress.clock + 1, 1.0, 0.0
     if progress.timed < len(state.arrivals):
         arrival = state.arrivals[progress.timed]
         row.time, row.weight, row.shift = arrival[TIME], arrival[WEIGHT], arrival[SHIFT]
         progress.timed += 1
-    row.lateness = max(progress.clock - row.time, 0.0) if progress.steps else 0.0
+    progress.clock = max(progress.clock, row.time) if progress.steps else row.time
+    row.lateness = progress.clock - row.time
     progress.steps += 1
     progress.kept += 1
-    progress.clock, progress.memory = max(progress.clock, row.time), progress.memory + row.weight
+    progress.memory += row.weight
 
     residual = 0.0
     if likelihood.note_value(rewards, reward):
@@ -84,4 +87,4 @@ def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
         row.weight * residual / math.sqrt(state.arm_stats[arm].noise),
         progress.steps,
     )
-    return progress.steps == progress.due or progress.steps % forgetting.INTERVAL == 0
+    return progress.steps >= progress.due or progress.steps % forgetting.INTERVAL == 0

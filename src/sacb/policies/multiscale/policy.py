@@ -168,15 +168,16 @@ class Multiscale(CompiledPolicy):
         return is_due or likelihood.changes_kind(self._arrays.likelihood[0], rewards)
 
     def _maintain(self) -> None:
-        if self._arrays.progress["steps"][0] == self._arrays.progress["due"][0]:
+        if self._arrays.progress["steps"][0] >= self._arrays.progress["due"][0]:
             self._refit(self._history(), self._arrays.arm_stats)
         else:
             self._refitter.review(self._arrays)
 
     def _refit(self, history: History, arm_stats: Array) -> None:
         state = self._arrays
+        # The counts are copied, so that they still match the old history if the refit is interrupted.
         self._arrays = self._refitter.refit(
-            history, state.progress, state.likelihood, state.tuning, arm_stats, self.categories
+            history, state.progress.copy(), state.likelihood, state.tuning, arm_stats, self.categories
         )
 
     def _position(self, feature: int | str) -> int:
@@ -185,6 +186,12 @@ class Multiscale(CompiledPolicy):
         if feature not in (self.features or ()):
             raise InputError(f"categories names {feature!r}, which must then be one of features=[...]")
         return list(self.features or ()).index(feature)
+
+    def _contexts(self, x: Any) -> tuple[Floats, bool, inputs.Schema]:
+        if self.dim == 0 and inputs.named_columns(x) == {}:
+            # There are no names to match, and only its shape tells how many rows a frame has.
+            x = np.zeros(getattr(x, "shape", 0))
+        return super()._contexts(x)
 
     def _encode(self, columns: Sequence[Any], names: Sequence[Any]) -> tuple[Floats, frozenset[int]]:
         encoded = self._arrays.model.encoding.columns
@@ -207,6 +214,7 @@ class Multiscale(CompiledPolicy):
     def _restore(self, state: dict[str, Any]) -> None:
         if "refitter" not in state:
             history = format_1.restore(state, self._arrays)
+            self._refitter.interval = float(history.rows["weight"].sum())
             self._refit(history, self._arrays.arm_stats)
             return
         super()._restore(state)

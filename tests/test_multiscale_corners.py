@@ -1,0 +1,70 @@
+"""Multiscale on unusual input, and after an interruption."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import wavy_rows
+
+import sacb
+from sacb.policies.multiscale import encoding
+from sacb.policies.multiscale.refitting import Refitter
+
+
+@pytest.mark.parametrize(("unit", "start"), [(1e-170, 0), (1e99, 0), (1, -10_000)])
+def test_a_change_is_found_whatever_the_rewards_unit_and_the_first_time(unit, start):
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 1)
+    x, arms, steps = generator.random((4000, 1)), generator.integers(2, size=4000), np.arange(4000)
+    rewards = (arms == (steps >= 3000)) + generator.normal(0, 0.5, 4000)
+    policy.learn(x, arms, unit * rewards, times=start + steps)
+    assert policy.summary().changes == pytest.approx((start + 3000,), abs=50)
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_an_outlier_that_the_sample_missed_stays_on_the_columns_scale(spread):
+    x = 0.1 + spread * np.random.default_rng(0).random((9000, 1))
+    x[1] = 1e9
+    coding = encoding.fit(x, np.arange(0, 9000, 3), (), np.zeros(9000, int), np.zeros(9000))
+    assert abs(encoding.apply(coding, x)).max() <= 0.5
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_huge_reward_among_tiny_ones_is_clipped():
+    x, rewards = wavy_rows(2, 1, 1000)
+    rewards *= 1e-170
+    rewards[300] = 1e99
+    policy = sacb.Multiscale(2, 1, seed=0)
+    policy.play(x, rewards)
+    assert abs(policy.predict(x).mean).max() < 1e-168
+
+
+def test_learning_goes_on_within_the_history_after_an_interrupted_refit(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    x, rewards = wavy_rows(2, 1, 1000)
+    policy = sacb.Multiscale(2, 1, seed=0)
+    policy.play(x[:100], rewards[:100])
+    with monkeypatch.context() as patch:
+        patch.setattr(Refitter, "refit", interrupt)
+        for _ in range(2):
+            with pytest.raises(KeyboardInterrupt):
+                policy.play(x, rewards)
+            assert policy._arrays.progress["kept"][0] == len(policy._arrays.history.rows)
+    policy.play(x, rewards)
+    summary = policy.summary()
+    assert summary.memory == sum(summary.rewards) - 2
+
+
+def test_with_no_features_a_frame_keeps_its_rows_and_a_dict_is_one_row():
+    policy, frame = sacb.Multiscale(2, 0, seed=0), pd.DataFrame(index=range(40))
+    policy.learn([], 0, 0.0)
+    policy.learn(frame, [0, 1] * 20, [0, 1] * 20)
+    assert policy.choose(frame).shape == (40,) and policy.choose({}) == 1
+
+
+def test_a_policy_of_format_1_is_not_refitted_as_often_as_a_new_one():
+    policy = sacb.load(Path(__file__).parent / "fixtures/policies-1/multiscale.sacb")
+    progress = policy._arrays.progress[0]
+    assert progress["due"] == progress["steps"] * 3 // 2
