@@ -34,10 +34,10 @@ PRIOR_CHANGES = 0.002
 COMMON_LOG_ODDS = 2.0
 
 # An index lies z standard deviations above the mean, with z² = BONUS + TIME_BONUS ln(1 + v n / 100).
-BONUS = 0.4
-TIME_BONUS = 0.5
+BONUS = 0.3
+TIME_BONUS = 1.0
 # The larger this is, the less a Bernoulli arm that is hardly known is presumed to pay.
-RATE_CAUTION = 2.0
+RATE_CAUTION = 1.0
 # An arm whose index trails by this many standard deviations is half as likely as the leader.
 SOFTNESS = 0.005
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
