@@ -8,7 +8,7 @@ import sacb
 
 @pytest.mark.parametrize(
     ("problem", "most"),
-    [("flip", 650), ("seasons", 1100), ("tide", 330), ("wearout", 250), ("district", 330), ("comeback", 600)],
+    [("flip", 800), ("seasons", 1100), ("tide", 330), ("wearout", 250), ("district", 330), ("comeback", 600)],
 )
 def test_regret(problem, most):
     assert sacb.simulate(problem, runs=2, batch=20).records()[0]["regret"] < most

@@ -78,7 +78,7 @@ def test_contexts_in_natural_units_reach_cube_policies_by_rank():
     problem = sacb.Problem(
         lambda x: np.hstack([x > 40, x <= 40]), contexts=lambda generator, n: generator.lognormal(3.7, 1, n)
     )
-    abse, uniform = sacb.simulate(problem, ["abse", "uniform"], 20_000, 1).summary()["regret"]
+    abse, uniform = sacb.simulate(problem, ["abse:lipschitz=1", "uniform"], 20_000, 1).summary()["regret"]
     assert abse < 0.1 * uniform
 
 

@@ -39,6 +39,6 @@ TIME_BONUS = 1.0
 # The larger this is, the less a Bernoulli arm that is hardly known is presumed to pay.
 RATE_CAUTION = 1.0
 # An arm whose index trails by this many standard deviations is half as likely as the leader.
-SOFTNESS = 0.005
+SOFTNESS = 0.03
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
 JUMP_RATE = 0.1

@@ -80,7 +80,8 @@ def weigh(
         weights[arm] = 0.0
         if eligible[arm]:
             gap_squared = (estimates[best, 0] - estimates[arm, 0]) ** 2 / rewards.noise
-            soft = tuning.softness**2 * (estimates[arm, 1] + estimates[best, 1])
+            # Capped at one reward's variance, or else a rough payoff with little noise is explored for ever.
+            soft = tuning.softness**2 * min(estimates[arm, 1] + estimates[best, 1], 1.0)
             jumped = jump_odds(tuning, arms, arm, steps) / (1 + gap_squared / _REACH**2)
             weights[arm] = min(soft / (soft + gap_squared) + jumped, 1.0)
             total += weights[arm]
