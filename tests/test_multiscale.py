@@ -15,7 +15,7 @@ from sacb.policies.multiscale import history
     ("problem", "most"), [("waves", 220), ("sparse", 450), ("pricing", 12_000), ("matern1.5", 450)]
 )
 def test_regret(problem, most):
-    assert sacb.simulate(problem, runs=3, batch=20).records()[0]["regret"] < most
+    assert sacb.simulate(problem, runs=12, batch=20).records()[0]["regret"] < most
 
 
 def test_it_recovers_when_the_best_arm_starts_unlucky():
