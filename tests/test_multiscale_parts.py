@@ -36,7 +36,7 @@ def test_the_forests_posterior_is_that_of_its_gaussian_process():
     rows, extra, query = random_rows(150, 2, 2), np.array([0.1, 0.2]), np.array([0.12, 0.25])
     nodes, evidence, paths = forest_fitting.fit(rows, 2, (0.0, 0.4, 0.5), np.random.default_rng(0)).forest
     forest.find_paths(nodes, extra, paths)
-    forest.learn(nodes, evidence, paths, 1, 2.5)
+    forest.learn(nodes, evidence, paths, 1, 2.5, 1.0)
     z, y, weight = with_one_more(rows, 1, extra, 2.5)
 
     def ancestors(node, point):

@@ -148,9 +148,6 @@ class CompiledPolicy(Policy):
         self._all_arms = np.ones(self.arms, dtype=np.bool_)
         self._scratch = np.zeros(self.arms)
 
-    def _maintain(self) -> None:
-        """Grow the arrays or refit, after `update` has asked for it."""
-
     def _choose_row(self, row: Floats) -> int:
         self._row[...] = row  # Strided or read-only rows would each compile a kernel of their own.
         return self.loops.choose_row(self._row, self._stream, self._all_arms, self._scratch, self._arrays)

@@ -22,6 +22,21 @@ def update(policy: Policy, contexts: Floats, arms: Ints, rewards: Floats, times:
     policy._update_at(contexts, arms, rewards, times)
 
 
+def revise(
+    policy: Policy, contexts: Floats, arms: Ints, times: Floats, before: Floats, after: Floats
+) -> None:
+    """Change the rewards that were learned with these times, or withdraw those whose `after` is NaN.
+
+    It is for a policy that `can_revise`. It never refits, but may make a refit due with no more rewards.
+    """
+    policy._revise(contexts, arms, times, before, after)
+
+
+def refit(policy: Policy) -> None:
+    """Make the refit that a revision has made due."""
+    policy._maintain()
+
+
 def needs_refit(policy: Policy, rewards: Floats) -> bool:
     """Whether learning these rewards would refit on all earlier ones, which is slow."""
     return policy._needs_refit(rewards)

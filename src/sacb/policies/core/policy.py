@@ -47,6 +47,7 @@ class Policy(ABC):
     needs_cube: ClassVar[bool] = False
     takes_missing: ClassVar[bool] = False
     takes_text: ClassVar[bool] = False
+    can_revise: ClassVar[bool] = False
     _min_dim: ClassVar[int] = 1
 
     def __init_subclass__(cls) -> None:
@@ -182,6 +183,13 @@ class Policy(ABC):
     def _update_at(self, contexts: Floats, arms: Ints, rewards: Floats, times: Floats) -> None:
         """Learn from rows whose decisions were made at these times. Only a policy that forgets needs them."""
         self._update(contexts, arms, rewards)
+
+    def _revise(self, contexts: Floats, arms: Ints, times: Floats, before: Floats, after: Floats) -> None:
+        """Change the rewards with these times, or withdraw those whose `after` is NaN, if it `can_revise`."""
+        raise NotImplementedError
+
+    def _maintain(self) -> None:  # noqa: B027  Most policies never need it.
+        """Grow the arrays or refit, once that is due."""
 
     def _needs_refit(self, rewards: Floats) -> bool:
         """Whether these next rewards would trigger a refit on all the earlier ones."""

@@ -61,10 +61,10 @@ def posterior(nodes: Array, evidence: Floats, paths: Ints, arm: int) -> tuple[fl
 
 
 @helper
-def learn(nodes: Array, evidence: Floats, paths: Ints, arm: int, value: float) -> None:
-    """Add a reward at each leaf, and pass the change in each node's message up to its parent."""
+def learn(nodes: Array, evidence: Floats, paths: Ints, arm: int, value: float, count: float) -> None:
+    """Add `count` rewards that sum to `value` at each leaf, and pass the change in each message upwards."""
     for tree in range(len(paths)):
-        more_precision, more_sum = 1.0, value
+        more_precision, more_sum = count, value
         for depth in range(paths[tree, 0], 0, -1):
             node = np.uint32(paths[tree, depth])
             step, held = nodes[node].step, evidence[node, arm]

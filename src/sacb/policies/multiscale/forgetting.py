@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Ints
+from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import helper, inlined, kernel
 from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, tree_builder
@@ -106,13 +106,27 @@ def _totals(rows: Array, nodes: int, arms: int) -> Floats:
 
 
 @inlined
-def observe(regions: Regions, z: Floats, row: Record, residual: float) -> None:
-    """Place a new row, whose residual is in standard deviations of the noise."""
-    nodes, index = regions.region_nodes, 0
+def region_of(nodes: Array, z: Floats) -> int:
+    index = 0
     while nodes[index].left:
         index = nodes[index].left + (z[nodes[index].column] > nodes[index].threshold)
-    row.region, row.residual = index, min(max(residual, -_REACH), _REACH)
+    return index
+
+
+@inlined
+def observe(regions: Regions, z: Floats, row: Record, residual: float) -> None:
+    """Place a new row, whose residual is in standard deviations of the noise."""
+    row.region, row.residual = region_of(regions.region_nodes, z), min(max(residual, -_REACH), _REACH)
     _add(regions.region_totals, row)
+
+
+def revise(regions: Regions, rows: Array, places: Ints, steps: Floats, is_withdrawn: Mask) -> None:
+    """Add `steps` to the residuals at `places`, and give the rows that are withdrawn no weight."""
+    totals = regions.region_totals
+    totals -= _totals(rows[places], *totals.shape[:2])
+    rows["residual"][places] = np.clip(rows["residual"][places] + steps, -_REACH, _REACH)
+    rows["weight"][places[is_withdrawn]] = 0.0
+    totals += _totals(rows[places], *totals.shape[:2])
 
 
 @inlined

@@ -174,3 +174,15 @@ def learn(effects: LevelEffects, x: Floats, arm: int, residual: float) -> tuple[
             evidence[SUM] += residual
             residual -= table.variance * evidence[SUM] / (1 + table.variance * evidence[PRECISION])
     return residual, is_new
+
+
+@helper
+def revise(effects: LevelEffects, arm: int, step: float) -> float:
+    """Add `step` to a reward that was learned, and return what is left of it."""
+    for index in range(len(effects.level_features)):
+        table = effects.level_features[index]
+        if 0 <= table.slot < table.stop:
+            evidence = effects.level_evidence[table.slot, arm]
+            evidence[SUM] += step
+            step -= step * table.variance / (1 + table.variance * evidence[PRECISION])
+    return step

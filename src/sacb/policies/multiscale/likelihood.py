@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sacb.arrays import Array, Floats
-from sacb.compiling import inlined
+from sacb.compiling import inlined, kernel
 from sacb.policies.core.state import Record, record_type
 from sacb.policies.multiscale import constants
 from sacb.policies.multiscale.history import Rows
@@ -40,6 +40,14 @@ def note_value(likelihood: Record, reward: float) -> bool:
     return True
 
 
+@kernel
+def note_values(likelihoods: Array, rewards: Floats) -> bool:
+    has_changed = False
+    for reward in rewards:
+        has_changed |= note_value(likelihoods[0], reward)
+    return has_changed
+
+
 def changes_kind(likelihood: Record, rewards: Floats) -> bool:
     """Whether `note_value` would return True for any of these."""
     known = [likelihood.failure, likelihood.success][: likelihood.distinct]
@@ -49,6 +57,11 @@ def changes_kind(likelihood: Record, rewards: Floats) -> bool:
 @inlined
 def standardise(likelihood: Record, reward: float) -> float:
     return (min(max(reward, likelihood.low), likelihood.high) - likelihood.centre) / likelihood.scale
+
+
+def standardised(likelihood: Record, rewards: Floats, shifts: Floats) -> Floats:
+    clipped = np.clip(rewards, likelihood["low"], likelihood["high"])
+    return (clipped + shifts - likelihood["centre"]) / likelihood["scale"]
 
 
 def fit(likelihood: Record, rows: Array) -> Floats:

@@ -19,6 +19,7 @@ from sacb.policies.multiscale import (
     format_1,
     likelihood,
     online,
+    revising,
     reward_model,
     summary,
 )
@@ -52,7 +53,7 @@ class Multiscale(CompiledPolicy):
     """
 
     name = "multiscale"
-    takes_missing = takes_text = True
+    takes_missing = takes_text = can_revise = True
     _min_dim = 0
     loops = Loops(online.weigh, online.update, cube=False)
     _arrays: online.MultiscaleState
@@ -159,6 +160,10 @@ class Multiscale(CompiledPolicy):
             done += count
             if paused:
                 self._maintain()
+
+    def _revise(self, contexts: Floats, arms: Ints, times: Floats, before: Floats, after: Floats) -> None:
+        revising.revise(self._arrays, self._refitter.changes, contexts, arms, times, before, after)
+        self._refitter.review_revisions(self._arrays)
 
     def _needs_refit(self, rewards: Floats) -> bool:
         progress = self._arrays.progress[0]

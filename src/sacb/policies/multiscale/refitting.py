@@ -50,10 +50,22 @@ class Refitter:
     def _hazard(self, steps: int) -> float:
         return (constants.PRIOR_CHANGES + self.changes_found) / (steps + 1000)
 
+    def _credit(self, steps: int) -> float:
+        return self.credit + _CREDITS * (steps - self.steps)
+
+    def review_revisions(self, state: MultiscaleState) -> None:
+        """Refit now if revisions have moved an arm by more than its noise: every part followed them."""
+        steps, kept, due = state.progress[["steps", "kept", "due"]].item()
+        totals = state.regions.region_totals.sum(axis=0)
+        has_moved = totals[:, forgetting.SUM] ** 2 > 4 * (totals[:, forgetting.WEIGHT] + forgetting.INTERVAL)
+        if has_moved.any() and due > steps and self._credit(steps) >= 0:
+            self.credit -= kept
+            state.progress["due"] = steps
+
     def review(self, state: MultiscaleState) -> None:
         """Bring the next refit forward if payoffs seem to have changed, or new kinds of customers came."""
         steps, kept, due, novel = state.progress[["steps", "kept", "due", "novel"]].item()
-        credit = self.credit + _CREDITS * (steps - self.steps)
+        credit = self._credit(steps)
         if credit < 0 or due <= steps + forgetting.INTERVAL:
             return
         rows = state.history.rows[self.merged : kept]
@@ -111,7 +123,7 @@ class Refitter:
         arm_stats["noise"] = likelihood.noise_ratios(rewards[0], fit.rows, fit.residuals, arms)
 
         kept, memory = len(history.rows), history.rows["weight"].sum()
-        self.credit = min(self.credit + _CREDITS * (steps - self.steps), _SAVED_REFITS * kept)
+        self.credit = min(self._credit(steps), _SAVED_REFITS * kept)
         # After an early refit the intervals double, until they are back at their usual length.
         self.interval = max(min(2 * self.interval, constants.REFIT_GROWTH * memory), _MIN_INTERVAL)
         room = min(int(self.interval), history.capacity - kept)

@@ -64,7 +64,7 @@ def variance(covariance: Floats, terms: Floats) -> float:
 
 
 @helper
-def _multiply(covariance: Floats, terms: Floats, product: Floats) -> None:
+def multiply(covariance: Floats, terms: Floats, product: Floats) -> None:
     for i in range(0, len(terms), 4):
         p, q, r, s = covariance[i], covariance[i + 1], covariance[i + 2], covariance[i + 3]
         a, b, c, d = terms[i], terms[i + 1], terms[i + 2], terms[i + 3]
@@ -79,7 +79,7 @@ def _multiply(covariance: Floats, terms: Floats, product: Floats) -> None:
 @helper
 def learn(coefficients: Floats, covariance: Floats, terms: Floats, error: float, gain: Floats) -> float:
     """The Kalman update for a reward with residual `error`. Return the share of the residual that remains."""
-    _multiply(covariance, terms, gain)
+    multiply(covariance, terms, gain)
     remaining = 1.0 / (1.0 + max(dot(gain, terms, len(terms)), 0.0))
     for i in range(0, len(terms), 4):
         p, q, r, s = covariance[i], covariance[i + 1], covariance[i + 2], covariance[i + 3]

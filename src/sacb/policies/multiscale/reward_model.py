@@ -119,7 +119,7 @@ def learn(model: RewardModel, x: Floats, arm: int, y: float) -> bool:
     left = y - regression.dot(smooth.coefficients[arm], terms, len(terms))
     left *= regression.learn(smooth.coefficients[arm], smooth.covariances[arm], terms, left, smooth.terms[1])
     left, is_new = level_effects.learn(model.effects, x, arm, left)
-    forest.learn(rough.nodes, rough.evidence, rough.paths, arm, left)
+    forest.learn(rough.nodes, rough.evidence, rough.paths, arm, left, 1.0)
     return is_new
 
 

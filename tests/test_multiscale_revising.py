@@ -1,0 +1,78 @@
+"""Rewards that change after they were learned, against a policy that had them right from the start."""
+
+import numpy as np
+import pytest
+
+import sacb
+from sacb.policies.core import hosting
+from sacb.policies.multiscale import history
+
+GRID = np.column_stack([np.linspace(0.05, 0.95, 30), np.arange(30) % 3])
+
+
+def purchases(count):
+    generator = np.random.default_rng(0)
+    x = np.column_stack([generator.random(count), generator.integers(3, size=count)])
+    arms = generator.integers(2, size=count)
+    chances = 0.2 + 0.4 * arms * (x[:, 0] > 0.5) + 0.1 * x[:, 1]
+    return x, arms, 1.0 * (generator.random(count) < chances), np.arange(count, dtype=float)
+
+
+def taught(x, arms, rewards, times):
+    policy = sacb.Multiscale(2, 2, categories=[1])
+    policy.learn(x, arms, rewards, times=times)
+    return policy
+
+
+def distance(one, other):
+    return abs(one.predict(GRID).mean - other.predict(GRID).mean).mean()
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_late_purchases_count_in_full(monkeypatch, is_merged):
+    monkeypatch.setattr(history, "MAX_ROWS", 2000 if is_merged else 20_000)
+    x, arms, rewards, times = purchases(8000)
+    late = (rewards == 1) & (arms == 1) & (times % 2 == 0)
+    right, mended = taught(x, arms, rewards, times), taught(x, arms, rewards * ~late, times)
+    assert distance(right, mended) > 0.1
+    hosting.revise(mended, x[late], arms[late], times[late], 0 * rewards[late], rewards[late])
+    assert hosting.needs_refit(mended, np.zeros(0))
+    hosting.refit(mended)
+    assert distance(right, mended) < (0.05 if is_merged else 0.025)
+    rows = mended._history().rows
+    kept = np.average(rows["reward"], weights=rows["weight"] * rows["arm"])
+    assert kept == pytest.approx(rewards[arms == 1].mean(), abs=0.01) and rows["merged"].any() == is_merged
+
+
+def test_a_few_late_purchases_move_the_estimates_with_no_refit():
+    x, arms, rewards, times = purchases(7000)
+    policy, late = taught(x, arms, rewards, times), np.flatnonzero((rewards == 0) & (arms == 1))[:30]
+    before = policy.predict(x).mean.mean(axis=0)
+    hosting.revise(policy, x[late], arms[late], times[late], rewards[late], rewards[late] + 1)
+    moved = (policy.predict(x).mean.mean(axis=0) - before) / (30 / arms.sum())
+    assert moved[0] == 0 and 0.9 < moved[1] < 3 and not hosting.needs_refit(policy, np.zeros(0))
+
+
+def test_withdrawn_rewards_leave_the_count_and_the_estimates():
+    x, arms, rewards, times = purchases(4000)
+    tests = (times % 4 == 0) & (arms == 0)
+    right = taught(x[~tests], arms[~tests], rewards[~tests], times[~tests])
+    mended = taught(x, arms, np.where(tests, 1.0, rewards), times)
+    assert distance(right, mended) > 0.06
+    hosting.revise(mended, x[tests], arms[tests], times[tests], np.ones(tests.sum()), times[tests] * np.nan)
+    assert mended.summary().rewards == right.summary().rewards
+    mended._refit(mended._history(), mended._arrays.arm_stats)
+    assert distance(right, mended) < 0.015
+
+
+def test_a_small_change_needs_no_refit_and_a_freak_needs_one():
+    x, arms, rewards, times = purchases(3000)
+    rewards = rewards * np.linspace(20, 30, 3000)[np.argsort(x[:, 0])]
+    rewards[7] = 99_999
+    policy = taught(x, arms, rewards, times)
+    hosting.revise(policy, x[:1], arms[:1], times[:1], rewards[:1], rewards[:1] + 1)
+    assert not hosting.needs_refit(policy, np.zeros(0))
+    hosting.revise(policy, x[7:8], arms[7:8], times[7:8], rewards[7:8], np.array([25.0]))
+    assert hosting.needs_refit(policy, np.zeros(0))
+    hosting.refit(policy)
+    assert policy.summary().noise == pytest.approx(11.5, abs=1)
