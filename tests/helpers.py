@@ -40,7 +40,7 @@ class Clock:
         return self.now
 
 
-OFFERS = {"arms": ["coupon", "shipping", "none"], "features": {"age": "number", "channel": "category"}}
+OFFERS = {"arms": ["coupon", "shipping", "none"], "features": {"age": "number", "channel": "category"}, "silence": "ignore"}
 CUSTOMER = {"age": 41, "channel": "app"}
 
 

@@ -11,10 +11,11 @@ from sacb.experiments.simulation import simulate
 from sacb.experiments.sweeps.grid import sweep
 from sacb.experiments.sweeps.results import SweepResults
 from sacb.experiments.sweeps.store import stored_runs
-from sacb.live import Bandit, Decision
+from sacb.live import Bandit, Decision, copy, restore
 from sacb.live.errors import (
     ConflictingRewardError,
     ExpiredIdError,
+    OutageError,
     ReusedIdError,
     RewardRangeError,
     StoreError,
@@ -52,6 +53,7 @@ __all__ = [
     "InputError",
     "LabelledData",
     "Multiscale",
+    "OutageError",
     "Policy",
     "Problem",
     "Results",
@@ -67,12 +69,14 @@ __all__ = [
     "UnknownIdError",
     "check_policies",
     "check_policy",
+    "copy",
     "estimate_smoothness",
     "evaluate",
     "load",
     "local_polynomial",
     "problem",
     "replay",
+    "restore",
     "simulate",
     "stored_runs",
     "sweep",

@@ -8,10 +8,13 @@ from typing import Annotated
 
 import typer
 
-from sacb.cli import admin, comparing, evaluating, listing, live, reproduce, smoothness, sweep, theory
+from sacb.cli import admin, comparing, evaluating, listing, live, reproduce, smoothness, sweep, theory, upkeep
 from sacb.cli.options import as_flag
 from sacb.errors import ARGUMENT_SPELLING, InputError
+from sacb.live.errors import OutageError, StoreError
 
+# EX_TEMPFAIL, by which a script can tell that the same command may work later.
+_OUTAGE_STATUS = 75
 _USER_FIXABLE_ERRNOS = (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
 app = typer.Typer(
@@ -38,6 +41,11 @@ app.command()(evaluating.report)
 app.command()(live.export)
 app.command()(admin.change)
 app.command("warm-start")(admin.warm_start)
+app.command("back-up")(upkeep.back_up)
+app.command()(upkeep.restore)
+app.command()(upkeep.copy)
+app.command()(upkeep.erase)
+app.command()(upkeep.prune)
 app.command("list")(listing.list_names)
 
 
@@ -60,10 +68,10 @@ def main() -> None:
     spelling = ARGUMENT_SPELLING.set(as_flag)
     try:
         app(prog_name="sacb")
-    except (InputError, OSError) as error:
+    except (InputError, StoreError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in _USER_FIXABLE_ERRNOS:
             raise
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(_OUTAGE_STATUS if isinstance(error, OutageError) else 2)
     finally:
         ARGUMENT_SPELLING.reset(spelling)

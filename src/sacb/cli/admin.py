@@ -34,8 +34,27 @@ Wait = Annotated[
 ]
 Floor = Annotated[
     float | None,
-    typer.Option(metavar="P", help="Each eligible arm's minimum probability. By default 1% in all."),
+    typer.Option(metavar="P", help="Each eligible arm's minimum probability. By default 5% in all."),
 ]
+Costs = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ARM=COST", help="What each decision for an arm costs. Repeatable."),
+]
+
+
+def _costs(given: list[str] | None) -> dict[str, Any]:
+    parts = [cost.rpartition("=") for cost in given or ()]
+    if not all(arm for arm, _, _ in parts):
+        raise InputError("write each --cost as ARM=COST, as in coupon=2")
+    return {arm: specs.parse(cost) for arm, _, cost in parts}
+
+
+def _feature(given: str) -> tuple[str, str, Any]:
+    """A feature's name, its kind, and its bounds or None."""
+    name, colon, kind = given.rpartition(":")
+    if not colon:
+        raise InputError(f"write the feature as {given}:number or {given}:category")
+    return (name, NUMBER, specs.parse(kind)) if ".." in kind else (name, kind, None)
 
 
 def init(
@@ -55,11 +74,14 @@ def init(
     wait: Wait = None,
     silence: Silence = None,
     floor: Floor = None,
+    cost: Costs = None,
     policy: Annotated[str, typer.Option(metavar="SPEC", help="See `sacb list`.")] = "multiscale",
     horizon: Annotated[int | None, options.count_option("For policies other than multiscale.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
 ) -> None:
     """Make a new bandit's store. If you will report only successes, give --wait and --silence 0.
+
+    If you will report every outcome, or a missing one says nothing, give --silence ignore.
 
     Example: sacb init offers.db --arm coupon --arm none --sample customers.csv --wait 24h --silence 0
     """
@@ -74,17 +96,15 @@ def init(
             terminal.note(f"Left out: {', '.join(left_out)}. --feature NAME:KIND brings one back.")
     elif exclude or category:
         raise InputError("--exclude and --category need --sample FILE: without one, give --feature NAME:KIND")
-    for given in feature or ():
-        name, colon, kind = given.rpartition(":")
-        if not colon:
-            raise InputError(f"write --feature {given}:number or --feature {given}:category")
-        bounds.pop(name, None)
-        if ".." in kind:
-            bounds[name], kind = specs.parse(kind), NUMBER
+    for name, kind, own_bounds in map(_feature, feature or ()):
         kinds[name] = kind
+        bounds.pop(name, None)
+        if own_bounds is not None:
+            bounds[name] = own_bounds
     settings = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor, "horizon": horizon}
-    with Bandit.create(store, arm, kinds, policy=policy, bounds=bounds, seed=seed, **settings) as bandit:
-        terminal.say(f"Made {store}, with the arms {', '.join(bandit.arms)}")
+    settings |= {"costs": _costs(cost), "policy": policy, "bounds": bounds, "seed": seed}
+    with Bandit.create(store, arm, kinds, **settings) as bandit:
+        terminal.say(f"Made {bandit.name}, with the arms {', '.join(bandit.arms)}")
         if bandit.features:
             terminal.print_table(["Feature", "Kind"], list(bandit.features.items()), text_columns=2)
         else:
@@ -100,27 +120,37 @@ def change(
         str | None, typer.Option(metavar="NAME", help="Also brings back a retired one.")
     ] = None,
     retire_arm: Annotated[str | None, typer.Option(metavar="NAME", help="Stop offering an arm.")] = None,
+    add_feature: Annotated[
+        str | None, typer.Option(metavar="NAME:KIND", help="Earlier decisions have it missing.")
+    ] = None,
     rewards: Rewards = None,
     wait: Wait = None,
     silence: Silence = None,
     floor: Floor = None,
+    cost: Costs = None,
 ) -> None:
-    """Add an arm, retire one, or change settings. The model is rebuilt from the store.
+    """Add an arm or a feature, retire an arm, or change settings.
 
     Example: sacb change offers.db --add-arm bundle
     """
     given = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor}
     settings = {name: value for name, value in given.items() if value is not None}
-    if (add_arm is not None) + (retire_arm is not None) + bool(settings) != 1:
-        raise InputError("make one change at a time: --add-arm, --retire-arm, or any of the settings")
+    costs = _costs(cost)
+    # A new arm may come with its own cost.
+    own_cost = costs.pop(add_arm, None) if add_arm else None
+    if sum(one is not None for one in (add_arm, retire_arm, add_feature)) + bool(settings or costs) != 1:
+        raise InputError("make one change at a time: --add-arm, --retire-arm, --add-feature, or any settings")
     with opened(store) as bandit:
         if add_arm is not None:
-            bandit.add_arm(add_arm)
+            bandit.add_arm(add_arm, cost=own_cost)
         elif retire_arm is not None:
             bandit.retire_arm(retire_arm)
+        elif add_feature is not None:
+            name, kind, bounds = _feature(add_feature)
+            bandit.add_feature(name, kind, bounds=bounds)
         else:
-            bandit.configure(**settings)
-        terminal.say(f"Changed {store}. Its arms are {', '.join(bandit.arms)}")
+            bandit.configure(**settings, **{"costs": bandit.settings["costs"] | costs} if costs else {})
+        terminal.say(f"Changed {bandit.name}. Its arms are {', '.join(bandit.arms)}")
 
 
 def warm_start(
@@ -128,6 +158,10 @@ def warm_start(
     file: options.File,
     arm: Annotated[str, options.column_option("The arm that was played.")] = "arm",
     reward: Annotated[str, options.column_option("Its reward.")] = "reward",
+    probability: Annotated[
+        str | None, options.column_option("Its chance. By default probability, if any.")
+    ] = None,
+    unit: Annotated[str | None, options.column_option("Whom it was for. By default unit, if any.")] = None,
     decimal: options.Decimal = None,
 ) -> None:
     """Learn from a past log, with failures in it as well as successes.
@@ -135,6 +169,6 @@ def warm_start(
     Example: sacb warm-start offers.db last_quarter.csv
     """
     with opened(store) as bandit, table_input.reading(file, decimal) as table:
-        arms, rewards = table.texts(arm), table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE)
-        log = table_input.contexts(table, bandit.features) | {"arm": arms, "reward": rewards}
-        terminal.say(f"Learned {bandit.warm_start(log):,} rows")
+        terminal.say(
+            f"Learned {table_input.warm_start(table, bandit, arm, reward, probability, unit):,} rows"
+        )

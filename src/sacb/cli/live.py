@@ -14,20 +14,25 @@ from sacb.cli import options, terminal
 from sacb.cli.outputs import check_writable, save_csv
 from sacb.errors import InputError
 from sacb.live import Bandit, is_store, table_input
-from sacb.live.errors import SuccessesOnlyWarning
+from sacb.live.errors import MissingStoreError, SuccessesOnlyWarning
 from sacb.tables.writing import write_csv
 
-Store = Annotated[Path, typer.Argument(metavar="STORE", help="The bandit's SQLite file.")]
+# Text and not a path, which would lose the second slash of an address.
+Store = Annotated[
+    str, typer.Argument(metavar="STORE", help="The bandit's SQLite file, or its PostgreSQL address.")
+]
 Rows = Annotated[Path, typer.Argument(metavar="[FILE]", help="A table. By default, standard input.")]
 _COUNTS = ("decisions", "rewarded", "pending", "silent", "void")
 
 
 @contextmanager
-def opened(store: Path) -> Iterator[Bandit]:
+def opened(store: str) -> Iterator[Bandit]:
     """Open a store, and print its warnings as notes afterwards."""
-    if not store.is_file():
-        raise InputError(f"there is no store {store}: make one with sacb init")
-    with Bandit.open(store) as bandit, warnings.catch_warnings(record=True) as caught:
+    try:
+        bandit = Bandit.open(store)
+    except MissingStoreError as error:
+        raise InputError(f"{error}, with sacb init") from None
+    with bandit, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default", SuccessesOnlyWarning)
         yield bandit
     for warning in caught:
@@ -38,6 +43,9 @@ def decide(
     store: Store,
     file: Rows = Path("-"),
     id: Annotated[str | None, options.column_option("Your own ids, with which a rerun is harmless.")] = None,
+    unit: Annotated[
+        str | None, options.column_option("Whom each decision is for, such as a customer.")
+    ] = None,
     eligible: Annotated[
         list[str] | None, typer.Option(metavar="ARM", help="An arm allowed. By default all. Repeatable.")
     ] = None,
@@ -51,8 +59,8 @@ def decide(
     with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         ids = None if id is None else table.texts(id)
         # With no features there is no column to give the number of rows.
-        contexts: Any = table_input.contexts(table, bandit.features) or [{}] * len(table)
-        decisions = bandit.decide(contexts, eligible or None, id=ids)
+        contexts: Any = table_input.contexts(table, bandit) or [{}] * len(table)
+        decisions = bandit.decide(contexts, eligible or None, id=ids, unit=unit and table.texts(unit))
     decisions["row"] = table.rows  # Blank rows get no decision, so order alone could mislead.
     if as_json:
         terminal.print_json({"decisions": decisions.to_dict("records")})
@@ -65,6 +73,9 @@ def reward(
     file: Rows = Path("-"),
     id: Annotated[str, options.column_option("The decisions' ids.")] = "id",
     reward: Annotated[str, options.column_option("Their rewards.")] = "reward",
+    event: Annotated[
+        str | None, options.column_option("Names, such as orders, whose rewards add up.")
+    ] = None,
     skip_expired: Annotated[bool, typer.Option("--skip-expired", help="Skip late rewards.")] = False,
     correct: Annotated[bool, typer.Option("--correct", help="Replace earlier or expired rewards.")] = False,
     void: Annotated[bool, typer.Option("--void", help="Leave these decisions out of learning.")] = False,
@@ -77,12 +88,19 @@ def reward(
     """
     if skip_expired + correct + void > 1:
         raise InputError("give only one of --skip-expired, --correct and --void")
+    if event and (correct or void):
+        raise InputError("--correct and --void change a decision's whole reward: leave out --event")
     with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         if void:
             recorded = bandit.void(table.texts(id))
         else:
             given = table.texts(id), table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE)
-            recorded = bandit.correct(*given) if correct else bandit.reward(*given, skip_expired=skip_expired)
+            if correct:
+                recorded = bandit.correct(*given)
+            else:
+                recorded = bandit.reward(
+                    *given, event=event and table.texts(event), skip_expired=skip_expired
+                )
     if as_json:
         terminal.print_json({"rows": len(table), "recorded": recorded})
     else:
@@ -98,24 +116,31 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
         terminal.print_json(found)
         return
     settings = {name: value for name, value in found["settings"].items() if value is not None}
+    costs = settings.pop("costs")
     del settings["bounds"]
     terminal.say(
         ", ".join(f"{name} {specs.spell(value)}{' s' * (name == 'wait')}" for name, value in settings.items())
     )
     features = ", ".join(f"{name} ({kind})" for name, kind in found["features"].items())
     terminal.say(f"Features: {features or 'none'}")
+    if costs:
+        terminal.say(f"Costs: {', '.join(f'{name} {cost:g}' for name, cost in costs.items())}")
+    periods = [("All arms", found), ("  last week", found["last_week"]), ("  last day", found["last_day"])]
     named = [(name + " (retired)" * arm["retired"], arm) for name, arm in found["arms"].items()]
     terminal.print_table(
         ["Arm", *map(str.capitalize, _COUNTS), "Mean reward"],
         [
             [name, *(f"{row[count]:,}" for count in _COUNTS), terminal.figure(row["mean_reward"])]
-            for name, row in [*named, ("All arms", found)]
+            for name, row in [*named, *periods]
         ],
     )
     terminal.say("Arms serve different contexts, so compare them with `sacb evaluate`, not by these means.")
     if found["past"]:
         terminal.say(f"Warm-started from {found['past']:,} rows.")
-    terminal.say(f"Warning: {found['warning']}" if found["warning"] else f"Learned from {found['learned']}")
+    if found["learned"]:
+        terminal.say(f"Learned from {found['learned']}")
+    for warning in found["warnings"]:
+        terminal.say(f"Warning: {warning}")
 
 
 def explain(store: Store, id: Annotated[str, typer.Argument(metavar="ID", help="A decision's id.")]) -> None:

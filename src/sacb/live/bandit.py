@@ -1,23 +1,24 @@
 """`Bandit`, the public interface of a live bandit."""
 
-import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sacb.arrays import Floats
-from sacb.errors import InputError
+from sacb.errors import InputError, argument
 from sacb.files import StrPath
-from sacb.live import deciding, missing_rewards, validation
-from sacb.live.errors import UnknownIdError
-from sacb.live.learner import Learner
-from sacb.live.model import Model
-from sacb.live.rewards import add_rewards, correct_rewards
-from sacb.live.setup import Setup, label
-from sacb.live.storage import Records, Store, StoreState, create_store
+from sacb.live import compiling, past_log, status, storage, validation
+from sacb.live.deciding import Decider, Request
+from sacb.live.errors import SuccessesOnlyWarning, UnknownIdError
+from sacb.live.learning.learner import Learner, Moment
+from sacb.live.learning.model import Model, can_revise
+from sacb.live.rewards import Outcome, add_rewards, correct_rewards
+from sacb.live.setup import Setup, label, require_silence
+from sacb.live.storage import Records
+from sacb.live.storage.schema import ARM_STATS, StoreState
 from sacb.live.validation import Decision
 from sacb.policies.core import inputs
 
@@ -27,22 +28,25 @@ if TYPE_CHECKING:
 # A batch this large waits for any refit, since so many decisions would otherwise use a stale model.
 _LARGE_BATCH = 100
 Clock = Callable[[], float]
-_CONFIGURABLE = ("rewards", "wait", "silence", "floor", "policy", "horizon", "bounds")
 
 
 class Bandit:
-    """Named arms and features, delayed rewards, and a log of both in one SQLite file.
+    """Named arms and features, delayed rewards, and a log of both in an SQLite file or on PostgreSQL.
 
-    Threads may share one, and processes may each open the file. Whatever a call returned is on the disk, and
-    a call that raised changed nothing. Make one with `create` or `open`.
+    Threads may share one, and processes may each open the store. Whatever a call returned is on the disk, and
+    a call that was refused changed nothing. Make one with `create` or `open`.
     """
 
     def __init__(self, path: StrPath, *, clock: Clock | None = None) -> None:
-        self._store, self._clock = Store(path), clock
-        self._learner = Learner(self._store)
-        self._features = self._catch_up().setup.features
-        # Load the compiled kernels now, so that the first decision does not wait for them.
-        self._arm_stats(dict.fromkeys(self._features), None)
+        self._store, self._clock = storage.open_store(path), clock
+        self._where = path if storage.is_address(path) else self._store.name
+        setup = self._store.state().setup
+        self._learner = Learner(self._store, setup)
+        self._decider = Decider(self._store, self._learner)
+        # So that no later call waits for the compiler.
+        compiling.prepare(setup)
+        setup = self._catch_up().setup
+        self._decider.arm_stats(setup, _request(setup, dict.fromkeys(setup.features), None, None, None)[0])
 
     @classmethod
     def create(
@@ -55,35 +59,43 @@ class Bandit:
         wait: float | timedelta | None = None,
         silence: float | str | None = None,
         floor: float | None = None,
+        costs: Mapping[str, float] | None = None,
         policy: str = "multiscale",
         horizon: int | None = None,
         bounds: Mapping[str, tuple[float, float]] | None = None,
         seed: int | None = None,
         clock: Clock | None = None,
     ) -> Self:
-        """Make a new store. An existing file is never replaced.
+        """Make a new store. An existing one is never replaced.
 
         Args:
             features: Each feature's name, with "number" or "category". There may be none.
-            rewards: The range (low, high) outside which a reward is refused.
+            rewards: The range (low, high) outside which a decision's reward is refused.
             wait: The attribution window: how long a reward may take, in seconds or as a timedelta.
-            silence: The reward of a decision that has none after `wait`, or "ignore".
-            floor: The minimum probability of each eligible arm. By default the floors add up to 1%.
+            silence: Required. The reward of a decision that has none after `wait`, or "ignore".
+            floor: The minimum probability of each eligible arm. By default the floors add up to 5%.
+            costs: What each decision for an arm costs, in the reward's units. By default 0.
             policy: A spec such as "sacb". Policies on the unit cube need `horizon`, and `bounds`, a
                 (low, high) for each numeric feature.
-            seed: Makes the draws repeatable.
-            clock: Gives the time in seconds, in place of `time.time`, for simulations.
+            seed: Makes the draws repeatable, so long as no two calls overlap.
+            clock: Gives the time in seconds, in place of the store's own clock, for simulations.
         """
-        given: Any = arms, features, rewards, wait, silence, floor, policy, horizon, bounds or {}, seed
+        given: Any = arms, features, rewards, wait, silence, floor, policy, horizon, bounds or {}, seed, costs
         setup = Setup(*given).checked()
         Model.untrained(setup)  # Raises if the policy refuses the setup.
-        create_store(path, setup)
+        require_silence(silence)
+        storage.create_store(path, setup)
         return cls(path, clock=clock)
 
     @classmethod
     def open(cls, path: StrPath, *, clock: Clock | None = None) -> Self:
-        """Open a store. A missing file is never made."""
+        """Open a store. A missing one is never made."""
         return cls(path, clock=clock)
+
+    @property
+    def name(self) -> str:
+        """The store's path or address, without any password."""
+        return self._store.name
 
     @property
     def arms(self) -> list[str]:
@@ -93,26 +105,34 @@ class Bandit:
 
     @property
     def features(self) -> dict[str, str]:
-        return dict(self._features)
+        return dict(self._store.state().setup.features)
 
-    def decide(self, context: Any, eligible: Any = None, *, id: Any = None) -> Any:
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that `configure` takes."""
+        return self._store.state().setup.settings
+
+    @property
+    def optional_features(self) -> list[str]:
+        """The features that were added later, which a context may leave out."""
+        return list(self._store.state().setup.optional)
+
+    def decide(self, context: Any, eligible: Any = None, *, id: Any = None, unit: Any = None) -> Any:
         """Draw and record a `Decision` for a dict, or a frame of them for a frame or a list of dicts.
 
         Args:
             eligible: The arms allowed, or one such list for each row.
             id: The caller's own id, or one for each row. A retry returns the same decision.
+            unit: Whom the decision is for, such as a customer's id, or one for each row.
         """
-        contexts, is_single = validation.contexts(context, self._features)
-        ids = None if id is None else validation.ids(id)
-        if ids is not None and len(ids) != len(contexts):
-            raise InputError(f"there are {len(ids):,} ids for {len(contexts):,} contexts")
-        if len(contexts) >= _LARGE_BATCH:
-            self._learner.try_catch_up(self._current_state(), may_refit=True)
-        with self._writing() as (records, state):
-            allowed = validation.eligibility(eligible, len(contexts), state.setup)
-            self._learner.try_catch_up(state, may_refit=False)
-            self._learner.detector.warn()
-            decisions = deciding.decide(records, state, self._learner, contexts, allowed, ids)
+        decisions = None
+        while decisions is None:
+            state = self._state()
+            request, is_single = _request(state.setup, context, eligible, id, unit)
+            count = len(request.contexts)
+            self._learner.before_deciding(state, Moment(state.now, count), may_wait=count >= _LARGE_BATCH)
+            _warn_if_unstated(state.setup)
+            decisions = self._decider.decide(state, request)
         if is_single:
             return decisions[0]
         import pandas as pd
@@ -120,123 +140,152 @@ class Bandit:
         index = context.index if isinstance(context, pd.DataFrame) else None
         return pd.DataFrame(decisions, index=index, columns=Decision._fields)
 
-    def reward(self, id: Any, reward: Any, *, skip_expired: bool = False) -> int:
-        """Record the reward of one decision or of many, and return how many were new."""
+    def reward(self, id: Any, reward: Any, *, event: Any = None, skip_expired: bool = False) -> int:
+        """Record the reward of one decision or of many, and return how many were new.
+
+        Args:
+            event: A name for this part of a decision's reward, such as an order's id, or one for each row.
+                Each event counts once, and a decision's events add up.
+        """
         ids = validation.ids(id)
-        with self._writing() as (records, state):
-            pairs = zip(ids, validation.rewards(reward, len(ids), state.setup), strict=True)
-            added = add_rewards(records, state, pairs, skip_expired)
-        self._learner.try_catch_up(state, may_refit=True)
-        self._learner.detector.warn()
-        return added
+        values, events = (
+            validation.numbers(reward, len(ids), "rewards"),
+            validation.optional_ids(event, len(ids), "event"),
+        )
+
+        def add(records: Records, state: StoreState) -> Outcome:
+            rows = [
+                (id, validation.reward(value, state.setup, row, is_part=event is not None), event)
+                for row, (id, value, event) in enumerate(zip(ids, values, events, strict=True))
+            ]
+            return add_rewards(records, state.setup, state.now, rows, skip_expired)
+
+        return self._record(add)
 
     def correct(self, id: Any, reward: Any) -> int:
-        """Overwrite rewards, even after the wait, and return how many changed."""
+        """Overwrite decisions' whole rewards, even after the wait, and return how many changed."""
         ids = validation.ids(id)
-        return self._correct(ids, validation.rewards(reward, len(ids), self._store.state().setup))
+        rows = list(zip(ids, validation.rewards(reward, len(ids), self._store.state().setup), strict=True))
+        return self._record(lambda records, state: correct_rewards(records, state.now, rows))
 
     def void(self, id: Any) -> int:
         """Leave decisions out of learning and evaluation, and return how many changed."""
-        ids = validation.ids(id)
-        return self._correct(ids, [None] * len(ids))
+        rows = [(one, None) for one in validation.ids(id)]
+        return self._record(lambda records, state: correct_rewards(records, state.now, rows))
 
-    def add_arm(self, name: str) -> None:
+    def add_arm(self, name: str, *, cost: float | None = None) -> None:
         """Add a new arm, or bring back a retired one."""
-        with self._changing_setup() as (records, setup):
-            if label(name) in self.arms:
-                raise InputError(f"there is an arm {label(name)!r} already")
-            arms = setup.arms if label(name) in setup.retired else [*setup.arms, name]
-            retired = [arm for arm in setup.retired if arm != label(name)]
-            records.save_setup(setup.revised(arms=arms, retired=retired))
+        with self._changing() as (records, setup):
+            records.save_setup(setup.with_arm(name, cost))
 
     def retire_arm(self, name: str) -> None:
         """Stop offering an arm. Its decisions stay in the store, and still accept rewards."""
-        with self._changing_setup() as (records, setup):
-            retired = sorted({*setup.retired, setup.arms[setup.position(name)]})
-            records.save_setup(setup.revised(retired=retired))
+        with self._changing() as (records, setup):
+            records.save_setup(
+                setup.changed(retired=sorted({*setup.retired, setup.arms[setup.position(name)]}))
+            )
+
+    def add_feature(self, name: str, kind: str, *, bounds: tuple[float, float] | None = None) -> None:
+        """Add a "number" or a "category". Earlier decisions have it missing, and so may any context."""
+        with self._changing() as (records, setup):
+            records.save_setup(setup.with_feature(name, kind, bounds))
 
     def configure(self, **settings: Any) -> None:
-        """Change any of rewards, wait, silence, floor, policy, horizon and bounds, as `create` takes them."""
-        for name in settings.keys() - _CONFIGURABLE:
-            raise InputError(f"{name} cannot be configured: choose from {', '.join(_CONFIGURABLE)}")
-        with self._changing_setup() as (records, setup):
-            records.save_setup(setup.revised(**settings))
+        """Change any of rewards, wait, silence, floor, costs, policy, horizon and bounds, as in `create`."""
+        with self._changing() as (records, setup):
+            records.save_setup(setup.configured(**settings))
 
-    def warm_start(self, log: Any, arm: str = "arm", reward: str = "reward") -> int:
-        """Learn from a frame of past rows, with the features and these two columns. Return their number.
+    def warm_start(
+        self,
+        log: Any,
+        arm: str = "arm",
+        reward: str = "reward",
+        *,
+        probability: str | None = None,
+        unit: str | None = None,
+    ) -> int:
+        """Learn from a frame of past rows, with the features and these columns. Return their number.
 
-        The rows may be in any order, and count as older than every decision.
+        The rows may be in any order, and are a prior that live rewards can soon overrule.
+
+        Args:
+            probability: The column of the chance that each row's arm had. By default "probability", if any.
+            unit: The column of units, so that `erase` finds their rows. By default "unit", if any.
         """
-        if (columns := inputs.named_columns(log)) is None:
-            raise InputError("a past log must be a frame with the features, the arm and the reward")
-        names, values = inputs.pick_columns(columns, [arm, reward], "the log")
-        with self._changing_setup() as (records, setup):
-            contexts, _ = validation.contexts(log, self._features)
-            if not self._features and validation.is_many(names):
-                contexts = [()] * len(names)
-            arms = validation.arms(names, len(contexts), setup)
-            rewards = validation.rewards(values, len(arms), setup)
-            missing_rewards.check_warm_start(arms, rewards)
-            rows = zip(arms, rewards, contexts, strict=True)
-            records.add_warm_start(setup, ((arm, value, *context) for arm, value, context in rows))
+        with self._changing() as (records, setup):
+            rows = past_log.rows(log, setup, arm, reward, probability, unit)
+            records.add_past(rows)
             records.save_setup(setup.revised())
-        return len(arms)
+        return len(rows)
+
+    def erase(self, unit: Any) -> int:
+        """Remove all rows of one unit or of many from the store and the model, and return their number."""
+        units = validation.ids(unit, "a unit")
+        with self._changing() as (records, setup):
+            if count := records.erase_units(units):
+                records.save_setup(setup.revised())
+            erasures = records.erasures()
+        if erasures:  # Also those of an earlier call that was cut short.
+            self._store.scrub()
+            with self._store.changing() as records:
+                records.clear_erasures(erasures)
+        return count
+
+    def prune(self, before: date | str) -> int:
+        """Drop the decisions from before a date or time, and return their number. The model forgets them."""
+        time = validation.moment(before, "before")
+        with self._changing() as (records, setup):
+            if time > self._state(records).now - (setup.wait or 0):
+                raise InputError(
+                    f"decisions may still be waiting for rewards: choose an earlier {argument('before')}"
+                )
+            if count := records.drop_before(time):
+                records.save_setup(setup.revised())
+        return count
 
     def explain(self, subject: Any, eligible: Any = None) -> "DataFrame":
         """Each arm's probability, estimate and its standard deviation.
 
         For a decision or its id, these are as they were when it was drawn. For a context, as they are now.
         """
-        import pandas as pd
+        from sacb.live import history
 
         if isinstance(subject, Decision) or inputs.named_columns(subject) is None:
             id = subject.id if isinstance(subject, Decision) else label(subject)
             with self._store.reading() as records:
-                setup = records.state().setup
-                if (stored := records.find_decision(setup, id)) is None:
+                if (stored := records.find_decisions([id]).get(id)) is None:
                     raise UnknownIdError(f"no decision has the id {id!r}")
-            arm_stats = np.frombuffer(stored.arm_stats, "<f8").reshape(-1, 3).copy()
-        else:
-            self._catch_up()
-            setup, arm_stats = self._arm_stats(subject, eligible)
-            self._learner.detector.warn()
-        index = pd.Index(setup.arms[: len(arm_stats)], name="arm")
-        return pd.DataFrame(arm_stats, index=index, columns=["probability", "estimate", "sd"])
+            return history.arm_table(np.frombuffer(stored.arm_stats, ARM_STATS), self._store.state().setup)
+        setup = self._catch_up().setup
+        request, _ = _request(setup, subject, eligible, None, None)
+        if len(request.contexts) != 1:
+            raise InputError("explain takes one context at a time")
+        _warn_if_unstated(setup)
+        return history.arm_table(self._decider.arm_stats(setup, request), setup)
 
     def history(self) -> "DataFrame":
-        """Every decision: its id, time, arm, probability, reward, status and features."""
+        """Every decision: its id, time, arm, probability, reward, status, any cost and unit, and features."""
         from sacb.live import history
 
-        return history.decisions(self._store, self._current_state(), settled=False)
+        return history.decisions(self._store, self._state(), settled=False)
 
     def log(self) -> "DataFrame":
-        """The decisions whose reward is final, with a column `probability:NAME` for every arm."""
+        """The decisions whose reward is final, less their costs, with each arm's `probability:NAME`."""
         from sacb.live import history
 
-        state = self._catch_up()
-        if self._learner.detector.is_confirmed:
-            raise InputError(f"{self._store.path} cannot be evaluated yet. {missing_rewards.advice()}")
+        if (state := self._state()).setup.silence is None:
+            raise InputError(f"{self.name} cannot be evaluated yet. {status.unstated_silence()}")
         return history.decisions(self._store, state, settled=True)
 
     def status(self) -> dict[str, Any]:
-        """Check the whole file, and return its settings, its counts, what was learned, and any warning."""
-        from sacb.live import history
-
+        """Check the whole store, and return its settings, its counts, what was learned, and any warnings."""
         self._store.check()
-        state, detector = self._catch_up(), self._learner.detector
-        return {
-            "features": self.features,
-            "settings": {name: getattr(state.setup, name) for name in _CONFIGURABLE},
-            **history.counts(self._store, state),
-            "learned": None
-            if detector.only_successes
-            else history.learned(self._store, self._learner.summary()),
-            "warning": missing_rewards.advice() if detector.only_successes else None,
-        }
+        summary, feed = self._learner.report(Moment(self._state().now))
+        return status.describe(self._store, self._state(), summary, feed)
 
     def back_up(self, path: StrPath) -> None:
-        """Copy the store to a new file, which is safe while others use it."""
-        self._store.back_up(path)
+        """Copy the store to a new file, while others go on using it."""
+        storage.back_up(self._where, path)
 
     def close(self) -> None:
         self._learner.finish()
@@ -249,47 +298,44 @@ class Bandit:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Bandit {str(self._store.path)!r}, with the arms {self.arms}>"
+        return f"<Bandit {self.name!r}, with the arms {self.arms}>"
 
-    def _arm_stats(self, context: Any, eligible: Any) -> tuple[Setup, Floats]:
-        contexts, _ = validation.contexts(context, self._features)
-        if len(contexts) != 1:
-            raise InputError("explain takes one context at a time")
-        with self._store.lock:
-            setup = self._store.state().setup
-            allowed = validation.eligibility(eligible, 1, setup)
-            return setup, deciding.arm_stats(setup, self._learner, contexts[0], allowed)
-
-    def _with_current_time(self, state: StoreState) -> StoreState:
-        """The time is never earlier than the last decision's, so an expired decision stays expired."""
-        return state._replace(time=max(float((self._clock or time.time)()), state.time))
-
-    def _current_state(self) -> StoreState:
-        """If `silence` fills in rewards, read the time under the write lock, so that none is in flight."""
-        if (state := self._store.state()).setup.fills_silence:
-            with self._writing() as (_, state):
-                return state
-        return self._with_current_time(state)
+    def _state(self, records: Records | None = None) -> StoreState:
+        state = self._store.state(records)
+        return state._replace(now=float(self._clock())) if self._clock else state
 
     def _catch_up(self) -> StoreState:
-        self._learner.catch_up((state := self._current_state()).time)
+        self._learner.catch_up(Moment((state := self._state()).now))
         return state
 
-    @contextmanager
-    def _writing(self) -> Iterator[tuple[Records, StoreState]]:
+    def _record(self, write: Callable[[Records, StoreState], Outcome]) -> int:
         with self._store.writing() as records:
-            yield records, self._with_current_time(records.state())
+            outcome = write(records, state := self._state(records))
+            if outcome.has_revised and not can_revise(state.setup):
+                records.save_setup(state.setup.revised())
+        self._learner.after_writing(Moment(state.now))
+        return outcome.rows
 
     @contextmanager
-    def _changing_setup(self) -> Iterator[tuple[Records, Setup]]:
-        with self._writing() as (records, state):
-            yield records, state.setup
-            Model.untrained(records.state().setup)  # Rolls back a setup that the policy refuses.
-        self._catch_up()
+    def _changing(self) -> Iterator[tuple[Records, Setup]]:
+        with self._store.changing() as records:
+            yield records, self._store.state(records).setup
+            state = self._state(records)
+            Model.untrained(state.setup)  # Rolls back a setup that the policy refuses.
+        compiling.prepare(state.setup)
+        self._learner.catch_up_if_possible(Moment(state.now))
 
-    def _correct(self, ids: list[str], rewards: Sequence[float | None]) -> int:
-        with self._changing_setup() as (records, setup):
-            now = self._with_current_time(records.state()).time
-            if changed := correct_rewards(records, now, zip(ids, rewards, strict=True)):
-                records.save_setup(setup.revised())
-        return changed
+
+def _request(setup: Setup, context: Any, eligible: Any, id: Any, unit: Any) -> tuple[Request, bool]:
+    """The checked arguments of `decide`, and whether they were for a single context."""
+    contexts, is_single = validation.contexts(context, setup)
+    ids = None if id is None else validation.ids(id)
+    if ids is not None and len(ids) != len(contexts):
+        raise InputError(f"there are {len(ids):,} ids for {len(contexts):,} contexts")
+    allowed = validation.eligibility(eligible, len(contexts), setup)
+    return Request(contexts, allowed, ids, validation.optional_ids(unit, len(contexts), "unit")), is_single
+
+
+def _warn_if_unstated(setup: Setup) -> None:
+    if setup.silence is None:
+        warnings.warn(status.unstated_silence(), SuccessesOnlyWarning, stacklevel=3)

@@ -1,10 +1,26 @@
-"""What can go wrong with a live bandit. None of these changes its store."""
+"""What can go wrong with a live bandit."""
 
 from sacb.errors import InputError
 
 
-class StoreError(InputError):
-    """The file is missing, damaged, foreign or newer, or it cannot be written."""
+class StoreError(Exception):
+    """The store is at fault, and not the call's arguments."""
+
+
+class MissingStoreError(StoreError, InputError):
+    """There is no store by this name."""
+
+
+class UnusableStoreError(StoreError, InputError):
+    """The store is damaged, foreign, newer or read-only. Trying again will not help."""
+
+
+class DamagedStoreError(UnusableStoreError):
+    """The store's file is damaged, so that a backup may take its place."""
+
+
+class OutageError(StoreError):
+    """The store is full, locked or out of reach for now. The same call may be made again."""
 
 
 class RowError(InputError):
@@ -28,7 +44,7 @@ class ReusedIdError(RowError):
 
 
 class ConflictingRewardError(RowError):
-    """The decision has another reward already."""
+    """The decision, or its event, has another reward already."""
 
 
 class RewardRangeError(RowError):
@@ -36,4 +52,4 @@ class RewardRangeError(RowError):
 
 
 class SuccessesOnlyWarning(UserWarning):
-    """Only successes seem to be reported, so the bandit cannot learn until `silence` is set."""
+    """Only successes seem to have been given, which would make every arm look perfect."""

@@ -1,47 +1,155 @@
-"""The rules by which rewards enter the store: each counts once, and only a correction changes it."""
+"""The rules by which rewards enter the store: each counts once, and only a correction takes one back."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import NamedTuple
 
 from sacb.errors import argument
-from sacb.live.errors import ConflictingRewardError, ExpiredIdError
-from sacb.live.storage import Records, StoreState
+from sacb.live.errors import ConflictingRewardError, ExpiredIdError, RewardRangeError, UnknownIdError
+from sacb.live.setup import Setup
+from sacb.live.storage import Records
+from sacb.live.storage.schema import Kind, StoredReward
+
+
+class Outcome(NamedTuple):
+    """How many rows were new, and whether one changed a reward that may have been learned."""
+
+    rows: int
+    has_revised: bool
 
 
 def add_rewards(
-    records: Records, state: StoreState, rewards: Iterable[tuple[str, float]], skip_expired: bool
-) -> int:
-    """Record each (id, reward), and return how many were new.
-
-    They are stored, and so learned, in the order of their decisions: a sorted batch must not pass for drift.
-    """
-    new, setup, now = dict[int, float](), state.setup, state.time
-    for row, (id, reward) in enumerate(rewards):
-        stored = records.find_reward(id, row)
-        if stored.decision in new:
-            stored = stored._replace(exists=True, reported=new[stored.decision], value=new[stored.decision])
-        if stored.exists:
-            # A retry of the first report is no conflict, even after a correction.
-            if reward not in (stored.reported, stored.value):
-                has = "is void" if stored.value is None else f"has the reward {stored.value!r}"
-                raise ConflictingRewardError(f"decision {id!r} {has}: to make it {reward!r}, correct it", row)
-        elif not setup.has_expired(stored.decided_at, now):
-            new[stored.decision] = reward
-        elif not skip_expired:
+    records: Records,
+    setup: Setup,
+    now: float,
+    rows: Sequence[tuple[str, float, str | None]],
+    skip_expired: bool,
+) -> Outcome:
+    """Record each (id, reward, event)."""
+    stored = records.lock_rewards(id for id, _, _ in rows)
+    current, events, new_events, count = dict(stored), _known_events(records, stored, rows), [], 0
+    for row, (id, reward, event) in enumerate(rows):
+        old = _find(current, id, row)
+        if _is_repeat(old, id, reward, event, events, row):
+            continue
+        # A refund may follow its purchase at any time.
+        is_refund = event is not None and reward < 0 and old.exists
+        if not is_refund and _has_expired(records, setup, old, now):
+            if skip_expired:
+                continue
             raise ExpiredIdError(
-                f"decision {id!r} was made {now - stored.decided_at:,.0f} seconds ago, and the wait is "
+                f"decision {id!r} was made {now - old.decided_at:,.0f} seconds ago, and the wait is "
                 f"{setup.wait:g}: pass {argument('skip_expired', True)}, or send this one as a correction",
                 row,
             )
-    for decision in sorted(new):
-        records.add_reward(decision, now, new[decision])
-    return len(new)
+        # In decimals, so that a refund of what was bought leaves exactly 0.
+        total = reward if old.value is None else float(Decimal(repr(old.value)) + Decimal(repr(reward)))
+        current[id], count = old._replace(exists=True, value=total), count + 1
+        if event is None:
+            current[id] = current[id]._replace(reported=reward, is_final=True)
+        else:
+            events[old.decision, event] = reward
+            new_events.append((old.decision, event, reward))
+    _check_totals(setup, stored, current, rows)
+    records.insert("events", new_events)
+    return Outcome(count, _save(records, Kind.REWARD, now, stored, current))
 
 
-def correct_rewards(records: Records, now: float, rewards: Iterable[tuple[str, float | None]]) -> int:
-    """Overwrite each (id, reward), where None voids the decision. Return how many changed."""
-    changed, seen = 0, dict[str, float | None]()
-    for row, (id, reward) in enumerate(rewards):
+def correct_rewards(records: Records, now: float, rows: Sequence[tuple[str, float | None]]) -> Outcome:
+    """Overwrite the whole reward of each (id, reward), where None voids the decision."""
+    stored = records.lock_rewards(id for id, _ in rows)
+    current, seen = dict(stored), dict[str, float | None]()
+    for row, (id, reward) in enumerate(rows):
         if seen.setdefault(id, reward) != reward:
             raise ConflictingRewardError(f"decision {id!r} is corrected to both {seen[id]} and {reward}", row)
-        changed += records.overwrite_reward(records.find_reward(id, row).decision, now, reward)
-    return changed
+        old = _find(stored, id, row)
+        if not old.exists or old.value != reward:
+            current[id] = old._replace(exists=True, value=reward, is_final=True)
+    count = sum(current[id] != stored[id] for id in stored)
+    _save(records, Kind.CORRECT, now, stored, current)
+    return Outcome(count, count > 0)
+
+
+def _find(rewards: dict[str, StoredReward], id: str, row: int) -> StoredReward:
+    if id not in rewards:
+        raise UnknownIdError(f"no decision has the id {id!r}", row)
+    return rewards[id]
+
+
+def _known_events(
+    records: Records, stored: dict[str, StoredReward], rows: Sequence[tuple[str, float, str | None]]
+) -> dict[tuple[int, str], float]:
+    named = {id for id, _, event in rows if event is not None}
+    return records.find_events([old.decision for id, old in stored.items() if old.exists and id in named])
+
+
+def _is_repeat(
+    old: StoredReward,
+    id: str,
+    reward: float,
+    event: str | None,
+    events: dict[tuple[int, str], float],
+    row: int,
+) -> bool:
+    """A retry of an earlier report is no conflict, even after a correction. Raises if it is one."""
+    if event is not None and (old.decision, event) in events:
+        if events[old.decision, event] == reward:
+            return True
+        raise ConflictingRewardError(
+            f"the event {event!r} of decision {id!r} has the reward {events[old.decision, event]!r}: "
+            "send the difference as a new event, or correct the decision",
+            row,
+        )
+    if event is None and old.is_final and reward in (old.reported, old.value):
+        return True
+    if old.exists and old.value is None:
+        raise ConflictingRewardError(f"decision {id!r} is void: to make it {reward!r}, correct it", row)
+    if event is None and old.is_final:
+        raise ConflictingRewardError(
+            f"decision {id!r} has the reward {old.value!r}: to make it {reward!r}, correct it, "
+            f"or to add to it, pass {argument('event')}",
+            row,
+        )
+    return False
+
+
+def _has_expired(records: Records, setup: Setup, old: StoredReward, now: float) -> bool:
+    if setup.wait is None or not setup.has_expired(old.decided_at, now):
+        return False
+    # A decision made under a clock that had been set back is as young as the one before the setback.
+    rewound = records.first_rewound(now - setup.wait, now)
+    return rewound is None or old.decision < rewound
+
+
+def _check_totals(
+    setup: Setup,
+    stored: dict[str, StoredReward],
+    current: dict[str, StoredReward],
+    rows: Sequence[tuple[str, float, str | None]],
+) -> None:
+    """Only once all events are added, so that a batch may list a refund before its purchase."""
+    low, high = setup.reward_range
+    for row, (id, _, _) in enumerate(rows):
+        if (
+            (total := current[id].value) is not None
+            and current[id] != stored[id]
+            and not low <= total <= high
+        ):
+            raise RewardRangeError(
+                f"decision {id!r} would have {total:g} in all, and a reward must be from {low:g} to {high:g}",
+                row,
+            )
+
+
+def _save(
+    records: Records,
+    kind: Kind,
+    now: float,
+    stored: dict[str, StoredReward],
+    current: dict[str, StoredReward],
+) -> bool:
+    """Return whether a decision that had a reward got another."""
+    pairs = sorted((old, current[id]) for id, old in stored.items() if current[id] != old)
+    if pairs:
+        records.save_rewards(kind, now, pairs)
+    return any(old.exists for old, _ in pairs)

@@ -1,10 +1,12 @@
 """A bandit's arms, features and settings. They are checked here, and stored as JSON."""
 
+import copy
 import dataclasses
 import json
+import secrets
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -13,7 +15,7 @@ import numpy as np
 
 from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
-from sacb.arrays import Mask
+from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError, argument
 from sacb.live.errors import RowError
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
@@ -25,14 +27,25 @@ IGNORE = "ignore"
 RESERVED = ("id", "time", "arm", "probability", "reward", "status")
 # A log also has a column for each arm, named with this prefix.
 PROBABILITY_PREFIX = "probability:"
-_MAX_ARMS_EVER = 1_000
+# What a new store spreads evenly over the eligible arms, unless it has a floor.
+DEFAULT_SPREAD = 0.05
+# The settings that a model does not depend on.
+_FREE_SETTINGS = {"rewards", "floor"}
+CONFIGURABLE = ("rewards", "wait", "silence", "floor", "costs", "policy", "horizon", "bounds")
+_MAX_ARMS_NAMED = 20
+
+
+def new_token() -> str:
+    """Random and not counted, so that a restored backup repeats none."""
+    return secrets.token_hex(8)
 
 
 @dataclass(frozen=True)
 class Setup:
     """`arms` holds every arm ever known, and the store refers to them by position.
 
-    `revision` rises whenever the model must be rebuilt.
+    A context may leave out the `optional` features, which were added later. `silence` is None only in a store
+    from format 1 that has yet to be told. `revision` changes whenever the model must be rebuilt.
     """
 
     arms: list[str]
@@ -45,28 +58,44 @@ class Setup:
     horizon: int | None
     bounds: dict[str, tuple[float, float]]
     seed: int | None
+    costs: dict[str, float] = field(default_factory=dict)
     retired: Sequence[str] = ()
-    revision: int = 0
+    optional: Sequence[str] = ()
+    spread: float = DEFAULT_SPREAD
+    revision: str = field(default_factory=new_token)
 
     @classmethod
     def from_json(cls, text: str) -> "Setup":
         return cls(**json.loads(text))
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        return json.dumps({part.name: getattr(self, part.name) for part in dataclasses.fields(self)})
 
     @cached_property
-    def active(self) -> list[int]:
-        return np.flatnonzero(self.in_use).tolist()
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.arms)}
 
     @cached_property
     def in_use(self) -> Mask:
-        return np.array([arm not in self.retired for arm in self.arms])
+        retired = set(self.retired)
+        return np.array([arm not in retired for arm in self.arms])
+
+    @cached_property
+    def active(self) -> Ints:
+        return np.flatnonzero(self.in_use)
+
+    @cached_property
+    def arm_costs(self) -> Floats:
+        return np.array([self.costs.get(arm, 0.0) for arm in self.arms])
 
     @property
-    def fills_silence(self) -> bool:
-        """Whether a decision with no reward after `wait` gets the reward `silence`."""
-        return self.silence not in (None, IGNORE)
+    def settings(self) -> dict[str, Any]:
+        return copy.deepcopy({name: getattr(self, name) for name in CONFIGURABLE})
+
+    @property
+    def silent_reward(self) -> float | None:
+        """The reward of a decision that has none after `wait`, if there is one."""
+        return None if self.silence is None or isinstance(self.silence, str) else self.silence
 
     @property
     def reward_range(self) -> tuple[float, float]:
@@ -76,16 +105,49 @@ class Setup:
         return decided_at + (self.wait or np.inf) < now
 
     def position(self, arm: Any, row: int = 0) -> int:
-        if (name := label(arm)) not in self.arms:
-            raise RowError(f"there is no arm {name!r}: the arms are {self.arms}", row)
-        return self.arms.index(name)
+        if (name := label(arm)) not in self.positions:
+            known = f": the arms are {self.arms}" if len(self.arms) <= _MAX_ARMS_NAMED else ""
+            raise RowError(f"there is no arm {name!r}{known}", row)
+        return self.positions[name]
+
+    def changed(self, **changes: Any) -> "Setup":
+        """A change that the model can follow as it is."""
+        return dataclasses.replace(self, **changes).checked()
 
     def revised(self, **changes: Any) -> "Setup":
-        return dataclasses.replace(self, revision=self.revision + 1, **changes).checked()
+        """A change that calls for a new model."""
+        return self.changed(revision=new_token(), **changes)
+
+    def with_arm(self, name: Any, cost: float | None) -> "Setup":
+        """A model may have left out a retired arm's rewards, so bringing one back calls for a new model."""
+        key = label(name)
+        if key in self.positions and key not in self.retired:
+            raise InputError(f"there is an arm {key!r} already")
+        costs = self.costs if cost is None else self.costs | {key: cost}
+        if key in self.retired:
+            return self.revised(retired=[arm for arm in self.retired if arm != key], costs=costs)
+        return self.changed(arms=[*self.arms, name], costs=costs)
+
+    def with_feature(self, name: Any, kind: str, bounds: tuple[float, float] | None) -> "Setup":
+        if (key := label(name)) in self.features:
+            raise InputError(f"there is a feature {key!r} already")
+        return self.revised(
+            features=self.features | {key: kind},
+            optional=[*self.optional, key],
+            bounds=self.bounds if bounds is None else self.bounds | {key: bounds},
+        )
+
+    def configured(self, **settings: Any) -> "Setup":
+        for name in settings.keys() - CONFIGURABLE:
+            raise InputError(f"{name} cannot be configured: choose from {', '.join(CONFIGURABLE)}")
+        require_silence(settings.get("silence", IGNORE))
+        spread = DEFAULT_SPREAD if "floor" in settings else self.spread
+        change = self.changed if settings.keys() <= _FREE_SETTINGS else self.revised
+        return change(spread=spread, **settings)
 
     def checked(self) -> "Setup":
         """The same setup in JSON's types. Raises `InputError` if it is invalid."""
-        features = _features(self.features)
+        arms, features = _arms(self.arms), _features(self.features)
         rewards = self.rewards
         if rewards is not None:
             rewards = arguments.interval("rewards", rewards)
@@ -95,21 +157,37 @@ class Setup:
             raise InputError(f"policy must be a name such as 'multiscale' or 'sacb', not {self.policy!r}")
         setup = dataclasses.replace(
             self,
-            arms=_arms(self.arms),
+            arms=arms,
             features=features,
             rewards=rewards,
             wait=None if wait is None else arguments.positive("wait, in seconds,", wait),
             silence=_silence(self.silence, wait, rewards),
             floor=None if self.floor is None else arguments.number("floor", self.floor, 0.0, 1.0),
+            costs=_costs(self.costs, arms),
             horizon=None if self.horizon is None else arguments.whole("horizon", self.horizon, 1),
             bounds=_bounds(self.bounds, features),
             seed=None if self.seed is None else arguments.whole("seed", self.seed, 0),
         )
-        if not 1 <= len(setup.active) <= MAX_ARMS or len(setup.arms) > _MAX_ARMS_EVER:
-            raise InputError(
-                f"a bandit needs from 1 to {MAX_ARMS} arms in use, and at most {_MAX_ARMS_EVER:,} ever"
-            )
+        if not 1 <= len(setup.active) <= MAX_ARMS:
+            raise InputError(f"a bandit needs from 1 to {MAX_ARMS:,} arms in use")
         return setup
+
+
+def column_name(name: str, features: Iterable[str]) -> str:
+    """The name of one of a history's optional columns, which gives way to a feature's."""
+    return f"decision:{name}" if name in map(name_key, features) else name
+
+
+def require_silence(silence: Any) -> None:
+    if silence is None:
+        raise InputError(f"say what a missing reward means: {silence_advice()}")
+
+
+def silence_advice() -> str:
+    return (
+        f"{argument('wait')} with {argument('silence', 0)} if it is a failure, as when only purchases are "
+        f"reported, or {argument('silence', IGNORE)} if every outcome is reported or silence says nothing"
+    )
 
 
 def label(value: Any) -> str:
@@ -150,10 +228,8 @@ def _features(given: Any) -> dict[str, str]:
 
 
 def _silence(silence: Any, wait: Any, rewards: tuple[float, float] | None) -> float | str | None:
-    if silence is None and wait is not None:
-        raise InputError(
-            f"{argument('wait')} needs {argument('silence')} too: a missing reward's value, or {IGNORE!r}"
-        )
+    if wait is not None:
+        require_silence(silence)
     if silence is None or silence == IGNORE:
         return silence
     if wait is None:
@@ -161,6 +237,18 @@ def _silence(silence: Any, wait: Any, rewards: tuple[float, float] | None) -> fl
             f"{argument('silence')} needs {argument('wait')} too: the time after which a reward is missing"
         )
     return arguments.number(f"silence, unless {IGNORE!r},", silence, *(rewards or (-MAX_MAGNITUDE,)))
+
+
+def _costs(given: Any, arms: list[str]) -> dict[str, float]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"costs must be a dict from arms to numbers, not {given!r}")
+    costs = {label(arm): cost for arm, cost in (given or {}).items()}
+    for name in costs.keys() - set(arms):
+        raise InputError(f"costs names {name!r}, which is no arm")
+    return {
+        name: arguments.number(f"the cost of {name!r}", cost, -MAX_MAGNITUDE, MAX_MAGNITUDE)
+        for name, cost in costs.items()
+    }
 
 
 def _bounds(given: Any, features: dict[str, str]) -> dict[str, tuple[float, float]]:

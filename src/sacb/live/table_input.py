@@ -1,6 +1,6 @@
 """Turns a table's columns into a bandit's input, and names the file's row in any error."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,21 +8,38 @@ import numpy as np
 
 from sacb.errors import InputError, argument
 from sacb.files import StrPath
+from sacb.live.bandit import Bandit
 from sacb.live.errors import RowError
-from sacb.live.setup import CATEGORY, NUMBER, RESERVED
+from sacb.live.past_log import usual_column
+from sacb.live.setup import CATEGORY, NUMBER, RESERVED, column_name
 from sacb.spelling import name_key
 from sacb.tables import Table, read_table
 
 MISSING_REWARD_ADVICE = "write 0 if it earned nothing. Remove the row only if the reward is unknown"
 
 
-def contexts(table: Table, features: Mapping[str, str]) -> dict[str, Any]:
+def contexts(table: Table, bandit: Bandit) -> dict[str, Any]:
     for first in table.columns[:1]:
         table.refuse_totals(first)
+    absent = {name for name in bandit.optional_features if name_key(name) not in map(name_key, table.columns)}
     return {
         name: table.optional_numbers(name) if kind == NUMBER else table.texts(name, missing=True)
-        for name, kind in features.items()
+        for name, kind in bandit.features.items()
+        if name not in absent
     }
+
+
+def warm_start(
+    table: Table, bandit: Bandit, arm: str, reward: str, probability: str | None, unit: str | None
+) -> int:
+    """The last four name the table's columns, as `Bandit.warm_start` takes them."""
+    log = contexts(table, bandit) | {"arm": table.texts(arm)}
+    log["reward"] = table.numbers(reward, if_missing=MISSING_REWARD_ADVICE)
+    if probability := probability or usual_column("probability", table.columns, bandit.features):
+        log["probability"] = table.optional_numbers(probability)
+    if unit := unit or usual_column("unit", table.columns, bandit.features):
+        log[column_name("unit", bandit.features)] = table.texts(unit)
+    return bandit.warm_start(log)
 
 
 def sampled_features(

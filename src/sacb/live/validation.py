@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Set
+from datetime import UTC, datetime
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -9,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
-from sacb.arrays import Mask
-from sacb.errors import InputError
+from sacb.arrays import Ints, Mask
+from sacb.errors import InputError, argument
 from sacb.live.errors import RewardRangeError, RowError
 from sacb.live.setup import NUMBER, Setup, label
+from sacb.live.storage.schema import Context
 from sacb.policies.core import inputs
-from sacb.spelling import is_missing
+from sacb.spelling import is_missing, name_key
 
 _NULL_TYPES = ("NoneType", "NAType", "NaTType")
-Context = tuple[float | str | None, ...]
+# An optional feature that was not given. It reads as a missing value.
+_ABSENT = float("nan")
 
 
 class Decision(NamedTuple):
@@ -28,64 +31,121 @@ class Decision(NamedTuple):
     probability: float
 
 
+class Eligible(NamedTuple):
+    """The arms in use that are in question, and a mask of them for each row, or one for all rows.
+
+    `listed` holds each row's arms as they were given, retired ones too. It is None if none were given.
+    """
+
+    arms: Ints
+    allowed: Mask
+    listed: list[list[int]] | None
+
+    def lists(self, row: int, arm: int) -> bool:
+        return self.listed is None or arm in self.listed[min(row, len(self.listed) - 1)]
+
+
 def is_many(value: Any) -> bool:
     return not isinstance(value, (str, float, int, bytes)) and np.iterable(value)
 
 
-def contexts(given: Any, features: Mapping[str, str]) -> tuple[list[Context], bool]:
+def contexts(given: Any, setup: Setup) -> tuple[list[Context], bool]:
     """The rows of a dict, a frame or a list of dicts, and whether they were a single context."""
+    features = setup.features
     if isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
-        rows = [inputs.pick_columns(row, features, f"row {n}") for n, row in enumerate(given)]
+        rows = [_columns(row, setup, f"row {n}") for n, row in enumerate(given)]
         return [_context(cells, features, row) for row, cells in enumerate(rows)], False
     if (named := inputs.named_columns(given)) is None:
         raise InputError(f"a context must be a dict or a frame with the features {list(features)}")
-    if not features and hasattr(given, "columns"):  # No column is read, but a frame still has its rows.
-        return [()] * len(given), False
-    columns = inputs.pick_columns(named, features, "the context")
-    if not any(map(is_many, columns)):
+    columns = _columns(named, setup, "the context")
+    present = [column for column in columns if column is not _ABSENT]
+    if not present and hasattr(given, "columns"):  # No column is read, but a frame still has its rows.
+        return [(None,) * len(features)] * len(given), False
+    if not any(map(is_many, present)):
         return [_context(columns, features, 0)], True
-    if not all(map(is_many, columns)) or len({len(column) for column in columns}) > 1:
+    if not all(map(is_many, present)) or len({len(column) for column in present}) > 1:
         raise InputError("a context needs one value a feature, and a batch needs columns of one length")
-    rows = list(zip(*map(_listed, columns), strict=True))  # type: ignore[arg-type]
-    return [_context(cells, features, row) for row, cells in enumerate(rows)], False
+    listed = ([None] * len(present[0]) if column is _ABSENT else _listed(column) for column in columns)
+    return [_context(cells, features, row) for row, cells in enumerate(zip(*listed, strict=True))], False
 
 
-def ids(given: Any) -> list[str]:
+def _columns(named: Mapping[Any, Any], setup: Setup, source: str) -> list[Any]:
+    if setup.optional:
+        keys = {name_key(str(name)) for name in named}
+        named = {**named, **{name: _ABSENT for name in setup.optional if name_key(name) not in keys}}
+    return inputs.pick_columns(named, setup.features, source)
+
+
+def ids(given: Any, what: str = "an id") -> list[str]:
     """One id or many, as text. A `Decision` may be given in place of its id."""
     if hasattr(given, "columns"):
         raise InputError('ids must be one column, not a frame: pass frame["id"]')
     listed = _listed(given) if is_many(given) and not isinstance(given, Decision) else [given]
-    listed = [id.id if isinstance(id, Decision) else id for id in listed]
-    for row, id in enumerate(listed):
-        is_inexact = isinstance(id, float) and not abs(id) < 2**53
-        if is_inexact or is_many(id) or not label(id) or type(id).__name__ in _NULL_TYPES:
-            raise RowError(f"an id must be text or a whole number, not {id!r}", row)
-    return [label(id) for id in listed]
+    return [_id(id.id if isinstance(id, Decision) else id, what, row) for row, id in enumerate(listed)]
+
+
+def optional_ids(given: Any, count: int, name: str) -> list[str | None]:
+    """A unit or an event for each of `count` rows, where any may be left out. A single one is repeated."""
+    if given is None:
+        return [None] * count
+    listed = _one_for_each_row(given, count, f"{name}s")
+    return [None if _is_null(id) else _id(id, f"each {name}", row) for row, id in enumerate(listed)]
+
+
+def _is_null(id: Any) -> bool:
+    return (
+        type(id).__name__ in _NULL_TYPES
+        or (isinstance(id, float) and math.isnan(id))
+        or str(id).strip() == ""
+    )
+
+
+def _id(id: Any, what: str, row: int) -> str:
+    is_inexact = isinstance(id, float) and not abs(id) < 2**53
+    if is_inexact or is_many(id) or _is_null(id):
+        raise RowError(f"{what} must be text or a whole number, not {id!r}", row)
+    return label(id)
+
+
+def numbers(given: Any, count: int, what: str) -> list[Any]:
+    """One value for each of `count` decisions. A single one is repeated."""
+    if isinstance(given, Mapping | Set) or hasattr(given, "columns"):
+        raise InputError(
+            f"{what} must be a number, or a list in the order of the ids, not a {type(given).__name__}"
+        )
+    return _one_for_each_row(given, count, what)
+
+
+def reward(given: Any, setup: Setup, row: int, *, is_part: bool = False) -> float:
+    """The declared range holds for a decision's whole reward, and not for a part such as a refund."""
+    is_ranged = setup.rewards and not is_part
+    low, high = setup.reward_range if is_ranged else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
+    if not _is_real(given) or given != given or not low <= given <= high:
+        rule = f"a number from {low:g} to {high:g}" if is_ranged else "a finite number"
+        raise RewardRangeError(f"a reward must be {rule}, not {given!r}", row)
+    return float(given)
 
 
 def rewards(given: Any, count: int, setup: Setup) -> list[float]:
-    """One reward for each of `count` decisions. A single number is repeated."""
-    if isinstance(given, Mapping | Set) or hasattr(given, "columns"):
-        raise InputError(
-            f"rewards must be a number, or a list in the order of the ids, not a {type(given).__name__}"
-        )
-    listed = _one_for_each_row(given, count, "rewards")
-    low, high = setup.reward_range
-    for row, reward in enumerate(listed):
-        if not _is_real(reward) or reward != reward or not low <= reward <= high:
-            rule = f"a number from {low:g} to {high:g}" if setup.rewards else "a finite number"
-            raise RewardRangeError(f"a reward must be {rule}, not {reward!r}", row)
-    return [float(reward) for reward in listed]
+    return [reward(value, setup, row) for row, value in enumerate(numbers(given, count, "rewards"))]
+
+
+def probabilities(given: Any, count: int) -> list[float | None]:
+    listed = [None if is_missing(value) else value for value in numbers(given, count, "probabilities")]
+    for row, value in enumerate(listed):
+        if value is not None and not (_is_real(value) and 1e-12 <= value <= 1):
+            raise RowError(f"a probability must be above 0 and at most 1, not {value!r}", row)
+    return [value and float(value) for value in listed]
 
 
 def arms(given: Any, count: int, setup: Setup) -> list[int]:
     return [setup.position(arm, row) for row, arm in enumerate(_one_for_each_row(given, count, "arms"))]
 
 
-def eligibility(given: Any, count: int, setup: Setup) -> Mask:
-    """A mask (count, K) over all arms, retired ones too, from one list of arms or one list for each row."""
+def eligibility(given: Any, count: int, setup: Setup) -> Eligible:
+    """From one list of arms, or one list for each row."""
     if given is None:
-        return np.ones((count, len(setup.arms)), dtype=np.bool_)
+        return Eligible(setup.active, np.ones((1, len(setup.active)), dtype=np.bool_), None)
     lists = _listed(given) if is_many(given) and not isinstance(given, Mapping) else None
     if lists is None:
         raise InputError(f"eligible must be a list of arms, or one list for each row, not {given!r}")
@@ -93,10 +153,22 @@ def eligibility(given: Any, count: int, setup: Setup) -> Mask:
         lists = [lists]
     elif len(lists) != count or not all(map(is_many, lists)):
         raise InputError(f"eligible must hold one list of arms for each of the {count:,} rows")
-    mask = np.zeros((len(lists), len(setup.arms)), dtype=np.bool_)
-    for row, arms in enumerate(lists):
-        mask[row, [setup.position(arm, row) for arm in arms]] = True
-    return np.broadcast_to(mask, (count, len(setup.arms)))
+    listed = [[setup.position(arm, row) for arm in arms] for row, arms in enumerate(lists)]
+    allowed = np.zeros((len(listed), len(setup.active)), dtype=np.bool_)
+    for row, arms in enumerate(listed):
+        allowed[row, setup.active.searchsorted([arm for arm in arms if setup.in_use[arm]])] = True
+    return Eligible(setup.active, allowed, listed)
+
+
+def moment(given: Any, name: str) -> float:
+    """Seconds since 1970, from a date, a time or their ISO text. One with no zone is in UTC."""
+    try:
+        when = datetime.fromisoformat(given if isinstance(given, str) else given.isoformat())
+    except (AttributeError, ValueError):
+        raise InputError(
+            f"{argument(name)} must be a date or a time, such as 2026-01-31, not {given!r}"
+        ) from None
+    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
 
 
 def _one_for_each_row(given: Any, count: int, what: str) -> list[Any]:

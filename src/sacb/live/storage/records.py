@@ -1,220 +1,279 @@
-"""A store's tables, and every query on them."""
+"""Every query on a store, in SQL that SQLite and PostgreSQL share."""
 
-import json
-import sqlite3
-from collections.abc import Iterable, Sequence
-from contextlib import closing
-from functools import lru_cache
-from itertools import takewhile
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, ClassVar
 
-from sacb.live.errors import UnknownIdError
-from sacb.live.setup import Setup
+from sacb.live.setup import Setup, new_token
+from sacb.live.storage import schema
+from sacb.live.storage.schema import Call, Change, Kind, NewDecision, StoredReward, Total
 
-# Features are the columns x0, x1, ..., with no type, so that text stays text. NULL is a missing value.
-# `outlook` holds the arm stats: each arm's probability, estimate and standard deviation, as "<f8".
-# `reported` is the reward as first sent, and `value` the current one, which is NULL if void.
-# `past` holds the warm-start rows.
-_SCHEMA = """
-BEGIN;
-CREATE TABLE setup (json TEXT NOT NULL);
-CREATE TABLE decisions (
-    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, time REAL NOT NULL, arm INTEGER NOT NULL,
-    probability REAL NOT NULL, outlook BLOB NOT NULL{features}
-);
-CREATE TABLE rewards (
-    number INTEGER PRIMARY KEY, decision INTEGER NOT NULL UNIQUE REFERENCES decisions, time REAL NOT NULL,
-    reported REAL, value REAL
-);
-CREATE TABLE past (number INTEGER PRIMARY KEY, arm INTEGER NOT NULL, value REAL NOT NULL{features});
-CREATE TABLE snapshot (code TEXT NOT NULL, revision INTEGER NOT NULL, cursor INTEGER NOT NULL, model BLOB);
-COMMIT;
-"""
-PROBABILITY, ESTIMATE, SD = range(3)
-_JOINED = "decisions d LEFT JOIN rewards ON decision = d.number"
+DAY = 86_400
+_LIST_LIMIT = 1_000
+# Snapshots of this many releases are kept, so that they can run side by side.
+_KEPT_SNAPSHOTS = 3
+_JOINED = "@decisions d LEFT JOIN @rewards r ON r.decision = d.number"
+# Both take the time before which a decision's wait is over. `_REWARD` then takes a silent one's reward.
 _STATUS = (
-    "CASE WHEN value IS NOT NULL THEN 'rewarded' WHEN decision IS NOT NULL THEN 'void' "
-    "WHEN d.time + :wait < :now THEN 'silent' ELSE 'pending' END"
+    "CASE WHEN r.value IS NOT NULL THEN 'rewarded' WHEN r.decision IS NOT NULL THEN 'void' "
+    "WHEN d.time < ? THEN 'silent' ELSE 'pending' END"
 )
-_REWARD = "CASE WHEN decision IS NULL AND d.time + :wait < :now THEN :silence ELSE value END"
-_parse_setup = lru_cache(maxsize=16)(Setup.from_json)
+_REWARD = "CASE WHEN r.decision IS NULL AND d.time < ? THEN CAST(? AS DOUBLE PRECISION) ELSE r.value END"
+ENTRY_COLUMNS = "kind, time, remaining, decision, arm, was_void, earlier, value"
 
 
-class StoreState(NamedTuple):
-    """Rows are numbered from 1. `time` is the last decision's, until the bandit moves it to the present."""
+class Records(ABC):
+    """The queries on one connection. In them, `?` is a parameter and `@` marks a table."""
 
-    setup: Setup
-    last_decision: int
-    time: float
-    last_reward: int
+    _KEY_TYPE: ClassVar[str]
+    _BYTES_TYPE: ClassVar[str]
+    # The table that takes the journal's new entries, and what makes a query lock the decisions that it reads.
+    _NEW_ENTRIES: ClassVar[str]
+    _LOCKING: ClassVar[str]
 
+    @abstractmethod
+    def _execute(self, query: str, parameters: Sequence[Any] = ()) -> Any:
+        """Return the cursor."""
 
-class StoredDecision(NamedTuple):
-    arm: int
-    probability: float
-    arm_stats: bytes
-    context: tuple[Any, ...]
+    @abstractmethod
+    def _execute_many(self, query: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
+    @abstractmethod
+    def head(self) -> tuple[str, float, int, float, float]:
+        """The fields of a `StoreState` but the setup."""
 
-class StoredReward(NamedTuple):
-    """A decision's number and time, and its row in `rewards` if that `exists`."""
+    def _listed(self, query: str, values: Sequence[Any]) -> Iterator[Any]:
+        """The rows of a query in which `(*)` stands for the list of values."""
+        for start in range(0, len(values), _LIST_LIMIT):
+            some = values[start : start + _LIST_LIMIT]
+            yield from self._execute(query.replace("(*)", f"({_marks(len(some))})"), some).fetchall()
 
-    decision: int
-    decided_at: float
-    exists: bool
-    reported: float | None
-    value: float | None
+    def _value(self, query: str, parameters: Sequence[Any] = ()) -> Any:
+        row = self._execute(query, parameters).fetchone()
+        return row and row[0]
 
+    # The whole store
 
-class Total(NamedTuple):
-    """Sums over the decisions with one arm and one status."""
+    def create_tables(self) -> None:
+        for statement in schema.SCHEMA:
+            self._execute(
+                statement.replace("KEY_TYPE", self._KEY_TYPE).replace("BYTES_TYPE", self._BYTES_TYPE)
+            )
 
-    arm: int
-    status: str
-    decisions: int
-    known_rewards: int
-    reward_sum: float
+    def pages(self, table: str) -> Iterator[list[Any]]:
+        """All of a table's rows."""
+        cursor = self._execute(f"SELECT * FROM @{table}")
+        while rows := cursor.fetchmany(_LIST_LIMIT):
+            yield rows
 
+    def insert(self, table: str, rows: Sequence[Sequence[Any]], columns: str = "") -> None:
+        if rows:
+            self._execute_many(f"INSERT INTO @{table} {columns} VALUES ({_marks(len(rows[0]))})", rows)
 
-class Records:
-    """The queries on one connection.
+    def replace_all(self, source: "Records") -> None:
+        """Make this store hold what `source` does. Models that followed its old rows are then rebuilt."""
+        self._execute("DELETE FROM @snapshots")
+        for table in schema.TABLES:
+            self._execute(f"DELETE FROM @{table}")
+            for rows in source.pages(table):
+                self.insert(table, rows)
+        self.save_setup(Setup.from_json(self.setup()[1]).revised())
 
-    A training row is (cursor, arm, reward, decision, *features), where `decision` is the decision's number.
-    """
+    def setup(self) -> tuple[str, str]:
+        """The setup's version and its JSON."""
+        return self._execute("SELECT version, json FROM @setup").fetchone()
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-
-    def create_tables(self, setup: Setup) -> None:
-        self._db.executescript(_SCHEMA.format(features=_feature_columns(setup)))
-        self._db.execute("INSERT INTO setup VALUES (?)", [setup.to_json()])
-
-    def state(self) -> StoreState:
-        row = self._db.execute(
-            "SELECT json, coalesce(number, 0), coalesce(time, 0), "
-            "(SELECT coalesce(max(number), 0) FROM rewards) "
-            "FROM setup LEFT JOIN decisions ON number = (SELECT max(number) FROM decisions)"
-        ).fetchone()
-        try:
-            return StoreState(_parse_setup(row[0]), *row[1:])
-        except (TypeError, ValueError) as error:
-            raise sqlite3.DatabaseError("its setup cannot be read") from error
+    def add_setup(self, setup: Setup) -> None:
+        self.insert("setup", [(new_token(), setup.to_json(), 0)])
 
     def save_setup(self, setup: Setup) -> None:
-        self._db.execute("UPDATE setup SET json = ?", [setup.to_json()])
+        self._execute("UPDATE @setup SET version = ?, json = ?", [new_token(), setup.to_json()])
+        self._execute("DELETE FROM @snapshots WHERE revision <> ?", [setup.revision])
 
-    def add_decisions(self, setup: Setup, rows: Iterable[Sequence[Any]]) -> None:
-        """A row is (id, time, arm, probability, arm stats, *features)."""
-        self._db.executemany(f"INSERT INTO decisions VALUES (NULL{', ?' * (5 + len(setup.features))})", rows)
+    # Decisions and rewards
 
-    def find_decision(self, setup: Setup, id: str) -> StoredDecision | None:
-        query = f"SELECT arm, probability, outlook{_feature_columns(setup)} FROM decisions WHERE id = ?"
-        row = self._db.execute(query, [id]).fetchone()
-        return row and StoredDecision._make([*row[:3], row[3:]])
+    def add_decisions(
+        self, numbers: Sequence[int], decisions: Sequence[NewDecision], rewound_from: float | None
+    ) -> None:
+        numbered = list(zip(numbers, decisions, strict=True))
+        self.insert("decisions", [(number, *decision, rewound_from) for number, decision in numbered])
+        self._note(Kind.DECIDE, decisions[0].time, [Change(number, made.arm) for number, made in numbered])
 
-    def decision_time(self, number: int) -> float:
-        return self._db.execute("SELECT time FROM decisions WHERE number = ?", [number]).fetchone()[0]
+    def find_decisions(self, ids: Sequence[str]) -> dict[str, NewDecision]:
+        query = f"SELECT {', '.join(NewDecision._fields)} FROM @decisions WHERE id IN (*)"
+        return {row[0]: NewDecision._make(row) for row in self._listed(query, ids)}
 
-    def find_reward(self, id: str, row: int) -> StoredReward:
-        """`row` is the id's place in its batch, for the error."""
-        query = f"SELECT d.number, d.time, decision IS NOT NULL, reported, value FROM {_JOINED} WHERE id = ?"
-        if (found := self._db.execute(query, [id]).fetchone()) is None:
-            raise UnknownIdError(f"no decision has the id {id!r}", row)
-        return StoredReward(*found)
+    def decision_times(self, numbers: Sequence[int]) -> list[float]:
+        query = "SELECT time FROM @decisions WHERE number IN (*) ORDER BY number"
+        return [time for (time,) in self._listed(query, numbers)]
 
-    def add_reward(self, decision: int, now: float, reward: float) -> None:
-        self._db.execute("INSERT INTO rewards VALUES (NULL, ?, ?, ?, ?)", [decision, now, reward, reward])
-
-    def overwrite_reward(self, decision: int, now: float, reward: float | None) -> int:
-        """Return 1 if the value changed, and 0 if not."""
-        return self._db.execute(
-            "INSERT INTO rewards VALUES (NULL, ?, ?, NULL, ?) ON CONFLICT (decision) "
-            "DO UPDATE SET value = excluded.value, time = excluded.time WHERE value IS NOT excluded.value",
-            [decision, now, reward],
-        ).rowcount
-
-    def reward_values(self, numbers: list[int]) -> list[float]:
-        """The rewards with these numbers, except void ones."""
-        query = "SELECT value FROM rewards WHERE number IN (SELECT value FROM json_each(?))"
-        return [value for (value,) in self._db.execute(query, [json.dumps(numbers)]) if value is not None]
-
-    def count_rewarded(self, decisions: list[int]) -> int:
-        query = "SELECT count(*) FROM rewards WHERE decision IN (SELECT value FROM json_each(?))"
-        return self._db.execute(query, [json.dumps(decisions)]).fetchone()[0]
-
-    def last_rewarded_decision(self) -> int:
-        return self._db.execute("SELECT max(decision) FROM rewards").fetchone()[0]
-
-    def add_warm_start(self, setup: Setup, rows: Iterable[Sequence[Any]]) -> None:
-        """A row is (arm, reward, *features)."""
-        self._db.executemany(f"INSERT INTO past VALUES (NULL{', ?' * (2 + len(setup.features))})", rows)
-
-    def count_warm_start(self) -> int:
-        return self._db.execute("SELECT count(*) FROM past").fetchone()[0]
-
-    def warm_start_rows(self, setup: Setup, numbers: list[int], first_decision: int) -> list[Any]:
-        """These warm-start rows as training rows, in this order, as decisions from `first_decision` on."""
-        return self._db.execute(
-            f"SELECT 0, arm, past.value, ? + wanted.key{_feature_columns(setup)} "
-            "FROM json_each(?) wanted JOIN past ON number = wanted.value ORDER BY wanted.key",
-            [first_decision, json.dumps(numbers)],
-        ).fetchall()
-
-    def rewarded_rows(self, setup: Setup, after: int, last: int, limit: int) -> list[Any]:
-        """Training rows in the order in which their rewards came, numbered by reward."""
-        return self._db.execute(
-            f"SELECT r.number, arm, value, d.number{_feature_columns(setup)} FROM rewards r JOIN decisions d "
-            "ON decision = d.number WHERE r.number > ? AND r.number <= ? ORDER BY r.number LIMIT ?",
-            [after, last, limit],
-        ).fetchall()
-
-    def expired_rows(self, setup: Setup, after: int, now: float, limit: int) -> list[Any]:
-        """Training rows whose wait is over, numbered by decision. `silence` fills a missing reward."""
+    def first_rewound(self, earliest: float, latest: float) -> int | None:
+        """The first decision whose clock had been set back from a time within this range."""
         query = (
-            "SELECT d.time, d.number, arm, CASE WHEN decision IS NULL THEN ? ELSE value END, d.number"
-            f"{_feature_columns(setup)} FROM {_JOINED} WHERE d.number > ? ORDER BY d.number LIMIT ?"
+            "SELECT number FROM @decisions WHERE rewound_from BETWEEN ? AND ? ORDER BY rewound_from LIMIT 1"
         )
-        with closing(self._db.execute(query, [setup.silence, after, limit])) as rows:
-            return [row[1:] for row in takewhile(lambda row: setup.has_expired(row[0], now), rows)]
+        return self._value(query, [earliest, latest])
 
-    def history_rows(self, state: StoreState, first: int, last: int, *, arm_stats: bool) -> list[Any]:
-        """A row is (id, time, arm, probability, reward, arm stats or else status, *features)."""
-        return self._db.execute(
-            f"SELECT id, d.time, arm, probability, {_REWARD}, {'outlook' if arm_stats else _STATUS}"
-            f"{_feature_columns(state.setup)} FROM {_JOINED} "
-            "WHERE d.number BETWEEN :first AND :last ORDER BY d.number",
-            _expiry_parameters(state) | {"first": first, "last": last},
+    def lock_rewards(self, ids: Iterable[str]) -> dict[str, StoredReward]:
+        """The rewards of the known ids, which no one else can then change until the transaction ends."""
+        # Locks are taken in one order, so that two batches cannot deadlock.
+        query = f"SELECT id, number, arm, time FROM @decisions WHERE id IN (*) ORDER BY id{self._LOCKING}"
+        decisions = list(self._listed(query, sorted(set(ids))))
+        query = "SELECT decision, value, reported, is_final FROM @rewards WHERE decision IN (*)"
+        rewards = {row[0]: (True, *row[1:]) for row in self._listed(query, [row[1] for row in decisions])}
+        return {
+            id: StoredReward._make((number, arm, time, *rewards.get(number, (False, None, None, False))))
+            for id, number, arm, time in decisions
+        }
+
+    def find_events(self, decisions: Sequence[int]) -> dict[tuple[int, str], float]:
+        rows = self._listed("SELECT decision, name, value FROM @events WHERE decision IN (*)", decisions)
+        return {(decision, name): value for decision, name, value in rows}
+
+    def save_rewards(
+        self, kind: Kind, now: float, pairs: Sequence[tuple[StoredReward, StoredReward]]
+    ) -> None:
+        """Each pair is a decision's reward as it was, and as it is to be."""
+        self._execute_many(
+            "INSERT INTO @rewards VALUES (?, ?, ?, ?) ON CONFLICT (decision) DO UPDATE "
+            "SET value = excluded.value, reported = excluded.reported, is_final = excluded.is_final",
+            [(new.decision, new.value, new.reported, int(new.is_final)) for _, new in pairs],
+        )
+        changes = [
+            Change(old.decision, old.arm, int(old.exists and old.value is None), old.value, new.value)
+            for old, new in pairs
+        ]
+        self._note(kind, now, changes)
+
+    def add_past(self, rows: Iterable[Sequence[Any]]) -> None:
+        """A row is (arm, reward, probability, unit, context)."""
+        first = self._value("SELECT coalesce(max(number), 0) + 1 FROM @past")
+        self.insert("past", [(number, *row) for number, row in enumerate(rows, first)])
+
+    # Removing rows
+
+    def erase_units(self, units: Sequence[str]) -> int:
+        """Return the number of decisions and warm-start rows that they had."""
+        decisions = [row[0] for row in self._listed("SELECT number FROM @decisions WHERE unit IN (*)", units)]
+        past = [row[0] for row in self._listed("SELECT number FROM @past WHERE unit IN (*)", units)]
+        self._delete("past", "number", past)
+        self._delete_decisions(decisions)
+        if decisions or past:
+            self._execute("UPDATE @setup SET erasures = erasures + 1")
+        return len(decisions) + len(past)
+
+    def erasures(self) -> int:
+        """The erasures whose rows may still lie in unused parts of the disk."""
+        return self._value("SELECT erasures FROM @setup")
+
+    def clear_erasures(self, count: int) -> None:
+        self._execute("UPDATE @setup SET erasures = 0 WHERE erasures = ?", [count])
+
+    def drop_before(self, time: float) -> int:
+        rows = self._execute("SELECT number FROM @decisions WHERE time < ?", [time])
+        self._delete_decisions(numbers := [number for (number,) in rows])
+        return len(numbers)
+
+    def _delete_decisions(self, numbers: list[int]) -> None:
+        if not numbers:
+            return
+        for table, column in (("rewards", "decision"), ("events", "decision"), ("decisions", "number")):
+            self._delete(table, column, numbers)
+        # One pass over the journal, which has no index of decisions since that would slow every call.
+        self._execute(
+            "DELETE FROM @journal WHERE NOT EXISTS (SELECT 1 FROM @decisions WHERE number = decision)"
+        )
+
+    def _delete(self, table: str, column: str, values: Sequence[int]) -> None:
+        self._execute_many(f"DELETE FROM @{table} WHERE {column} = ?", [(value,) for value in values])
+
+    # What a model learns from
+
+    def _note(self, kind: Kind, time: float, changes: Sequence[Change]) -> None:
+        entries = [(int(kind), time, len(changes) - done, *change) for done, change in enumerate(changes, 1)]
+        self.insert(self._NEW_ENTRIES, entries, f"({ENTRY_COLUMNS})")
+
+    def last_position(self) -> int:
+        return self._value("SELECT coalesce(max(position), 0) FROM @journal")
+
+    def calls(self, after: int, last: int, entries: int) -> list[Call]:
+        """The journal's next calls, each whole, with about so many entries in all."""
+        query = (
+            f"SELECT position, {ENTRY_COLUMNS} FROM @journal "
+            "WHERE position > ? AND position <= ? ORDER BY position LIMIT ?"
+        )
+        rows = self._execute(query, [after, last, entries]).fetchall()
+        if rows and (remaining := rows[-1][3]):
+            rows += self._execute(query, [rows[-1][0], rows[-1][0] + remaining, remaining]).fetchall()
+        # A call is told by where it ends, which still holds once some of its entries have been erased.
+        calls = (list(group) for _, group in groupby(rows, lambda row: (row[0] + row[3], row[1], row[2])))
+        return [Call(call[-1][0], call[0][1], call[0][2], [row[4:] for row in call]) for call in calls]
+
+    def contexts(self, numbers: Sequence[int]) -> dict[int, str]:
+        """The contexts of decisions, or by their negated numbers those of warm-start rows."""
+        if numbers and numbers[0] < 0:
+            query = "SELECT -number, context FROM @past WHERE number IN (*)"
+            return dict(self._listed(query, [-number for number in numbers]))
+        return dict(self._listed("SELECT number, context FROM @decisions WHERE number IN (*)", numbers))
+
+    def current_rewards(self, numbers: Sequence[int]) -> dict[int, float | None]:
+        return dict(self._listed("SELECT decision, value FROM @rewards WHERE decision IN (*)", numbers))
+
+    def past_rewards(self) -> list[Any]:
+        """A row is (number, arm, reward, probability)."""
+        return self._execute("SELECT number, arm, value, probability FROM @past ORDER BY number").fetchall()
+
+    def find_snapshot(self, code: str, revision: str, after: int, max_bytes: int) -> bytes | None:
+        """The model that this code saved for this revision, if it has had more than `after` lessons."""
+        query = "SELECT model FROM @snapshots WHERE code = ? AND revision = ? AND lessons > ?"
+        return self._value(f"{query} AND length(model) <= ?", [code, revision, after, max_bytes])
+
+    def save_snapshot(self, code: str, revision: str, lessons: int, position: int, model: bytes) -> None:
+        """Replace this code's snapshot, unless that is further on."""
+        self._execute(
+            "INSERT INTO @snapshots AS kept VALUES (?, ?, ?, ?, ?) ON CONFLICT (code) DO UPDATE "
+            "SET (revision, lessons, position, model) = "
+            "(excluded.revision, excluded.lessons, excluded.position, excluded.model) "
+            "WHERE kept.revision <> excluded.revision "
+            "OR (kept.lessons, kept.position) <= (excluded.lessons, excluded.position)",
+            [code, revision, lessons, position, model],
+        )
+        latest = "SELECT code FROM @snapshots ORDER BY position DESC LIMIT ?"
+        self._execute(f"DELETE FROM @snapshots WHERE code NOT IN ({latest})", [_KEPT_SNAPSHOTS])
+
+    # What users read
+
+    def history(self, setup: Setup, now: float, after: int, last: int, limit: int) -> list[Any]:
+        """A row is (number, reward, status) and then the fields of a `NewDecision`."""
+        expired = _expired_before(setup, now)
+        return self._execute(
+            f"SELECT number, {_REWARD}, {_STATUS}, {', '.join(NewDecision._fields)} FROM {_JOINED} "
+            "WHERE number > ? AND number <= ? ORDER BY number LIMIT ?",
+            [expired, setup.silent_reward, expired, after, last, limit],
         ).fetchall()
 
-    def totals(self, state: StoreState) -> list[Total]:
-        rows = self._db.execute(
-            f"SELECT arm, {_STATUS} AS status, count(*), count({_REWARD}), total({_REWARD}) FROM {_JOINED} "
-            "WHERE d.number <= :last GROUP BY arm, status",
-            _expiry_parameters(state) | {"last": state.last_decision},
+    def totals(self, setup: Setup, now: float, last: int) -> list[Total]:
+        expired = _expired_before(setup, now)
+        rows = self._execute(
+            "SELECT arm, status, age, count(1), count(reward), sum(reward - cost), min(reward), max(reward) "
+            f"FROM (SELECT arm, cost, {_STATUS} AS status, {_REWARD} AS reward, "
+            "CASE WHEN time BETWEEN ? AND ? THEN 0 WHEN time BETWEEN ? AND ? THEN 1 ELSE 2 END AS age "
+            f"FROM {_JOINED} WHERE number <= ?) AS judged GROUP BY arm, status, age",
+            [expired, expired, setup.silent_reward, now - DAY, now, now - 7 * DAY, now, last],
         )
         return [Total(*row) for row in rows]
 
-    def find_snapshot(self, code: str, revision: int, after: int, max_bytes: int) -> tuple[int, bytes] | None:
-        """The snapshot's cursor and model, if this code and revision wrote it at a cursor beyond `after`."""
-        return self._db.execute(
-            "SELECT cursor, model FROM snapshot "
-            "WHERE code = ? AND revision = ? AND cursor > ? AND length(model) <= ?",
-            [code, revision, after, max_bytes],
-        ).fetchone()
+    def count_past(self) -> int:
+        return self._value("SELECT count(1) FROM @past")
 
-    def save_snapshot(self, code: str, revision: int, cursor: int, model: bytes) -> None:
-        """Replace the snapshot, unless the same code has saved a later one."""
-        later = "SELECT 1 FROM snapshot WHERE code = ? AND (revision, cursor) > (?, ?)"
-        if not self._db.execute(later, [code, revision, cursor]).fetchone():
-            self._db.execute("DELETE FROM snapshot")
-            self._db.execute("INSERT INTO snapshot VALUES (?, ?, ?, ?)", [code, revision, cursor, model])
+    def first_decision(self) -> int:
+        return self._value("SELECT coalesce(min(number), 1) FROM @decisions")
 
 
-def _feature_columns(setup: Setup) -> str:
-    """Each with a comma before it, so that a list of columns stays valid where there are no features."""
-    return "".join(f", x{position}" for position in range(len(setup.features)))
+def _marks(count: int) -> str:
+    return ", ".join("?" * count)
 
 
-def _expiry_parameters(state: StoreState) -> dict[str, Any]:
-    setup = state.setup
-    return {"wait": setup.wait, "now": state.time, "silence": setup.silence if setup.fills_silence else None}
+def _expired_before(setup: Setup, now: float) -> float:
+    return now - (setup.wait or float("inf"))

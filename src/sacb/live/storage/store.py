@@ -1,178 +1,98 @@
-"""The SQLite file: making it, recognising it, and transactions that threads and processes can share."""
+"""The one interface between a bandit and its database."""
 
-import os
-import sqlite3
-import threading
-import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import ClassVar
 
-from sacb.files import StrPath, temporary_beside
-from sacb.live.errors import StoreError
-from sacb.live.forking import hold_during_fork
+from sacb.live.errors import DamagedStoreError, UnusableStoreError
 from sacb.live.setup import Setup
-from sacb.live.storage.records import Records, StoreState
+from sacb.live.storage.records import Records
+from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 
-APPLICATION_ID = int.from_bytes(b"sacb")
-VERSION = 1
-_SQLITE_HEADER = b"SQLite format 3\0"
-_LOCK_TIMEOUT_SECONDS = 300
-# A larger file is checked by `check`, and as it is read, so that opening takes a bounded time.
-_MAX_BYTES_CHECKED_ON_OPEN = 4 * 2**20
-_MESSAGES = {
-    sqlite3.SQLITE_NOTADB: "is damaged, or is not a bandit's store",
-    sqlite3.SQLITE_CORRUPT: "is damaged: restore a backup",
-    sqlite3.SQLITE_FULL: "cannot grow because the disk is full: free some space and try again",
-    sqlite3.SQLITE_IOERR: "cannot be read or written: the disk may be full or failing",
-    sqlite3.SQLITE_BUSY: f"has been locked by another program for {_LOCK_TIMEOUT_SECONDS} seconds",
-    sqlite3.SQLITE_READONLY: "and its folder must be writable, even to read it: use a copy elsewhere",
-    sqlite3.SQLITE_CANTOPEN: "cannot be opened: its folder must exist and be writable",
-}
-_open_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
+LOCK_TIMEOUT_SECONDS = 30
+# A clock that is further behind the last decision than this has been set back.
+_CLOCK_TOLERANCE = 60.0
 
 
-class Store:
-    """One connection, which threads share under `lock`."""
+class Store(ABC):
+    """Threads may share one. A block that writes is one transaction, and is on the disk once it ends.
 
-    def __init__(self, path: StrPath) -> None:
-        self.path = Path(path).absolute()
-        self.lock = threading.RLock()
-        self._connection: sqlite3.Connection | None = None
-        if not self.path.is_file():
-            raise StoreError(f"there is no store {path}: create it first")
-        with self._connected() as db:
-            if _pragma(db, "application_id") != APPLICATION_ID:
-                raise StoreError(f"{path} is not a bandit's store")
-            if (version := _pragma(db, "user_version")) > VERSION:
-                raise StoreError(
-                    f"{path} has format version {version}, from a newer sacb: upgrade to read it"
-                )
-            if _pragma(db, "page_count") * _pragma(db, "page_size") <= _MAX_BYTES_CHECKED_ON_OPEN:
-                self.check()
-        _open_stores.add(self)
+    Attributes:
+        name: The store's path or address, with no password, for messages.
+        is_remote: Whether each query crosses a network.
+    """
 
-    @contextmanager
-    def reading(self) -> Iterator[Records]:
-        with self._connected() as db:
-            yield Records(db)
+    name: str
+    is_remote: ClassVar[bool]
+    _known: tuple[str, Setup] | None = None
 
-    @contextmanager
-    def writing(self) -> Iterator[Records]:
-        """A transaction that holds the write lock, and is on the disk once the block ends."""
-        with self._connected() as db, db:
-            db.execute("BEGIN IMMEDIATE")
-            yield Records(db)
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Records]:
+        """For queries that hold up no writer."""
 
-    def state(self) -> StoreState:
-        with self.reading() as records:
-            return records.state()
+    @abstractmethod
+    def reading_whole(self) -> AbstractContextManager[Records]:
+        """For queries that all see the store at one moment, with every entry in the journal."""
 
-    def check(self) -> None:
-        with self._connected() as db:
-            if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
-                raise StoreError(f"{self.path} {_MESSAGES[sqlite3.SQLITE_CORRUPT]}")
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[Records]:
+        """For rewards and snapshots. The setup cannot change meanwhile."""
 
-    def back_up(self, path: StrPath) -> None:
-        with self._connected() as db:
-            _create_file(path, db.backup)
+    @abstractmethod
+    def changing(self) -> AbstractContextManager[Records]:
+        """For changes that no other write may run beside."""
 
+    @abstractmethod
+    def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
+        """Store all or none, and return which.
+
+        None are stored if the setup has changed since `state` or an id is taken. Nor are they if they
+        `must_be_next`, and their numbers would not follow on from that state's last decision.
+        """
+
+    @abstractmethod
+    def seal(self) -> int:
+        """Return a position up to which the journal is complete, and holds every call that has returned."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Leave nothing of deleted rows in the database's files."""
+
+    @abstractmethod
     def close(self) -> None:
         """A later call connects again."""
-        with self.lock:
-            if self._connection:
-                self._connection.close()
-            self._connection = None
 
-    @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        with self.lock, _as_store_errors(self.path):
-            self._connection = self._connection or _connect(self.path, "rw")
-            yield self._connection
+    @property
+    def takes_snapshots(self) -> bool:
+        return True
 
+    def refitting(self) -> AbstractContextManager[object]:
+        """Waits while another process refits, whose snapshot then saves this one the work."""
+        return nullcontext()
 
-def create_store(path: StrPath, setup: Setup) -> None:
-    def build(db: sqlite3.Connection) -> None:
-        db.executescript(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}")
-        Records(db).create_tables(setup)
-        db.execute("PRAGMA journal_mode = WAL")
+    def check(self) -> None:  # noqa: B027  A server checks its own files.
+        """Raise `DamagedStoreError` if any of the store is damaged."""
 
-    _create_file(path, build)
+    def state(self, records: Records | None = None) -> StoreState:
+        with nullcontext(records) if records else self.reading() as reader:
+            version, *rest = reader.head()
+            known = self._known
+            if known is None or known[0] != version:
+                version, text = reader.setup()
+                try:
+                    known = self._known = version, Setup.from_json(text)
+                except (TypeError, ValueError) as error:
+                    raise DamagedStoreError(f"{self.name} is damaged: its setup cannot be read") from error
+        return StoreState._make((known[1], known[0], *rest))
 
-
-def is_store(path: StrPath) -> bool:
-    """Whether a file is an SQLite database, damaged or not."""
-    if _is_unc(Path(path).absolute()):  # `_connect` refuses these, so this process has no locks on it.
-        with suppress(OSError), Path(path).open("rb") as file:
-            return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
-        return False
-    # Closing a file that was opened in any other way would drop this process's locks on it.
-    try:
-        with closing(_connect(Path(path).absolute(), "rw")) as db:
-            return _pragma(db, "page_count") > 0
-    except sqlite3.DatabaseError as error:
-        return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_READONLY)
+    def _check_version(self, version: int) -> None:
+        if version > VERSION:
+            raise UnusableStoreError(
+                f"{self.name} has format version {version}, from a newer sacb: upgrade to read it"
+            )
 
 
-def _create_file(path: StrPath, build: Callable[[sqlite3.Connection], None]) -> None:
-    """Create the file atomically. A hard link, unlike a rename, never replaces an existing file."""
-    target = Path(path).absolute()
-    if not target.exists() and Path(f"{target}-wal").exists():
-        raise StoreError(
-            f"{path}-wal is left from an earlier store and would corrupt a new one: move it away"
-        )
-    try:
-        with temporary_beside(target) as temporary:
-            with _as_store_errors(target), closing(_connect(temporary, "rwc")) as db:
-                build(db)
-            target.hardlink_to(temporary)
-        if os.name == "posix":
-            folder = os.open(target.parent, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
-    except FileExistsError:
-        raise StoreError(f"{path} exists already: open it, or choose another name") from None
-    except OSError as error:
-        raise StoreError(f"cannot write {path}: {error.strerror}") from error
-
-
-def _is_unc(path: Path) -> bool:
-    """Whether a path names a Windows network share, so that its URI has a host."""
-    return not path.as_uri().startswith("file:///")
-
-
-def _connect(path: Path, mode: str) -> sqlite3.Connection:
-    if _is_unc(path):
-        raise StoreError(f"{path.parent} is a network (UNC) path, and a store must be on a local disk")
-    db = sqlite3.connect(
-        f"{path.as_uri()}?mode={mode}",
-        timeout=_LOCK_TIMEOUT_SECONDS,
-        isolation_level=None,
-        check_same_thread=False,
-        uri=True,
-    )
-    db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16000000")
-    return db
-
-
-def _pragma(db: sqlite3.Connection, name: str) -> int:
-    return db.execute(f"PRAGMA {name}").fetchone()[0]
-
-
-@contextmanager
-def _as_store_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.DatabaseError as error:
-        message = _MESSAGES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, f"is damaged: {error}")
-        raise StoreError(f"{path} {message}") from error
-
-
-def _disconnect_all(locks: ExitStack) -> None:
-    """A child process would inherit a connection without its file locks, so close them before a fork."""
-    for store in sorted(_open_stores, key=id):
-        locks.enter_context(store.lock)
-        store.close()
-
-
-hold_during_fork(_disconnect_all)
+def rewound_from(state: StoreState, time: float) -> float | None:
+    """The last decision's time, if a decision at `time` shows that the clock has been set back since."""
+    return state.last_decided_at if time < state.last_decided_at - _CLOCK_TOLERANCE else None

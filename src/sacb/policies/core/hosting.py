@@ -4,11 +4,9 @@ A host has checked its input already, so these functions skip the checks of `Pol
 Contexts are a C-ordered float array (n, d), on the unit cube if the policy `needs_cube`.
 """
 
-import io
-from collections.abc import Sequence
+from typing import Any
 
 from sacb.arrays import Floats, Ints, Mask
-from sacb.policies.core import saving
 from sacb.policies.core.policy import Policy, from_snapshot
 
 
@@ -46,11 +44,10 @@ def reseed(policy: Policy, seed: int) -> None:
     policy._reseed(seed)
 
 
-def to_bytes(policies: Sequence[Policy]) -> bytes:
-    saving.write(file := io.BytesIO(), {"policies": [policy._snapshot() for policy in policies]})
-    return file.getvalue()
+def saved(policy: Policy) -> dict[str, Any]:
+    """The policy as arrays and JSON values, for `saving.write`."""
+    return policy._snapshot()
 
 
-def from_bytes(saved: bytes) -> list[Policy]:
-    """The policies that `to_bytes` wrote. Raises `InputError` if the bytes are damaged."""
-    return [from_snapshot(snapshot) for snapshot in saving.read(io.BytesIO(saved))["policies"]]
+def restored(saved: dict[str, Any]) -> Policy:
+    return from_snapshot(saved)

@@ -1,0 +1,1 @@
+"""From a store's journal to a model: which rewards count, when they do, and who refits."""

@@ -1,0 +1,178 @@
+"""A store in one schema of a PostgreSQL database."""
+
+import selectors
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+
+from sacb.errors import InputError
+from sacb.live.errors import MissingStoreError, OutageError, UnusableStoreError
+from sacb.live.forking import ProcessLocal
+from sacb.live.storage.address import Address
+from sacb.live.storage.postgres_records import PostgresRecords
+from sacb.live.storage.records import Records
+from sacb.live.storage.schema import NewDecision, StoreState
+from sacb.live.storage.store import LOCK_TIMEOUT_SECONDS, Store, rewound_from
+
+# Unless the address says otherwise, a host that has gone quiet is given up within about half a minute.
+_CONNECTION_DEFAULTS = {
+    "application_name": "sacb",
+    "client_encoding": "UTF8",
+    "connect_timeout": "5",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+_BEGIN = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_TIMEOUT_SECONDS}s'"
+# Any number of writers share the first lock. The second waits for them all, and holds up no reader.
+_BEGIN_WRITING = f"{_BEGIN}; LOCK @setup IN ROW SHARE MODE"
+_BEGIN_CHANGING = f"{_BEGIN}; LOCK @setup IN EXCLUSIVE MODE"
+# A process waits this long for another's refit, and then makes its own.
+_REFIT_SECONDS, _POLL_SECONDS = 60, 0.05
+_MOST_IDLE = 16
+# Unlike the default selector, these open no file.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+Connection = psycopg.Connection[Any]
+
+
+class PostgresStore(Store):
+    is_remote = True
+
+    def __init__(self, address: Address) -> None:
+        self.name, self._address = address.name, address
+        # psycopg closes no connection that it inherited, so those stay the parent's.
+        self._idle = ProcessLocal(list[Connection](), lambda _: [])
+
+    @classmethod
+    def open(cls, address: Address) -> "PostgresStore":
+        with closing(cls(address)) as store, store.reading() as records:
+            if (version := records.format_version()) is None:
+                raise MissingStoreError(f"there is no store {store.name}: create it first")
+            store._check_version(version)
+        return store
+
+    @classmethod
+    def create(cls, address: Address, fill: Callable[[Records], None]) -> None:
+        with closing(cls(address)) as store, store._transaction(_BEGIN) as records:
+            try:
+                records.create_tables()
+            except (errors.DuplicateSchema, errors.UniqueViolation):
+                raise UnusableStoreError(
+                    f"{store.name} exists already: open it, or choose another name"
+                ) from None
+            fill(records)
+
+    @contextmanager
+    def reading(self) -> Iterator[PostgresRecords]:
+        try:
+            connection = self._borrow()
+            try:
+                yield PostgresRecords(connection, self._address.bandit)
+            finally:
+                self._give_back(connection)
+        except psycopg.Error as error:
+            # The driver's own error is not chained, since it may quote the address.
+            raise self._translated(error) from None
+
+    def reading_whole(self) -> AbstractContextManager[PostgresRecords]:
+        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
+    def writing(self) -> AbstractContextManager[PostgresRecords]:
+        return self._transaction(_BEGIN_WRITING)
+
+    @contextmanager
+    def changing(self) -> Iterator[PostgresRecords]:
+        with self._transaction(_BEGIN_CHANGING) as records:
+            records.queue_seal()
+            yield records
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[PostgresRecords]:
+        with self.reading() as records:
+            records.queue(begin)
+            yield records
+            records.queue("COMMIT")
+            records.flush()
+
+    def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
+        with self.reading() as records, suppress(errors.UniqueViolation, errors.DeadlockDetected):
+            records.queue(_BEGIN_WRITING)
+            version, numbers = records.take_numbers(len(decisions))
+            is_next = numbers == list(range(state.last_decision + 1, state.last_decision + 1 + len(numbers)))
+            if version != state.version or (must_be_next and not is_next):
+                return False
+            records.add_decisions(numbers, decisions, rewound_from(state, decisions[0].time))
+            records.queue("COMMIT")
+            records.flush()
+            return True
+        return False
+
+    def seal(self) -> int:
+        with self.reading() as records:
+            records.queue(_BEGIN_WRITING)
+            return records.seal_and_commit()
+
+    @contextmanager
+    def refitting(self) -> Iterator[None]:
+        """The lock ends with its transaction, so a replica that is killed holds up no other."""
+        deadline = time.monotonic() + _REFIT_SECONDS
+        while time.monotonic() < deadline:
+            with self.reading() as records:
+                records.queue(_BEGIN)
+                if records.try_refitting():
+                    yield
+                    return
+            time.sleep(_POLL_SECONDS)
+        yield
+
+    def scrub(self) -> None:
+        """The server's log and backups keep deleted rows for as long as its operator has chosen."""
+        with self.reading() as records:
+            records.queue("VACUUM @decisions, @rewards, @events, @journal, @past, @snapshots")
+            records.flush()
+
+    def close(self) -> None:
+        idle = self._idle.get()
+        with suppress(IndexError):
+            while True:
+                idle.pop().close()
+
+    def _borrow(self) -> Connection:
+        with suppress(IndexError):
+            while _has_been_cut(connection := self._idle.get().pop()):
+                connection.close()
+            return connection
+        options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(self._address.conninfo)
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+
+    def _give_back(self, connection: Connection) -> None:
+        with suppress(psycopg.Error):
+            connection.rollback()  # It does nothing outside a transaction.
+        if (
+            connection.info.transaction_status == TransactionStatus.IDLE
+            and len(self._idle.get()) < _MOST_IDLE
+        ):
+            self._idle.get().append(connection)
+        else:
+            connection.close()
+
+    def _translated(self, error: psycopg.Error) -> Exception:
+        reason = self._address.without_secrets(error.diag.message_primary or str(error).partition("\n")[0])
+        if isinstance(error, psycopg.DataError | errors.ProgramLimitExceeded):
+            return InputError(f"PostgreSQL cannot hold this input: {reason}")
+        if isinstance(error, psycopg.OperationalError | errors.ReadOnlySqlTransaction):
+            return OutageError(f"{self.name} cannot be used for now: {reason}")
+        return UnusableStoreError(f"{self.name} cannot be used: {reason}")
+
+
+def _has_been_cut(connection: Connection) -> bool:
+    """An idle connection has something to read only if the server has ended it, as at a restart."""
+    with _Selector() as selector:
+        selector.register(connection.fileno(), selectors.EVENT_READ)
+        return bool(selector.select(0))

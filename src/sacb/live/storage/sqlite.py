@@ -1,0 +1,251 @@
+"""A store in one SQLite file."""
+
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sacb.files import StrPath
+from sacb.live.errors import DamagedStoreError, MissingStoreError, OutageError, StoreError, UnusableStoreError
+from sacb.live.storage import format_1, new_file
+from sacb.live.storage.records import Records
+from sacb.live.storage.schema import VERSION, NewDecision, StoreState
+from sacb.live.storage.sqlite_file import (
+    SQLiteFile,
+    connect,
+    is_unc,
+    is_writable,
+    patiently,
+)
+from sacb.live.storage.store import LOCK_TIMEOUT_SECONDS, Store, rewound_from
+
+# A backup has its own mark until it is first written to, and no write-ahead log.
+STORE_ID, BACKUP_ID = int.from_bytes(b"sacb"), int.from_bytes(b"sacB")
+_SQLITE_HEADER = b"SQLite format 3\0"
+# A larger file is checked by `check`, and as it is read, so that opening takes a bounded time.
+_MAX_BYTES_CHECKED_ON_OPEN = 4 * 2**20
+_DAMAGED = "is damaged: put a backup back with `sacb restore`"
+_FAULTS: dict[int, tuple[type[StoreError], str]] = {
+    sqlite3.SQLITE_NOTADB: (DamagedStoreError, "is damaged, or is not a bandit's store"),
+    sqlite3.SQLITE_CORRUPT: (DamagedStoreError, _DAMAGED),
+    sqlite3.SQLITE_READONLY: (UnusableStoreError, "is read-only: it and its folder must be writable"),
+    sqlite3.SQLITE_CANTOPEN: (UnusableStoreError, "cannot be opened: its folder must exist and be writable"),
+    sqlite3.SQLITE_FULL: (OutageError, "cannot grow because the disk is full: free some space and try again"),
+    sqlite3.SQLITE_IOERR: (OutageError, "cannot be read or written: the disk may be full or failing"),
+    sqlite3.SQLITE_BUSY: (
+        OutageError,
+        f"has been locked by another program for {LOCK_TIMEOUT_SECONDS} seconds",
+    ),
+}
+
+
+class SQLiteRecords(Records):
+    _KEY_TYPE, _BYTES_TYPE, _NEW_ENTRIES, _LOCKING = "INTEGER", "BLOB", "journal", ""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+
+    def _execute(self, query: str, parameters: Sequence[Any] = ()) -> sqlite3.Cursor:
+        return self.db.execute(query.replace("@", ""), parameters)
+
+    def _execute_many(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.db.executemany(query.replace("@", ""), rows)
+
+    def head(self) -> tuple[str, float, int, float, float]:
+        version, number, decided_at, report = self.db.execute(
+            "SELECT version, number, time, (SELECT max(position) FROM journal WHERE kind > 0) "
+            "FROM setup LEFT JOIN decisions ON number = (SELECT max(number) FROM decisions)"
+        ).fetchone()
+        return version, time.time(), number or 0, decided_at or 0.0, report or 0
+
+
+class SQLiteStore(Store):
+    is_remote = False
+
+    def __init__(self, path: StrPath, *, read_only: bool = False) -> None:
+        self.name, self.path = str(Path(path).absolute()), Path(path).resolve()
+        if not self.path.is_file():
+            raise MissingStoreError(f"there is no store {path}: create it first")
+        self._is_read_only = read_only or not is_writable(self.path)
+        if _has_stale_log(self.path):
+            raise DamagedStoreError(
+                f"{self.name} is a backup that was copied over a store whose log ({self.path.name}-wal) is "
+                "still there, and the two do not fit: put the backup back with `sacb restore`"
+            )
+        self._file = SQLiteFile.at(self.path)
+        self._has_log = False
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self) -> None:
+        with self.reading() as records:
+            application, version = _pragma(records.db, "application_id"), _pragma(records.db, "user_version")
+            size = _pragma(records.db, "page_count") * _pragma(records.db, "page_size")
+        if not size:
+            raise DamagedStoreError(f"{self.name} is empty, so it is damaged or is not a bandit's store")
+        if application not in (STORE_ID, BACKUP_ID):
+            raise UnusableStoreError(f"{self.name} is not a bandit's store")
+        self._check_version(version)
+        self._is_backup = application == BACKUP_ID
+        if size <= _MAX_BYTES_CHECKED_ON_OPEN or version < VERSION:
+            self.check()
+        if version < VERSION:
+            self._migrate()
+
+    def _migrate(self) -> None:
+        if self._is_read_only:  # The file stays as it is, and a private copy is read.
+            self._folder = tempfile.TemporaryDirectory()
+            self.back_up(private := Path(self._folder.name, "store"))
+            self.close()
+            self._file = SQLiteFile.at(private)
+        with self._transaction() as records:
+            if _pragma(records.db, "user_version") < VERSION:  # Another process may have been first.
+                format_1.migrate(records.db, records)
+                records.db.execute(f"PRAGMA user_version = {VERSION}")
+
+    @property
+    def takes_snapshots(self) -> bool:
+        return not (self._is_read_only or self._is_backup)
+
+    @contextmanager
+    def reading(self) -> Iterator[SQLiteRecords]:
+        try:
+            db, inode = self._file.borrow()
+            try:
+                yield SQLiteRecords(db)
+            finally:
+                self._file.give_back(db, inode)
+        except sqlite3.DatabaseError as error:
+            raise _store_error(self.name, error) from error
+
+    @contextmanager
+    def reading_whole(self) -> Iterator[SQLiteRecords]:
+        with self.reading() as records, records.db:
+            records.db.execute("BEGIN")
+            yield records
+
+    def writing(self) -> AbstractContextManager[SQLiteRecords]:
+        if self._is_read_only:
+            raise UnusableStoreError(f"{self.name} {_FAULTS[sqlite3.SQLITE_READONLY][1]}")
+        return self._transaction()
+
+    changing = writing
+
+    @contextmanager
+    def _transaction(self) -> Iterator[SQLiteRecords]:
+        with self.reading() as records:
+            if not self._has_log:
+                self._start_log(records.db)
+            with self._file.turn(), records.db:
+                patiently(records.db, "BEGIN IMMEDIATE")
+                yield records
+
+    def _start_log(self, db: sqlite3.Connection) -> None:
+        if _pragma(db, "application_id") == BACKUP_ID:
+            patiently(db, f"PRAGMA application_id = {STORE_ID}")
+        patiently(db, "PRAGMA journal_mode = WAL").fetchone()
+        _pragma(db, "user_version")  # The first read creates the log's file.
+        self._has_log, self._is_backup = True, False
+
+    def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
+        with suppress(_TakenId), self.writing() as records:
+            version, _, last, _, _ = records.head()
+            if version != state.version or (must_be_next and last != state.last_decision):
+                return False
+            numbers = range(last + 1, last + 1 + len(decisions))
+            try:
+                records.add_decisions(numbers, decisions, rewound_from(state, decisions[0].time))
+            except sqlite3.IntegrityError:
+                raise _TakenId from None
+            return True
+        return False
+
+    def seal(self) -> int:
+        with self.reading() as records:
+            return records.last_position()
+
+    def check(self) -> None:
+        with self.reading() as records:
+            if _pragma(records.db, "quick_check(1)") != "ok":
+                raise DamagedStoreError(f"{self.name} {_DAMAGED}")
+
+    def scrub(self) -> None:
+        with self.reading() as records, self._file.turn():
+            patiently(records.db, "VACUUM")
+            deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
+            while _pragma(records.db, "wal_checkpoint(TRUNCATE)"):
+                if time.monotonic() > deadline:
+                    raise OutageError(f"a long read keeps erased rows in {self.name}-wal: erase them again")
+
+    def back_up(self, path: StrPath) -> None:
+        with self.reading() as records:
+            create_file(path, lambda copy: records.db.backup(copy.db), is_backup=True)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class _TakenId(Exception):
+    """Rolls back the decisions of a call."""
+
+
+def create_file(path: StrPath, fill: Callable[[SQLiteRecords], None], *, is_backup: bool = False) -> None:
+    """Make a new file, which appears whole or not at all."""
+    target = Path(path).absolute()
+    if not target.exists() and Path(f"{target}-wal").exists():
+        raise UnusableStoreError(
+            f"{path}-wal is left from an earlier store and would corrupt a new one: move it away, "
+            "or put a backup back with `sacb restore`"
+        )
+    try:
+        with new_file.drafting(target) as draft, closing(connect(draft, "rwc")) as db:
+            db.execute(f"PRAGMA user_version = {VERSION}")
+            fill(SQLiteRecords(db))
+            db.execute(f"PRAGMA application_id = {BACKUP_ID if is_backup else STORE_ID}")
+            _pragma(db, f"journal_mode = {'DELETE' if is_backup else 'WAL'}")
+    except sqlite3.DatabaseError as error:
+        raise _store_error(str(target), error) from error
+
+
+def is_sqlite(path: StrPath) -> bool:
+    """Whether a file is an SQLite database, damaged or not."""
+    file = Path(path).absolute()
+    if not file.is_file():
+        return False
+    if is_unc(file):  # `connect` refuses these, so this process has no locks on it.
+        with file.open("rb") as opened:
+            return opened.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+    try:
+        _application_without_log(file)
+    except sqlite3.DatabaseError as error:
+        return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_CORRUPT
+    return file.stat().st_size > 0
+
+
+def _has_stale_log(path: Path) -> bool:
+    """Whether a backup lies beside the log of another file. Opening it would apply that log to it."""
+    with suppress(FileNotFoundError, sqlite3.DatabaseError):
+        return Path(f"{path}-wal").stat().st_size > 0 and _application_without_log(path) == BACKUP_ID
+    return False
+
+
+def _application_without_log(path: Path) -> int:
+    """SQLite reads the header, since closing a file that was opened otherwise drops this process's locks."""
+    with closing(connect(path, "ro&immutable=1")) as db:
+        return _pragma(db, "application_id")
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> Any:
+    return db.execute(f"PRAGMA {name}").fetchone()[0]
+
+
+def _store_error(name: str, error: sqlite3.DatabaseError) -> StoreError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    kind, message = _FAULTS.get(code, (DamagedStoreError, f"{_DAMAGED} ({error})"))
+    return kind(f"{name} {message}")
