@@ -105,7 +105,6 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             live, bare = live_gains(seed, Path(folder)), bare_gains(seed)
         months = np.divide(*([part.sum() for part in np.array_split(gains, 12)] for gains in (live, bare)))
-        print(
-            f"seed {seed}: {live.sum():,.0f} more purchases against {bare.sum():,.0f}, {live.sum() / bare.sum():.1%}"
-        )
+        share = live.sum() / bare.sum()
+        print(f"seed {seed}: {live.sum():,.0f} more purchases against {bare.sum():,.0f}, {share:.1%}")
         print("  by month:", *(f"{month:.0%}" for month in months), flush=True)

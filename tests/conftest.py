@@ -1,8 +1,10 @@
+import os
 import sys
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+from postgres import Postgres, program
 
 from sacb.cli import main
 
@@ -23,3 +25,19 @@ def command(capsys, monkeypatch, tmp_path):
         return SimpleNamespace(status=stop.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not (program("initdb") and program("pgbouncer")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL and PgBouncer are not installed")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def where(request, tmp_path):
+    """The path or address for a new store, on each database."""
+    if request.param == "sqlite":
+        return str(tmp_path / "store.db")
+    return request.getfixturevalue("postgres").new_address()

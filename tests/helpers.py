@@ -1,8 +1,11 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def wavy_rows(arms, dim, steps, seed=0, noise=0.1):
@@ -40,7 +43,11 @@ class Clock:
         return self.now
 
 
-OFFERS = {"arms": ["coupon", "shipping", "none"], "features": {"age": "number", "channel": "category"}, "silence": "ignore"}
+OFFERS = {
+    "arms": ["coupon", "shipping", "none"],
+    "features": {"age": "number", "channel": "category"},
+    "silence": "ignore",
+}
 CUSTOMER = {"age": 41, "channel": "app"}
 
 
@@ -62,3 +69,9 @@ def serve(bandit, rounds, size=50, seed=0):
         decisions = bandit.decide(frame)
         bandit.reward(decisions["id"], right := decisions["arm"] == best_offers(frame))
     return right.mean()
+
+
+def work(bandit, count):
+    for _ in range(count):
+        decision = bandit.decide(CUSTOMER)
+        bandit.reward(decision.id, decision.arm == "none")

@@ -7,17 +7,20 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from postgres import PASSWORD
 
 import sacb
 
-ARMS = ["=1+1", "[red]"]
+ARMS, IGNORE = ["=1+1", "[red]"], ["--silence", "ignore"]
 
 
 @pytest.fixture
 def shop(command):
     Path("people.csv").write_text("Order;Age;Channel;reward\n007;41,5;app;1\n008;;web;0\n009;20;NA;0\n")
     arms = [part for arm in ARMS for part in ("--arm", arm)]
-    made = command("init", "s.db", *arms, "--sample", "people.csv", "--exclude", "order", "--rewards", "0..9")
+    made = command(
+        "init", "s.db", *arms, "--sample", "people.csv", "--exclude", "order", "--rewards", "0..9", *IGNORE
+    )
     assert made.status == 0 and "Left out: Order, reward" in made.err
     return command
 
@@ -67,7 +70,9 @@ def test_a_file_with_one_bad_row_changes_nothing(shop, verb, text, message):
 
 def test_a_samples_ids_and_dates_are_no_features(command):
     Path("sample.csv").write_text("Customer ID,joined,zip,age\n1,2026-01-05,8001,41\n2,2026-02-01,8002,\n")
-    command("init", "s.db", "--arm", "a", "--arm", "b", "--sample", "sample.csv", "--category", "ZIP")
+    command(
+        "init", "s.db", "--arm", "a", "--arm", "b", *IGNORE, "--sample", "sample.csv", "--category", "ZIP"
+    )
     with sacb.Bandit.open("s.db") as bandit:
         assert bandit.features == {"zip": "category", "age": "number"}
 
@@ -75,13 +80,13 @@ def test_a_samples_ids_and_dates_are_no_features(command):
 def test_a_sample_keeps_a_category_with_thousands_of_levels(command):
     rows = [f"city{row % 3000},note{row}" for row in range(9000)]
     Path("sample.csv").write_text("\n".join(["city,note", *rows]))
-    command("init", "s.db", "--arm", "a", "--arm", "b", "--sample", "sample.csv")
+    command("init", "s.db", "--arm", "a", "--arm", "b", *IGNORE, "--sample", "sample.csv")
     with sacb.Bandit.open("s.db") as bandit:
         assert bandit.features == {"city": "category"}
 
 
 def test_every_command_takes_a_store_with_no_features(command):
-    assert "no features" in command("init", "s.db", "--arm", "a", "--arm", "b", "--floor", "0.2").out
+    assert "no features" in command("init", "s.db", "--arm", "a", "--arm", "b", *IGNORE, "--floor", "0.2").out
     Path("visits.csv").write_text("\n".join(["order", *map(str, range(200))]))
     decisions = pd.read_csv(io.StringIO(command("decide", "s.db", "visits.csv", "--id", "order").out))
     decisions.assign(reward=decisions["arm"] == "b").to_csv("rewards.csv", index=False)
@@ -96,7 +101,7 @@ def test_every_command_takes_a_store_with_no_features(command):
 
 def test_a_samples_own_rows_can_be_decided_from_python(command):
     Path("sample.csv").write_text("member,new\nyes,true\nno,false\n")
-    command("init", "s.db", "--arm", "a", "--arm", "b", "--sample", "sample.csv")
+    command("init", "s.db", "--arm", "a", "--arm", "b", *IGNORE, "--sample", "sample.csv")
     with sacb.Bandit.open("s.db") as bandit:
         assert len(bandit.decide(pd.read_csv("sample.csv"))) == 2
 
@@ -123,20 +128,16 @@ def test_changes_and_corrections(shop):
 
 
 def test_messages_name_arguments_in_python_and_flags_in_the_command(command):
-    with pytest.raises(sacb.InputError, match=r"wait=\.\.\. needs silence=\.\.\."):
-        sacb.Bandit.create("s.db", ["a", "b"], {"x": "number"}, wait=60)
+    with pytest.raises(sacb.InputError, match=r"wait=\.\.\. with silence=0 .* silence='ignore'"):
+        sacb.Bandit.create("s.db", ["a", "b"], {"x": "number"})
     init = ["init", "s.db", "--arm", "a", "--arm", "b"]
-    assert "--wait needs --silence" in command(*init, "--feature", "x:number", "--wait", "1m").err
+    assert "--wait with --silence 0" in command(*init, "--feature", "x:number", "--wait", "1m").err
     Path("sample.csv").write_text("x,empty\n1,\n2,\n")
     assert "--exclude empty or --category empty" in command(*init, "--sample", "sample.csv").err
     assert "sacb init" in command("status", "s.db").err
 
-    with sacb.Bandit.create("s.db", ["a", "b"], {"x": "number"}, clock=lambda: 0) as bandit:
-        ids = bandit.decide([{"x": 1}] * 60, id=range(60))["id"]
-        with pytest.warns(sacb.SuccessesOnlyWarning, match="with silence=0 .* silence='ignore'"):
-            bandit.reward(ids[20:], 1)
-    assert "--wait with --silence 0" in command("status", "s.db").out
-
+    with sacb.Bandit.create("s.db", ["a", "b"], {}, silence="ignore", clock=lambda: 0) as bandit:
+        bandit.decide({}, id=0)
     with sacb.Bandit.open("s.db") as bandit:
         bandit.configure(wait=60, silence=0)
         with pytest.raises(sacb.ExpiredIdError, match="pass skip_expired=True"):
@@ -149,3 +150,32 @@ def test_the_offers_example_beats_any_single_offer(capsys):
     example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "offers.py"))
     earned, best_single = example["main"]()
     assert earned > 1.1 * best_single and "coupon" in capsys.readouterr().out
+
+
+def test_units_events_costs_and_upkeep(command, where):
+    Path("visits.csv").write_text("visit,customer,age\n1,007,30\n2,008,40\n3,007,50\n")
+    Path("orders.csv").write_text("id,order,reward\n1,A,20\n1,B,5\n1,A,20\n2,C,8\n")
+    Path("past.csv").write_text("arm,reward,age,p,Unit\na=b,1,30,0.5,007\nc,0,40,,009\n")
+    steps = [
+        ["init", where, "--arm", "a=b", "--arm", "c", "--feature", "age:number", "--cost", "a=b=2", *IGNORE],
+        ["decide", where, "visits.csv", "--id", "visit", "--unit", "customer", "--eligible", "a=b"],
+        ["reward", where, "orders.csv", "--event", "order"],
+        ["change", where, "--add-feature", "city:category"],
+        ["change", where, "--add-arm", "d", "--cost", "d=1"],
+        ["change", where, "--cost", "c=3"],
+        ["warm-start", where, "past.csv", "--probability", "p"],
+        ["back-up", where, "monday.db"],
+    ]
+    for step in steps:
+        run = command(*step)
+        assert run.status == 0 and PASSWORD not in run.out, run.err
+    assert "Costs: a=b 2, d 1, c 3" in command("status", where).out
+    assert command("erase", where, "007").out == "Erased 3 rows\n"
+    assert pd.read_csv(io.StringIO(command("export", where).out))["reward"].tolist() == [8]
+    assert "before-restore" in command("restore", "monday.db", where).out
+    assert command("copy", where, "moved.db").status == 0
+    assert pd.read_csv(io.StringIO(command("export", "moved.db", "--settled").out))["reward"].tolist() == [
+        23,
+        6,
+    ]
+    assert command("prune", where, "--before", "2001-01-01").out == "Dropped 0 decisions\n"

@@ -11,6 +11,7 @@ import pytest
 from helpers import Clock
 
 import sacb
+from sacb.live.learning.learner import Moment
 
 DAY, VISITORS = 86_400, 1000
 START = datetime(2025, 3, 1, 9, tzinfo=UTC).timestamp()
@@ -22,7 +23,7 @@ class Shop:
         self.clock, self.generator = Clock(), np.random.default_rng(seed)
         self.clock.now = START
         self.bandit = sacb.Bandit.create(
-            path, ["a", "b"], {"x": "number"}, seed=seed, clock=self.clock, **settings
+            path, ["a", "b"], {"x": "number"}, seed=seed, clock=self.clock, **{"silence": "ignore"} | settings
         )
 
     def visits(self, count, period):
@@ -73,6 +74,9 @@ def test_a_flip_after_30_days_is_followed_within_two_and_dated(open_shop):
     after = [shop.day("after")[0] for _ in range(5)]
     assert after[2] > 0.5 and min(after[3:]) > 0.9
     assert re.search(r"Payoffs last changed at .*2025-(03-3[01]|04-01) \d\d:00 UTC", shop.learned())
+    assert "Payoffs changed at about" in shop.bandit.status()["warning"]
+    shop.clock.now += 7 * DAY
+    assert shop.bandit.status()["warning"] is None
 
 
 def test_late_rewards_from_before_a_flip_do_not_undo_it(open_shop):
@@ -87,8 +91,9 @@ def test_late_rewards_from_before_a_flip_do_not_undo_it(open_shop):
 
 
 def test_decide_leaves_every_refit_to_a_thread(open_shop, monkeypatch):
-    """Here rewards are learned as their wait ends, so only `decide` can set learning off."""
-    shop, refit, threads = open_shop(wait=60, silence=0), sacb.Multiscale._refit, []
+    """Here the rewards go straight to the store, so only `decide` can set learning off."""
+    shop, refit, threads = open_shop(), sacb.Multiscale._refit, []
+    monkeypatch.setattr(shop.bandit._learner, "after_writing", lambda _: None)
     deciding = None
 
     def watched(*arguments):
@@ -120,11 +125,11 @@ def test_a_sorted_warm_start_is_no_drift(open_shop, order):
 
 def test_an_outdated_warm_start_is_forgotten_and_gets_no_date(open_shop):
     shop = open_shop()
-    shop.bandit.warm_start(shop.past(10_000, "before"))
+    shop.bandit.warm_start(shop.past(10_000, "before").assign(probability=0.5))
     assert [shop.day("after")[0] for _ in range(3)][-1] > 0.8
     assert re.search(r"(Some of the warm start was forgotten|changed at 2025-03-0.*UTC)\.$", shop.learned())
-    within_warm_start = replace(shop.bandit._learner.summary(), changes=(-40.0,))
-    shop.bandit._learner.summary = lambda: within_warm_start
+    summary, feed = shop.bandit._learner.report(Moment(shop.clock.now))
+    shop.bandit._learner.report = lambda _: (replace(summary, changes=(-40.0,)), feed)
     assert shop.learned().endswith("Some of the warm start was forgotten.")
 
 

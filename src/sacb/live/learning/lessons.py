@@ -11,19 +11,23 @@ from sacb.arrays import Array
 # The reward of the decision with this `number` goes from `before` to `after`. NaN is no reward, so a lesson
 # adds a reward, changes one or withdraws one.
 LESSON = np.dtype([("number", "i8"), ("arm", "i8"), ("before", "f8"), ("after", "f8")])
+_PERIOD_ROWS = 500
 
 
 def as_batches(lessons: Any) -> Iterator[Array]:
-    """The new rewards and then the revisions, each in the order of their decisions.
+    """Batches of new rewards and of revisions, in the order of their decisions.
 
-    So a batch that was sent in order of its rewards cannot pass for drift.
+    So rewards that were sent in order of value cannot pass for drift. Nor can a period that has had its new
+    failures, but not yet its late purchases.
     """
     rows = np.asarray(lessons, dtype=LESSON)
     rows = rows[np.argsort(rows["number"], kind="stable")]
-    is_new, is_gone = np.isnan(rows["before"]), np.isnan(rows["after"])
-    for batch in (rows[is_new & ~is_gone], rows[~is_new & (rows["before"] != rows["after"])]):
-        if len(batch):
-            yield batch
+    for start in range(0, len(rows), _PERIOD_ROWS):
+        period = rows[start : start + _PERIOD_ROWS]
+        is_new, is_gone = np.isnan(period["before"]), np.isnan(period["after"])
+        for batch in (period[is_new & ~is_gone], period[~is_new & (period["before"] != period["after"])]):
+            if len(batch):
+                yield batch
 
 
 def adds_rewards(batch: Array) -> bool:

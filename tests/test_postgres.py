@@ -1,0 +1,117 @@
+"""What is particular to a store on PostgreSQL."""
+
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import CUSTOMER, OFFERS, customers, serve, work
+from postgres import PASSWORD
+
+import sacb
+from sacb.live.rewards import add_rewards
+
+
+@pytest.fixture
+def replicas(postgres):
+    address = postgres.new_address()
+    with sacb.Bandit.create(address, **OFFERS) as one, sacb.Bandit.open(address) as other:
+        serve(one, 2)
+        yield one, other
+
+
+def test_a_reward_that_commits_late_holds_up_no_one_and_is_learned_once(replicas):
+    one, other = replicas
+    late, store = one.decide(CUSTOMER).id, one._store
+    with store.writing() as records:
+        state = store.state(records)
+        add_rewards(records, state.setup, state.now, [(late, 1.0, None)], False)
+        records.flush()
+        work(other, 20)
+        assert other.status()["learned"].startswith("120 rewards")
+    assert [replica.status()["learned"][:11] for replica in replicas] == ["121 rewards"] * 2
+
+
+def test_replicas_share_a_refit(replicas, monkeypatch):
+    one, other = replicas
+    ids, refit, threads = one.decide(customers(400))["id"], sacb.Multiscale._refit, set()
+    reached = threading.Event()
+
+    def slow_refit(*arguments):
+        threads.add(threading.current_thread())
+        reached.set()
+        time.sleep(0.1)
+        refit(*arguments)
+
+    monkeypatch.setattr(sacb.Multiscale, "_refit", slow_refit)
+    (worker := threading.Thread(target=one.reward, args=(ids, 0))).start()
+    assert reached.wait(20) and other.status()["learned"].startswith("500 rewards")
+    worker.join()
+    assert threads == {worker}
+
+
+def test_the_time_is_the_databases(replicas, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: 0.0)
+    replicas[0].decide(CUSTOMER)
+    assert replicas[0].history()["time"].iloc[-1].timestamp() == pytest.approx(now, abs=60)
+
+
+def test_an_outage_is_named_and_then_over(replicas, postgres, command):
+    one, other = replicas
+    other.status()
+    postgres.stop()
+    try:
+        with pytest.raises(sacb.OutageError) as caught:
+            one.decide(CUSTOMER)
+        refused = command("status", postgres.address())
+    finally:
+        postgres.start()
+    assert not isinstance(caught.value, sacb.InputError) and refused.status == 75
+    work(one, 1), work(other, 1)
+    assert other.status()["learned"].startswith("102 rewards")
+
+
+def test_it_works_behind_a_pooler_in_transaction_mode(postgres, tmp_path):
+    with sacb.Bandit.create(postgres.new_address(postgres.start_pooler()), **OFFERS) as bandit:
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(work, [bandit] * 6, [30] * 6))
+        bandit.decide(customers(100), unit="gone")
+        assert bandit.erase("gone") == 100 and bandit.status()["learned"].startswith("180 rewards")
+        bandit.back_up(tmp_path / "backup.db")
+    assert len(sacb.Bandit.open(tmp_path / "backup.db").history()) == 180
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "postgresql://shop:wrong-{secret}@127.0.0.1:{port}/postgres",
+        "postgresql://shop:{secret}@127.0.0.1:{port}/absent",
+        "postgresql://shop@127.0.0.1:{port}/postgres?password={secret}&bandit=absent",
+        "postgresql://shop:{secret}@127.0.0.1:{port}/postgres?colour=red",
+        "postgresql://shop:{secret}%zz@127.0.0.1:{port}/postgres",
+        "postgresql://shop:{secret}/x@127.0.0.1:{port}/postgres",
+        "postgresql://shop:x@{secret}@127.0.0.1:{port}/postgres",
+        "postgresql+psycopg://shop:{secret}@127.0.0.1:{port}/postgres",
+        "postgresql://shop:{secret}@127.0.0.1:{port}/postgres?bandit=a;b",
+    ],
+)
+def test_no_error_shows_the_password(postgres, address):
+    with pytest.raises((sacb.InputError, sacb.OutageError)) as caught:
+        sacb.Bandit.open(address.format(secret=PASSWORD, port=postgres.port))
+    assert PASSWORD not in "".join(traceback.format_exception(caught.value))
+
+
+def test_what_postgresql_cannot_hold_is_bad_input(replicas):
+    for id in ("a\0b", "".join(map(str, range(20_000)))):
+        with pytest.raises(sacb.InputError, match="cannot hold"):
+            replicas[0].decide(CUSTOMER, id=id)
+    assert replicas[0].status()["decisions"] == 100 and PASSWORD not in repr(replicas[0])
+
+
+def test_without_the_driver_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sacb.live.storage.postgres", None)
+    with pytest.raises(sacb.InputError, match=r"sacb\[postgres\]"):
+        sacb.Bandit.open("postgresql://shop@127.0.0.1/absent")

@@ -1,0 +1,232 @@
+"""What is particular to a store in a file."""
+
+import ctypes
+import multiprocessing
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import CUSTOMER, FIXTURES, OFFERS, customers, serve, work
+
+import sacb
+from sacb.live import is_store
+from sacb.live.learning import learner
+from sacb.live.storage import sqlite_file
+
+FORKED = multiprocessing.get_context("fork")
+
+
+@pytest.fixture
+def path(tmp_path):
+    with sacb.Bandit.create(tmp_path / "offers #1?.db", **OFFERS, seed=0) as bandit:
+        serve(bandit, 4)
+    return tmp_path / "offers #1?.db"
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        return db.execute(statement).fetchall()
+
+
+def test_create_never_overwrites_and_open_never_creates(path):
+    before = path.read_bytes()
+    with pytest.raises(sacb.StoreError, match="exists already"):
+        sacb.Bandit.create(path, **OFFERS)
+    with pytest.raises(sacb.StoreError, match=r"no store .*typo"):
+        sacb.Bandit.open(path.with_name("typo.db"))
+    with pytest.raises(sacb.StoreError, match="folder must exist"):
+        sacb.Bandit.create(path.parent / "absent" / "new.db", **OFFERS)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+    assert is_store(path) and not is_store(__file__) and not is_store(path.with_name("typo.db"))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]), "damaged"),
+        (
+            lambda path: path.write_bytes((data := path.read_bytes())[:8192] + bytes(4096) + data[12288:]),
+            "damaged",
+        ),
+        (lambda path: path.write_text("arm,reward\n" * 100), "not a bandit's store"),
+        (lambda path: path.write_text(""), "not a bandit's store"),
+        (lambda path: execute(path, "PRAGMA application_id = 0"), "not a bandit's store"),
+        (lambda path: execute(path, "PRAGMA user_version = 3"), "newer sacb"),
+        (lambda path: execute(path, "UPDATE setup SET json = '{'"), "damaged"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name_and_left_alone(path, spoil, message):
+    spoil(path)
+    before = path.read_bytes()
+    with pytest.raises(sacb.StoreError, match=f"offers #1.*{message}"):
+        sacb.Bandit.open(path)
+    assert path.read_bytes() == before
+
+
+def test_a_read_only_backup_is_read_and_left_alone(path, monkeypatch):
+    with sacb.Bandit.open(path) as bandit:
+        bandit.back_up(backup := path.with_name("backup.db"))
+    shutil.copy(FIXTURES / "store-1.db", old := path.with_name("old.db"))
+    before = {file: file.read_bytes() for file in path.parent.iterdir()}
+    access = os.access  # Permissions would not stop a test that runs as root.
+    monkeypatch.setattr(os, "access", lambda file, mode: file not in before and access(file, mode))
+    for file, count in ((path, 200), (backup, 200), (old, 5)):
+        with sacb.Bandit.open(file) as bandit:
+            assert bandit.status()["decisions"] == count
+            with pytest.raises(sacb.StoreError, match="read-only"):
+                bandit.decide(CUSTOMER)
+    assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
+
+
+def test_two_releases_keep_a_snapshot_each(path, monkeypatch):
+    monkeypatch.setattr(learner, "CODE", "another release")
+    sacb.Bandit.open(path).close()
+    assert len(execute(path, "SELECT code FROM snapshots")) == 2
+
+
+@pytest.mark.parametrize("change", ["SET code = 'another release'", "SET model = substr(model, 1, 900)"])
+def test_the_model_is_rebuilt_from_the_record(path, change):
+    with sacb.Bandit.open(path) as bandit:
+        before = bandit.explain(CUSTOMER)
+    assert execute(path, f"UPDATE snapshots {change} RETURNING 1")
+    with sacb.Bandit.open(path) as bandit:
+        assert bandit.explain(CUSTOMER).equals(before)
+
+
+def test_a_backup_needs_no_hard_links_and_clears_a_killed_ones_draft(path, monkeypatch):
+    def killed():
+        monkeypatch.setattr(Path, "hardlink_to", lambda *_: os._exit(0))
+        sacb.live.back_up(path, path.with_name("first.db"))
+
+    def unsupported(*_):
+        raise PermissionError
+
+    (child := FORKED.Process(target=killed)).start()
+    child.join()
+    assert len(list(path.parent.glob("*.part"))) == 1
+    monkeypatch.setattr(Path, "hardlink_to", unsupported)
+    sacb.live.back_up(path, backup := path.with_name("second.db"))
+    assert not list(path.parent.glob("*.part")) and len(sacb.Bandit.open(backup).history()) == 200
+
+
+def crash_after_writing(path, count=300):
+    def write():
+        work(bandit := sacb.Bandit.open(path), count)
+        os._exit(len(bandit.arms))
+
+    (child := FORKED.Process(target=write)).start()
+    child.join()
+    assert child.exitcode == 3 and Path(f"{path}-wal").stat().st_size
+
+
+@pytest.mark.parametrize("mishap", ["crash", "copied over", "cut short", "overwritten", "deleted"])
+def test_restore_puts_a_backup_back(path, mishap):
+    sacb.live.back_up(path, backup := path.with_name("backup.db"))
+    with sacb.Bandit.open(backup) as bandit:  # Reading a backup leaves it one.
+        expected = bandit.history()
+    crash_after_writing(path, 20)
+    if mishap == "copied over":
+        shutil.copy(backup, path)
+        with pytest.raises(sacb.InputError, match="sacb restore"):
+            sacb.Bandit.open(path)
+        assert is_store(path) and path.read_bytes() == backup.read_bytes()
+    elif mishap == "deleted":
+        path.unlink()
+    elif mishap != "crash":
+        path.write_bytes(path.read_bytes()[:9000] if mishap == "cut short" else b"?" * 9000)
+    kept = sacb.restore(backup, path)
+    assert sacb.Bandit.open(path).history().equals(expected)
+    if mishap == "crash":
+        assert len(sacb.Bandit.open(kept).history()) == 220
+
+
+def test_restore_refuses_a_damaged_backup_and_a_foreign_database(path):
+    (damaged := path.with_name("damaged.db")).write_bytes(path.read_bytes()[:9000])
+    execute(foreign := path.with_name("orders.db"), "CREATE TABLE orders (a)")
+    before = {file: file.read_bytes() for file in path.parent.iterdir()}
+    for backup, store in ((damaged, path), (path, foreign), (path, path)):
+        with pytest.raises(sacb.StoreError):
+            sacb.restore(backup, store)
+    assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
+
+
+def test_erased_rows_leave_no_trace_in_any_file(path):
+    with sacb.Bandit.open(path) as bandit, sacb.Bandit.open(path) as other:
+        frame, units = customers(3000), [f"customer-{row % 500:03}" for row in range(3000)]
+        is_erased = np.array(units) == "customer-017"
+        frame.loc[is_erased, ["age", "channel"]] = 47.123456789, "a-rare-channel"
+        bandit.reward(bandit.decide(frame, unit=units)["id"], np.arange(3000) % 2, event=units)
+        traces = [b"customer-017", b"a-rare-channel", b"47.123456789"]
+
+        def found():
+            # Another process reads them, since closing the store's file here would drop this one's locks.
+            data = subprocess.run(["cat", *path.parent.iterdir()], capture_output=True, check=True).stdout
+            return [trace in data for trace in traces]
+
+        def remembers(handle):
+            handle.explain(CUSTOMER)
+            return 47.123456789 in handle._learner._serving.policy._history().contexts
+
+        assert all(found()) and remembers(other)
+        assert bandit.erase("customer-017") == 6
+        assert not any(found()) and not remembers(bandit) and not remembers(other)
+
+
+def test_a_foreign_lock_is_an_outage_and_not_bad_input(path, monkeypatch):
+    monkeypatch.setattr(sqlite_file, "LOCK_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(sqlite_file, "_WAIT_SECONDS", 0.01)
+    with sacb.Bandit.open(path) as bandit, closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        with pytest.raises(sacb.OutageError, match="locked") as caught:
+            bandit.decide(CUSTOMER)
+        assert not isinstance(caught.value, ValueError)
+        db.execute("ROLLBACK")
+        assert bandit.decide(CUSTOMER).arm in bandit.arms
+
+
+@pytest.mark.parametrize("meanwhile", [lambda path: None, lambda path: crash_after_writing(path, 20)])
+def test_a_fork_from_c_loses_nothing(path, meanwhile):
+    bandit = sacb.Bandit.open(path)
+    work(bandit, 1)
+    waiting, go = os.pipe()
+    if not (child := ctypes.PyDLL(None).fork()):
+        try:
+            os.read(waiting, 1)
+            work(bandit, 30)
+        finally:
+            os._exit(0)
+    bandit.close()
+    meanwhile(path)
+    crashed = 20 * Path(f"{path}-wal").exists()
+    os.write(go, b".")
+    os.waitpid(child, 0)
+    assert sacb.Bandit.open(path).status()["rewarded"] == 231 + crashed
+
+
+def test_a_unc_path_is_refused_as_such_and_not_as_damage(path, monkeypatch):
+    monkeypatch.setattr(Path, "as_uri", lambda self: f"file://server/share/{self.name}")  # As on Windows.
+    for call in (sacb.Bandit.open, sacb.evaluate, lambda path: sacb.Bandit.create(f"{path}2", **OFFERS)):
+        with pytest.raises(sacb.StoreError, match=r"network \(UNC\) path.*local disk"):
+            call(path)
+    assert not is_store(__file__) and list(path.parent.iterdir()) == [path]
+
+
+def test_a_full_disk_gives_a_clear_error_and_an_intact_store(path):
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    with sacb.Bandit.open(path) as bandit:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+        try:
+            with pytest.raises(sacb.OutageError, match="full"):
+                bandit.decide(customers(5000))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            signal.signal(signal.SIGXFSZ, handler)
+        assert bandit.status()["decisions"] == 200
+        assert bandit.reward(bandit.decide(CUSTOMER).id, 1) == 1
