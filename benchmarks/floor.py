@@ -17,7 +17,7 @@ def run(store: Path, floor: float | None, seed: int) -> list[float]:
     arms, generator = ["coupon", "shipping", "none"], np.random.default_rng(seed)
     features = {"age": "number", "basket": "number", "channel": "category"}
     proved, earned = [], []
-    with sacb.Bandit.create(store, arms, features, floor=floor, seed=seed) as bandit:
+    with sacb.Bandit.create(store, arms, features, silence="ignore", floor=floor, seed=seed) as bandit:
         for day in range(1, DAYS[-1] + 1):
             people = SHOP["visitors"]()
             offers, truth = bandit.decide(people), SHOP["chances_of_buying"](people)

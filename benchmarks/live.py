@@ -1,25 +1,32 @@
 """A live bandit's safety, regret and cost. Set TMPDIR to choose the disk that the stores are on."""
 
 import argparse
+import math
 import multiprocessing
 import os
 import random
+import secrets
+import shutil
 import sqlite3
 import statistics
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import sacb
+from sacb.live.storage import format_1
+from sacb.live.storage.sqlite import SQLiteStore
 
 FORKED = multiprocessing.get_context("fork")
 ARMS, FEATURES = ["a", "b", "c"], {"age": "number", "basket": "number", "channel": "category"}
 CUSTOMER = {"age": 41.0, "basket": 62.5, "channel": "app"}
-HORIZON, SEEDS, DELAY = 20_000, range(100, 110), 200
+PHASES = ("deciding or rewarding", "refitting", "migrating", "backing up")
+HORIZON, SEEDS, DELAY = 20_000, range(100, 105), 200
 
 
 def seconds(call, *arguments):
@@ -46,45 +53,104 @@ def grow(bandit, count, generator):
         bandit.reward(decisions["id"][::2], (generator.random(10_000) < chances)[::2])
 
 
-def serve(path, count, pipe=None):
+def create(path):
+    return sacb.Bandit.create(path, ARMS, FEATURES, silence="ignore")
+
+
+def serve(path, said=None, stop=math.inf):
+    """Decides and rewards until `stop`, and writes each call that returned to the file `said`."""
     with sacb.Bandit.open(path) as bandit:
-        for step in range(count):
+        while time.monotonic() < stop:
             id = bandit.decide(CUSTOMER | {"age": random.uniform(18, 80)}).id
-            if pipe:
-                os.write(pipe, f"{id}:- ".encode())
-            bandit.reward(id, step % 3)
-            if pipe:
-                os.write(pipe, f"{id}:{step % 3} ".encode())
+            os.write(said, f"{os.getpid()}:{id}:0 ".encode())
+            for event in (1, 2):
+                bandit.reward(id, 1, event=event)
+                os.write(said, f"{os.getpid()}:{id}:{event} ".encode())
+
+
+def back_up(path, said):
+    for _ in range(100):
+        sacb.live.back_up(path, path.with_name(f"{secrets.token_hex(4)}.backup"))
+
+
+def old_store(path, count):
+    """A store of format 1, in which every decision has a reward of 2."""
+    shutil.copy(Path(__file__).parent.parent / "tests" / "fixtures" / "store-1.db", path)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE setup SET json = json_set(json, '$.wait', null, '$.silence', 'ignore')")
+        db.executescript("DELETE FROM decisions WHERE number > 1; DELETE FROM rewards; DELETE FROM past")
+        copy = "INSERT INTO decisions SELECT ?1, ?1, time, arm, probability, outlook, x0, x1 FROM decisions LIMIT 1"
+        db.executemany(copy, [(number,) for number in range(2, count + 1)])
+        db.execute("INSERT INTO rewards SELECT number, number, time, 2, 2 FROM decisions")
+
+
+def run_watched(job, path, said, phase):
+    """Keeps in `phase` what the process is doing, so that the kills can be told apart."""
+
+    def watch(owner, name, number):
+        def watched(*arguments):
+            before, phase.value = phase.value, number
+            result = original(*arguments)
+            phase.value = before
+            return result
+
+        original = getattr(owner, name)
+        setattr(owner, name, watched)
+
+    watch(sacb.Multiscale, "_refit", PHASES.index("refitting"))
+    watch(format_1, "migrate", PHASES.index("migrating"))
+    watch(SQLiteStore, "back_up", PHASES.index("backing up"))
+    random.seed()
+    job(path, said)
 
 
 def kills(folder):
-    sacb.Bandit.create(path := folder / "kills.db", ARMS, FEATURES).close()
-    serve(path, 30)  # Children inherit the loaded kernels.
-    said = []
-    for _ in range(200):
-        reader, writer = os.pipe()
-        (child := FORKED.Process(target=serve, args=(path, 10**6, writer))).start()
-        os.close(writer)
-        time.sleep(random.uniform(0, 0.2))
-        child.kill()
-        child.join()
-        with os.fdopen(reader) as pipe:
-            said += [word.split(":") for word in pipe.read().split()]
-    with sacb.Bandit.open(path) as bandit:
-        history, status = bandit.history(), bandit.status()
-    rewards = dict(zip(history["id"], history["reward"], strict=True))
-    lost = sum(id not in rewards or (value != "-" and rewards[id] != int(value)) for id, value in said)
-    print(f"200 kills: {len(said):,} calls acknowledged, {lost} lost, {len(history) - len(rewards)} doubled")
-    print(f"  {status['rewarded']:,} rewards stored, and the model has {status['learned'].split()[0]}")
+    """On each of 50 stores, two processes write and one backs up. They are killed 20 times in all."""
+    create(folder / "first.db").close()  # Children inherit the loaded kernels.
+    counts, old_rows = Counter(), 600
+    for store in range(50):
+        (own := folder / str(store)).mkdir()
+        old_store(path := own / "store.db", old_rows)
+        said = os.open(own / "said", os.O_CREAT | os.O_WRONLY | os.O_APPEND)
+
+        def start(job, path=path, said=said):
+            phase = FORKED.RawValue("b", 0)
+            (child := FORKED.Process(target=run_watched, args=(job, path, said, phase))).start()
+            return job, child, phase
+
+        running = [start(job) for job in (serve, serve, back_up)]
+        for kill in range(20):
+            time.sleep(random.uniform(0, 0.03 if kill < 4 else 0.15))
+            job, child, phase = running.pop(random.randrange(len(running)))
+            child.kill()
+            child.join()
+            counts.update([PHASES[phase.value]] + ["failed"] * (child.exitcode == 1))
+            running += [start(job)] if kill < 17 else []
+        os.close(said)
+        calls = [word.split(":")[1:] for word in (own / "said").read_text().split()]
+        with sacb.Bandit.open(path) as bandit:
+            rewards, status = bandit.history().set_index("id")["reward"].fillna(0), bandit.status()
+        counts["acknowledged"] += len(calls)
+        counts["lost"] += sum(rewards.get(id, -1) < int(events) for id, events in calls)
+        counts["lost"] += old_rows - (rewards[:old_rows] == 2).sum()
+        counts["doubled"] += (rewards > 2).sum() + rewards.index.duplicated().sum()
+        counts["mislearned"] += not status["learned"].startswith(f"{status['rewarded']:,} rewards")
+        for backup in list(own.glob("*.backup"))[:3]:
+            counts["bad backups"] += sacb.Bandit.open(backup).status()["decisions"] < old_rows
+        shutil.rmtree(own)
+    print("1,000 kills:", ", ".join(f"{name} {count:,}" for name, count in counts.items()))
 
 
-def processes(folder):
-    sacb.Bandit.create(path := folder / "shared.db", ARMS, FEATURES).close()
-    children = [FORKED.Process(target=serve, args=(path, 5000)) for _ in range(4)]
-    elapsed = seconds(lambda: [child.start() for child in children] + [child.join() for child in children])
-    with sacb.Bandit.open(path) as bandit:
-        failed = sum(child.exitcode != 0 for child in children)
-        print(f"4 processes: {bandit.status()['rewarded']:,} rewarded in {elapsed:.0f} s, {failed} failed")
+def writers(folder):
+    create(path := folder / "shared.db").close()
+    said, stop = os.open(folder / "said", os.O_CREAT | os.O_WRONLY | os.O_APPEND), time.monotonic() + 10
+    children = [FORKED.Process(target=serve, args=(path, said, stop)) for _ in range(4)]
+    for step in ("start", "join"):
+        for child in children:
+            getattr(child, step)()
+    calls = Counter(word.split(":")[0] for word in (folder / "said").read_text().split())
+    least = min(calls[str(child.pid)] for child in children) / (calls.total() / 4)
+    print(f"4 writers for 10 s: {calls.total():,} calls, and the fewest had {least:.0%} of an even share")
 
 
 def live_regret(path, problem, seed, delay, reported, **settings):
@@ -110,6 +176,7 @@ def live_regret(path, problem, seed, delay, reported, **settings):
 
 def regret(folder):
     def mean(problem, delay, reported=lambda _: True, **settings):
+        settings = {"silence": "ignore"} | settings
         runs = [
             live_regret(folder / "r.db", sacb.problem(problem), s, delay, reported, **settings) for s in SEEDS
         ]
@@ -134,7 +201,7 @@ def cost(folder):
         with bare:
             bare.execute("INSERT INTO rows VALUES (?, ?, ?)", list(CUSTOMER.values()))
 
-    with sacb.Bandit.create(folder / "cost.db", ARMS, FEATURES) as bandit:
+    with create(folder / "cost.db") as bandit:
         grow(bandit, 200_000, generator)
         floor, one = np.median(
             [(seconds(insert), seconds(bandit.decide, CUSTOMER)) for _ in range(3000)], axis=0
@@ -142,7 +209,7 @@ def cost(folder):
         row = statistics.median(seconds(bandit.decide, frame) for _ in range(5)) / len(frame)
         print(f"decide: {1e6 * one:.0f} µs with the policy, {one / floor:.2f} times a bare insert and commit")
         print(f"a batch of 10,000: {1e6 * row:.1f} µs a row, {one / row:.0f} times cheaper")
-        (child := FORKED.Process(target=lambda: bandit.add_arm("new"))).start()
+        (child := FORKED.Process(target=lambda: bandit.add_feature("new", "number"))).start()
         during = []
         while child.is_alive():
             during.append(seconds(bandit.decide, CUSTOMER))
@@ -156,7 +223,7 @@ def growth(folder):
         [folder / "1e5.db", folder / "1e6.db"],
         defaultdict(list),
     )
-    with sacb.Bandit.create(paths[1], ARMS, FEATURES) as bandit:
+    with create(paths[1]) as bandit:
         grow(bandit, 100_000, generator)
         bandit.back_up(paths[0])
         grow(bandit, 900_000, generator)
@@ -169,16 +236,22 @@ def growth(folder):
         for bandit, path, ids in zip((small, large), paths, pending, strict=True):
             times["decide", path].append(seconds(bandit.decide, CUSTOMER))
             times["reward", path].append(seconds(bandit.reward, ids[step], step % 2))
-    for call in ("decide", "reward", "open"):
+            times["correct", path].append(seconds(bandit.correct, ids[step], 1 - step % 2))
+            times["void", path].append(seconds(bandit.void, ids[step]))
+            if step % 100 == 0:
+                times["add_arm", path].append(seconds(bandit.add_arm, f"new {step}"))
+                bandit.retire_arm(f"new {step}")
+    for call in ("decide", "reward", "correct", "void", "add_arm", "open"):
         before, after = (1e3 * statistics.median(times[call, path]) for path in paths)
         print(
             f"{call}: {before:.2f} ms at 100,000 decisions, {after:.2f} ms at 1,000,000, {after / before:.2f}"
         )
-    print(f"{paths[1].stat().st_size / 1e6:.0f} MB. A rebuild takes {seconds(large.add_arm, 'new'):.1f} s")
+    rebuild = seconds(large.add_feature, "new", "number")
+    print(f"{paths[1].stat().st_size / 1e6:.0f} MB. A rebuild takes {rebuild:.1f} s")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (kills, processes, regret, cost, growth)}
+    parts = {part.__name__: part for part in (kills, writers, regret, cost, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=list(parts), choices=list(parts))
     for name in parser.parse_args().only:

@@ -72,7 +72,7 @@ def test_a_dead_feed_is_reported_and_wipes_out_nothing(open_shop):
 
 @pytest.mark.parametrize("rates", [(0.2, 0.15), (0, 0)])
 def test_a_cost_counts_also_when_nobody_buys(open_shop, rates):
-    shop = open_shop(wait=HOUR, costs={"a": 0.15})
+    shop = open_shop(wait=DAY, costs={"a": 0.15})
     assert shop.days(4, rates) > 0.9
     assert shop.bandit.explain({"x": 0.5})["estimate"]["a"] == pytest.approx(rates[0] - 0.15, abs=0.06)
     assert ("No reward has ever" in str(shop.bandit.status()["warning"])) == (rates == (0, 0))
@@ -111,7 +111,8 @@ with event.install_recorder("numba:compiler_lock") as recorder:
         bandit.reward(ids[::2], frame["x"][::2])
         bandit.correct(ids[0], 7), bandit.void(ids[0]), bandit.add_arm(size)
         bandit.decide({"x": None, "c": "new"}, ["a"]), bandit.status(), bandit.explain({"x": 1, "c": 1})
-    bandit.warm_start(frame.assign(arm="a", reward=frame["x"])), bandit.erase(0), bandit.add_feature("y", "number")
+    bandit.warm_start(frame.assign(arm="a", reward=frame["x"]))
+    bandit.erase(0), bandit.add_feature("y", "number")
 print(len(recorder.buffer))
 """
 

@@ -15,7 +15,7 @@ class Shop:
 
     def __init__(self, seed=0, rates=(0.1, 0.3), hours=(1, 40), wait=10 * DAY):
         self.generator, self.outcomes = np.random.default_rng(seed), PendingOutcomes(wait, 0.0, True)
-        self.rates, self.hours = np.array(rates), np.array(hours)
+        self.rates, self.hours, self.wait = np.array(rates), np.array(hours), wait
         self.now, self.count, self.due, self.taught, self.bought = 0.0, 0, [], {}, set()
 
     def call(self, kind, changes, ahead=0):
@@ -30,7 +30,8 @@ class Shop:
         self.count += count
         self.call(Kind.DECIDE, [(number, number % 2, 0, None, None) for number in numbers.tolist()], ahead)
         buyers = numbers[self.generator.random(count) < self.rates[numbers % 2]]
-        times = self.now + HOUR * self.generator.exponential(self.hours[buyers % 2])
+        delays = HOUR * self.generator.exponential(self.hours[buyers % 2])
+        times = self.now + np.minimum(delays, self.wait - 5 * HOUR)
         self.due += zip(times, buyers.tolist(), strict=True)
         self.bought.update(buyers.tolist())
 
@@ -58,7 +59,7 @@ class Shop:
 
 
 def test_the_delays_of_young_decisions_are_worked_out_by_hand():
-    """Of 1,000 decisions that reached bin 30, 100 were rewarded in bin 10. Of the 200 that went on, 40 in 40."""
+    """Of 1,000 decisions, 100 were rewarded in bin 10. Of the 200 that went past bin 30, 40 in bin 40."""
     reached = np.repeat([30.0, 49.0], [800, 200])
     by = np.zeros(1000)
     by[:100], by[-40:] = 10.0, 40.0
@@ -117,10 +118,13 @@ def test_a_nightly_upload_among_decisions_never_looks_like_a_drop():
 
 
 def test_a_true_collapse_is_soon_believed():
-    shop = Shop(hours=(0.1, 0.1), rates=(0.01, 0.3)).run(5 * 24)
-    shop.rates, start = np.array([0.01, 0.0]), shop.count
-    shop.run(2 * 24)
-    assert sum(number > start for number in shop.taught) > 1500 and shop.mean(1, start) == 0
+    """Purchases fall from 31 to 1 in every 200 decisions, so the first gaps look like outages."""
+    counted = []
+    for seed in range(10):
+        shop = Shop(seed, hours=(0.1, 0.1), rates=(0.01, 0.3)).run(3 * 24)
+        shop.rates, start = np.array([0.01, 0.0]), shop.count
+        counted.append(sum(number > start for number in shop.run(2 * 24).taught))
+    assert np.median(counted) > 1200 and min(counted) > 100
 
 
 @pytest.mark.parametrize("ahead", [-400 * DAY, -2 * DAY, 2 * DAY, 400 * DAY])

@@ -22,7 +22,7 @@ class RewardRules(RuleBasedStateMachine):
         self.folder, self.clock, self.silence = tempfile.TemporaryDirectory(), Clock(), silence
         self.path = Path(self.folder.name) / "store"
         options = {"rewards": (0, 2), "wait": WAIT, "silence": silence, "clock": self.clock, "seed": 0}
-        self.handles = [sacb.Bandit.create(self.path, **OFFERS, **options), self.opened()]
+        self.handles = [sacb.Bandit.create(self.path, **OFFERS | options), self.opened()]
         self.decisions, self.made, self.first, self.values, self.events = {}, {}, {}, {}, {}
 
     def opened(self):

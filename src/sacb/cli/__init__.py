@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from sacb.cli import admin, comparing, evaluating, listing, live, reproduce, smoothness, sweep, theory, upkeep
+from sacb.cli import (
+    admin,
+    comparing,
+    evaluating,
+    listing,
+    live,
+    reproduce,
+    serving,
+    smoothness,
+    sweep,
+    theory,
+    upkeep,
+)
 from sacb.cli.options import as_flag
 from sacb.errors import ARGUMENT_SPELLING, InputError
 from sacb.live.errors import OutageError, StoreError
@@ -46,6 +58,8 @@ app.command()(upkeep.restore)
 app.command()(upkeep.copy)
 app.command()(upkeep.erase)
 app.command()(upkeep.prune)
+app.command()(serving.serve)
+app.command("compile")(serving.compile_kernels)
 app.command("list")(listing.list_names)
 
 

@@ -1,0 +1,133 @@
+"""The JSON of requests and replies. Only its shape is checked here: `Bandit` checks the values."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+MAX_BODY_BYTES, MAX_BATCH, MAX_ID_LENGTH = 4 * 2**20, 1_000, 256
+
+
+def _described_later(name: str) -> WithJsonSchema:
+    """A schema that depends on the bandit, and is put in by `openapi.document`."""
+    return WithJsonSchema({"x-bandit": name})
+
+
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)] | int
+Arm = Annotated[str | int, _described_later("Arm")]
+Context = Annotated[dict[str, bool | int | float | str | None], _described_later("Context")]
+Ids = Annotated[list[Id], Field(max_length=MAX_BATCH, fail_fast=True)]
+
+
+class Request(BaseModel):
+    # A misspelt key must not be taken for one that was left out.
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+class Question(Request):
+    context: Context
+    eligible: list[Arm] | None = Field(None, description="The arms allowed. By default, all.")
+
+
+class Decide(Question):
+    id: Id | None = Field(None, description="Your own id, with which a retry returns the same decision.")
+    unit: Id | None = Field(None, description="Whom the decision is for, such as a customer's id.")
+
+
+class DecideBatch(Request):
+    decisions: list[Decide] = Field(max_length=MAX_BATCH, fail_fast=True, description="With all ids or none.")
+
+
+class Identified(Request):
+    id: Id = Field(description="A decision's id.")
+
+
+class Correction(Identified):
+    reward: float
+
+
+class Reward(Correction):
+    event: Id | None = Field(None, description="Each event counts once, and a decision's events add up.")
+
+
+class RewardBatch(Request):
+    rewards: list[Reward] = Field(max_length=MAX_BATCH, fail_fast=True)
+    skip_expired: bool = Field(False, description="Skip rewards that come after the wait.")
+
+
+class Corrections(Request):
+    rewards: list[Correction] = Field(max_length=MAX_BATCH, fail_fast=True)
+
+
+class Voids(Request):
+    ids: Ids
+
+
+class NewArm(Request):
+    name: Id
+    cost: float | None = None
+
+
+class OldArm(Request):
+    name: Arm
+
+
+class NewFeature(Request):
+    name: Id
+    kind: Literal["number", "category"]
+
+
+class Settings(Request):
+    rewards: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    wait: float | None = Field(None, description="In seconds.")
+    silence: float | Literal["ignore"] | None = None
+    floor: float | None = None
+    costs: dict[str, float] | None = Field(None, description="Replaces the costs of all arms.")
+
+
+class Erasure(Request):
+    units: Ids
+
+
+class Pruning(Request):
+    before: str = Field(description="A date or a time, as 2026-01-31.")
+
+
+class Decision(BaseModel):
+    id: str
+    arm: str
+    probability: float
+
+
+class Decisions(BaseModel):
+    decisions: list[Decision]
+
+
+class Count(BaseModel):
+    count: int = Field(description="The rows that were new, changed or removed. A retry gives 0.")
+
+
+class ArmStats(BaseModel):
+    arm: str
+    probability: float
+    estimate: float | None
+    sd: float | None
+
+
+class Explanation(BaseModel):
+    arms: list[ArmStats]
+
+
+class Description(BaseModel):
+    arms: list[str]
+    features: dict[str, str]
+    settings: dict[str, Any]
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class Error(BaseModel):
+    code: str = Field(description="Stable, for programs.")
+    message: str = Field(description="For people.")
+    row: int | None = Field(None, description="The place of the row at fault in its batch, from 0.")

@@ -1,0 +1,80 @@
+"""JSON replies, and the status and code of each error."""
+
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from sacb.errors import InputError
+from sacb.live import errors
+
+logger = logging.getLogger("sacb")
+# The first kind that an error is of counts.
+_ERRORS: dict[type[Exception], tuple[int, str]] = {
+    errors.OutageError: (503, "outage"),
+    errors.StoreError: (503, "unusable_store"),
+    errors.UnknownIdError: (404, "unknown_id"),
+    errors.ReusedIdError: (409, "reused_id"),
+    errors.ConflictingRewardError: (409, "conflicting_reward"),
+    errors.ExpiredIdError: (410, "expired_id"),
+    errors.RewardRangeError: (400, "reward_out_of_range"),
+    InputError: (400, "bad_input"),
+}
+_HTTP_CODES = {400: "bad_input", 403: "forbidden", 404: "unknown_route", 405: "wrong_method"}
+_MAX_MESSAGE_LENGTH = 1_000
+
+
+def reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """In ASCII, so that any text that was sent can be quoted."""
+    return Response(json.dumps(content, allow_nan=False), status, headers, "application/json")
+
+
+def refusal(
+    status: int, code: str, message: str, headers: Mapping[str, str] | None = None, **more: Any
+) -> Response:
+    return reply({"code": code, "message": message[:_MAX_MESSAGE_LENGTH], **more}, status, headers)
+
+
+def handle_errors(app: FastAPI) -> None:
+    app.add_exception_handler(InputError, _from_bandit)
+    app.add_exception_handler(errors.StoreError, _from_bandit)
+    app.exception_handler(RequestValidationError)(_wrong_shape)
+    app.exception_handler(HTTPException)(_from_framework)
+    app.add_exception_handler(Exception, _unexpected)
+
+
+async def _from_bandit(_: Request, error: Exception) -> Response:
+    status, code = next(answer for kind, answer in _ERRORS.items() if isinstance(error, kind))
+    if isinstance(error, errors.StoreError):
+        # Where the store is, and why it failed, is for its operator alone.
+        logger.warning("%s", error)
+        return refusal(
+            status, code, "the store cannot be used: the server's log says why", {"Retry-After": "1"}
+        )
+    if isinstance(error, errors.RowError):
+        return refusal(status, code, str(error), row=error.row)
+    return refusal(status, code, str(error))
+
+
+async def _wrong_shape(_: Request, error: RequestValidationError) -> Response:
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return refusal(400, "bad_input", f"the body is not JSON: {first['ctx']['error']}")
+    # The later parts of a union's place are the names of types.
+    place = ".".join(str(part) for part in first["loc"][1:] if part not in ("constrained-str", "str", "bool"))
+    status, code = (413, "too_large") if first["type"] == "too_long" else (400, "bad_input")
+    return refusal(status, code, f"{place or 'the body'}: {first['msg']}")
+
+
+async def _from_framework(_: Request, error: HTTPException) -> Response:
+    return refusal(
+        error.status_code, _HTTP_CODES.get(error.status_code, "refused"), error.detail, error.headers
+    )
+
+
+async def _unexpected(_: Request, __: Exception) -> Response:
+    return refusal(500, "internal", "the server failed: its log says why")

@@ -1,0 +1,167 @@
+"""Each route is one call on the bandit. A route's docstring is its description in the OpenAPI document."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from fastapi import APIRouter, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
+
+from sacb.live import Bandit
+from sacb.server import bodies
+from sacb.server.metrics import Metrics
+from sacb.server.replies import reply
+from sacb.server.reporting import Reporter
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+# The pages run no script and load nothing, whatever text is in them.
+PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    "Cache-Control": "no-store",
+}
+
+
+def public(bandit: Bandit) -> APIRouter:
+    router = APIRouter(tags=["no token"])
+
+    @router.get("/health", response_model=bodies.Health)
+    def health() -> Response:
+        """Answers once the model is loaded, and for as long as the store can be reached."""
+        bandit.features  # noqa: B018  It reads the store.
+        return reply({"status": "ok"})
+
+    return router
+
+
+def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
+    router = APIRouter(tags=["either token"])
+
+    @router.post("/decide", response_model=bodies.Decision)
+    def decide(body: bodies.Decide) -> Response:
+        """Choose an arm for one context."""
+        decision = bandit.decide(body.context, body.eligible, id=body.id, unit=body.unit)
+        metrics.count_decisions([decision.arm])
+        return reply(decision._asdict())
+
+    @router.post("/reward", response_model=bodies.Count)
+    def reward(body: bodies.Reward) -> Response:
+        """Record a decision's reward. Sending it again is harmless."""
+        metrics.rewards.inc(count := bandit.reward(body.id, body.reward, event=body.event))
+        return reply({"count": count})
+
+    @router.post("/decide/batch", response_model=bodies.Decisions)
+    def decide_batch(body: bodies.DecideBatch) -> Response:
+        """Choose an arm for each context. One bad row refuses them all."""
+        contexts, eligible, ids, units = _columns(body.decisions, "context", "eligible", "id", "unit")
+        if is_limited := any(arms is not None for arms in eligible):
+            every = bandit.arms
+            eligible = [every if arms is None else arms for arms in eligible]
+        has_ids = any(id is not None for id in ids)
+        decisions = bandit.decide(
+            contexts, eligible if is_limited else None, id=ids if has_ids else None, unit=units
+        )
+        metrics.count_decisions(decisions["arm"])
+        return reply({"decisions": decisions.to_dict("records")})
+
+    @router.post("/reward/batch", response_model=bodies.Count)
+    def reward_batch(body: bodies.RewardBatch) -> Response:
+        """Record many rewards. One bad row refuses them all."""
+        ids, rewards, events = _columns(body.rewards, "id", "reward", "event")
+        metrics.rewards.inc(
+            count := bandit.reward(ids, rewards, event=events, skip_expired=body.skip_expired)
+        )
+        return reply({"count": count})
+
+    @router.post("/explain", response_model=bodies.Explanation)
+    def explain(body: bodies.Question) -> Response:
+        """Each arm's probability and estimate for a context, as they are now. Nothing is recorded."""
+        return _explanation(bandit.explain(body.context, body.eligible))
+
+    @router.get("/status", response_model=dict[str, Any])
+    def status() -> Response:
+        """The settings, the counts, what has been learned, and any warnings. It reads the whole store."""
+        return reply(bandit.status())
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    def prometheus() -> Response:
+        """This server's counts and timings, for Prometheus."""
+        return Response(metrics.text(), media_type="text/plain; version=0.0.4")
+
+    return router
+
+
+def admin(bandit: Bandit, reporter: Reporter) -> APIRouter:
+    router = APIRouter(tags=["admin token"])
+
+    def described() -> Response:
+        return reply({"arms": bandit.arms, "features": bandit.features, "settings": bandit.settings})
+
+    @router.get("/report", response_class=HTMLResponse)
+    def report() -> Response:
+        """What the bandit has earned and learned, as a page. Another process makes it."""
+        return HTMLResponse(reporter.page(), headers=PAGE_HEADERS)
+
+    @router.post("/explain/decision", response_model=bodies.Explanation)
+    def explain_decision(body: bodies.Identified) -> Response:
+        """Each arm's probability and estimate as they were when a decision was drawn."""
+        return _explanation(bandit.explain(body.id))
+
+    @router.post("/correct", response_model=bodies.Count)
+    def correct(body: bodies.Corrections) -> Response:
+        """Overwrite decisions' whole rewards, even after the wait."""
+        return reply({"count": bandit.correct(*_columns(body.rewards, "id", "reward"))})
+
+    @router.post("/void", response_model=bodies.Count)
+    def void(body: bodies.Voids) -> Response:
+        """Leave decisions out of learning and evaluation."""
+        return reply({"count": bandit.void(body.ids)})
+
+    @router.post("/add-arm", response_model=bodies.Description)
+    def add_arm(body: bodies.NewArm) -> Response:
+        """Add a new arm, or bring back a retired one."""
+        bandit.add_arm(str(body.name), cost=body.cost)
+        return described()
+
+    @router.post("/retire-arm", response_model=bodies.Description)
+    def retire_arm(body: bodies.OldArm) -> Response:
+        """Stop offering an arm."""
+        bandit.retire_arm(str(body.name))
+        return described()
+
+    @router.post("/add-feature", response_model=bodies.Description)
+    def add_feature(body: bodies.NewFeature) -> Response:
+        """Add a feature, which a context may leave out."""
+        bandit.add_feature(str(body.name), body.kind)
+        return described()
+
+    @router.post("/configure", response_model=bodies.Description)
+    def configure(body: bodies.Settings) -> Response:
+        """Change the settings that are given."""
+        bandit.configure(**body.model_dump(exclude_unset=True))
+        return described()
+
+    @router.post("/erase", response_model=bodies.Count)
+    def erase(body: bodies.Erasure) -> Response:
+        """Remove all rows of some units from the store and the model."""
+        return reply({"count": bandit.erase(body.units)})
+
+    @router.post("/prune", response_model=bodies.Count)
+    def prune(body: bodies.Pruning) -> Response:
+        """Drop the decisions from before a date."""
+        return reply({"count": bandit.prune(body.before)})
+
+    return router
+
+
+def _columns(rows: list[Any], *names: str) -> list[list[Any]]:
+    return [[getattr(row, name) for row in rows] for name in names]
+
+
+def _explanation(table: "DataFrame") -> Response:
+    """JSON has no NaN or infinity, so what is not known yet is null."""
+    arms = [
+        {"arm": arm} | {name: value if math.isfinite(value) else None for name, value in stats.items()}
+        for arm, stats in table.to_dict("index").items()
+    ]
+    return reply({"arms": arms})

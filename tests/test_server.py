@@ -1,0 +1,273 @@
+import json
+import re
+import signal
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import httpx
+import pytest
+import schemathesis
+from fastapi.testclient import TestClient
+from helpers import CUSTOMER, OFFERS, Clock, serve
+from hypothesis import HealthCheck, given, settings
+from prometheus_client.parser import text_string_to_metric_families
+from schemathesis.specs.openapi import checks
+from servers import serving, start
+
+import sacb
+from sacb.server.access import Tokens
+from sacb.server.app import create_app
+
+ARMS = ["<script>alert(1)</script>", 'a"b\\\n}', "none"]
+DECIDING, ADMIN = {"Authorization": "Bearer decide"}, {"Authorization": "Bearer admin"}
+
+
+def client_of(store, tokens=None):
+    return TestClient(create_app(store, tokens or Tokens()), "http://localhost:8000")
+
+
+@pytest.fixture
+def store(tmp_path):
+    settings = OFFERS | {"arms": ARMS, "rewards": (0, 100), "wait": 60}
+    with sacb.Bandit.create(tmp_path / "s.db", **settings, clock=Clock()) as bandit:
+        bandit.decide(CUSTOMER, id="old")
+    return tmp_path / "s.db"
+
+
+@pytest.fixture
+def client(store):
+    with client_of(store) as client:
+        yield client
+
+
+def test_every_route_on_each_database(where):
+    sacb.Bandit.create(where, **OFFERS).close()
+    with client_of(where) as client:
+
+        def post(path, **body):
+            reply = client.post(path, json=body)
+            assert reply.status_code == 200, reply.text
+            return reply.json()
+
+        first = post("/decide", context=CUSTOMER, id=7, unit="c1", eligible=["none"])
+        assert (
+            first
+            == {"id": "7", "arm": "none", "probability": 1}
+            == post("/decide", context=CUSTOMER, id="7", unit="c1")
+        )
+        assert [post("/reward", id=7, reward=2, event="a")["count"] for _ in range(2)] == [1, 0]
+        rows = [
+            {"context": CUSTOMER, "eligible": ["coupon"]},
+            {"context": {"Age": None, "channel": 3}, "unit": 5},
+        ]
+        made = post("/decide/batch", decisions=rows)["decisions"]
+        assert (
+            made[0]["arm"] == "coupon"
+            and made[1]["probability"] < 1
+            and post("/decide/batch", decisions=[]) == {"decisions": []}
+        )
+        assert post("/reward/batch", rewards=[{"id": row["id"], "reward": 1} for row in made]) == {"count": 2}
+        assert (
+            post("/correct", rewards=[{"id": 7, "reward": 9}])
+            == post("/void", ids=[made[0]["id"]])
+            == {"count": 1}
+        )
+        assert post("/explain/decision", id=7)["arms"][2] == {
+            "arm": "none",
+            "probability": 1,
+            "estimate": 0,
+            "sd": None,
+        }
+        post("/add-arm", name="bundle", cost=2), post("/retire-arm", name="none")
+        post("/add-feature", name="basket", kind="number")
+        assert (
+            post("/configure", floor=0.2)["settings"] | {"floor": 0.2, "costs": {"bundle": 2}}
+            == client.get("/status").json()["settings"]
+        )
+        assert sum(arm["probability"] for arm in post("/explain", context=CUSTOMER)["arms"]) == pytest.approx(
+            1
+        )
+        assert (post("/erase", units=[5]), post("/prune", before="2001-01-01")) == (
+            {"count": 1},
+            {"count": 0},
+        )
+        schemas = client.get("/openapi.json").json()["components"]["schemas"]
+        assert schemas["Arm"]["enum"] == ["coupon", "shipping", "bundle"]
+        assert (schemas["Context"]["required"], len(schemas["Context"]["properties"])) == (
+            ["age", "channel"],
+            3,
+        )
+    assert sacb.Bandit.open(where).history()["reward"].fillna(-1).tolist() == [9, -1]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "code", "message"),
+    [
+        ("/decide", {"context": {"age": 41}}, 400, "bad_input", "no column 'channel'"),
+        ("/decide", {"context": CUSTOMER, "elligible": []}, 400, "bad_input", "elligible"),
+        ("/decide", {"context": {"age": [1, 2], "channel": ["a", "b"]}}, 400, "bad_input", "context.age"),
+        ("/decide", {"context": CUSTOMER | {"channel": "\ud800"}}, 400, "bad_input", "(?i)unicode"),
+        ("/decide", {"context": CUSTOMER | {"age": 10**400}}, 400, "bad_input", "finite"),
+        ("/decide", {"context": CUSTOMER | {"age": 1}, "id": "new"}, 409, "reused_id", "another context"),
+        ("/decide", '{"context": ', 400, "bad_input", "not JSON"),
+        ("/decide", "[" * 100_000, 400, "bad_input", "body"),
+        ("/decide", " " * (4 * 2**20 + 1), 413, "too_large", "4,194,304 bytes"),
+        ("/decide/batch", {"decisions": [{"context": CUSTOMER}] * 1001}, 413, "too_large", "1000"),
+        (
+            "/decide/batch",
+            {"decisions": [{"context": CUSTOMER, "id": 1}, {"context": CUSTOMER}]},
+            400,
+            "bad_input",
+            "an id",
+        ),
+        ("/reward", {"id": "nobody", "reward": 1}, 404, "unknown_id", "'nobody'"),
+        ("/reward", {"id": "new", "reward": 2}, 409, "conflicting_reward", "has the reward 1.0"),
+        ("/reward", {"id": "old", "reward": 1}, 410, "expired_id", "seconds ago"),
+        ("/reward", {"id": "new", "reward": float("nan")}, 400, "reward_out_of_range", "nan"),
+        ("/decied", {}, 404, "unknown_route", "Not Found"),
+        ("/status", {}, 405, "wrong_method", "Not Allowed"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_refusal_has_its_status_and_code_and_changes_nothing(client, path, body, status, code, message):
+    client.post("/decide", json={"context": CUSTOMER, "id": "new"})
+    client.post("/reward", json={"id": "new", "reward": 1})
+    before, text = client.get("/status").json(), body if isinstance(body, str) else json.dumps(body)
+    reply = client.post(path, content=text, headers={"Content-Type": "application/json"})
+    assert (reply.status_code, reply.json()["code"]) == (status, code) and re.search(
+        message, reply.json()["message"]
+    )
+    assert client.get("/status").json() == before
+
+
+def test_a_body_with_no_stated_length_is_cut_off_too(client):
+    reply = client.post(
+        "/decide", content=iter([b" " * 2**20] * 5), headers={"Content-Type": "application/json"}
+    )
+    assert reply.status_code == 413
+
+
+def test_an_outage_is_503_and_names_no_place(client, store):
+    store.rename(moved := store.with_name("moved.db"))
+    for reply in (client.post("/decide", json={"context": CUSTOMER}), client.get("/health")):
+        assert (reply.status_code, reply.json()["code"]) == (503, "outage") and store.name not in reply.text
+    moved.rename(store)
+    assert client.get("/health").json() == {"status": "ok"}
+
+
+def test_the_token_that_decides_changes_nothing_and_reads_no_rows(store):
+    with client_of(store, Tokens(b"decide", b"admin")) as client:
+        paths = client.get("/openapi.json", headers=DECIDING).json()["paths"]
+
+        def open_to(headers):
+            calls = [
+                (method, path) for path, methods in paths.items() for method in methods if path != "/report"
+            ]
+            replies = {path: client.request(method, path, json={}, headers=headers) for method, path in calls}
+            return {path for path, reply in replies.items() if reply.status_code not in (401, 403)}
+
+        assert open_to({}) == open_to({"Authorization": "Bearer wrong"}) == {"/health"}
+        deciding = {"/decide", "/decide/batch", "/reward", "/reward/batch", "/explain", "/status", "/metrics"}
+        assert open_to(DECIDING) == {"/health", *deciding} and open_to(ADMIN) == set(paths) - {"/report"}
+        assert [client.get("/report", headers=headers).status_code for headers in ({}, DECIDING)] == [
+            401,
+            403,
+        ]
+        assert client.get("/docs", auth=("", "decide")).status_code == 200
+        assert client.post("/decide", json={"context": CUSTOMER}, auth=("", "admin")).status_code == 401
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://shop.example"},
+        {"Origin": "http://localhost:3000"},
+        {"Host": "rebound.example:8000"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Content-Type": "text/plain"},
+    ],
+)
+def test_without_a_token_no_web_page_can_call(client, headers):
+    assert client.post("/decide", json={"context": CUSTOMER}, headers=headers).status_code in (403, 415)
+    assert client.get("/status").json()["decisions"] == 1
+
+
+@pytest.mark.parametrize(("token", "host"), [(None, "0.0.0.0"), (None, ""), ("", "127.0.0.1")])
+def test_it_will_not_listen_elsewhere_without_a_token(command, monkeypatch, token, host):
+    """The store is missing, so that nothing could listen even if this check failed."""
+    if token is not None:
+        monkeypatch.setenv("SACB_TOKEN", token)
+    refused = command("serve", "absent.db", "--host", host)
+    assert refused.status == 2 and "SACB_TOKEN" in refused.err
+
+
+def test_arm_names_stay_text_in_the_pages_and_the_metrics(store):
+    with sacb.Bandit.open(store) as bandit:
+        serve(bandit, 8)
+    with client_of(store) as client:
+        for arm in ARMS:
+            assert client.post("/decide", json={"context": CUSTOMER, "eligible": [arm]}).json()["arm"] == arm
+        families = {
+            family.name: family for family in text_string_to_metric_families(client.get("/metrics").text)
+        }
+        assert {
+            sample.labels["arm"]: sample.value for sample in families["sacb_decisions"].samples
+        } == dict.fromkeys(ARMS, 1)
+        for page in (client.get("/docs").text, client.get("/report").text):
+            assert (
+                "&lt;script&gt;alert(1)" in page
+                and "<script" not in page
+                and "http" not in page.replace("http-equiv", "")
+            )
+
+
+def test_generated_requests_get_no_5xx_and_no_reply_outside_the_schema(store):
+    with serving(store) as url:
+        schema = schemathesis.openapi.from_url(f"{url}/openapi.json").exclude(path="/report")
+        wanted = [
+            schemathesis.checks.not_a_server_error,
+            checks.response_schema_conformance,
+            checks.content_type_conformance,
+        ]
+        operations = [result.ok() for result in schema.get_all_operations()]
+        for operation in operations:
+            for mode in (
+                schemathesis.GenerationMode if operation.body else [schemathesis.GenerationMode.POSITIVE]
+            ):
+
+                @settings(max_examples=6, suppress_health_check=list(HealthCheck))
+                @given(operation.as_strategy(generation_mode=mode))
+                def call(case):
+                    case.call_and_validate(checks=wanted)
+
+                call()
+    assert len(operations) >= 17
+
+
+def test_workers_share_a_store_and_sigterm_finishes_the_calls_in_flight(store):
+    process, url = start(store, "--workers", 2, SACB_TOKEN="decide")
+    with process, ThreadPoolExecutor(4) as pool, closing(sqlite3.connect(store, isolation_level=None)) as db:
+        try:
+
+            def decide(_=None):
+                return httpx.post(
+                    f"{url}/decide", json={"context": CUSTOMER}, headers=DECIDING, timeout=100, verify=False
+                )
+
+            assert {reply.status_code for reply in pool.map(decide, range(20))} == {200}
+            counts = re.findall(
+                r"(?m)^sacb_decisions_total.* ([\d.]+)$", httpx.get(f"{url}/metrics", headers=DECIDING).text
+            )
+            assert sum(map(float, counts)) == 20
+            db.execute("BEGIN IMMEDIATE")
+            held = pool.submit(decide)
+            time.sleep(1)
+        finally:
+            process.send_signal(signal.SIGTERM)
+        time.sleep(1)
+        assert not held.done()
+        db.execute("ROLLBACK")
+        assert held.result().status_code == 200 and process.wait(60) == 0
+    assert sacb.Bandit.open(store).status()["decisions"] == 22
