@@ -79,7 +79,7 @@ def old_store(path, count):
     with closing(sqlite3.connect(path)) as db, db:
         db.execute("UPDATE setup SET json = json_set(json, '$.wait', null, '$.silence', 'ignore')")
         db.executescript("DELETE FROM decisions WHERE number > 1; DELETE FROM rewards; DELETE FROM past")
-        copy = "INSERT INTO decisions SELECT ?1, ?1, time, arm, probability, outlook, x0, x1 FROM decisions LIMIT 1"
+        copy = "INSERT INTO decisions SELECT ?1, ?1, time, arm, 1, outlook, x0, x1 FROM decisions LIMIT 1"
         db.executemany(copy, [(number,) for number in range(2, count + 1)])
         db.execute("INSERT INTO rewards SELECT number, number, time, 2, 2 FROM decisions")
 

@@ -203,9 +203,8 @@ def replicas(folder, count=50_000):
     wrong = sum(stored.get(id) != answer for id, answer in said.items()) + len(rows) - len(said)
     print(f"{len(said):,} decisions through {mishaps} kills and restarts: {wrong} lost or doubled")
     single = alone(folder / "alone.db", count)
-    print(
-        f"  the replicas learned {', '.join(learned)}. Regret {regret:.0f}, {regret / single:.2f} times one process's"
-    )
+    print(f"  the replicas learned {', '.join(learned)} rewards")
+    print(f"  regret {regret:.0f}, {regret / single:.2f} times one process's")
 
 
 def memory(folder, count=10**6):

@@ -1,10 +1,15 @@
 import json
+import os
 import re
+import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import httpx
 import pytest
@@ -12,6 +17,7 @@ import schemathesis
 from fastapi.testclient import TestClient
 from helpers import CUSTOMER, OFFERS, Clock, serve
 from hypothesis import HealthCheck, given, settings
+from postgres import PASSWORD, free_port
 from prometheus_client.parser import text_string_to_metric_families
 from schemathesis.specs.openapi import checks
 from servers import serving, start
@@ -271,3 +277,29 @@ def test_workers_share_a_store_and_sigterm_finishes_the_calls_in_flight(store):
         db.execute("ROLLBACK")
         assert held.result().status_code == 200 and process.wait(60) == 0
     assert sacb.Bandit.open(store).status()["decisions"] == 22
+
+
+def test_the_examples_of_the_docs_page_run(postgres, tmp_path):
+    text = (Path(__file__).parent.parent / "docs" / "serving.md").read_text(encoding="utf-8")
+    text = re.sub(r"postgresql://[^']+", address := postgres.new_address(), text)
+    ports = {port: str(free_port()) for port in ("8000", "8001", "8002")}
+    text = re.sub(
+        r"(?<=--port )800\d|(?<=localhost:)800\d|(?<=127.0.0.1:)800\d(?=\")",
+        lambda port: ports[port[0]],
+        text,
+    )
+    (tmp_path / "client.mjs").write_text(re.search(r"```javascript\n(.*?)```", text, re.DOTALL)[1])
+    blocks = re.findall(r"```bash\n(.*?)```", text, re.DOTALL)
+    script = "\n".join(["set -e", "trap 'kill $(jobs -p); wait' EXIT", *blocks, "node client.mjs"])
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    if not (shutil.which("node") and shutil.which("curl")) and not os.environ.get("CI"):
+        pytest.skip("Node.js and curl are not installed")
+    run = subprocess.run(
+        ["timeout", "200", "bash", "-c", script],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0 and PASSWORD not in run.stdout + run.stderr, run.stderr
+    assert sacb.Bandit.open(address).history()["reward"].tolist() == [25, 12]
