@@ -99,6 +99,30 @@ def test_live_rewards_overrule_a_past_log_that_wrongs_an_idle_arm(open_shop):
     assert shop.days(10, (0.12, 0.2)) > 0.8
 
 
+def test_a_refund_of_a_skipped_order_is_skipped_too(open_shop):
+    shop = open_shop(wait=DAY, rewards=(0, 500))
+    shop.bandit.reward(made := shop.bandit.decide({"x": 1}), 10, event="first")
+    shop.clock.now += 5 * DAY
+    events = ["second", "second refunded", "first refunded"]
+    assert shop.bandit.reward([made] * 3, [80, -80, -4], event=events, skip_expired=True) == 1
+    assert shop.bandit.history()["reward"].tolist() == [6]
+
+
+@pytest.mark.parametrize("silence", [0, "ignore"])
+def test_another_policy_learns_each_final_reward_once(open_shop, silence):
+    shop = open_shop(wait=DAY, silence=silence, policy="ucbogram", horizon=5000, bounds={"x": (0, 1)})
+    bandit, offers = shop.bandit, shop.bandit.decide([{"x": 0.5}] * 400)
+    shop.clock.now += 400 * DAY
+    bandit.explain({"x": 0.5})
+    shop.clock.now -= 400 * DAY
+    bandit.reward(offers["id"], offers["arm"] == "b")
+    bandit.void(offers["id"][:100]), bandit.correct(offers["id"][:50], offers["arm"][:50] == "b")
+    shop.clock.now += 2 * DAY
+    for handle in (bandit, sacb.Bandit.open(bandit.name, clock=shop.clock)):
+        assert handle.status()["learned"].startswith("350 rewards")
+        assert handle.explain({"x": 0.5})["probability"]["b"] > 0.9
+
+
 COUNTING_COMPILATIONS = """
 import sys, numpy as np, pandas as pd, sacb
 from numba.core import event

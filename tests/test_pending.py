@@ -14,7 +14,7 @@ class Shop:
     """Two arms take turns. `taught` holds what a model would have been told."""
 
     def __init__(self, seed=0, rates=(0.1, 0.3), hours=(1, 40), wait=10 * DAY):
-        self.generator, self.outcomes = np.random.default_rng(seed), PendingOutcomes(wait, 0.0, True)
+        self.generator, self.outcomes = np.random.default_rng(seed), PendingOutcomes(wait, 0.0)
         self.rates, self.hours, self.wait = np.array(rates), np.array(hours), wait
         self.now, self.count, self.due, self.taught, self.bought = 0.0, 0, [], {}, set()
 
@@ -87,11 +87,40 @@ def test_in_the_end_every_decision_counts_once_with_its_whole_reward():
 def test_a_dead_feed_adds_no_failures(hours):
     shop = Shop(hours=hours, wait=5 * DAY).run(10 * 24)
     before, start = dict(shop.taught), shop.count
-    assert not shop.outcomes.feed.is_overdue
-    assert shop.run(7 * 24, feed="dead").taught == before and shop.outcomes.feed.is_overdue
+    assert not shop.outcomes.feed.is_overdue(shop.now)
+    assert shop.run(7 * 24, feed="dead").taught == before and shop.outcomes.feed.is_overdue(shop.now)
     shop.run(12 * 24)
     assert sum(start < number < start + 5000 for number in shop.taught) < 100
     assert [shop.mean(arm, start) for arm in (0, 1)] == pytest.approx([0.1, 0.3], abs=0.025)
+
+
+def test_zeros_and_refunds_do_not_pass_for_a_live_feed_and_lost_decisions_stay_out():
+    shop = Shop(hours=(0.1, 0.1), wait=DAY).run(5 * 24)
+    start, bought = shop.count, sorted(shop.bought)
+    for day in range(7):
+        shop.run(24, feed="dead")
+        shop.call(Kind.REWARD, [(bought[day], bought[day] % 2, 0, 1.0, 0.0)])
+        shop.call(Kind.REWARD, [(shop.count, 0, 0, None, 0.0)])
+    assert shop.outcomes.feed.is_overdue(shop.now) and max(shop.taught) <= start
+    shop.run(3 * 24)
+    before = dict(shop.taught)
+    shop.call(Kind.CORRECT, [(number, number % 2, 0, None, None) for number in range(start + 1, start + 900)])
+    assert shop.taught == before
+
+
+def test_a_mailing_that_converts_poorly_is_no_outage():
+    shop = Shop(hours=(0.1, 0.1), wait=DAY).run(5 * 24)
+    shop.rates, start = np.array([0.01, 0.05]), shop.count
+    for _ in range(10):
+        shop.decide(1000)
+    shop.rates = np.array([0.1, 0.3])
+    assert sum(number > start for number in shop.run(8).taught) > 10_000
+
+
+def test_the_first_night_of_a_nightly_feed_gives_about_the_right_rates():
+    shop = Shop(hours=(0.1, 0.1), wait=7 * DAY).run(24, feed="held")
+    shop.report(shop.arrived())
+    assert [shop.mean(arm) for arm in (0, 1)] == pytest.approx([0.1, 0.3], abs=0.05)
 
 
 def test_a_backlog_that_comes_in_pieces_is_learned_whole():

@@ -94,6 +94,8 @@ def test_it_works_behind_a_pooler_in_transaction_mode(postgres, tmp_path):
         "postgresql://shop:{secret}%zz@127.0.0.1:{port}/postgres",
         "postgresql://shop:{secret}/x@127.0.0.1:{port}/postgres",
         "postgresql://shop:x@{secret}@127.0.0.1:{port}/postgres",
+        "postgresql:/shop:{secret}@127.0.0.1:{port}/postgres",
+        "host=127.0.0.1 port={port} password={secret}",
         "postgresql+psycopg://shop:{secret}@127.0.0.1:{port}/postgres",
         "postgresql://shop:{secret}@127.0.0.1:{port}/postgres?bandit=a;b",
     ],

@@ -145,8 +145,9 @@ def test_a_restore_reaches_open_handles_and_reuses_no_id(bandit, where, tmp_path
     bandit.back_up(backup := tmp_path / "backup.db")
     lost = bandit.decide(CUSTOMER)
     work(bandit, 10)
+    bandit.add_feature("later", "number")
     kept = sacb.restore(backup, where)
-    assert learned(bandit) == 200 and bandit.decide(CUSTOMER).id != lost.id
+    assert bandit.decide(CUSTOMER).id != lost.id and learned(bandit) == 200
     with pytest.raises(sacb.UnknownIdError):
         bandit.reward(lost.id, 1)
     assert sacb.Bandit.open(kept).reward(lost.id, 1) == 1

@@ -92,14 +92,14 @@ def unstated(folder, answered, amounts):
 
 @pytest.mark.parametrize("answered", [(1, 1), (0.7, 0.7), (0.8, 0.3)])
 def test_silence_is_ignored_where_its_two_readings_agree(tmp_path, answered):
-    with unstated(tmp_path, answered, (4, 3)) as bandit:
+    with unstated(tmp_path, answered, (1.5, 0.5)) as bandit:
         assert bandit.settings["silence"] == "ignore"
         assert bandit.explain(CUSTOMER, ["coupon", "shipping"])["probability"]["coupon"] == pytest.approx(
             0.995, abs=0.004
         )
 
 
-@pytest.mark.parametrize("amounts", [(40, 50), (1, 1)])
+@pytest.mark.parametrize("amounts", [(40, 50), (50, 40), (1, 1)])
 def test_where_they_differ_arms_are_chosen_evenly_until_it_is_told(tmp_path, amounts):
     with unstated(tmp_path, (0.2, 0.05), amounts) as bandit:
         with pytest.warns(sacb.SuccessesOnlyWarning):

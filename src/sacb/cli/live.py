@@ -26,10 +26,10 @@ _COUNTS = ("decisions", "rewarded", "pending", "silent", "void")
 
 
 @contextmanager
-def opened(store: str) -> Iterator[Bandit]:
+def opened(store: str, read_only: bool = False) -> Iterator[Bandit]:
     """Open a store, and print its warnings as notes afterwards."""
     try:
-        bandit = Bandit.open(store)
+        bandit = Bandit.open(store, read_only=read_only)
     except MissingStoreError as error:
         raise InputError(f"{error}, with sacb init") from None
     with bandit, warnings.catch_warnings(record=True) as caught:
@@ -110,7 +110,7 @@ def reward(
 
 def status(store: Store, as_json: options.AsJson = False) -> None:
     """Check a store, and show its settings, its counts and what it has learned."""
-    with opened(store) as bandit:
+    with opened(store, read_only=True) as bandit:
         found = bandit.status()
     if as_json:
         terminal.print_json(found)
@@ -145,7 +145,7 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
 
 def explain(store: Store, id: Annotated[str, typer.Argument(metavar="ID", help="A decision's id.")]) -> None:
     """Show each arm's probability, estimate and uncertainty as they were when a decision was drawn."""
-    with opened(store) as bandit:
+    with opened(store, read_only=True) as bandit:
         arm_stats = bandit.explain(id)
     rows = [[str(arm), *map(terminal.figure, row)] for arm, row in arm_stats.iterrows()]
     terminal.print_table(["Arm", "Probability", "Estimate", "Standard deviation"], rows)
@@ -164,7 +164,7 @@ def export(
         if is_store(out) or out.suffix.lower() in (".gz", ".json", ".jsonl", ".parquet", ".xlsx"):
             raise InputError(f"export writes CSV, and never over a store: choose another --out than {out}")
         check_writable(out, overwrite)
-    with opened(store) as bandit:
+    with opened(store, read_only=True) as bandit:
         frame = bandit.log() if settled else bandit.history()
     if out:
         save_csv(frame, out)

@@ -14,8 +14,8 @@ from sacb.live import compiling, past_log, status, storage, validation
 from sacb.live.deciding import Decider, Request
 from sacb.live.errors import SuccessesOnlyWarning, UnknownIdError
 from sacb.live.learning.learner import Learner, Moment
-from sacb.live.learning.model import Model, can_revise
-from sacb.live.rewards import Outcome, add_rewards, correct_rewards
+from sacb.live.learning.model import Model
+from sacb.live.rewards import add_rewards, correct_rewards
 from sacb.live.setup import Setup, label, require_silence
 from sacb.live.storage import Records
 from sacb.live.storage.schema import ARM_STATS, StoreState
@@ -37,8 +37,8 @@ class Bandit:
     a call that was refused changed nothing. Make one with `create` or `open`.
     """
 
-    def __init__(self, path: StrPath, *, clock: Clock | None = None) -> None:
-        self._store, self._clock = storage.open_store(path), clock
+    def __init__(self, path: StrPath, *, clock: Clock | None = None, read_only: bool = False) -> None:
+        self._store, self._clock = storage.open_store(path, read_only=read_only), clock
         self._where = path if storage.is_address(path) else self._store.name
         setup = self._store.state().setup
         self._learner = Learner(self._store, setup)
@@ -88,9 +88,9 @@ class Bandit:
         return cls(path, clock=clock)
 
     @classmethod
-    def open(cls, path: StrPath, *, clock: Clock | None = None) -> Self:
-        """Open a store. A missing one is never made."""
-        return cls(path, clock=clock)
+    def open(cls, path: StrPath, *, clock: Clock | None = None, read_only: bool = False) -> Self:
+        """Open a store. A missing one is never made, and with `read_only` an older one is not migrated."""
+        return cls(path, clock=clock, read_only=read_only)
 
     @property
     def name(self) -> str:
@@ -153,7 +153,7 @@ class Bandit:
             validation.optional_ids(event, len(ids), "event"),
         )
 
-        def add(records: Records, state: StoreState) -> Outcome:
+        def add(records: Records, state: StoreState) -> int:
             rows = [
                 (id, validation.reward(value, state.setup, row, is_part=event is not None), event)
                 for row, (id, value, event) in enumerate(zip(ids, values, events, strict=True))
@@ -308,13 +308,11 @@ class Bandit:
         self._learner.catch_up(Moment((state := self._state()).now))
         return state
 
-    def _record(self, write: Callable[[Records, StoreState], Outcome]) -> int:
+    def _record(self, write: Callable[[Records, StoreState], int]) -> int:
         with self._store.writing() as records:
-            outcome = write(records, state := self._state(records))
-            if outcome.has_revised and not can_revise(state.setup):
-                records.save_setup(state.setup.revised())
+            count = write(records, state := self._state(records))
         self._learner.after_writing(Moment(state.now))
-        return outcome.rows
+        return count
 
     @contextmanager
     def _changing(self) -> Iterator[tuple[Records, Setup]]:

@@ -23,6 +23,10 @@ class OutageError(StoreError):
     """The store is full, locked or out of reach for now. The same call may be made again."""
 
 
+class ExistsError(InputError):
+    """There is an arm or a feature of this name already."""
+
+
 class RowError(InputError):
     """One decision or reward is at fault. `row` is its place in the batch, from 0."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import NamedTuple
 
 from sacb.errors import argument
 from sacb.live.errors import ConflictingRewardError, ExpiredIdError, RewardRangeError, UnknownIdError
@@ -11,29 +10,24 @@ from sacb.live.storage import Records
 from sacb.live.storage.schema import Kind, StoredReward
 
 
-class Outcome(NamedTuple):
-    """How many rows were new, and whether one changed a reward that may have been learned."""
-
-    rows: int
-    has_revised: bool
-
-
 def add_rewards(
     records: Records,
     setup: Setup,
     now: float,
     rows: Sequence[tuple[str, float, str | None]],
     skip_expired: bool,
-) -> Outcome:
-    """Record each (id, reward, event)."""
+) -> int:
+    """Record each (id, reward, event), and return how many were new."""
     stored = records.lock_rewards(id for id, _, _ in rows)
     current, events, new_events, count = dict(stored), _known_events(records, stored, rows), [], 0
     for row, (id, reward, event) in enumerate(rows):
         old = _find(current, id, row)
         if _is_repeat(old, id, reward, event, events, row):
             continue
-        # A refund may follow its purchase at any time.
-        is_refund = event is not None and reward < 0 and old.exists
+        # In decimals, so that a refund of what was bought leaves exactly 0.
+        total = reward if old.value is None else float(Decimal(repr(old.value)) + Decimal(repr(reward)))
+        # A refund may follow its purchase at any time, but not a purchase that came too late to count.
+        is_refund = event is not None and reward < 0 <= total
         if not is_refund and _has_expired(records, setup, old, now):
             if skip_expired:
                 continue
@@ -42,8 +36,6 @@ def add_rewards(
                 f"{setup.wait:g}: pass {argument('skip_expired', True)}, or send this one as a correction",
                 row,
             )
-        # In decimals, so that a refund of what was bought leaves exactly 0.
-        total = reward if old.value is None else float(Decimal(repr(old.value)) + Decimal(repr(reward)))
         current[id], count = old._replace(exists=True, value=total), count + 1
         if event is None:
             current[id] = current[id]._replace(reported=reward, is_final=True)
@@ -52,11 +44,12 @@ def add_rewards(
             new_events.append((old.decision, event, reward))
     _check_totals(setup, stored, current, rows)
     records.insert("events", new_events)
-    return Outcome(count, _save(records, Kind.REWARD, now, stored, current))
+    _save(records, Kind.REWARD, now, stored, current)
+    return count
 
 
-def correct_rewards(records: Records, now: float, rows: Sequence[tuple[str, float | None]]) -> Outcome:
-    """Overwrite the whole reward of each (id, reward), where None voids the decision."""
+def correct_rewards(records: Records, now: float, rows: Sequence[tuple[str, float | None]]) -> int:
+    """Overwrite the whole reward of each (id, reward), where None voids it. Return how many changed."""
     stored = records.lock_rewards(id for id, _ in rows)
     current, seen = dict(stored), dict[str, float | None]()
     for row, (id, reward) in enumerate(rows):
@@ -65,9 +58,8 @@ def correct_rewards(records: Records, now: float, rows: Sequence[tuple[str, floa
         old = _find(stored, id, row)
         if not old.exists or old.value != reward:
             current[id] = old._replace(exists=True, value=reward, is_final=True)
-    count = sum(current[id] != stored[id] for id in stored)
     _save(records, Kind.CORRECT, now, stored, current)
-    return Outcome(count, count > 0)
+    return sum(current[id] != stored[id] for id in stored)
 
 
 def _find(rewards: dict[str, StoredReward], id: str, row: int) -> StoredReward:
@@ -147,9 +139,7 @@ def _save(
     now: float,
     stored: dict[str, StoredReward],
     current: dict[str, StoredReward],
-) -> bool:
-    """Return whether a decision that had a reward got another."""
+) -> None:
     pairs = sorted((old, current[id]) for id, old in stored.items() if current[id] != old)
     if pairs:
         records.save_rewards(kind, now, pairs)
-    return any(old.exists for old, _ in pairs)

@@ -17,7 +17,7 @@ from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError, argument
-from sacb.live.errors import RowError
+from sacb.live.errors import ExistsError, RowError
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.spelling import is_missing, name_key
 
@@ -122,7 +122,7 @@ class Setup:
         """A model may have left out a retired arm's rewards, so bringing one back calls for a new model."""
         key = label(name)
         if key in self.positions and key not in self.retired:
-            raise InputError(f"there is an arm {key!r} already")
+            raise ExistsError(f"there is an arm {key!r} already")
         costs = self.costs if cost is None else self.costs | {key: cost}
         if key in self.retired:
             return self.revised(retired=[arm for arm in self.retired if arm != key], costs=costs)
@@ -130,7 +130,7 @@ class Setup:
 
     def with_feature(self, name: Any, kind: str, bounds: tuple[float, float] | None) -> "Setup":
         if (key := label(name)) in self.features:
-            raise InputError(f"there is a feature {key!r} already")
+            raise ExistsError(f"there is a feature {key!r} already")
         return self.revised(
             features=self.features | {key: kind},
             optional=[*self.optional, key],

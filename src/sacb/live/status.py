@@ -75,7 +75,7 @@ def _silence_warnings(setup: Setup, totals: list[Total]) -> list[str]:
 
 def _feed_warnings(state: StoreState, feed: Feed, totals: list[Total]) -> list[str]:
     is_long = state.now - feed.gap_began >= min(state.setup.wait or _QUIET_SECONDS, _QUIET_SECONDS)
-    if feed.is_overdue and is_long:
+    if feed.is_overdue(state.now) and is_long:
         return [
             f"No reward has been reported for the last {feed.gap:,} decisions, since {_date(feed.time)}. "
             "The feed of rewards may have stopped. Until it is back, the bandit keeps what it has learned."

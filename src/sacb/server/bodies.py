@@ -12,7 +12,10 @@ def _described_later(name: str) -> WithJsonSchema:
     return WithJsonSchema({"x-bandit": name})
 
 
-Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)] | int
+Id = (
+    Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)]
+    | Annotated[int, Field(ge=-(2**63), le=2**64)]
+)
 Arm = Annotated[str | int, _described_later("Arm")]
 Context = Annotated[dict[str, bool | int | float | str | None], _described_later("Context")]
 Ids = Annotated[list[Id], Field(max_length=MAX_BATCH, fail_fast=True)]

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 
 from sacb.errors import InputError
 from sacb.live import errors
+from sacb.server.bodies import MAX_BATCH
 
 logger = logging.getLogger("sacb")
 # The first kind that an error is of counts.
@@ -20,6 +21,7 @@ _ERRORS: dict[type[Exception], tuple[int, str]] = {
     errors.UnknownIdError: (404, "unknown_id"),
     errors.ReusedIdError: (409, "reused_id"),
     errors.ConflictingRewardError: (409, "conflicting_reward"),
+    errors.ExistsError: (409, "exists"),
     errors.ExpiredIdError: (410, "expired_id"),
     errors.RewardRangeError: (400, "reward_out_of_range"),
     InputError: (400, "bad_input"),
@@ -66,7 +68,9 @@ async def _wrong_shape(_: Request, error: RequestValidationError) -> Response:
         return refusal(400, "bad_input", f"the body is not JSON: {first['ctx']['error']}")
     # The later parts of a union's place are the names of types.
     place = ".".join(str(part) for part in first["loc"][1:] if part not in ("constrained-str", "str", "bool"))
-    status, code = (413, "too_large") if first["type"] == "too_long" else (400, "bad_input")
+    status, code = (
+        (413, "too_large") if first.get("ctx", {}).get("max_length") == MAX_BATCH else (400, "bad_input")
+    )
     return refusal(status, code, f"{place or 'the body'}: {first['msg']}")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Mask
 from sacb.live.learning import warm_start
+from sacb.live.learning.final import FinalOutcomes
 from sacb.live.learning.lessons import LESSON, adds_rewards
 from sacb.live.learning.model import Model, Rewards, can_revise
 from sacb.live.learning.outcomes import Outcomes
@@ -46,12 +47,8 @@ class Follower:
     tasks: deque[Task] = field(default_factory=deque)
 
     @classmethod
-    def untrained(cls, setup: Setup) -> "Follower":
-        return cls(Model.untrained(setup), _outcomes(setup))
-
-    @classmethod
-    def warm_started(cls, setup: Setup, store: Store) -> "Follower":
-        """The past rows count as decisions with negative numbers."""
+    def warm_started(cls, setup: Setup, store: Store, last: int) -> "Follower":
+        """The past rows count as decisions with negative numbers. The journal now ends at `last`."""
         with store.reading() as records:
             lessons, is_anchor = warm_start.lessons(records.past_rewards())
         model, times = Model.untrained(setup, tells_past=not is_anchor.all()), np.arange(-len(lessons), 0.0)
@@ -59,7 +56,7 @@ class Follower:
             page = slice(start, start + PAGE_ROWS)
             with store.reading() as records:
                 model.learn(_rewards(model, records, lessons[page], times[page], ~is_anchor[page]))
-        return cls(model, _outcomes(setup))
+        return cls(model, _outcomes(setup, last))
 
     @classmethod
     def from_bytes(cls, setup: Setup, snapshot: bytes) -> "Follower":
@@ -117,18 +114,19 @@ class Follower:
 
     def _current_rewards(self, records: Records, lessons: Array) -> Rewards:
         if not self.model.policy.can_revise:
-            # This model is rebuilt at each correction, so it takes the rewards as they are now.
             current, lessons = records.current_rewards(lessons["number"].tolist()), lessons.copy()
             lessons["after"] = [current.get(number, after) for number, *_, after in lessons.tolist()]
-            lessons = lessons[np.isnan(lessons["before"]) & ~np.isnan(lessons["after"])]
+            lessons = lessons[~np.isnan(lessons["after"])]
         times = lessons["number"].astype(np.float64)
         return _rewards(self.model, records, lessons, times, np.zeros(len(lessons), dtype=np.bool_))
 
 
-def _outcomes(setup: Setup) -> Outcomes:
+def _outcomes(setup: Setup, built_at: int = 0) -> Outcomes:
+    if not can_revise(setup):
+        return FinalOutcomes(setup.wait, setup.silent_reward, built_at)
     if setup.silent_reward is None or setup.wait is None:
         return Outcomes()
-    return PendingOutcomes(setup.wait, setup.silent_reward, counts_early=can_revise(setup))
+    return PendingOutcomes(setup.wait, setup.silent_reward)
 
 
 def _rewards(model: Model, records: Records, lessons: Array, times: Floats, is_past: Mask) -> Rewards:

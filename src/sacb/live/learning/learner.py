@@ -58,12 +58,14 @@ class _Progress:
     """`update_lock` guards all of this, and is taken before `model_lock`, which guards the use of a model.
 
     `follower` is None if it must be loaded or rebuilt. `seen` is the state that it has caught up with.
+    `stale_at` gives for a revision the position before which no snapshot will do.
     """
 
     follower: Follower | None = None
     seen: StoreState | None = None
     saved_position: int = 0
     has_refitted: bool = False
+    stale_at: dict[str, int] = field(default_factory=dict)
     update_lock: threading.Lock = field(default_factory=threading.Lock)
     model_lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -167,8 +169,7 @@ class Learner:
     def _update(self, moment: Moment, *, may_refit: bool = True, may_rebuild: bool = True) -> Follower:
         """Raises `_TooSlowError`, and leaves all in order, if it comes to work that it may not do."""
         progress = self._progress.get()
-        # In this order, the setup knows every arm that the entries name.
-        last, state = self._store.seal(), self._store.state()
+        last, state = self._journal_end()
         with _RefitTurn(self._store) as turn:
             follower = self._follower(state.setup, last, turn if may_rebuild else None)
             budget, is_current = math.inf if may_refit else _QUICK_ROWS, False
@@ -183,6 +184,9 @@ class Learner:
                         follower.prepare(records)
                 elif follower.position < last:
                     budget -= self._read(follower, last)
+                    if follower.outcomes.is_stale:
+                        progress.follower, progress.stale_at = None, {state.setup.revision: follower.position}
+                        follower = self._follower(state.setup, last, turn if may_rebuild else None)
                 else:
                     with self._changing():
                         follower.queue.extend(follower.outcomes.before_deciding(*moment))
@@ -198,6 +202,16 @@ class Learner:
         progress.seen = state if state.last_report <= follower.position else None
         return follower
 
+    def _journal_end(self) -> tuple[int, StoreState]:
+        """The journal's last position, and a later state, whose setup therefore knows every arm in it."""
+        revision = self._serving.setup.revision
+        while True:
+            last, state = self._store.seal(), self._store.state()
+            # A restore between the two would pair one journal with another's setup.
+            if state.setup.revision == revision:
+                return last, state
+            revision = state.setup.revision
+
     def _follower(self, setup: Setup, last: int, turn: "_RefitTurn | None") -> Follower:
         """The follower for this setup. One that is loaded or rebuilt serves only once it has caught up."""
         progress = self._progress.get()
@@ -208,7 +222,7 @@ class Learner:
         progress.follower = progress.seen = None
         if snapshot := self._snapshot_in_place_of_work(setup, -1, turn):
             return snapshot
-        return Follower.warm_started(setup, self._store)
+        return Follower.warm_started(setup, self._store, last)
 
     def _read(self, follower: Follower, last: int) -> int:
         with self._store.reading() as records:
@@ -241,9 +255,9 @@ class Learner:
         if turn:
             turn.wait()
         with self._store.reading() as records:
-            saved = records.find_snapshot(
-                CODE, setup.revision, after, 2**62 if turn else _SMALL_SNAPSHOT_BYTES
-            )
+            earliest = self._progress.get().stale_at.get(setup.revision, 0)
+            most = 2**62 if turn else _SMALL_SNAPSHOT_BYTES
+            saved = records.find_snapshot(CODE, setup.revision, after, earliest, most)
         if saved is not None:
             try:
                 follower = Follower.from_bytes(setup, saved)

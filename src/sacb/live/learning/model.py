@@ -163,9 +163,11 @@ class Model:
         return replace(found, features=features)
 
     def encode(self, contexts: Sequence[Sequence[Any]], is_past: Mask | bool = False) -> Floats:
-        """Leaves out any feature that is newer than the model."""
+        """While the model is being replaced, the store may have more features than it, or fewer."""
         count = len(self.setup.features)
-        cells = chain.from_iterable(context[:count] for context in contexts)
+        cells = chain.from_iterable(
+            [*context[:count], *[None] * (count - len(context))] for context in contexts
+        )
         numbers = [_category_code(cell) if isinstance(cell, str) else cell for cell in cells]
         x = np.array(numbers, dtype=np.float64).reshape(len(contexts), count)
         return np.column_stack([x, np.broadcast_to(is_past, len(x))]) if self.tells_past else x

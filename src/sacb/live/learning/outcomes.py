@@ -12,26 +12,28 @@ from sacb.live.storage.schema import Call, Kind
 
 
 class Outcomes:
-    """Each reward is learned as it comes. What is learned depends on the journal alone."""
+    """Each reward is learned as it comes. What is learned depends on the journal alone.
 
-    def __init__(self) -> None:
-        self.feed = Feed()
+    Attributes:
+        is_stale: Whether a reward has changed that the model cannot revise, so that it must be rebuilt.
+    """
+
+    is_stale = False
+
+    def __init__(self, silence: float | None = None) -> None:
+        self.feed, self._silence = Feed(), silence
 
     @property
     def patience(self) -> float:
-        """How many more decisions can be made, with no report, before there may be a lesson."""
+        """How many more decisions can be made, with no reward, before there may be a lesson."""
         return math.inf
 
     def read(self, call: Call) -> Iterator[Array]:
-        if call.kind == Kind.DECIDE:
-            self.feed.note_decisions(call.time, len(call.changes))
-            return
-        lessons = [
-            (number, arm, or_nan(earlier), or_nan(value)) for number, arm, _, earlier, value in call.changes
-        ]
-        if any(value is not None for *_, value in call.changes):
-            self.feed.note_report(call.time, sum(earlier is None for *_, earlier, _ in call.changes))
-        yield from as_batches(lessons)
+        self._note(call)
+        if call.kind != Kind.DECIDE:
+            yield from as_batches(
+                [(n, arm, or_nan(old), or_nan(new)) for n, arm, _, old, new in call.changes]
+            )
 
     def before_deciding(self, now: float, count: int) -> Iterator[Array]:
         """The lessons that `read` would give first, were the next call `count` decisions at `now`."""
@@ -42,3 +44,13 @@ class Outcomes:
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.feed = Feed(**saved["feed"])
+
+    def _note(self, call: Call) -> None:
+        if call.kind == Kind.DECIDE:
+            self.feed.note_decisions(call.time, len(call.changes))
+        elif firsts := self._first_rewards(call):
+            self.feed.note_report(call.time, firsts)
+
+    def _first_rewards(self, call: Call) -> int:
+        silent = (None, self._silence)
+        return sum(earlier in silent and value not in silent for *_, earlier, value in call.changes)

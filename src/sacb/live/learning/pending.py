@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sacb.arrays import Array, Floats
+from sacb.arrays import Array, Floats, Ints
 from sacb.live.learning import delays
 from sacb.live.learning.lessons import LESSON, as_batches, or_nan
 from sacb.live.learning.outcomes import Outcomes
@@ -28,7 +28,7 @@ _ROW = np.dtype(
         *((name, "f8") for name in ("value", "taught", "age", "reached", "after", "by", "held_to")),
     ]
 )
-_NEW = np.dtype([("number", "i8"), ("arm", "i8"), ("time", "f8")])
+_NEW = np.dtype([("number", "i8"), ("arm", "i8"), ("time", "f8"), ("value", "f8")])
 _REPORTED = np.dtype([("number", "i8"), ("value", "f8")])
 # A step goes over all the rows, so it waits for news of this share of them. That keeps its cost flat.
 _NEWS_SHARE = 1 / 128
@@ -42,16 +42,18 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class PendingOutcomes(Outcomes):
-    """With `counts_early` off, a decision is learned only when its wait is over."""
+    _silence: float
 
-    def __init__(self, wait: float, silence: float, counts_early: bool) -> None:
-        super().__init__()
-        self._wait, self._silence, self._counts_early = wait, silence, counts_early
+    def __init__(self, wait: float, silence: float) -> None:
+        super().__init__(silence)
+        self._wait = wait
         self._rows = np.zeros(0, _ROW)
         self._settled_counts = delays.NO_COUNTS
-        # Since the last step: the new decisions with their arms and times, and the rewards reported.
-        self._new: dict[int, tuple[int, float]] = {}
+        # Since the last step: each new decision's arm, time and reward, and the rows' new rewards.
+        self._new: dict[int, tuple[int, float, float]] = {}
         self._reported: dict[int, float] = {}
+        # The bounds of the runs of decisions that an outage kept out of the model for good.
+        self._lost: Ints = np.zeros(0, dtype=np.int64)
         self._stepped_at = -math.inf
         self._decisions = self._outages = 0
         self._follows_outage = False
@@ -63,19 +65,15 @@ class PendingOutcomes(Outcomes):
     def read(self, call: Call) -> Iterator[Array]:
         if call.kind == Kind.DECIDE:
             yield from self.before_deciding(call.time, len(call.changes))
-            self._new |= {change[0]: (change[1], call.time) for change in call.changes}
-            self.feed.note_decisions(call.time, len(call.changes))
+            self._new |= {change[0]: (change[1], call.time, self._silence) for change in call.changes}
+            self._note(call)
             return
-        is_report = any(value is not None for *_, value in call.changes)
-        if is_report and self.feed.is_overdue:
+        if self.feed.is_overdue(call.time) and self._first_rewards(call):
             yield from self._step()
             self._follows_outage = True
         yield from self._take(call)
-        if is_report:
-            silent = (None, self._silence)
-            firsts = sum(earlier in silent and value not in silent for *_, earlier, value in call.changes)
-            self.feed.note_report(call.time, firsts)
-            yield from self.before_deciding(call.time, 0)
+        self._note(call)
+        yield from self.before_deciding(call.time, 0)
 
     def before_deciding(self, now: float, count: int) -> Iterator[Array]:
         if count and not self.feed.rewards:  # With no reward ever, the costs are all there is to learn.
@@ -100,19 +98,16 @@ class PendingOutcomes(Outcomes):
         # `searchsorted` would first copy the whole strided column.
         numbers = rows["number"]
         for number, arm, was_void, earlier, value in call.changes:
-            if value is None and number in self._new:
-                del self._new[number]
-                self._reported.pop(number, None)
-                continue
-            place = bisect_left(numbers, number) if number not in self._new else None
-            if place is not None and (place == len(rows) or numbers[place] != number):
+            if number in self._new:
+                self._new[number] = (*self._new[number][:2], or_nan(value))
+            elif (place := bisect_left(numbers, number)) < len(rows) and numbers[place] == number:
+                self._reported[number] = or_nan(value)
+                if call.kind == Kind.CORRECT and not math.isnan(rows["taught"][place]):
+                    lessons.append((number, arm, rows["taught"][place], or_nan(value)))
+                    rows["taught"][place] = or_nan(value)
+            elif self._lost.searchsorted(number, "right") % 2 == 0:
                 before = self._silence if earlier is None and not was_void else or_nan(earlier)
                 lessons.append((number, arm, before, or_nan(value)))
-                continue
-            self._reported[number] = or_nan(value)
-            if place is not None and call.kind == Kind.CORRECT and not math.isnan(rows["taught"][place]):
-                lessons.append((number, arm, rows["taught"][place], or_nan(value)))
-                rows["taught"][place] = or_nan(value)
         return as_batches(lessons) if lessons else iter(())
 
     def _step(self) -> Iterator[Array]:
@@ -122,7 +117,8 @@ class PendingOutcomes(Outcomes):
         self._record_reports(rows, reached)
         if self._follows_outage:
             self._hold_touched(rows, reached)
-        rows["reached"] = reached
+        if self.feed.rewards:  # Until the first report, any row may have had its reward already.
+            rows["reached"] = reached
         curves = self._delays(rows)
         shares, rates = curves.share(rows["arm"], reached), curves.rate(rows["arm"])
         _release_backlogs(rows, shares * rates)
@@ -136,6 +132,9 @@ class PendingOutcomes(Outcomes):
 
         is_settled = rows["age"] > np.where(rows["outage"] > 0, rows["held_to"], self._wait)
         self._settled_counts = delays.faded(delays.added(self._settled_counts, _counts(rows[is_settled])))
+        lost = rows["number"][is_settled & (rows["outage"] > 0) & np.isnan(wanted)]
+        if len(lost):
+            self._lost = np.setxor1d(self._lost, np.setxor1d(lost, lost + 1))
         self._rows = rows[~is_settled]
         return as_batches(lessons)
 
@@ -149,7 +148,7 @@ class PendingOutcomes(Outcomes):
         self._decisions += len(new)
         added = np.zeros(len(new), _ROW)
         added["number"], added["arm"] = new["number"], new["arm"]
-        added["value"], added["taught"] = self._silence, math.nan
+        added["value"], added["taught"] = new["value"], math.nan
         added["age"] = np.clip(self.feed.time - new["time"], 0.0, elapsed)
         rows = np.concatenate([self._rows, added])
         # On PostgreSQL, decisions do not commit in the order of their numbers.
@@ -158,11 +157,9 @@ class PendingOutcomes(Outcomes):
         )
 
     def _record_reports(self, rows: Array, reached: Floats) -> None:
-        ready = [number for number in self._reported if number not in self._new]
-        values = np.array([self._reported.pop(number) for number in ready], dtype=np.float64)
-        places = rows["number"].searchsorted(ready)
-        rows["value"][places] = values
-        firsts = places[(rows["by"][places] == 0) & (values != self._silence) & ~np.isnan(values)]
+        rows["value"][rows["number"].searchsorted(list(self._reported))] = list(self._reported.values())
+        self._reported = {}
+        firsts = (rows["by"] == 0) & (rows["value"] != self._silence) & ~np.isnan(rows["value"])
         rows["after"][firsts], rows["by"][firsts] = rows["reached"][firsts], reached[firsts]
 
     def _delays(self, rows: Array) -> delays.Delays:
@@ -180,12 +177,10 @@ class PendingOutcomes(Outcomes):
 
     def _wanted(self, rows: Array, shares: Floats, rates: Floats) -> Floats:
         """The reward that the model should have for each row."""
-        is_counted = rows["age"] > self._wait
-        if self._counts_early:
-            # Of the 1 − pF that are silent, F(1 − p) are counted, beside the pF whose reward has come.
-            chances = shares * (1 - rates) / (1 - rates * np.minimum(shares, 1.0))
-            draws = rows["number"] * _GOLDEN % 1
-            is_counted |= (rows["by"] > 0) | (draws < chances + _HYSTERESIS * ~np.isnan(rows["taught"]))
+        # Of the 1 − pF that are silent, F(1 − p) are counted, beside the pF whose reward has come.
+        chances = shares * (1 - rates) / (1 - rates * np.minimum(shares, 1.0))
+        is_drawn = rows["number"] * _GOLDEN % 1 < chances + _HYSTERESIS * ~np.isnan(rows["taught"])
+        is_counted = is_drawn | (rows["by"] > 0) | (rows["age"] > self._wait)
         wanted = np.where(is_counted, rows["value"], math.nan)
         is_held = (rows["outage"] > 0) & ~np.isnan(rows["value"])
         return np.where(is_held, rows["taught"], wanted)
@@ -194,6 +189,7 @@ class PendingOutcomes(Outcomes):
         return super().saved() | {
             "rows": self._rows,
             "settled_counts": self._settled_counts,
+            "lost": self._lost,
             "new": _new_rows(self._new.items()),
             "reported": np.array(list(self._reported.items()), _REPORTED),
             "progress": [self._stepped_at, self._decisions, self._outages, self._follows_outage],
@@ -202,12 +198,13 @@ class PendingOutcomes(Outcomes):
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
         self._rows, self._settled_counts = saved["rows"], saved["settled_counts"]
-        self._new = {number: (arm, time) for number, arm, time in saved["new"].tolist()}
+        self._new = {number: (arm, time, value) for number, arm, time, value in saved["new"].tolist()}
+        self._lost = saved["lost"]
         self._reported = dict(saved["reported"].tolist())
         self._stepped_at, self._decisions, self._outages, self._follows_outage = saved["progress"]
 
 
-def _new_rows(items: Iterable[tuple[int, tuple[int, float]]]) -> Array:
+def _new_rows(items: Iterable[tuple[int, tuple[int, float, float]]]) -> Array:
     return np.array([(number, *fields) for number, fields in items], _NEW)
 
 

@@ -1,5 +1,6 @@
 """A PostgreSQL address: where to connect, which bandit, and how to name it without its password."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
@@ -8,14 +9,15 @@ from sacb.errors import InputError
 
 _EXAMPLE = "postgresql://user@host/database?bandit=name"
 _DEFAULT_BANDIT = "default"
+_LIKE_AN_ADDRESS = re.compile(r"[A-Za-z][\w+]+://|postgres[\w+]*:|(.*\s)?password=")
 _PARTS = re.compile(
     r"(?P<scheme>postgres(?:ql)?://)(?:(?P<user>[^@/?#:]*)(?::(?P<password>[^@/?#]*))?@)?(?P<place>[^@?]*)(?:\?(?P<query>[^@]*))?"
 )
 
 
 def is_address(where: object) -> bool:
-    """Any URL counts, so that a mistyped one is never shown in a message as a file's name."""
-    return isinstance(where, str) and re.match(r"[A-Za-z][\w+]+://", where) is not None
+    """Any URL counts, and what is left of one in a `Path`, so that no message shows it as a file's name."""
+    return isinstance(where, str | os.PathLike) and _LIKE_AN_ADDRESS.match(str(where)) is not None
 
 
 @dataclass(frozen=True)

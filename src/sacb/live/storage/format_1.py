@@ -40,7 +40,7 @@ def migrate(db: sqlite3.Connection, records: Records) -> None:
     try:
         old = json.loads(db.execute("SELECT json FROM old_setup").fetchone()[0])
         del old["revision"]
-        if old["silence"] is None and not _silence_matters(db):
+        if old["silence"] is None and not _silence_matters(db, max((old["rewards"] or [0])[0], 0)):
             old["silence"] = IGNORE
         records.add_setup(Setup(**old, spread=_OLD_SPREAD))
     except (LookupError, TypeError, ValueError) as error:
@@ -85,21 +85,26 @@ def _decision(
     )
 
 
-def _silence_matters(db: sqlite3.Connection) -> bool:
-    """Whether reading a missing reward as 0, and ignoring it, would choose different arms.
+def _silence_matters(db: sqlite3.Connection, failure: float) -> bool:
+    """Whether reading a missing reward as 0, and ignoring it, may choose different arms.
 
     Only the older half of the decisions is asked, since the rewards of the others may yet come.
     """
     rows = db.execute(
-        "SELECT count(1), count(value), total(value), min(value), max(value) FROM old_decisions d "
+        "SELECT count(1), count(value), total(value), min(value), max(value), total(value <= ?) "
+        "FROM old_decisions d "
         "LEFT JOIN old_rewards ON decision = d.number WHERE (value IS NOT NULL OR decision IS NULL) "
-        "AND d.number <= (SELECT max(decision) / 2 FROM old_rewards) GROUP BY arm HAVING count(value) > 0"
+        "AND d.number <= (SELECT max(decision) / 2 FROM old_rewards) GROUP BY arm HAVING count(value) > 0",
+        [failure],
     ).fetchall()
     if not rows:
         return False
-    decisions, rewards, sums, least, most = np.array(rows).T
+    decisions, rewards, sums, least, most, failures = np.array(rows).T
     if least.min() == most.max():
         return bool(least.min() != 0 and 10 <= rewards.sum() < decisions.sum())
+    # With successes alone, the readings may differ for some customers though they agree overall.
+    if failures.sum() <= 0.02 * rewards.sum() and 10 <= rewards.sum() < 0.8 * decisions.sum():
+        return True
     ignoring, as_zero = (sums / rewards).argmax(), (sums / decisions).argmax()
     # The readings can only truly differ if the two arms are answered at different rates.
     rates, rate = rewards / decisions, rewards.sum() / decisions.sum()

@@ -26,10 +26,10 @@ def is_store(where: StrPath) -> bool:
 
 
 def open_store(where: StrPath, *, read_only: bool = False) -> Store:
-    """With `read_only`, a file of an older format is left as it is."""
+    """With `read_only`, it refuses to be written, and a file of an older format is left as it is."""
     if is_address(where):
         address = Address.parse(str(where))
-        return _postgres().open(address)
+        return _postgres().open(address, read_only)
     return sqlite.SQLiteStore(where, read_only=read_only)
 
 

@@ -50,11 +50,12 @@ class PostgresStore(Store):
         self._idle = ProcessLocal(list[Connection](), lambda _: [])
 
     @classmethod
-    def open(cls, address: Address) -> "PostgresStore":
+    def open(cls, address: Address, read_only: bool) -> "PostgresStore":
         with closing(cls(address)) as store, store.reading() as records:
             if (version := records.format_version()) is None:
                 raise MissingStoreError(f"there is no store {store.name}: create it first")
             store._check_version(version)
+        store._is_read_only = read_only
         return store
 
     @classmethod
@@ -84,10 +85,12 @@ class PostgresStore(Store):
         return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     def writing(self) -> AbstractContextManager[PostgresRecords]:
+        self._check_writable()
         return self._transaction(_BEGIN_WRITING)
 
     @contextmanager
     def changing(self) -> Iterator[PostgresRecords]:
+        self._check_writable()
         with self._transaction(_BEGIN_CHANGING) as records:
             records.queue_seal()
             yield records
@@ -101,6 +104,7 @@ class PostgresStore(Store):
             records.flush()
 
     def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
+        self._check_writable()
         with self.reading() as records, suppress(errors.UniqueViolation, errors.DeadlockDetected):
             records.queue(_BEGIN_WRITING)
             version, numbers = records.take_numbers(len(decisions))

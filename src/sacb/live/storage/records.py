@@ -224,10 +224,14 @@ class Records(ABC):
         """A row is (number, arm, reward, probability)."""
         return self._execute("SELECT number, arm, value, probability FROM @past ORDER BY number").fetchall()
 
-    def find_snapshot(self, code: str, revision: str, after: int, max_bytes: int) -> bytes | None:
-        """The model that this code saved for this revision, if it has had more than `after` lessons."""
-        query = "SELECT model FROM @snapshots WHERE code = ? AND revision = ? AND lessons > ?"
-        return self._value(f"{query} AND length(model) <= ?", [code, revision, after, max_bytes])
+    def find_snapshot(
+        self, code: str, revision: str, after: int, earliest: int, max_bytes: int
+    ) -> bytes | None:
+        """This code's model, if it has had more lessons than `after` and has read as far as `earliest`."""
+        query = (
+            "SELECT model FROM @snapshots WHERE code = ? AND revision = ? AND lessons > ? AND position >= ?"
+        )
+        return self._value(f"{query} AND length(model) <= ?", [code, revision, after, earliest, max_bytes])
 
     def save_snapshot(self, code: str, revision: str, lessons: int, position: int, model: bytes) -> None:
         """Replace this code's snapshot, unless that is further on."""
@@ -235,8 +239,7 @@ class Records(ABC):
             "INSERT INTO @snapshots AS kept VALUES (?, ?, ?, ?, ?) ON CONFLICT (code) DO UPDATE "
             "SET (revision, lessons, position, model) = "
             "(excluded.revision, excluded.lessons, excluded.position, excluded.model) "
-            "WHERE kept.revision <> excluded.revision "
-            "OR (kept.lessons, kept.position) <= (excluded.lessons, excluded.position)",
+            "WHERE kept.revision <> excluded.revision OR kept.position <= excluded.position",
             [code, revision, lessons, position, model],
         )
         latest = "SELECT code FROM @snapshots ORDER BY position DESC LIMIT ?"

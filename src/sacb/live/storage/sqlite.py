@@ -131,8 +131,7 @@ class SQLiteStore(Store):
             yield records
 
     def writing(self) -> AbstractContextManager[SQLiteRecords]:
-        if self._is_read_only:
-            raise UnusableStoreError(f"{self.name} {_FAULTS[sqlite3.SQLITE_READONLY][1]}")
+        self._check_writable()
         return self._transaction()
 
     changing = writing

@@ -25,6 +25,7 @@ class Store(ABC):
 
     name: str
     is_remote: ClassVar[bool]
+    _is_read_only = False
     _known: tuple[str, Setup] | None = None
 
     @abstractmethod
@@ -65,7 +66,7 @@ class Store(ABC):
 
     @property
     def takes_snapshots(self) -> bool:
-        return True
+        return not self._is_read_only
 
     def refitting(self) -> AbstractContextManager[object]:
         """Waits while another process refits, whose snapshot then saves this one the work."""
@@ -85,6 +86,10 @@ class Store(ABC):
                 except (TypeError, ValueError) as error:
                     raise DamagedStoreError(f"{self.name} is damaged: its setup cannot be read") from error
         return StoreState._make((known[1], known[0], *rest))
+
+    def _check_writable(self) -> None:
+        if self._is_read_only:
+            raise UnusableStoreError(f"{self.name} is read-only, or its folder is, or it was opened so")
 
     def _check_version(self, version: int) -> None:
         if version > VERSION:
