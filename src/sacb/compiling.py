@@ -10,7 +10,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import caching, event
-from numba.extending import is_jitted, register_jitable
+from numba.core.typing.templates import infer_global
+from numba.extending import is_jitted
 
 from sacb.files import digest_of_files
 
@@ -26,12 +27,29 @@ SOURCE_HASH = digest_of_files(path for pattern in _SHARED for path in Path(__fil
 
 def inlined(function: Function) -> Function:
     """Mark a short helper that is compiled into each kernel that calls it."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return _for_kernels(function, forceinline=True, fastmath=False)
 
 
 def helper(function: Function) -> Function:
     """Mark a longer helper that kernels call. Its sums may be reordered so that they vectorise."""
-    return cast(Function, register_jitable(fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
+    return _for_kernels(function, forceinline=False, fastmath={"reassoc", "contract"})
+
+
+def pasted(function: Function) -> Function:
+    """Mark a helper that mostly calls others, whose code would be optimised once more if it were compiled.
+
+    Numba copies its body into the caller instead. Only kernels may call it.
+    """
+    return cast(Function, numba.njit(function, inline="always", **_OPTIONS))
+
+
+def _for_kernels(function: Function, **options: Any) -> Function:
+    """Python still calls the plain function. `register_jitable` would compile it for each kind of caller."""
+    if not numba.config.DISABLE_JIT:
+        compiled = numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options, **_OPTIONS)
+        function.compiled = compiled  # type: ignore[attr-defined]  # Numba holds it only weakly.
+        infer_global(function, numba.typeof(compiled))
+    return function
 
 
 def kernel(function: Function, *, owner: str = "", nogil: bool = True) -> Function:

@@ -15,7 +15,7 @@ import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.compiling import entry_point, inlined, kernel
+from sacb.compiling import entry_point, inlined, kernel, pasted
 from sacb.errors import InputError
 from sacb.policies.core.policy import Options, Policy
 from sacb.policies.core.randomness import bits, draw
@@ -31,7 +31,7 @@ class Loops:
     def __init__(self, weigh: Weigh, update: Update, *, pick: Pick | None = None, cube: bool = True) -> None:
         low, high = (0.0, 1.0) if cube else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
 
-        @inlined
+        @pasted
         def choose(state: Any, x: Floats, stream: Array, all_arms: Mask, weights: Floats) -> int:
             if pick is not None:
                 return pick(state, x, bits(stream))
@@ -78,7 +78,8 @@ class Loops:
             weights: Floats,
             state: Any,
         ) -> tuple[int, bool]:
-            if batch == 1:
+            # Only a policy with a `pick` is quick enough to gain from a second loop.
+            if pick is not None and batch == 1:
                 for row in range(np.uint32(done), np.uint32(len(contexts))):
                     x = contexts[row]
                     arm: Any = np.uint32(choose(state, x, stream, all_arms, weights))
