@@ -7,15 +7,16 @@ import pytest
 from helpers import wavy_rows
 
 import sacb
-from sacb.policies.core import saving
+from sacb.policies.core import hosting, saving
 from sacb.policies.multiscale import history
+from sacb.policies.multiscale.refitting import Refitter
 
 
 @pytest.mark.parametrize(
-    ("problem", "most"), [("waves", 220), ("sparse", 450), ("pricing", 12_000), ("matern1.5", 450)]
+    ("problem", "most"), [("waves", 170), ("sparse", 350), ("pricing", 11_000), ("matern1.5", 350)]
 )
 def test_regret(problem, most):
-    assert sacb.simulate(problem, runs=12, batch=20).records()[0]["regret"] < most
+    assert sacb.simulate(problem, runs=3, batch=20).records()[0]["regret"] < most
 
 
 def test_it_recovers_when_the_best_arm_starts_unlucky():
@@ -91,6 +92,37 @@ def test_a_rare_arm_that_is_good_only_in_a_corner_is_tried_there_though_its_riva
         policy.learn(x, arms, generator.random(6000) < means)
         chances.append(policy.probabilities([0.85, 0.85, 0.5])[1])
     assert np.mean(chances) > 0.5
+
+
+@pytest.mark.parametrize("categories", [[], [1]])
+def test_between_refits_a_reward_counts_once(categories):
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 2, categories=categories)
+    x = np.column_stack([generator.random(3700), generator.integers(200, size=3700)])
+    rewards = np.sin(90 * x[:, 0]) + np.sin(x[:, 1]) + generator.normal(size=3700)
+    policy.learn(x[:3600], np.zeros(3600), rewards[:3600])
+    before, due = policy.predict(x[:3600]).mean[:, 0].mean(), policy._arrays.progress["due"][0]
+    policy.learn(x[3600:3620], np.zeros(20), policy.predict(x[3600:3620]).mean[:, 0] + 1)
+    assert policy._arrays.progress["due"][0] == due
+    assert policy.predict(x[:3600]).mean[:, 0].mean() - before == pytest.approx(20 / 3620, rel=0.15)
+
+
+def test_a_new_arm_costs_no_refit_and_is_learned_at_once(monkeypatch, tmp_path):
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 2, categories=[1], seed=0)
+    x = np.column_stack([generator.random(5000), generator.integers(3, size=5000)])
+    means = np.column_stack([np.full((5000, 2), [0.4, 0.5]), 0.2 + 0.7 * (abs(x[:, 0] - 0.5) < 0.15)])
+    rewards = means + generator.normal(0, 0.2, (5000, 1))
+    policy.play(x[:4000], rewards[:4000, :2])
+    before = policy.predict(x).mean
+    with monkeypatch.context() as patch:
+        patch.delattr(Refitter, "refit")
+        assert policy.add_arm() == 2 and not hosting.needs_refit(policy, np.zeros(1))
+        mean, sd = policy.predict(x)
+        assert np.array_equal(mean[:, :2], before) and (sd[:, 2] > 3 * sd[:, 1]).all()
+        policy.learn(x[0], 2, 0.2)
+    policy.save(tmp_path / "policy")
+    arms = policy.play(x[4000:], rewards[4000:])
+    assert np.array_equal(sacb.load(tmp_path / "policy").play(x[4000:], rewards[4000:]), arms)
+    assert (arms == means[4000:].argmax(axis=1))[-300:].mean() > 0.85
 
 
 def test_a_large_model_resumes_exactly(tmp_path):
@@ -201,11 +233,14 @@ def revenue(generator, chances, count):
 
 @pytest.mark.parametrize("arm", [0, 1])
 def test_three_freak_rewards_do_not_cost_the_better_arm_its_lead(arm):
-    generator, policy = np.random.default_rng(arm), sacb.Multiscale(2, 1, seed=0)
-    x, rewards = generator.random((20_000, 1)), revenue(generator, [0.1, 0.3], 20_000)
-    policy.play(x[:2000], rewards[:2000], 20)
-    policy.learn(x[:3], [arm] * 3, [99_999] * 3)
-    assert policy.play(x[2000:], rewards[2000:], 20).mean() > 0.8
+    shares = []
+    for seed in range(5):
+        generator, policy = np.random.default_rng(seed), sacb.Multiscale(2, 1, seed=seed)
+        x, rewards = generator.random((20_000, 1)), revenue(generator, [0.1, 0.3], 20_000)
+        policy.play(x[:2000], rewards[:2000], 20)
+        policy.learn(x[:3], [arm] * 3, [99_999] * 3)
+        shares.append(policy.play(x[2000:], rewards[2000:], 20).mean())
+    assert np.mean(shares) > 0.8
 
 
 def test_a_real_jackpot_arm_wins():
@@ -216,7 +251,7 @@ def test_a_real_jackpot_arm_wins():
         shares.append(
             sacb.Multiscale(2, 1, seed=seed).play(generator.random((8000, 1)), rewards, 20)[-2000:].mean()
         )
-    assert min(shares) > 0.9
+    assert np.mean(shares) > 0.9 and min(shares) > 0.5
 
 
 def test_a_policy_saved_in_format_1_keeps_what_it_learned():

@@ -8,7 +8,7 @@ import pytest
 from helpers import wavy_rows
 
 import sacb
-from sacb.policies.multiscale import encoding
+from sacb.policies.multiscale import encoding, reward_model
 from sacb.policies.multiscale.refitting import Refitter
 
 
@@ -55,6 +55,21 @@ def test_learning_goes_on_within_the_history_after_an_interrupted_refit(monkeypa
     policy.play(x, rewards)
     summary = policy.summary()
     assert summary.memory == sum(summary.rewards) - 2
+
+
+def test_an_interrupted_add_arm_leaves_no_trace(monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    policy = sacb.Multiscale(2, 1, seed=0)
+    policy.play(*wavy_rows(2, 1, 100))
+    policy.save(tmp_path / "before")
+    monkeypatch.setattr(reward_model, "with_new_arm", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        policy.add_arm()
+    policy.save(tmp_path / "after")
+    assert (tmp_path / "before").read_bytes() == (tmp_path / "after").read_bytes()
+    assert policy.probabilities([0.5]).shape == (2,)
 
 
 def test_with_no_features_a_frame_keeps_its_rows_and_a_dict_is_one_row():

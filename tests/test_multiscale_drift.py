@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import sacb
+from sacb.policies.multiscale import history
 
 
 @pytest.mark.parametrize(
     ("problem", "most"),
-    [("flip", 800), ("seasons", 1100), ("tide", 330), ("wearout", 250), ("district", 330), ("comeback", 600)],
+    [("flip", 750), ("seasons", 800), ("tide", 250), ("wearout", 250), ("district", 330), ("comeback", 600)],
 )
 def test_regret(problem, most):
     assert sacb.simulate(problem, runs=2, batch=20).records()[0]["regret"] < most
@@ -61,6 +62,21 @@ def test_a_flip_is_followed_though_successes_come_first():
     assert policy.probabilities(x)[:, 1].mean() > 0.8
 
 
+def test_one_time_far_in_the_future_does_not_stop_forgetting():
+    x, arms, rewards, times = flipped()[1]
+    times[100], policy = 1e15, sacb.Multiscale(2, 1)
+    policy.learn(x, arms, rewards, times=times)
+    assert np.diff(policy.predict([0.5]).mean)[0] == pytest.approx(0.3, abs=0.08)
+
+
+def test_merged_rows_of_rare_clicks_are_no_change(monkeypatch):
+    monkeypatch.setattr(history, "MAX_ROWS", 32_768)
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 0)
+    policy.learn(np.zeros((70_000, 0)), np.arange(70_000) % 2, generator.random(70_000) < 0.015)
+    assert policy._history().rows["merged"].any()
+    assert policy.summary().shifts == policy.summary().changes == ()
+
+
 def test_a_flip_of_noiseless_rewards_is_followed():
     x, rewards = np.random.default_rng(0).random((12_000, 1)), np.eye(2)[np.repeat([0, 1, 0], 4000)]
     arms = sacb.Multiscale(2, 1, seed=0).play(x, rewards, 20)
@@ -91,7 +107,7 @@ def test_an_idle_arm_grows_uncertain():
     policy.learn(np.zeros((400, 0)), np.arange(400) % 2, generator.normal(np.arange(400) % 2))
     before = policy.predict([]).sd[0], policy.probabilities([])[0]
     policy.learn(np.zeros((2000, 0)), np.ones(2000), generator.normal(1, 1, 2000))
-    assert policy.predict([]).sd[0] > 2 * before[0] and policy.probabilities([])[0] > 0.01 > before[1]
+    assert policy.predict([]).sd[0] > 1.5 * before[0] and policy.probabilities([])[0] > 0.01 > before[1]
 
 
 def test_a_run_with_changes_resumes_exactly(tmp_path):

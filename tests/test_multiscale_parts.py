@@ -34,10 +34,12 @@ def with_one_more(rows, arm, z, y):
 
 def test_the_forests_posterior_is_that_of_its_gaussian_process():
     rows, extra, query = random_rows(150, 2, 2), np.array([0.1, 0.2]), np.array([0.12, 0.25])
-    nodes, evidence, paths = forest_fitting.fit(rows, 2, (0.0, 0.4, 0.5), np.random.default_rng(0)).forest
+    trees = forest_fitting.fit(rows, 2, (0.0, 0.4, 0.5), np.random.default_rng(0)).forest
+    nodes, paths = trees.nodes, trees.paths
     forest.find_paths(nodes, extra, paths)
-    forest.learn(nodes, evidence, paths, 1, 2.5, 1.0)
-    z, y, weight = with_one_more(rows, 1, extra, 2.5)
+    trees.offsets[1] = 0.4
+    forest.learn(trees, 1, 2.5, 1.0)
+    z, y, weight = with_one_more(rows._replace(y=rows.y - 0.4), 1, extra, 2.5)
 
     def ancestors(node, point):
         passed = np.zeros(len(nodes))
@@ -54,7 +56,7 @@ def test_the_forests_posterior_is_that_of_its_gaussian_process():
         solved = np.linalg.solve(covariance[:-1, :-1] + np.diag(1 / weight), covariance[-1, :-1])
         expected.append((solved @ y, covariance[-1, -1] - solved @ covariance[-1, :-1]))
     forest.find_paths(nodes, query, paths)
-    assert forest.posterior(nodes, evidence, paths, 1) == pytest.approx(np.mean(expected, axis=0))
+    assert forest.posterior(trees, 1) == pytest.approx(np.mean(expected, axis=0))
     assert paths[:, 0].min() > 3
 
 
@@ -77,13 +79,15 @@ def test_learning_online_gives_the_curves_ridge_posterior():
     regression_fitting._solve(
         grams, np.full((1, count), 0.7), np.empty((2, count, count)), coefficients, covariances
     )
-    regression.learn(
-        coefficients[0], covariances[0], terms(extra), 2.5 - coefficients[0] @ terms(extra), np.zeros(count)
+    before, error = coefficients[0].copy(), 2.5 - coefficients[0] @ terms(extra)
+    move = regression.learn(
+        coefficients[0], covariances[0], grams[0, :-1, 0].copy(), terms(extra), error, np.zeros(count)
     )
     z, y, weight = with_one_more(rows, 1, extra, 2.5)
     design = np.array([terms(point) for point in z])
     posterior = np.linalg.inv(design.T * weight @ design + np.eye(count) / 0.7)
     assert coefficients[0] == pytest.approx(posterior @ design.T @ (weight * y), abs=1e-8)
+    assert move.rise == pytest.approx(weight[:-1] @ design[:-1] @ (coefficients[0] - before))
     assert regression.variance(covariances[0], terms(query)) == pytest.approx(
         terms(query) @ posterior @ terms(query)
     )
@@ -107,7 +111,8 @@ def test_a_new_category_has_the_normal_posterior():
     assert fitted[0] == pytest.approx([4 / (2 + 1 / prior)] * 2 + [-1 / (1 + 1 / prior), 0])
     for reward in (2.0, 1.0, 3.0):
         level_effects.find_entries(effects, np.array([7.0]))
-        assert level_effects.learn(effects, np.array([7.0]), 1, reward)[1]
+        assert level_effects.enter(effects, np.array([7.0]))
+        level_effects.learn(effects, 1, regression.Move(reward, 0.0, 0.0), 1.0)
     assert level_effects.posterior(effects, 1) == pytest.approx((6 / (3 + 1 / prior), 1 / (3 + 1 / prior)))
     assert level_effects.posterior(effects, 0) == (0, prior)
 
@@ -120,20 +125,21 @@ def test_the_clipping_distance_solves_its_equation(freaks):
     assert found == pytest.approx(root) and (found > 1e5) == (freaks >= 6)
 
 
-def test_a_rates_bound_is_wilsons():
-    # 6 successes in 20 trials, where the overall rate is 0.3. Rewards are standardised by it.
-    sd = (0.3 * 0.7) ** 0.5
-    rewards = record(likelihood.LIKELIHOOD, distinct=2, success=1, centre=0.3, scale=sd, noise=1)[0]
-    bound = likelihood.upper_bound(rewards, 0.0, 1 / 20, stats.norm.ppf(0.975) ** 2, 0.0)
-    assert 0.3 + sd * bound == pytest.approx(stats.binomtest(6, 20).proportion_ci(method="wilson").high)
+def test_a_rates_upward_variance_is_bounded_by_its_distance_from_1():
+    # The overall rate is 0.2, and rewards are standardised by it.
+    rewards = record(likelihood.LIKELIHOOD, distinct=2, success=1, centre=0.2, scale=0.4, noise=1)[0]
+    sds = [0.4 * likelihood.upward_variance(rewards, 1.0, variance, 0.25) ** 0.5 for variance in (1e-6, 1e6)]
+    assert sds == pytest.approx([0.4e-3, 0.25 * (1 - 0.6)], rel=1e-4)
 
 
 def test_the_odds_of_a_jump_grow_while_idle_and_follow_the_rewards():
     tuning, arms = exploration.settings(0.0)[0], np.zeros(2, dtype=exploration.ARM)
     arms["played"] = 900
-    assert exploration.jump_odds(tuning, arms, 0, 999) == pytest.approx(0.1 * 99 / 2000)
+    assert exploration.jump_odds(tuning, arms, 0, 999) == pytest.approx(tuning.jump_rate * 99 / 2000)
     exploration.observe(tuning, arms, 0, 2.0, 999)
-    assert arms["odds"][0] == pytest.approx(0.1 * 99 / 2000 * stats.norm.pdf(2, 1) / stats.norm.pdf(2))
+    assert arms["odds"][0] == pytest.approx(
+        tuning.jump_rate * 99 / 2000 * stats.norm.pdf(2, 1) / stats.norm.pdf(2)
+    )
 
 
 def found_change(late_means, seed=0, late_z=None):

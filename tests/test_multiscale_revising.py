@@ -50,7 +50,11 @@ def test_a_few_late_purchases_move_the_estimates_with_no_refit():
     before = policy.predict(x).mean.mean(axis=0)
     hosting.revise(policy, x[late], arms[late], times[late], rewards[late], rewards[late] + 1)
     moved = (policy.predict(x).mean.mean(axis=0) - before) / (30 / arms.sum())
-    assert moved[0] == 0 and 0.9 < moved[1] < 3 and not hosting.needs_refit(policy, np.zeros(0))
+    assert (
+        moved[0] == 0
+        and moved[1] == pytest.approx(1, abs=0.1)
+        and not hosting.needs_refit(policy, np.zeros(0))
+    )
 
 
 def test_withdrawn_rewards_leave_the_count_and_the_estimates():

@@ -24,6 +24,8 @@ LEVEL_VARIANCE = 0.25
 MAX_TREES = 10
 SPLIT_ROWS = 4
 SPLIT_CANDIDATES = 5
+# The trees' errors have at most this variance in common, in units of the noise's. The rest averages out.
+SHARED_VARIANCE = 0.05
 
 # Huge rewards are clipped until there are this many of them.
 OUTLIERS = 6.0
@@ -33,12 +35,14 @@ PRIOR_CHANGES = 0.002
 # The prior log odds that all arms moved together, against that they changed apart.
 COMMON_LOG_ODDS = 2.0
 
-# An index lies z standard deviations above the mean, with z² = BONUS + TIME_BONUS ln(1 + v n / 100).
+# An index lies z standard deviations above the mean. For an arm with the variance v,
+# z² = BONUS + RIVAL_BONUS ln(v / the least v of any arm) + TIME_BONUS ln(1 + v n / 100).
 BONUS = 0.3
-TIME_BONUS = 1.0
-# The larger this is, the less a Bernoulli arm that is hardly known is presumed to pay.
-RATE_CAUTION = 1.0
+RIVAL_BONUS = 0.6
+TIME_BONUS = 0.2
+# For a Bernoulli arm, such a standard deviation is at most this share of the way to certain success.
+HEADROOM = 0.25
 # An arm whose index trails by this many standard deviations is half as likely as the leader.
-SOFTNESS = 0.03
+SOFTNESS = 0.01
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
-JUMP_RATE = 0.1
+JUMP_RATE = 0.05

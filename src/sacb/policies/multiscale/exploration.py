@@ -14,9 +14,12 @@ from sacb.compiling import inlined
 from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, likelihood
 
-_SETTINGS = record_type(floor="f8", bonus="f8", time="f8", softness="f8", jump_rate="f8", caution="f8")
+_SETTINGS = record_type(
+    floor="f8", bonus="f8", time="f8", softness="f8", jump_rate="f8", rival="f8", headroom="f8"
+)
 # `odds` are those of a jump, as of the step `played`. `noise` is the arm's own over that of all, at least 1.
-ARM = record_type(pulls="i8", played="i8", odds="f8", noise="f8")
+# An arm `is_new` if it was added since the last refit.
+ARM = record_type(pulls="i8", played="i8", odds="f8", noise="f8", is_new="i8")
 _TIME_SCALE = 100
 # Residuals count up to this many standard deviations, and a jump is taken to be of one.
 _REACH = 3.0
@@ -30,7 +33,8 @@ def settings(floor: float) -> Array:
         time=constants.TIME_BONUS,
         softness=constants.SOFTNESS,
         jump_rate=constants.JUMP_RATE,
-        caution=constants.RATE_CAUTION,
+        rival=constants.RIVAL_BONUS,
+        headroom=constants.HEADROOM,
     )
 
 
@@ -65,14 +69,20 @@ def weigh(
     weights: Floats,
 ) -> None:
     """`estimates` holds each eligible arm's mean and its variance over the noise's, and is overwritten."""
-    best, count = -1, 0
+    best, count, surest = -1, 0, math.inf
     for arm in range(len(weights)):
         if eligible[arm]:
-            count, variance = count + 1, estimates[arm, 1]
-            z_squared = tuning.bonus + tuning.time * math.log(1 + variance * memory / _TIME_SCALE)
-            estimates[arm, 0] = likelihood.upper_bound(
-                rewards, estimates[arm, 0], variance * arms[arm].noise, z_squared, tuning.caution
+            count, surest = count + 1, min(surest, estimates[arm, 1])
+    for arm in range(len(weights)):
+        if eligible[arm]:
+            mean, variance = estimates[arm, 0], estimates[arm, 1]
+            z_squared = (
+                tuning.bonus
+                + tuning.rival * math.log(variance / surest)
+                + tuning.time * math.log(1 + variance * memory / _TIME_SCALE)
             )
+            upward = likelihood.upward_variance(rewards, mean, variance * arms[arm].noise, tuning.headroom)
+            estimates[arm, 0] = mean + math.sqrt(z_squared * upward)
             if best < 0 or estimates[arm, 0] > estimates[best, 0]:
                 best = arm
     total = 0.0

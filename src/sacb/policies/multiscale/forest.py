@@ -22,6 +22,8 @@ MAX_DEPTH = 48
 class Forest(NamedTuple):
     nodes: Array
     evidence: Floats  # PRECISION and SUM for each node and arm.
+    offsets: Floats  # How far all of an arm's rewards are to be lowered, since earlier parts have risen.
+    shared_variance: Floats  # One number, for `variance_of_average`.
     paths: Ints  # Working space for each tree's path to one context.
 
 
@@ -45,26 +47,35 @@ def find_paths(nodes: Array, z: Floats, paths: Ints) -> None:
 
 
 @inlined
-def posterior(nodes: Array, evidence: Floats, paths: Ints, arm: int) -> tuple[float, float]:
+def posterior(forest: Forest, arm: int) -> tuple[float, float]:
     """The mean and variance of an arm's value at the paths' end, averaged over the trees."""
+    nodes, evidence, paths, offset = forest.nodes, forest.evidence, forest.paths, forest.offsets[arm]
     total = variances = 0.0
     for tree in range(len(paths)):
         mean = variance = 0.0
         for depth in range(1, paths[tree, 0] + 1):
             node = np.uint32(paths[tree, depth])
-            step = nodes[node].step
-            kept = 1.0 / (1.0 + step * evidence[node, arm, PRECISION])
-            mean = kept * (mean + step * evidence[node, arm, SUM])
+            step, precision = nodes[node].step, evidence[node, arm, PRECISION]
+            kept = 1.0 / (1.0 + step * precision)
+            mean = kept * (mean + step * (evidence[node, arm, SUM] - precision * offset))
             variance = kept * (kept * variance + step)
         total, variances = total + mean, variances + variance
     return total / len(paths), variances / len(paths)
 
 
+@inlined
+def variance_of_average(forest: Forest, variance: float) -> float:
+    """Where trees are unsure they err in different ways, so only a bounded part of their error is shared."""
+    shared = variance / (1.0 + variance / forest.shared_variance[0])
+    return shared + (variance - shared) / len(forest.paths)
+
+
 @helper
-def learn(nodes: Array, evidence: Floats, paths: Ints, arm: int, value: float, count: float) -> None:
+def learn(forest: Forest, arm: int, value: float, count: float) -> None:
     """Add `count` rewards that sum to `value` at each leaf, and pass the change in each message upwards."""
+    nodes, evidence, paths = forest.nodes, forest.evidence, forest.paths
     for tree in range(len(paths)):
-        more_precision, more_sum = count, value
+        more_precision, more_sum = count, value + count * forest.offsets[arm]
         for depth in range(paths[tree, 0], 0, -1):
             node = np.uint32(paths[tree, depth])
             step, held = nodes[node].step, evidence[node, arm]

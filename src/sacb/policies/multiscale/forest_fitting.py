@@ -172,4 +172,10 @@ def _joined(trees: list[Array], evidence: list[Floats]) -> Forest:
 
     # NumPy copies plain numbers many times faster than records.
     joined = roots_first([nodes.view(np.int64).reshape(len(nodes), -1) for nodes in trees]).view(NODE)[:, 0]
-    return Forest(joined, roots_first(evidence), np.zeros((len(trees), MAX_DEPTH + 2), dtype=np.int64))
+    return Forest(
+        joined,
+        roots_first(evidence),
+        np.zeros(evidence[0].shape[1]),
+        np.array([constants.SHARED_VARIANCE]),
+        np.zeros((len(trees), MAX_DEPTH + 2), dtype=np.int64),
+    )

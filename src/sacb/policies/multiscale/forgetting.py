@@ -94,7 +94,10 @@ def lay_regions(
     tree = tree_builder.grow(rows, in_bag, arms, generator, least=max(2 * in_bag.sum() // _REGIONS, 16))
     # The steps along a path add up to a variance of about 1.
     tree.nodes["step"] = 0.3 * np.sqrt(tree.shares)
-    records["region"], records["residual"] = tree.leaves, np.clip(residuals, -_REACH, _REACH)
+    records["region"], records["residual"] = (
+        tree.leaves,
+        np.clip(residuals - records["excess"], -_REACH, _REACH),
+    )
     return Regions(tree.nodes, _totals(records, len(tree.nodes), arms))
 
 
@@ -143,11 +146,14 @@ def find_settled_change(regions: Regions, rows: Array, hazard: float) -> Finding
 
     Successes often arrive before the failures of the same period, and until those do, it looks like a change.
     """
-    if not len(rows):
+    if len(rows) < INTERVAL:
         return NO_CHANGE
+    # Lateness is counted in rewards, so that one wrong time adds only 1 to that of the others.
+    order, lateness = np.argsort(rows["arrival"], kind="stable"), np.empty(len(rows))
+    lateness[order] = np.arange(len(rows)) - order
     # The oldest rows are left out, so that one late load of old rewards does not hold up the test for ever.
-    lateness = _SETTLED_MARGIN * np.quantile(rows["lateness"][len(rows) // 8 :], _SETTLED_SHARE)
-    settled = int(rows["time"].searchsorted(rows["time"][-1] - lateness, "right"))
+    unsettled = _SETTLED_MARGIN * np.quantile(lateness[len(rows) // 8 :], _SETTLED_SHARE)
+    settled = len(rows) - int(np.clip(unsettled, 0, len(rows)))
     totals = regions.region_totals - _totals(rows[settled:], *regions.region_totals.shape[:2])
     finding = find_change(regions._replace(region_totals=totals), rows[:settled], hazard)
     return finding._replace(window=finding.window + len(rows) - settled)

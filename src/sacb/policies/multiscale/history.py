@@ -13,18 +13,20 @@ _MAX_CELLS = 2**23
 _MIN_WEIGHT = 0.25
 # `weight` is the number of rewards that a row stands for. `shift` is added to its reward, for changes since
 # that all arms shared. A `merged` row is a mean of old rewards, less their categories' effects.
-# `lateness` is how far the latest time had run ahead of the row's when it came.
-# `region` and `residual` are for the test of change.
+# `arrival` is the number of rewards that came before it.
+# `region` and `residual` are for the test of change, which clips residuals. A merged row's `excess` is the
+# mean that was clipped off those of its rewards. Without it, the row would seem to differ from later ones.
 ROW = record_type(
     arm="i8",
     reward="f8",
     time="f8",
     weight="f8",
     shift="f8",
-    lateness="f8",
+    arrival="i8",
     merged="i8",
     region="i8",
     residual="f8",
+    excess="f8",
 )
 
 
@@ -84,15 +86,23 @@ class History(NamedTuple):
         kept.rows["weight"] = np.maximum(kept.rows["weight"], _MIN_WEIGHT)
         return kept
 
-    def merged(self, groups: Ints, rewards: Floats, generator: np.random.Generator) -> "History":
+    def merged(
+        self, groups: Ints, rewards: Floats, excess: Floats, generator: np.random.Generator
+    ) -> "History":
         """A row for each group, with its mean of `rewards`, and a member's context: codes have no mean."""
         weights, group = self.rows["weight"], np.unique(groups, return_inverse=True)[1]
         weighted_order = np.argsort(generator.exponential(size=len(weights)) / weights)
         kept = self.take(weighted_order[np.unique(group[weighted_order], return_index=True)[1]])
         kept.rows["weight"] = np.bincount(group, weights)
         kept.rows["reward"] = np.bincount(group, weights * rewards) / kept.rows["weight"]
+        kept.rows["excess"] = np.bincount(group, weights * excess) / kept.rows["weight"]
         kept.rows["shift"], kept.rows["merged"] = 0.0, True
         return kept.in_time_order()
+
+
+def with_zeros(array: Array, axis: int) -> Array:
+    """The array with one more entry along `axis`, as for a new arm."""
+    return np.insert(array, array.shape[axis], 0, axis)
 
 
 def evenly_spaced(count: int, most: int) -> Ints:

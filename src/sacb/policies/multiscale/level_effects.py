@@ -5,7 +5,7 @@ takes a spare entry with its first reward, so it is learned with no refit.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from sacb.compiling import helper, inlined
 from sacb.policies.core.state import record_type
 from sacb.policies.multiscale import constants
 from sacb.policies.multiscale.forest import PRECISION, SUM
-from sacb.policies.multiscale.history import Rows
+from sacb.policies.multiscale.history import Rows, with_zeros
+from sacb.policies.multiscale.regression import Move
 
 # For each feature. Beyond this many, the rarest categories are left without an effect.
 MAX_LEVELS = 2**14
@@ -23,12 +24,16 @@ _UPDATES = 4
 # A feature's codes are sorted from `first` to `fitted`, and newer ones run on to `stop`, at most to `end`.
 # `slot` is the entry of the context that was set, which is `stop` for an unknown code, and −1 for none.
 _FEATURE = record_type(feature="i8", first="i8", fitted="i8", stop="i8", end="i8", slot="i8", variance="f8")
+# All of an arm's residuals have been lowered by _OFFSET since the fit. _RESPONSE is how far that lowers the
+# sum of the effects over the arm's _REWARDS, for each unit.
+_REWARDS, _RESPONSE, _OFFSET = range(3)
 
 
 class LevelEffects(NamedTuple):
     level_features: Array
     level_codes: Floats
     level_evidence: Floats  # PRECISION and SUM for each entry and arm.
+    level_overall: Floats  # _REWARDS, _RESPONSE and _OFFSET for each feature and arm.
 
 
 class LevelTotals(NamedTuple):
@@ -80,6 +85,7 @@ def fit(
     """Fit the features in turn to the residuals `rows.y`. Also returns each one's effect on each row."""
     features, fitted = np.zeros(len(categories), dtype=_FEATURE), np.zeros((len(categories), len(rows.y)))
     codes, evidence, first = [np.zeros(0)], [np.zeros((0, arms, 2))], 0
+    overall = np.zeros((len(categories), arms, 3))
     for index, feature in enumerate(categories):
         values = np.where(merged, np.nan, contexts[:, feature])
         known, sums, entries = _tabulate(
@@ -90,12 +96,26 @@ def fit(
         fitted[index] = (variance * sums[:, :, SUM] / (1 + variance * sums[:, :, PRECISION]))[
             entries, rows.arm
         ]
+        overall[index, :, _REWARDS] = np.bincount(rows.arm, rows.weight, arms)
+        overall[index, :, _RESPONSE] = _response(variance, sums[:, :, PRECISION]).sum(axis=0)
         stop = first + len(known)
         features[index] = feature, first, stop, stop, stop + _SPARE, stop, variance
         codes.append(np.append(known, np.zeros(_SPARE + 1)))
         evidence.append(sums)
         first += len(sums)
-    return LevelEffects(features, np.concatenate(codes), np.concatenate(evidence)), fitted
+    return LevelEffects(features, np.concatenate(codes), np.concatenate(evidence), overall), fitted
+
+
+def with_new_arm(effects: LevelEffects) -> LevelEffects:
+    return effects._replace(
+        level_evidence=with_zeros(effects.level_evidence, 1),
+        level_overall=with_zeros(effects.level_overall, 1),
+    )
+
+
+@inlined
+def _response(variance: float, count: Any) -> Any:
+    return count * count * variance / (1 + variance * count)
 
 
 def _effect_variance(cells: Floats, noise: float) -> float:
@@ -155,34 +175,49 @@ def posterior(effects: LevelEffects, arm: int) -> tuple[float, float]:
         if table.slot >= 0:
             evidence = effects.level_evidence[table.slot, arm]
             own = table.variance / (1 + table.variance * evidence[PRECISION])
-            mean, variance = mean + own * evidence[SUM], variance + own
+            total = evidence[SUM] - evidence[PRECISION] * effects.level_overall[index, arm, _OFFSET]
+            mean, variance = mean + own * total, variance + own
     return mean, variance
 
 
 @helper
-def learn(effects: LevelEffects, x: Floats, arm: int, residual: float) -> tuple[float, bool]:
-    """Return what is left of the residual, and whether any category is new since the fit."""
+def enter(effects: LevelEffects, x: Floats) -> bool:
+    """Give a spare entry to each unknown category. Return whether any category is new since the fit."""
     is_new = False
     for index in range(len(effects.level_features)):
         table = effects.level_features[index]
         is_new |= table.slot >= table.fitted
-        if 0 <= table.slot < table.end:
+        if table.stop == table.slot < table.end:
             effects.level_codes[table.slot] = x[table.feature]
-            table.stop = max(table.stop, table.slot + 1)
-            evidence = effects.level_evidence[table.slot, arm]
-            evidence[PRECISION] += 1.0
-            evidence[SUM] += residual
-            residual -= table.variance * evidence[SUM] / (1 + table.variance * evidence[PRECISION])
-    return residual, is_new
+            table.stop += 1
+    return is_new
 
 
 @helper
-def revise(effects: LevelEffects, arm: int, step: float) -> float:
-    """Add `step` to a reward that was learned, and return what is left of it."""
+def learn(effects: LevelEffects, arm: int, move: Move, count: float) -> Move:
+    """Learn a new reward, or with a `count` of 0 a change to an old one, after the regression's `move`."""
+    left, rise = move.left, move.rise
     for index in range(len(effects.level_features)):
-        table = effects.level_features[index]
-        if 0 <= table.slot < table.stop:
-            evidence = effects.level_evidence[table.slot, arm]
-            evidence[SUM] += step
-            step -= step * table.variance / (1 + table.variance * evidence[PRECISION])
-    return step
+        table, overall = effects.level_features[index], effects.level_overall[index, arm]
+        has_entry = 0 <= table.slot < table.stop
+        evidence = effects.level_evidence[table.slot, arm]
+        earlier = evidence[PRECISION] * has_entry
+        # A reward's nearest neighbours are taken to be those of its own category.
+        within = move.rise * min(earlier * move.leverage, 1.0)
+        offset = (rise - within) / max(overall[_REWARDS], 1.0)
+        overall[_OFFSET] += offset
+        overall[_REWARDS] += count
+        rise -= offset * overall[_RESPONSE]
+        if has_entry:
+            shrunk = table.variance / (1 + table.variance * earlier)
+            before = shrunk * (evidence[SUM] - earlier * overall[_OFFSET])
+            evidence[PRECISION] += count
+            evidence[SUM] += left - within + count * overall[_OFFSET]
+            overall[_RESPONSE] += _response(table.variance, earlier + count) - _response(
+                table.variance, earlier
+            )
+            shrunk = table.variance / (1 + table.variance * evidence[PRECISION])
+            step = shrunk * (evidence[SUM] - evidence[PRECISION] * overall[_OFFSET]) - before
+            left -= step + count * before
+            rise += step * (evidence[PRECISION] - 1)
+    return Move(left, rise, move.leverage)

@@ -1,11 +1,10 @@
 """What kind of rewards these are, and their standardised form.
 
-Rewards with just two values are Bernoulli, with a variance that follows the mean. All others are Gaussian
+Rewards with just two values are Bernoulli, so their mean lies between the two. All others are Gaussian
 once their heavy tails are clipped.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -104,8 +103,7 @@ def clipping_distance(distances: Floats, weights: Floats) -> float:
     return unit * math.sqrt((unclipped / (constants.OUTLIERS - clipped)).min())
 
 
-@inlined
-def _trials(likelihood: Record, variance: Any) -> Any:
+def _trials(likelihood: Record, variance: Floats) -> Floats:
     """The Bernoulli trials that would measure a rate as well as the model does, at the overall rate or ½."""
     span = likelihood.success - likelihood.failure
     rate = min(max((likelihood.centre - likelihood.failure) / span, 1e-6), 0.5)
@@ -113,16 +111,17 @@ def _trials(likelihood: Record, variance: Any) -> Any:
 
 
 @inlined
-def upper_bound(likelihood: Record, mean: float, variance: float, z_squared: float, caution: float) -> float:
-    """The bound z standard deviations above a mean, whose `variance` is in units of the noise's."""
+def upward_variance(likelihood: Record, mean: float, variance: float, headroom: float) -> float:
+    """The variance of a mean on its upper side, from its `variance` in units of the noise's.
+
+    A rate cannot pass 1. Were that ignored, a hardly known arm would outbid even a leader that never fails.
+    """
+    variance *= likelihood.noise
     if likelihood.distinct != BERNOULLI:
-        return mean + math.sqrt(z_squared * variance * likelihood.noise)
-    # Wilson's score bound, which for a hardly known arm would reach 1 and so outbid any leader.
-    failure = (likelihood.failure - likelihood.centre) / likelihood.scale
-    span = (likelihood.success - likelihood.failure) / likelihood.scale
-    rate, room = min(max((mean - failure) / span, 0.0), 1.0), z_squared / _trials(likelihood, variance)
-    bound = (rate + room / 2 + math.sqrt(room * rate * (1 - rate) + room * room / 4)) / (1 + room)
-    return mean + span * (bound - rate) / (1 + caution * room)
+        return variance
+    success = (likelihood.success - likelihood.centre) / likelihood.scale
+    most = (headroom * max(success - mean, 0.0)) ** 2
+    return variance * most / (variance + most)
 
 
 def noise_ratios(likelihood: Record, rows: Rows, residuals: Floats, arms: int) -> Floats:

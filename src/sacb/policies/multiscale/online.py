@@ -4,14 +4,14 @@ import math
 from typing import NamedTuple
 
 from sacb.arrays import Array, Floats, Mask
-from sacb.compiling import helper
+from sacb.compiling import pasted
 from sacb.policies.core.state import record_type
 from sacb.policies.multiscale import exploration, forgetting, likelihood, reward_model
 from sacb.policies.multiscale.history import History
 
 # Of the `steps` rewards so far, `kept` rows are in the history, and they weigh `memory`. `clock` is the
 # latest time. A refit is `due` at that many steps. `novel` counts the rows since the last refit with a new
-# category or a number out of range, and `timed` the rows of `arrivals` that have been learned.
+# arm or category, or a number out of range, and `timed` the rows of `arrivals` that have been learned.
 PROGRESS = record_type(steps="i8", kept="i8", due="i8", novel="i8", timed="i8", clock="f8", memory="f8")
 # The columns of `arrivals`.
 TIME, WEIGHT, SHIFT = range(3)
@@ -29,7 +29,7 @@ class MultiscaleState(NamedTuple):
     estimates: Floats  # Working space for each arm's mean and variance.
 
 
-@helper
+@pasted
 def weigh(state: MultiscaleState, x: Floats, eligible: Mask, weights: Floats) -> None:
     progress, estimates = state.progress[0], state.estimates
     reward_model.set_context(state.model, x)
@@ -48,7 +48,7 @@ def weigh(state: MultiscaleState, x: Floats, eligible: Mask, weights: Floats) ->
     )
 
 
-@helper
+@pasted
 def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
     """Keep a reward and learn it. Pause for a refit, or for the next test of change."""
     progress, rewards = state.progress[0], state.likelihood[0]
@@ -63,7 +63,7 @@ def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
         row.time, row.weight, row.shift = arrival[TIME], arrival[WEIGHT], arrival[SHIFT]
         progress.timed += 1
     progress.clock = max(progress.clock, row.time) if progress.steps else row.time
-    row.lateness = progress.clock - row.time
+    row.arrival = progress.steps
     progress.steps += 1
     progress.kept += 1
     progress.memory += row.weight
@@ -79,7 +79,7 @@ def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
         # The parts learn only whole rewards, so one from before a change waits for the next refit.
         if row.weight > 0.5:
             is_novel |= reward_model.learn(state.model, x, arm, y)
-        progress.novel += is_novel
+        progress.novel += is_novel or state.arm_stats[arm].is_new
     exploration.observe(
         state.tuning[0],
         state.arm_stats,

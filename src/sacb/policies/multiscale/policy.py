@@ -1,5 +1,7 @@
 """Multiscale: fits at every scale at once, and forgets as fast as the evidence says."""
 
+import copy
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack
 
@@ -23,7 +25,7 @@ from sacb.policies.multiscale import (
     reward_model,
     summary,
 )
-from sacb.policies.multiscale.history import History, evenly_spaced
+from sacb.policies.multiscale.history import History, evenly_spaced, with_zeros
 from sacb.policies.multiscale.refitting import Refitter
 
 MAX_ARMS, MAX_DIM = 100, 1000
@@ -109,11 +111,19 @@ class Multiscale(CompiledPolicy):
         return Prediction(means[0], deviations[0]) if single else Prediction(means, deviations)
 
     def add_arm(self) -> int:
-        """Add an arm, of which nothing is known yet, and return its number."""
-        self.arms = arguments.whole("arms", self.arms + 1, 2, MAX_ARMS)
-        self._allocate_scratch()
-        self._refitter.changes = self._refitter.changes.with_new_arm()
-        self._refit(self._history(), np.append(self._arrays.arm_stats, record(exploration.ARM)))
+        """Add an arm, of which nothing is known yet, and return its number. It causes no refit."""
+        state, grown = self._arrays, copy.copy(self)
+        grown.arms = arguments.whole("arms", self.arms + 1, 2, MAX_ARMS)
+        grown._allocate_scratch()
+        grown._refitter = dataclasses.replace(self._refitter, changes=self._refitter.changes.with_new_arm())
+        grown._arrays = state._replace(
+            model=reward_model.with_new_arm(state.model),
+            regions=state.regions._replace(region_totals=with_zeros(state.regions.region_totals, 1)),
+            arm_stats=np.append(state.arm_stats, record(exploration.ARM, noise=1.0, is_new=True)),
+            estimates=np.zeros((grown.arms, 2)),
+        )
+        # One step, so that Ctrl-C leaves the policy with all of the new arm or none of it.
+        vars(self).update(vars(grown))
         return self.arms - 1
 
     def summary(self) -> summary.Summary:
@@ -163,7 +173,6 @@ class Multiscale(CompiledPolicy):
 
     def _revise(self, contexts: Floats, arms: Ints, times: Floats, before: Floats, after: Floats) -> None:
         revising.revise(self._arrays, self._refitter.changes, contexts, arms, times, before, after)
-        self._refitter.review_revisions(self._arrays)
 
     def _needs_refit(self, rewards: Floats) -> bool:
         progress = self._arrays.progress[0]

@@ -53,15 +53,6 @@ class Refitter:
     def _credit(self, steps: int) -> float:
         return self.credit + _CREDITS * (steps - self.steps)
 
-    def review_revisions(self, state: MultiscaleState) -> None:
-        """Refit now if revisions have moved an arm by more than its noise: every part followed them."""
-        steps, kept, due = state.progress[["steps", "kept", "due"]].item()
-        totals = state.regions.region_totals.sum(axis=0)
-        has_moved = totals[:, forgetting.SUM] ** 2 > 4 * (totals[:, forgetting.WEIGHT] + forgetting.INTERVAL)
-        if has_moved.any() and due > steps and self._credit(steps) >= 0:
-            self.credit -= kept
-            state.progress["due"] = steps
-
     def review(self, state: MultiscaleState) -> None:
         """Bring the next refit forward if payoffs seem to have changed, or new kinds of customers came."""
         steps, kept, due, novel = state.progress[["steps", "kept", "due", "novel"]].item()
@@ -120,6 +111,7 @@ class Refitter:
         if len(history.rows) > 7 * history.capacity // 8:
             history = self._merge_old_rows(history, fit, rewards[0], categories, arms, generator)
         self.hyperparameters = fit.hyperparameters
+        arm_stats["is_new"] = False
         arm_stats["noise"] = likelihood.noise_ratios(rewards[0], fit.rows, fit.residuals, arms)
 
         kept, memory = len(history.rows), history.rows["weight"].sum()
@@ -186,5 +178,6 @@ class Refitter:
             if len(np.unique(groups)) <= most:
                 break
             mass *= 1.5
-        merged = old.merged(groups, rewards.centre + rewards.scale * y, generator)
+        excess = residuals.y / math.sqrt(fit.noise) - old.rows["residual"]
+        merged = old.merged(groups, rewards.centre + rewards.scale * y, excess, generator)
         return merged.joined(history.take(slice(count, None)))

@@ -11,6 +11,7 @@ import numpy as np
 
 from sacb.arrays import Floats
 from sacb.compiling import helper
+from sacb.policies.multiscale.history import with_zeros
 from sacb.policies.multiscale.radial_basis import Basis
 
 
@@ -18,7 +19,25 @@ class Regression(NamedTuple):
     basis: Basis
     coefficients: Floats  # Each arm's posterior mean.
     covariances: Floats
+    term_sums: Floats  # Each term's sum over each arm's rewards.
+    new_arm_prior: Floats  # The prior variance of each coefficient, for an arm that is added.
     terms: Floats  # Working space: the basis at one context, and the Kalman gain.
+
+
+class Move(NamedTuple):
+    """What learning one reward did to an arm's predictions."""
+
+    left: float  # The part of that reward that is still unexplained.
+    rise: float  # The total rise at the arm's other rewards.
+    leverage: float  # Most of that falls on about 1 / `leverage` rewards with similar contexts.
+
+
+def with_new_arm(model: Regression) -> Regression:
+    return model._replace(
+        coefficients=with_zeros(model.coefficients, 0),
+        covariances=np.concatenate([model.covariances, [np.diag(model.new_arm_prior)]]),
+        term_sums=with_zeros(model.term_sums, 0),
+    )
 
 
 @helper
@@ -77,10 +96,13 @@ def multiply(covariance: Floats, terms: Floats, product: Floats) -> None:
 
 
 @helper
-def learn(coefficients: Floats, covariance: Floats, terms: Floats, error: float, gain: Floats) -> float:
-    """The Kalman update for a reward with residual `error`. Return the share of the residual that remains."""
+def learn(
+    coefficients: Floats, covariance: Floats, sums: Floats, terms: Floats, error: float, gain: Floats
+) -> Move:
+    """The Kalman update for a reward with residual `error`. `sums` are the arm's `term_sums`."""
     multiply(covariance, terms, gain)
     remaining = 1.0 / (1.0 + max(dot(gain, terms, len(terms)), 0.0))
+    left, rise = remaining * error, 0.0
     for i in range(0, len(terms), 4):
         p, q, r, s = covariance[i], covariance[i + 1], covariance[i + 2], covariance[i + 3]
         a, b, c, d = (
@@ -93,5 +115,21 @@ def learn(coefficients: Floats, covariance: Floats, terms: Floats, error: float,
             step = gain[j]
             p[j], q[j], r[j], s[j] = p[j] - a * step, q[j] - b * step, r[j] - c * step, s[j] - d * step
     for i in range(len(terms)):
-        coefficients[i] += gain[i] * remaining * error
-    return remaining
+        coefficients[i] += gain[i] * left
+        rise += gain[i] * left * sums[i]
+        sums[i] += terms[i]
+    return Move(left, rise, 1.0 - remaining)
+
+
+@helper
+def revise(
+    coefficients: Floats, covariance: Floats, sums: Floats, terms: Floats, step: float, gain: Floats
+) -> Move:
+    """Add `step` to a reward that was learned."""
+    multiply(covariance, terms, gain)
+    leverage = dot(gain, terms, len(terms))
+    # No reward that was learned has a leverage above 1, but one that waits for the next refit may.
+    step, leverage = step / max(leverage, 1.0), min(leverage, 1.0)
+    for i in range(len(terms)):
+        coefficients[i] += gain[i] * step
+    return Move(step * (1.0 - leverage), step * (dot(gain, sums, len(terms)) - leverage), leverage)

@@ -12,7 +12,7 @@ import numpy as np
 from sacb.arrays import Floats, Ints
 from sacb.compiling import helper, kernel
 from sacb.policies.multiscale import constants, radial_basis, regression
-from sacb.policies.multiscale.history import Rows
+from sacb.policies.multiscale.history import Rows, with_zeros
 from sacb.policies.multiscale.radial_basis import Basis
 from sacb.policies.multiscale.regression import Regression
 
@@ -57,6 +57,9 @@ def fit(rows: Rows, basis: Basis, arms: int, variances: Floats, noise: float) ->
             variances[:, : len(powers)] = _prior_variances(squared_norms, freedoms, pulls)
             residual = squares - (coefficients**2 / prior).sum()
             noise = max((residual + 4) / (max(rows.freedom.sum() - freedoms.sum(), 0) + 4), 1e-6)
+    # An arm that is added later gets the prior of one with no rewards.
+    unplayed = _prior_variances(*(with_zeros(part, 0) for part in (squared_norms, freedoms, pulls)))[-1]
+    unplayed /= powers * noise
     # Bumps too weak to be learned before the next fit are left out until then, for speed.
     is_learnable = variances.max(axis=0)[levels] * rewards / arms > _MIN_SIGNAL_TO_NOISE * noise
     kept = np.flatnonzero((levels < 2) | is_learnable)
@@ -65,9 +68,11 @@ def fit(rows: Rows, basis: Basis, arms: int, variances: Floats, noise: float) ->
     coefficients, terms = coefficients.take(kept, 1), np.zeros((2, len(kept)))
     covariances, fitted = covariances.take(kept, 1).take(kept, 2), np.empty(len(rows.y))
     _evaluate(basis, coefficients, rows.z, rows.arm, terms[0], fitted)
-    return RegressionFit(
-        Regression(basis, coefficients, covariances, terms), levels[kept], fitted, noise, variances
+    # The first term is the constant, so its products with the others are their sums.
+    model = Regression(
+        basis, coefficients, covariances, grams[:, :, 0].take(kept, 1), unplayed[levels[kept]], terms
     )
+    return RegressionFit(model, levels[kept], fitted, noise, variances)
 
 
 def _prior_variances(squared_norms: Floats, freedoms: Floats, pulls: Floats) -> Floats:
@@ -106,20 +111,20 @@ def _sum_products(
 
 @helper
 def _add_block(block: Floats, gram: Floats) -> None:
-    for i in range(len(gram)):
-        for j in range(0, i + 1, 4):  # Four sums at a time share their loads.
-            a = b = c = d = 0.0
-            j1, j2, j3 = min(j + 1, i), min(j + 2, i), min(j + 3, i)
+    """Eight sums at a time share their loads. The terms come in fours, so the reward is summed apart."""
+    count = len(gram) - 1
+    for i in range(0, count, 2):
+        for j in range(0, i + 1, 4):
+            a = b = c = d = e = f = g = h = 0.0
             for place in range(_BLOCK):
-                value = block[i, place]
-                a += value * block[j, place]
-                b += value * block[j1, place]
-                c += value * block[j2, place]
-                d += value * block[j3, place]
-            gram[i, j] += a
-            gram[i, j1] += b * (j + 1 <= i)
-            gram[i, j2] += c * (j + 2 <= i)
-            gram[i, j3] += d * (j + 3 <= i)
+                upper, lower = block[i, place], block[i + 1, place]
+                p, q, r, s = block[j, place], block[j + 1, place], block[j + 2, place], block[j + 3, place]
+                a, b, c, d = a + upper * p, b + upper * q, c + upper * r, d + upper * s
+                e, f, g, h = e + lower * p, f + lower * q, g + lower * r, h + lower * s
+            for offset, total in enumerate((a, b, c, d, e, f, g, h)):
+                gram[i + offset // 4, j + offset % 4] += total
+    for j in range(len(gram)):
+        gram[count, j] += regression.dot(block[count], block[j], _BLOCK)
 
 
 @kernel

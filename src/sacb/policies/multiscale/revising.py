@@ -10,7 +10,7 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import kernel
-from sacb.policies.multiscale import forest, forgetting, level_effects, likelihood, regression, reward_model
+from sacb.policies.multiscale import forgetting, likelihood, reward_model
 from sacb.policies.multiscale.online import MultiscaleState
 
 
@@ -92,18 +92,10 @@ def _move_means(
     predictions: Floats,
 ) -> None:
     """Also writes each row's region and its prediction, which a withdrawn reward is changed to."""
-    smooth, rough, terms, gain = model.smooth, model.rough, model.smooth.terms[0], model.smooth.terms[1]
     for row in range(len(arms)):
         arm = arms[row]
         reward_model.set_context(model, contexts[row])
         regions[row] = forgetting.region_of(region_nodes, model.encoding.z)
         predictions[row] = -reward_model.residual(model, arm, 0.0)
         step = weights[row] * ((predictions[row] if math.isnan(new[row]) else new[row]) - old[row])
-        regression.multiply(smooth.covariances[arm], terms, gain)
-        leverage = regression.dot(gain, terms, len(terms))
-        # No reward that was learned has a leverage above 1, but one that waits for the next refit may.
-        step /= max(leverage, 1.0)
-        for term in range(len(terms)):
-            smooth.coefficients[arm, term] += gain[term] * step
-        left = level_effects.revise(model.effects, arm, step * max(1.0 - leverage, 0.0))
-        forest.learn(rough.nodes, rough.evidence, rough.paths, arm, left, 0.0)
+        reward_model.revise(model, arm, step)

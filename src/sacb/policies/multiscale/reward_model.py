@@ -1,6 +1,8 @@
 """Each arm's standardised payoff, as the sum of a Bayesian regression, the categories' effects and a forest.
 
-Each part is fitted to what the earlier ones leave.
+Each part is fitted to what the earlier ones leave. A part that moves towards a new reward also moves at the
+arm's earlier rewards, and so lowers their residuals. The later parts are told by how much in all, or else
+each would make the same move again.
 """
 
 from typing import NamedTuple
@@ -8,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sacb.arrays import Floats, Ints
-from sacb.compiling import helper, inlined, kernel
+from sacb.compiling import kernel, pasted
 from sacb.policies.multiscale import (
     constants,
     encoding,
@@ -19,7 +21,7 @@ from sacb.policies.multiscale import (
     regression,
     regression_fitting,
 )
-from sacb.policies.multiscale.history import History, Rows, with_recent
+from sacb.policies.multiscale.history import History, Rows, with_recent, with_zeros
 
 SCRATCH = ("ranks", "z", "terms", "paths")
 
@@ -79,7 +81,18 @@ def fit(
     return Fit(model, rows, rough.noise, found, effects, left.y - rough.fitted)
 
 
-@helper
+def with_new_arm(model: RewardModel) -> RewardModel:
+    """A copy in which one more arm has the prior."""
+    return model._replace(
+        smooth=regression.with_new_arm(model.smooth),
+        effects=level_effects.with_new_arm(model.effects),
+        rough=model.rough._replace(
+            evidence=with_zeros(model.rough.evidence, 1), offsets=with_zeros(model.rough.offsets, 0)
+        ),
+    )
+
+
+@pasted
 def set_context(model: RewardModel, x: Floats) -> bool:
     """Compute what all arms share at `x`. Return whether it lies beyond the range that was fitted."""
     z = model.encoding.z
@@ -90,37 +103,55 @@ def set_context(model: RewardModel, x: Floats) -> bool:
     return is_beyond
 
 
-@inlined
+@pasted
 def estimate(model: RewardModel, arm: int) -> tuple[float, float]:
     """An arm's mean at the context that was set, and its variance in units of the noise's."""
-    smooth, rough, terms = model.smooth, model.rough, model.smooth.terms[0]
-    mean, variance = forest.posterior(rough.nodes, rough.evidence, rough.paths, arm)
+    smooth, terms = model.smooth, model.smooth.terms[0]
+    mean, variance = forest.posterior(model.rough, arm)
+    variance = forest.variance_of_average(model.rough, variance)
     effect, effect_variance = level_effects.posterior(model.effects, arm)
     mean += effect + regression.dot(smooth.coefficients[arm], terms, len(terms))
     return mean, variance + effect_variance + regression.variance(smooth.covariances[arm], terms)
 
 
-@inlined
+@pasted
 def residual(model: RewardModel, arm: int, y: float) -> float:
     """How far a reward lies from its prediction at the context that was set."""
-    smooth, rough, terms = model.smooth, model.rough, model.smooth.terms[0]
+    smooth, terms = model.smooth, model.smooth.terms[0]
     y -= regression.dot(smooth.coefficients[arm], terms, len(terms))
-    return (
-        y
-        - level_effects.posterior(model.effects, arm)[0]
-        - forest.posterior(rough.nodes, rough.evidence, rough.paths, arm)[0]
-    )
+    return y - level_effects.posterior(model.effects, arm)[0] - forest.posterior(model.rough, arm)[0]
 
 
-@inlined
+@pasted
 def learn(model: RewardModel, x: Floats, arm: int, y: float) -> bool:
     """Learn a reward at the context that was set. Return whether it has a category that the fit lacked."""
-    smooth, rough, terms = model.smooth, model.rough, model.smooth.terms[0]
+    smooth, terms = model.smooth, model.smooth.terms[0]
     left = y - regression.dot(smooth.coefficients[arm], terms, len(terms))
-    left *= regression.learn(smooth.coefficients[arm], smooth.covariances[arm], terms, left, smooth.terms[1])
-    left, is_new = level_effects.learn(model.effects, x, arm, left)
-    forest.learn(rough.nodes, rough.evidence, rough.paths, arm, left, 1.0)
+    move = regression.learn(
+        smooth.coefficients[arm], smooth.covariances[arm], smooth.term_sums[arm], terms, left, smooth.terms[1]
+    )
+    is_new = level_effects.enter(model.effects, x)
+    _pass_on(model, arm, move, 1.0)
     return is_new
+
+
+@pasted
+def revise(model: RewardModel, arm: int, step: float) -> None:
+    """Add `step` to a reward that was learned at the context that was set."""
+    smooth, terms = model.smooth, model.smooth.terms[0]
+    move = regression.revise(
+        smooth.coefficients[arm], smooth.covariances[arm], smooth.term_sums[arm], terms, step, smooth.terms[1]
+    )
+    _pass_on(model, arm, move, 0.0)
+
+
+@pasted
+def _pass_on(model: RewardModel, arm: int, move: regression.Move, count: float) -> None:
+    """Give the later parts what the regression has left of `count` new rewards."""
+    both = level_effects.learn(model.effects, arm, move, count)
+    # The first term is the constant, so its sum counts the rewards.
+    model.rough.offsets[arm] += both.rise / max(model.smooth.term_sums[arm, 0] - count, 1.0)
+    forest.learn(model.rough, arm, both.left, count)
 
 
 @kernel
@@ -137,10 +168,10 @@ def split_by_level(model: RewardModel, contexts: Floats, arms: Ints, parts: Floa
 
     The categories' effects count as linear, as their indicators do.
     """
-    smooth, rough, levels = model.smooth, model.rough, model.levels
+    smooth, levels = model.smooth, model.levels
     for row in range(len(contexts)):
         set_context(model, contexts[row])
         for term in range(len(levels)):
             parts[row, levels[term]] += smooth.coefficients[arms[row], term] * smooth.terms[0, term]
         parts[row, 1] += level_effects.posterior(model.effects, arms[row])[0]
-        parts[row, -1] = forest.posterior(rough.nodes, rough.evidence, rough.paths, arms[row])[0]
+        parts[row, -1] = forest.posterior(model.rough, arms[row])[0]
