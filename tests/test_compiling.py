@@ -1,6 +1,7 @@
 """Kernels keep working when Numba's cache is damaged or cannot be written, and with the JIT turned off."""
 
 import os
+import tempfile
 
 import numba
 import numpy as np
@@ -46,6 +47,16 @@ def test_a_failed_write_costs_only_a_compilation(restart, tmp_path, monkeypatch,
         full.setattr(IndexDataCacheFile, write, disk_full)
         assert restart()(0.25) == 0.5
     assert restart()(0.25) == 0.5
+
+
+def test_a_filled_cache_is_read_though_it_cannot_be_written(restart, monkeypatch):
+    def read_only(**_):  # Permissions would not stop a test that runs as root.
+        raise OSError(30, "Read-only file system")
+
+    restart()(1)
+    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
+    compiled = restart()
+    assert (compiled(21), compiled.stats.cache_hits.total(), compiled(0.25)) == (42, 1, 0.5)
 
 
 def test_kernels_run_uncompiled():

@@ -68,8 +68,28 @@ def entry_point(function: Any, *examples: Any) -> Callable[..., Any]:
     return function.compile(tuple(map(numba.typeof, examples))) if is_jitted(function) else function
 
 
+class _ReadableIfFilled:
+    """Numba passes over a folder that it cannot write to, even if that holds all the code that it needs."""
+
+    def ensure_cache_path(self: Any) -> None:
+        try:
+            super().ensure_cache_path()  # type: ignore[misc]
+        except OSError:
+            if not any(Path(self.get_cache_path()).glob(f"*.{SOURCE_HASH}-{self.get_disambiguator()}.*.nbi")):
+                raise
+
+
+class _Locations(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = tuple(
+        type(locator.__name__, (_ReadableIfFilled, locator), {})
+        for locator in caching.CompileResultCacheImpl._locator_classes
+    )
+
+
 class _TolerantCache(caching.FunctionCache):  # type: ignore[misc]
     """Numba's disk cache, except that a failed read or write only costs a compilation."""
+
+    _impl_class = _Locations
 
     @contextmanager
     def _guard_against_spurious_io_errors(self) -> Iterator[None]:

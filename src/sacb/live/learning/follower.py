@@ -19,7 +19,7 @@ from sacb.live.learning.pending import PendingOutcomes
 from sacb.live.setup import Setup
 from sacb.live.storage import Records, Store
 from sacb.live.storage.schema import Call, parse_contexts
-from sacb.policies.core import saving
+from sacb.policies.core import hosting, saving
 from sacb.policies.multiscale.forgetting import INTERVAL
 
 PAGE_ROWS = 1_000
@@ -52,6 +52,8 @@ class Follower:
         with store.reading() as records:
             lessons, is_anchor = warm_start.lessons(records.past_rewards())
         model, times = Model.untrained(setup, tells_past=not is_anchor.all()), np.arange(-len(lessons), 0.0)
+        if setup.silent_reward is not None:
+            hosting.assume_balanced(model.reward_model)
         for start in range(0, len(lessons), PAGE_ROWS):
             page = slice(start, start + PAGE_ROWS)
             with store.reading() as records:

@@ -30,6 +30,14 @@ def revise(
     policy._revise(contexts, arms, times, before, after)
 
 
+def assume_balanced(policy: Any) -> None:
+    """Tell a Multiscale that each period's successes and failures come at one pace, however late.
+
+    Its test of change then need not wait for late rewards.
+    """
+    policy._assume_balanced()
+
+
 def refit(policy: Policy) -> None:
     """Make the refit that a revision has made due."""
     policy._maintain()

@@ -171,6 +171,9 @@ class Multiscale(CompiledPolicy):
             if paused:
                 self._maintain()
 
+    def _assume_balanced(self) -> None:
+        self._refitter.is_balanced = True
+
     def _revise(self, contexts: Floats, arms: Ints, times: Floats, before: Floats, after: Floats) -> None:
         revising.revise(self._arrays, self._refitter.changes, contexts, arms, times, before, after)
 

@@ -32,6 +32,7 @@ class Refitter:
     changes_found: int = 0
     merged: int = 0  # The merged rows, which are the oldest. No change is sought among them.
     novel_since: float = -MAX_MAGNITUDE  # When new kinds of customers last began to come.
+    is_balanced: bool = False  # Whether a period's successes and failures are known to come at one pace.
 
     def saved(self) -> dict[str, Any]:
         return {
@@ -99,11 +100,10 @@ class Refitter:
                 fit.rows, residuals, history.rows, steps - self.steps, arms, generator
             )
 
+        find_change = forgetting.find_change if self.is_balanced else forgetting.find_settled_change
         history = history.in_time_order().without_light_rows(generator)
         fit, regions = fitted(history)
-        finding = forgetting.find_settled_change(
-            regions, history.rows[history.rows["merged"].sum() :], self._hazard(steps)
-        )
+        finding = find_change(regions, history.rows[history.rows["merged"].sum() :], self._hazard(steps))
         if finding.log_odds > 0:
             self._forget(history.rows, finding, arms, float(rewards["scale"][0]) * math.sqrt(fit.noise))
             history = history.without_light_rows(generator)
