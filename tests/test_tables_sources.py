@@ -109,12 +109,12 @@ def test_128_bit_integers_keep_every_digit():
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no named pipes in its file system")
 def test_evaluate_opens_a_named_pipe_once(tmp_path, monkeypatch):
-    import sacb.evaluation.reading
+    import sacb.evaluation.evaluating
 
     def is_store(path):
         pytest.fail("the pipe was opened to see whether it is a store")
 
-    monkeypatch.setattr(sacb.evaluation.reading, "is_store", is_store)
+    monkeypatch.setattr(sacb.evaluation.evaluating, "is_store", is_store)
     os.mkfifo(pipe := tmp_path / "log.csv")
     write = r"import sys; open(sys.argv[1], 'w').write('arm,reward\na,1\nb,lost\na,0\n')"
     with subprocess.Popen([sys.executable, "-c", write, pipe]) as writer:

@@ -11,11 +11,22 @@ from sacb.cli.live import Store, opened
 from sacb.cli.outputs import check_writable, save_csv, with_folder
 from sacb.errors import InputError
 from sacb.evaluation.result import TooFewRows
+from sacb.evaluation.wording import Wording
 from sacb.live import is_store
+
+Costs = Annotated[
+    list[str] | None,
+    typer.Option("--cost", "--costs", metavar="ARM=AMOUNT", help="What giving an arm costs. Repeatable."),
+]
+Minimise = Annotated[bool, typer.Option("--minimise", "--minimize", help="Lower rewards are better.")]
+Control = Annotated[str | None, typer.Option(metavar="ARM", help="The arm to compare the others with.")]
+Recommendations = Annotated[
+    Path | None, typer.Option(metavar="CSV", help="Write each row's recommended arm and segment.")
+]
 
 
 def evaluate(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of decisions, or a bandit's store.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A table of decisions, or a bandit's store.")],
     arm: Annotated[str, options.column_option("The arm that each row was given.")] = "arm",
     reward: Annotated[str, options.column_option("What it earned: a number, or yes/no.")] = "reward",
     probability: Annotated[
@@ -29,6 +40,15 @@ def evaluate(
             help="The arms were drawn at random, with the same shares for all.",
         ),
     ] = False,
+    unit: Annotated[
+        str | None,
+        options.column_option("Rows that share it belong together. By default any id that repeats."),
+    ] = None,
+    time: Annotated[str | None, options.column_option("When, or in which period, a row was decided.")] = None,
+    weight: Annotated[str | None, options.column_option("How many decisions a row stands for.")] = None,
+    cost: Costs = None,
+    minimise: Minimise = False,
+    control: Control = None,
     exclude: options.Exclude = None,
     include: Annotated[
         list[str] | None, options.column_option("A feature that looks like an id or a time. Repeatable.")
@@ -45,9 +65,10 @@ def evaluate(
         Path | None,
         typer.Option(metavar="PATH", help="An .html page, a .csv of the values, or a folder for both."),
     ] = None,
+    recommendations: Recommendations = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Estimate from a log whether personalising would help.
+    """Estimate from a log what it earned, which arm is best, and whether personalising would help.
 
     Gives the value of each arm, of a rule that picks the arm from the other columns, and of a policy that
     learns as it goes. Say how the arms were assigned, with --probability or --randomised.
@@ -56,9 +77,10 @@ def evaluate(
     """
     page = values = None
     if out and out.suffix.lower() != ".csv":
-        page = _output_path(out, "report.html", file, overwrite)
+        page = _output_path(out, "report.html", Path(file), overwrite)
     if out and page != out:
-        values = _output_path(out, "values.csv", file, overwrite)
+        values = _output_path(out, "values.csv", Path(file), overwrite)
+    _check_recommendations(recommendations, Path(file), overwrite, page, values)
     with terminal.progress_bar("Evaluating") as progress:
         evaluation = sacb.evaluate(
             file,
@@ -66,6 +88,12 @@ def evaluate(
             reward,
             probability,
             randomised=randomised,
+            unit=unit,
+            time=time,
+            weight=weight,
+            costs=_costs(cost),
+            minimise=minimise,
+            control=control,
             exclude=exclude or (),
             include=include or (),
             categories=category or (),
@@ -85,15 +113,11 @@ def evaluate(
     if values:
         save_csv(evaluation.summary(), values)
         terminal.note(f"Wrote {values}")
+    _save_recommendations(evaluation, recommendations)
     if as_json:
         terminal.print_json(evaluation.to_dict())
     else:
-        terminal.say(f"{evaluation.log.name}: {len(evaluation.log):,} rows")
-        terminal.print_table(
-            ["", "Value", "95% interval", "Rows", "Effective", "Overlap"], evaluation.lines()
-        )
-        for sentence in (evaluation.verdict, *evaluation.findings()):
-            terminal.say(sentence)
+        _print(evaluation)
     for note in evaluation.notes:
         terminal.note(note)
 
@@ -104,9 +128,11 @@ def report(
         Path | None,
         typer.Option(metavar="PAGE", help="The page to write. By default the store's name, as .html."),
     ] = None,
+    control: Control = None,
+    recommendations: Recommendations = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write an HTML page on what a bandit has learned, and whether personalising has helped.
+    """Write an HTML page on what a bandit earned, its lift over each arm, and what it has learned.
 
     Example: sacb report offers.db --out offers.html
     """
@@ -116,15 +142,59 @@ def report(
         raise InputError(f"{store} is not a bandit's store: for a table, use sacb evaluate FILE --out PAGE")
     with opened(store):  # Refuses a missing or damaged store.
         page = _output_path(out or store.with_suffix(".html"), "report.html", store, overwrite)
+    _check_recommendations(recommendations, store, overwrite, page)
     found: sacb.Evaluation | TooFewRows
     with terminal.progress_bar("Evaluating") as progress:
         try:
-            found = sacb.evaluate(store, progress=progress)
+            found = sacb.evaluate(store, control=control, progress=progress)
         except TooFewRows as too_few:
             found = too_few
     write_report(found, with_folder(page))
+    if isinstance(found, sacb.Evaluation):
+        _save_recommendations(found, recommendations)
     terminal.say(str(found))
     terminal.note(f"Wrote {page}")
+
+
+def _print(evaluation: sacb.Evaluation) -> None:
+    words, log = Wording(evaluation), evaluation.log
+    terminal.say(f"{log.name}: {log.decisions:,} {'rows' if log.decisions == len(log) else 'decisions'}")
+    terminal.say(" ".join(words.answer))
+    if log.has_stated_probabilities:
+        headers = ["Against", "Lift", "Per cent", "95%, one look", "95%, any time", "As logged is"]
+        terminal.print_table(headers, words.lift_lines())
+    terminal.print_table(["", "Value", "95% interval", "Rows", "Effective", "Overlap"], words.value_lines())
+    terminal.print_table(["Arms", "Difference", "95% interval", "The first is"], words.difference_lines())
+    if len(segments := evaluation.segments) > 1:
+        headers = ["If", "Give", "Share", f"Held-out gain over {segments[0].baseline}"]
+        terminal.print_table(headers, words.segment_lines(), text_columns=2)
+    for sentence in (words.verdict, *words.findings()):
+        terminal.say(sentence)
+
+
+def _costs(written: list[str] | None) -> dict[str, float]:
+    costs = {}
+    for text in written or ():
+        arm, _, amount = text.rpartition("=")
+        try:
+            costs[arm] = float(amount if arm else "")
+        except ValueError:
+            raise InputError(f"--cost takes an arm and a number, such as coupon=2.5, not {text!r}") from None
+    return costs
+
+
+def _check_recommendations(path: Path | None, source: Path, overwrite: bool, *others: Path | None) -> None:
+    if path is None:
+        return
+    if path.suffix.lower() != ".csv" or path.resolve() in [other.resolve() for other in others if other]:
+        raise InputError(f"--recommendations takes a .csv file of its own, not {path}")
+    check_writable(path, overwrite, "--recommendations", source)
+
+
+def _save_recommendations(evaluation: sacb.Evaluation, path: Path | None) -> None:
+    if path:
+        save_csv(evaluation.recommendations(), path)
+        terminal.note(f"Wrote {path}")
 
 
 def _output_path(out: Path, name: str, source: Path, overwrite: bool) -> Path:

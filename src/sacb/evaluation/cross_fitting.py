@@ -1,14 +1,12 @@
-"""Cross-fitting: out-of-fold reward predictions for each row and arm, and the learned rule's choices."""
+"""Each arm's predicted payoff in each row, from a model that saw neither the row nor its unit."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.evaluation import strata
 from sacb.evaluation.log import Log
 from sacb.policies import Multiscale
 
@@ -16,10 +14,10 @@ FOLDS = 5
 MAX_TRAINING_ROWS = 100_000
 # The number of rows that another fold's rule also chooses for, to estimate the covariance between folds.
 _SWAP_ROWS = 5_000
-# A rule that learns in time order is updated whenever its rows have grown by this share.
-_REFIT_GROWTH = 0.02
-# Rewards count as sorted if their mean absolute step is under this share of their mean absolute deviation.
-_SORTED_STEP = 0.3
+# In time order, a block holds this share of the rows before it, and the model learns from so many at most.
+_BLOCK_GROWTH, _MIN_BLOCK_ROWS, _MAX_BLOCK_TRAINING_ROWS = 0.05, 20, 5_000
+
+Progress = Callable[[int, int], None]
 
 
 class Rule(NamedTuple):
@@ -29,107 +27,123 @@ class Rule(NamedTuple):
     swapped_choices: Ints | None = None
 
 
+class RewardModel:
+    """Multiscale, made to predict payoffs from a log's rows."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._policy = Multiscale(
+            len(log.arm_names), log.contexts.shape[1], categories=tuple(log.features.categories)
+        )
+        self._gross = log.payoffs + log.standard_costs[log.arms]
+        self._lowest = (log.rewards.min() - log.centre) / log.scale
+        # Failures that were sampled away make every prediction too high, by about one factor.
+        above = self._gross - self._lowest
+        self._factor = 1.0 if log.is_grouped else np.average(above, weights=log.weights) / (above.mean() or 1)
+
+    def learn(
+        self, rows: Ints, generator: np.random.Generator, most: int, *, is_update: bool = False
+    ) -> None:
+        """The rows come shuffled, and updates with shuffled times, so that the model has no drift to follow."""
+        log = self._log
+        if log.is_grouped and len(rows):
+            counts = log.weights[rows].astype(np.int64)
+            rows = np.repeat(rows, generator.binomial(counts, min(most / counts.sum(), 1.0)))
+        rows = generator.permutation(rows)[:most]
+        if len(rows):
+            times = generator.random(len(rows)) if is_update else None
+            self._policy.learn(log.contexts[rows], log.arms[rows], self._gross[rows], times=times)
+
+    def predict(self, contexts: Floats) -> tuple[Floats, Floats]:
+        """Each arm's payoff, and the standard deviation of that prediction."""
+        means, deviations = self._policy.predict(contexts)
+        means = self._lowest + self._factor * (means - self._lowest) - self._log.standard_costs
+        return means, self._factor * deviations
+
+
 @dataclass(frozen=True)
 class Fit:
-    """Rewards and predictions are stored as (reward − centre) / scale, so that float32 is precise enough.
+    """The predictions, and the rule that picks the arm with the best one.
 
     Attributes:
-        means: Each arm's prediction in each row, by the model that did not see the row's fold.
-        bias_bounds: A bound on that prediction's error, used where no logged reward corrects it.
-        unsupported: Where an arm in use was not eligible, or is absent from a whole region.
+        blocks: Each row's block, if the model learned from earlier blocks only, and not from other folds.
+        available: The arms that the rule may pick in each row.
     """
 
-    centre: float
-    scale: float
-    rewards: Floats
+    log: Log
     folds: Ints
-    models: list[Multiscale]
+    blocks: Ints | None
+    models: list[RewardModel]
     means: Array
-    bias_bounds: Array
-    unsupported: Mask
+    available: Mask
     swap_rows: Ints
     rule: Rule
 
     def predict(self, contexts: Floats) -> tuple[Floats, Floats]:
-        """The models' average means and standard deviations, in the rewards' own units."""
+        """The models' average payoffs and standard deviations."""
         means, deviations = np.mean([model.predict(contexts) for model in self.models], axis=0)
-        means = means.clip(self.rewards.min(), self.rewards.max())
-        return self.centre + self.scale * means, self.scale * deviations
+        return means.clip(*self.log.payoff_range), deviations
 
 
-def fit(log: Log, generator: np.random.Generator, progress: Callable[[int, int], None]) -> Fit:
-    centre, scale = float(np.median(log.rewards)), float(np.ptp(log.rewards)) or 1.0
-    rewards, contexts = (log.rewards - centre) / scale, log.contexts
+def fit(log: Log, generator: np.random.Generator, progress: Progress) -> Fit:
+    log, folds = _with_folds(log, generator)
+    available = np.broadcast_to(
+        np.isin(np.arange(len(log.arm_names)), log.estimable), (len(log), len(log.arm_names))
+    )
+    if log.chances is not None and not log.has_fixed_shares:
+        available = available & (log.chances > 0)
+    # A bandit's later choices depend on earlier rewards, so later rows would give a held-out reward away.
+    if log.is_experiment or log.is_grouped or (log.is_sorted and log.times is None):
+        return _across_folds(log, folds, available, generator, progress)
+    return _in_time_order(log, folds, available, generator, progress)
+
+
+def best_arms(means: Array, available: Mask) -> Ints:
+    return np.where(available, means, -np.inf).argmax(axis=1)
+
+
+def _with_folds(log: Log, generator: np.random.Generator) -> tuple[Log, Ints]:
+    """A unit stays in one fold. A line of a grouped log has its decisions dealt among all the folds."""
+    if log.is_grouped and log.units is None:
+        counts = generator.multinomial(log.weights.astype(np.int64), [1 / FOLDS] * FOLDS)
+        rows, folds = np.nonzero(counts)
+        return replace(log.take(rows), weights=counts[rows, folds].astype(np.float64)), folds
     units = np.arange(len(log)) if log.units is None else log.units
-    folds = (generator.permutation(units.max() + 1) % FOLDS)[units]
-    shuffled = generator.permutation(len(log))
-    swap_rows = shuffled[:_SWAP_ROWS]
+    return log, (generator.permutation(units.max() + 1) % FOLDS)[units]
 
-    eligible = np.ones((len(log), len(log.counts)), dtype=bool) if log.eligible is None else log.eligible
-    in_use = np.logical_or.accumulate(eligible) & np.logical_or.accumulate(eligible[::-1])[::-1]
-    unsupported = strata.unsupported(log) | (in_use & ~eligible)
-    unavailable = unsupported | ~eligible | ~np.isin(np.arange(len(log.counts)), log.estimable)
-    means, bias_bounds = np.empty((2, *unavailable.shape), dtype=np.float32)
-    models, swapped_choices = [], np.empty(len(swap_rows), dtype=np.int64)
+
+def _across_folds(
+    log: Log, folds: Ints, available: Mask, generator: np.random.Generator, progress: Progress
+) -> Fit:
+    means, models = np.empty(available.shape, dtype=np.float32), []
+    swap_rows = generator.choice(len(log), min(_SWAP_ROWS, len(log)), replace=False)
+    swapped = np.empty(len(swap_rows), dtype=np.int64)
     for fold in range(FOLDS):
         progress(fold, FOLDS)
-        # In a shuffled order the model finds no drift, and so keeps every row.
-        model, training = _new_model(log), shuffled[folds[shuffled] != fold][:MAX_TRAINING_ROWS]
-        model.learn(contexts[training], log.arms[training], rewards[training])
-        prediction = model.predict(contexts[folds == fold])
-        means[folds == fold], bias_bounds[folds == fold] = prediction.mean, 2 * prediction.sd
+        models.append(model := RewardModel(log))
+        model.learn(np.flatnonzero(folds != fold), generator, MAX_TRAINING_ROWS)
+        means[folds == fold] = model.predict(log.contexts[folds == fold])[0]
         in_next_fold = folds[swap_rows] == (fold + 1) % FOLDS
         rows = swap_rows[in_next_fold]
-        swapped_choices[in_next_fold] = best_arms(model.predict(contexts[rows]).mean, unavailable[rows])
-        models.append(model)
-
-    if log.has_fixed_shares or _is_sorted(log):
-        rule = Rule(best_arms(means, unavailable), swapped_choices)
-    else:
-        rule = Rule(_sequential_choices(log, rewards, unavailable, generator))
-    means.clip(rewards.min(), rewards.max(), out=means)
-    # Before an arm was added or after it was retired, it may have drifted as the other arms did.
-    residuals = rewards - means[np.arange(len(log)), log.arms]
-    for arm in log.estimable:
-        if not (during := in_use[:, arm]).all():
-            bias_bounds[~during, arm] += 2 * abs(residuals[during].mean() - residuals[~during].mean())
-    bias_bounds[unsupported] = 2 * rewards.std()
-    return Fit(centre, scale, rewards, folds, models, means, bias_bounds, unsupported, swap_rows, rule)
+        swapped[in_next_fold] = best_arms(model.predict(log.contexts[rows])[0], available[rows])
+    rule = Rule(best_arms(means, available), swapped)
+    return Fit(log, folds, None, models, means.clip(*log.payoff_range, out=means), available, swap_rows, rule)
 
 
-def best_arms(means: Array, unavailable: Mask) -> Ints:
-    return np.where(unavailable, -np.inf, means).argmax(axis=1)
-
-
-def _new_model(log: Log) -> Multiscale:
-    return Multiscale(len(log.counts), log.contexts.shape[1], categories=tuple(log.features.categories))
-
-
-def _sequential_choices(log: Log, rewards: Floats, unavailable: Mask, generator: np.random.Generator) -> Ints:
-    """Each row's arm by a rule fitted to earlier rows only, since a bandit's later rows leak its reward.
-
-    The rows get shuffled times, so that the model has no drift to follow. A rule that followed it would earn
-    a gain that owes nothing to the features, and the rows' order need not be that of time.
-    """
-    times = generator.permutation(len(log))
-    model, contexts = _new_model(log), log.contexts
-    choices = np.empty(len(log), dtype=np.int64)
-    start = 0
+def _in_time_order(
+    log: Log, folds: Ints, available: Mask, generator: np.random.Generator, progress: Progress
+) -> Fit:
+    """With units, each half of them is predicted from the earlier rows of the other half."""
+    halves = [np.ones(len(log), dtype=bool)] if log.units is None else [folds < 2, folds >= 2]
+    models = [RewardModel(log) for _ in halves]
+    means, blocks = np.empty(available.shape, dtype=np.float32), np.empty(len(log), dtype=np.int64)
+    start = block = 0
     while start < len(log):
-        rows = slice(start, start + max(int(_REFIT_GROWTH * start), 5))
-        choices[rows] = best_arms(model.predict(contexts[rows]).mean, unavailable[rows])
-        if start < FOLDS * MAX_TRAINING_ROWS:
-            model.learn(contexts[rows], log.arms[rows], rewards[rows], times=times[rows])
-        start = rows.stop
-    return choices
-
-
-def _is_sorted(log: Log) -> bool:
-    """Whether earlier rows predict a row's arm or reward, which means that they are not in time order."""
-    repeats = log.weights[1:] * (np.diff(log.arms) == 0)  # In order of time these average 1 at most.
-    if log.units is not None or repeats.mean() > 1 + 4 * repeats.std() / math.sqrt(len(repeats)):
-        return True
-    steps = np.diff(log.probabilities)
-    spread = np.abs(log.rewards - log.rewards.mean()).mean()
-    is_smooth = np.abs(np.diff(log.rewards)).mean() < _SORTED_STEP * spread
-    return bool(is_smooth or (steps >= 0).all() or (steps <= 0).all())
+        progress(start, len(log))
+        rows = np.arange(start, min(start + max(int(_BLOCK_GROWTH * start), _MIN_BLOCK_ROWS), len(log)))
+        for model, taught, scored in zip(models, halves, halves[::-1], strict=True):
+            means[rows[scored[rows]]] = model.predict(log.contexts[rows[scored[rows]]])[0]
+            model.learn(rows[taught[rows]], generator, _MAX_BLOCK_TRAINING_ROWS, is_update=True)
+        blocks[rows], start, block = block, rows[-1] + 1, block + 1
+    rule, no_rows = Rule(best_arms(means, available)), np.zeros(0, dtype=np.int64)
+    return Fit(log, folds, blocks, models, means.clip(*log.payoff_range, out=means), available, no_rows, rule)

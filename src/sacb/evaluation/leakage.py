@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sacb.arrays import Floats, Ints
-from sacb.evaluation import strata
+from sacb.evaluation.cells import bins
 from sacb.evaluation.log import Log
 
 _MIN_ROWS, _MIN_EVENTS, _BINS = 30, 10, 10
@@ -36,11 +36,12 @@ def leakage(log: Log, feature: int, rows: Ints) -> Leakage:
 
 
 def _leakage(log: Log, feature: int, rows: Ints) -> Leakage:
-    values, rewards, weights = log.features.values[rows, feature], log.rewards[rows], log.weights[rows]
+    values, rewards = log.features.values[rows, feature], log.rewards[rows]
+    weights = log.inverse_probabilities[rows]
     if len(rows) < _MIN_ROWS or not np.ptp(rewards):
         return Leakage.NONE
     is_category = feature in log.features.categories
-    cells = strata.bins(values, _BINS, is_category)
+    cells = bins(values, _BINS, is_category)
     ranks = np.asarray(pd.Series(rewards).rank(), dtype=np.float64)
     is_success = rewards > rewards.min()
     has_events = min(is_success.sum(), (~is_success).sum()) >= _MIN_EVENTS

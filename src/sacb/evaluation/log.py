@@ -1,38 +1,45 @@
 """Logged bandit feedback as arrays, whatever it was read from."""
 
-import math
-from dataclasses import dataclass, field
+import unicodedata
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sacb.arrays import Floats, Ints, Mask
+from sacb.arrays import Array, Floats, Ints
+from sacb.errors import InputError
 
 if TYPE_CHECKING:
     from sacb.tables import Features
 
-# An arm with fewer rows gets no estimate.
-MIN_ARM_ROWS = 5
-# Probabilities that differ by less than this share differ only by rounding.
-_ROUNDING = 0.02
+# An arm with fewer rows, or fewer units, gets no estimate.
+MIN_ARM_ROWS, MIN_ARM_UNITS = 5, 2
 
 
 @dataclass(frozen=True)
 class Log:
-    """Rows in order of time, where that is known.
+    """Rows in order of time where that is known, and shuffled where the file was sorted.
 
     Attributes:
         arms: Each row's arm, as a position in `arm_names`.
-        propensities: The probability of each row's arm, or None if the arms were assigned at random.
-        eligible: Which arms had any chance in each row, with shape (n, K), if that is known.
-        time_column: The name of the column by which the rows were put in order, if there is one.
-        days: Each row's time in days since 1970, if that column holds dates.
-        units: Each row's unit of randomisation, such as its customer, if a unit's rows share one arm.
+        features: In order of their names, so that the order of a file's columns makes no difference.
+        listed_features: Their names in the file's order.
+        positions: Each row's position in its source.
+        labels: What an export calls each row: its number in the file, or its decision's id.
+        weights: The number of decisions that each row stands for.
+        is_grouped: Whether a weight counts decisions that all happened, or scales up one that was sampled.
+        probabilities: The probability of each row's arm. Infinite where it is not known, for a weight of 0.
+        chances: Every arm's probability in each row, with shape (n, K), if that is known.
+        has_stated_probabilities: Whether the source gave probabilities.
+        is_experiment: Whether the probabilities are the arms' shares of the log, or of each period.
+        has_eligibility: Whether the source gave `chances`, so that a chance of 0 means "not on offer".
+        times: Each row's time, NaN where it is blank. In days since 1970 if `is_dated`.
+        is_sorted: Whether the source's rows were sorted, so that their order says nothing of time.
+        units: Each row's unit, such as its customer, if any unit has several rows.
+        costs: What each arm costs, by its position. Empty if nothing does.
         left_out: The reason for each column that is not a feature.
-        suspected_leaks: Features that predict the reward so well that they may be outcomes.
-        notes: What a reader should know about which rows count.
-        is_from_store: Whether a `Bandit` recorded it, so that its features and probabilities need no checks.
+        notes: What a reader should know about how the log was read.
     """
 
     name: str
@@ -41,66 +48,136 @@ class Log:
     arms: Ints
     rewards: Floats
     features: "Features"
-    propensities: Floats | None = None
-    eligible: Mask | None = None
+    listed_features: tuple[str, ...]
+    positions: Ints
+    labels: Array
+    weights: Floats
+    probabilities: Floats
+    chances: Array | None = None
+    is_grouped: bool = False
+    has_stated_probabilities: bool = True
+    is_experiment: bool = False
+    has_eligibility: bool = False
+    periods: int = 1
     time_column: str | None = None
-    days: Floats | None = None
+    times: Floats | None = None
+    is_dated: bool = False
+    is_sorted: bool = False
     units: Ints | None = None
+    costs: tuple[float, ...] = ()
+    minimise: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
-    suspected_leaks: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     is_from_store: bool = False
 
     def __len__(self) -> int:
         return len(self.arms)
 
+    def take(self, rows: Ints) -> Self:
+        arrays: Any = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        taken: Any = {name: array[rows] for name, array in arrays.items() if isinstance(array, np.ndarray)}
+        return replace(self, features=replace(self.features, values=self.features.values[rows]), **taken)
+
+    def with_note(self, note: str) -> Self:
+        return replace(self, notes=(*self.notes, note))
+
+    def without(self, reasons: dict[str, str]) -> Self:
+        """The log without these features."""
+        old = self.features
+        kept = [feature for feature, name in enumerate(old.names) if name not in reasons]
+        if len(kept) == len(old.names):
+            return replace(self, left_out=self.left_out | reasons)
+        return replace(self, features=chosen_features(old, kept), left_out=self.left_out | reasons)
+
+    def position(self, arm: object, argument: str) -> int:
+        """The position of an arm that the user named in an argument."""
+        for spelling in (str, label_key):
+            if spelling(str(arm)) in (names := [spelling(name) for name in self.arm_names]):
+                return names.index(spelling(str(arm)))
+        raise InputError(f"{argument} names {arm!r}, but the arms of {self.name} are {list(self.arm_names)}")
+
     @property
     def contexts(self) -> Floats:
         """The features' values. A policy needs at least one column."""
         return self.features.values if self.features.names else np.zeros((len(self), 1))
 
+    @property
+    def has_fixed_shares(self) -> bool:
+        """Whether each arm had the same chance in every row."""
+        return self.is_experiment and self.periods == 1
+
+    @cached_property
+    def decisions(self) -> int:
+        return round(self.weights.sum())
+
     @cached_property
     def counts(self) -> Ints:
-        return np.bincount(self.arms, minlength=len(self.arm_names))
+        """Each arm's observed decisions."""
+        counted = self.weights if self.is_grouped else None
+        return np.bincount(self.arms, counted, len(self.arm_names)).astype(np.int64)
 
     @cached_property
     def counts_by_name(self) -> dict[str, int]:
         return dict(zip(self.arm_names, self.counts.tolist(), strict=True))
 
     @cached_property
+    def unit_counts(self) -> Ints:
+        """The number of units in which each arm was given."""
+        if self.units is None:
+            return self.counts
+        count = len(self.arm_names)
+        return np.bincount(np.unique(self.units * count + self.arms) % count, minlength=count)
+
+    @cached_property
     def estimable(self) -> list[int]:
-        return np.flatnonzero(self.counts >= MIN_ARM_ROWS).tolist()
+        return np.flatnonzero((self.counts >= MIN_ARM_ROWS) & (self.unit_counts >= MIN_ARM_UNITS)).tolist()
 
     @cached_property
-    def has_fixed_shares(self) -> bool:
-        """Whether each arm had the same chance in every row, as in an ordinary experiment."""
-        if self.propensities is None:
-            return True
-        arm_means = np.bincount(self.arms, self.propensities, len(self.counts)) / np.maximum(self.counts, 1)
-        is_constant = (abs(self.propensities / arm_means[self.arms] - 1) <= _ROUNDING).all()
-        return bool(is_constant and arm_means.sum() <= 1 + 2 * _ROUNDING)
+    def inverse_probabilities(self) -> Floats:
+        return 1 / self.probabilities
 
     @cached_property
-    def probabilities(self) -> Floats:
-        """The propensities, or with fixed shares the observed shares, which give a lower variance."""
-        if self.propensities is None or self.has_fixed_shares:
-            return (self.counts / len(self))[self.arms]
-        return self.propensities
+    def centre(self) -> float:
+        return float(np.median(self.rewards))
 
     @cached_property
-    def weights(self) -> Floats:
-        """Inverse propensity weights. Where propensities vary they are clipped at max(√n/3, 2K, 10)."""
-        cap = math.inf if self.has_fixed_shares else max(math.sqrt(len(self)) / 3, 2 * len(self.counts), 10)
-        return 1 / np.maximum(self.probabilities, 1 / cap)
+    def scale(self) -> float:
+        """The reward that one standard unit stands for. It is negative if lower rewards are better."""
+        return (float(np.ptp(self.rewards)) or 1.0) * (-1 if self.minimise else 1)
+
+    @cached_property
+    def standard_costs(self) -> Floats:
+        return np.array(self.costs or np.zeros(len(self.arm_names))) / abs(self.scale)
+
+    @cached_property
+    def payoffs(self) -> Floats:
+        """Rewards net of costs in standard units, in which higher is better and float32 is precise enough."""
+        return (self.rewards - self.centre) / self.scale - self.standard_costs[self.arms]
+
+    @cached_property
+    def payoff_range(self) -> tuple[float, float]:
+        """The least and the most that any arm can pay, going by the rewards seen."""
+        ends = (np.array([self.rewards.min(), self.rewards.max()]) - self.centre) / self.scale
+        return float(ends.min() - self.standard_costs.max()), float(ends.max() - self.standard_costs.min())
 
     def sample(self, count: int) -> Ints:
-        """Up to `count` random rows, no two of them from one unit."""
-        return self._shuffled[:count]
-
-    @cached_property
-    def _shuffled(self) -> Ints:
+        """About `count` random decisions at most, as rows. A row of a grouped log may come many times."""
         generator = np.random.default_rng(0)
-        rows = generator.permutation(len(self))
-        if self.units is not None:
-            rows = generator.permutation(rows[np.unique(self.units[rows], return_index=True)[1]])
-        return rows
+        if self.is_grouped:
+            copies = generator.binomial(self.weights.astype(np.int64), min(count / self.decisions, 1.0))
+            return generator.permutation(np.repeat(np.arange(len(self)), copies))
+        kept = np.flatnonzero(generator.random(len(self)) * self.weights.max() <= self.weights)
+        return generator.choice(kept, min(count, len(kept)), replace=False)
+
+
+def label_key(label: str) -> str:
+    """An arm's label without case, letter width or a final full stop."""
+    return (
+        unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".").removesuffix("。").strip()
+    )
+
+
+def chosen_features(features: "Features", kept: list[int]) -> "Features":
+    levels = {new: features.categories[old] for new, old in enumerate(kept) if old in features.categories}
+    names = tuple(features.names[old] for old in kept)
+    return replace(features, values=features.values.take(kept, axis=1), names=names, categories=levels)

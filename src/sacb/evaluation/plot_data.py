@@ -1,16 +1,15 @@
-"""The arrays behind the report's figures: feature importance, reward curves, best arms and time series."""
+"""The arrays behind the report's figures: feature importance, reward curves and best arms."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from sacb.arrays import Floats, Ints, Mask
-from sacb.evaluation.doubly_robust import Z
+from sacb.evaluation.intervals import Z
 from sacb.evaluation.result import Result
 
 _POINTS, _MAX_LEVELS, _COARSE_BINS = 40, 10, 8
 _AVERAGED_ROWS, _NEAR_ROWS, _SHUFFLED_ROWS, _SAMPLED_ROWS = 24, 1000, 400, 20_000
-_PERIODS, _ROWS_A_PERIOD = 24, 50
 
 
 class FeatureAxis(NamedTuple):
@@ -31,7 +30,7 @@ class Importance(NamedTuple):
 
 
 class Curves(NamedTuple):
-    """Each arm's mean and the ends of its band, with one row for each point and one column for each arm."""
+    """Each arm's mean and the worse and better ends of its band, of shape (points, arms)."""
 
     means: Floats
     lows: Floats
@@ -46,15 +45,6 @@ class Winners(NamedTuple):
     populated: Mask
 
 
-class Periods(NamedTuple):
-    """The edges of runs of rows, in days or row numbers, and each run's mean reward and arms' shares."""
-
-    edges: Floats
-    means: Floats
-    margins: Floats
-    shares: Floats
-
-
 def importances(result: Result) -> list[Importance]:
     """The features that vary, from the most important down."""
     log, found = result.log, []
@@ -67,13 +57,13 @@ def importances(result: Result) -> list[Importance]:
         shuffled[:, feature] = np.roll(contexts[:, feature], 1)
         changed = result.fit.predict(shuffled)[0][:, log.estimable]
         loss = (means.max(axis=1) - means[rows, changed.argmax(axis=1)]).mean()
-        found.append(Importance(axis, float(loss), float(abs(changed - means).mean())))
+        found.append(Importance(axis, *abs(log.scale * np.array([loss, abs(changed - means).mean()]))))
     return sorted(found, key=lambda one: (-one.choice * (result.gain.value > 0), -one.reward))
 
 
 def curves(result: Result, axis: FeatureAxis) -> Curves:
     """Each point averages over rows near it, since correlated features cannot be varied separately."""
-    log, rewards = result.log, result.log.rewards
+    log = result.log
     sample = log.contexts[log.sample(_SAMPLED_ROWS)]
     values, found = sample[:, axis.feature], []
     for point in axis.points:
@@ -85,7 +75,8 @@ def curves(result: Result, axis: FeatureAxis) -> Curves:
     means, deviations = np.swapaxes(found, 0, 1)
     margins = Z * deviations
     means = np.where(_supported(result, axis), means, np.nan)
-    return Curves(means, *np.clip([means - margins, means + margins], rewards.min(), rewards.max()))
+    payoffs = np.clip([means, means - margins, means + margins], *log.payoff_range)
+    return Curves(*(log.centre + log.scale * payoffs))
 
 
 def _partial_dependence(result: Result, *axes: FeatureAxis) -> tuple[Floats, Floats]:
@@ -119,34 +110,14 @@ def winners(result: Result, *axes: FeatureAxis) -> Winners:
 
 
 def _supported(result: Result, *axes: FeatureAxis) -> Mask:
-    """On a mesh, which arms had a chance in some row nearby."""
+    """On a mesh, which arms were given in some row nearby."""
     log = result.log
     rows = log.sample(_SAMPLED_ROWS)
     rows = rows[np.isfinite(log.contexts[rows][:, [axis.feature for axis in axes]]).all(axis=1)]
     bins = tuple(_coarse_bins(axis, log.contexts[rows, axis.feature]) for axis in axes)
     supported = np.zeros((*[_MAX_LEVELS + 1] * len(axes), len(log.counts)), dtype=bool)
-    np.logical_or.at(supported, bins, ~result.fit.unsupported[rows])
+    supported[(*bins, log.arms[rows])] = True
     return supported[np.ix_(*(_coarse_bins(axis, axis.points) for axis in axes))]
-
-
-def periods(result: Result) -> Periods:
-    log = result.log
-    count = min(max(len(log) // _ROWS_A_PERIOD, 2), _PERIODS)
-    starts = np.linspace(0, len(log), count + 1).astype(np.int64)
-    if log.days is not None and np.ptp(log.days):
-        # Rows of one moment belong together, however the file orders them.
-        starts = np.unique([*log.days.searchsorted(log.days[starts[:-1]]), len(log)])
-        edges = log.days[np.minimum(starts, len(log) - 1)]
-        edges[-1] = max(edges[-1], edges[-2] + np.diff(edges).max() * (edges[-1] == edges[-2]))
-    else:
-        edges = starts.astype(np.float64)
-    rewards, arms = np.split(log.rewards, starts[1:-1]), np.split(log.arms, starts[1:-1])
-    return Periods(
-        edges,
-        np.array([run.mean() for run in rewards]),
-        np.array([Z * run.std() / np.sqrt(len(run)) for run in rewards]),
-        np.array([np.bincount(run, minlength=len(log.counts)) / len(run) for run in arms]),
-    )
 
 
 def _axis(result: Result, feature: int) -> FeatureAxis:

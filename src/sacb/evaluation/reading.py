@@ -1,32 +1,36 @@
-"""From a table, or from a bandit's store, to a log."""
+"""From a table to a log: which column is what, and the checks that the log must pass."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
-from sacb.arrays import Floats, Ints, Mask
+from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError, argument
-from sacb.evaluation import balance, columns, hidden_units, leakage
+from sacb.evaluation import assignment, columns, leakage, periods, times, units, weights
+from sacb.evaluation.cells import codes
+from sacb.evaluation.columns import Role
 from sacb.evaluation.leakage import Leakage
-from sacb.evaluation.log import Log
-from sacb.live import Bandit, is_store
-from sacb.live.setup import CATEGORY, IGNORE, PROBABILITY_PREFIX
+from sacb.evaluation.log import Log, chosen_features, label_key
+from sacb.live.setup import PROBABILITY_PREFIX
 from sacb.live.table_input import MISSING_REWARD_ADVICE
 from sacb.policies.multiscale.policy import MAX_ARMS
-from sacb.tables import Features, Table, read_table, table_of
+from sacb.spelling import name_key
+from sacb.tables import Features, Table
 
 MAX_PREDICTIONS = 50_000_000
 MAX_FEATURES = 100
-_EXPORTED = ("id", "time", "arm", "probability", "reward")
+MAX_WEIGHT = 1e12
+_EXPORTED = {"id", "time", "arm", "probability", "reward"}
 _PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECASE)
 _INSPECTED_ROWS = 100_000
-_MAX_UNREWARDED_SHARE = 0.02
+# A date that is blank in more rows than this, and not named as the decision's, may be that of a purchase.
+_MAX_BLANK_TIMES = 0.1
+# An excluded column with fewer values, each with one arm, is taken for a detail of the arm and not a unit.
+_MIN_EXCLUDED_UNITS = 10
 
 
 @dataclass(frozen=True)
@@ -40,112 +44,246 @@ class ColumnOptions:
     exclude: Sequence[str]
     include: Sequence[str]
     categories: Sequence[str]
+    unit: str | None
+    time: str | None
+    weight: str | None
 
 
-def read(source: Any, options: ColumnOptions, decimal: str | None) -> Log:
-    if isinstance(source, Bandit):
-        return _from_bandit(source, "The bandit", options.exclude)
-    if not isinstance(source, str | os.PathLike):
-        return _from_table(table_of(source), "The log", options)
-    # A pipe can be read only once, so only a regular file is tested for being a store.
-    if Path(source).is_file() and is_store(source):
-        with Bandit.open(source) as bandit:
-            return _from_bandit(bandit, Path(source).name, options.exclude)
-    table = read_table(source, decimal=decimal)
-    return _from_table(table, Path(table.source).name, options)
-
-
-def _from_table(table: Table, name: str, options: ColumnOptions) -> Log:
-    is_export = table.columns[: len(_EXPORTED)] == _EXPORTED
-    probability = options.probability or ("probability" if is_export and not options.randomised else None)
-    named = [
-        table.find(column) for column in (options.arm, options.reward, probability) if column is not None
-    ]
-    if len(set(named)) < len(named):
-        listed = ", ".join(map(argument, ("arm", "reward", "probability")))
+def read(table: Table, name: str, options: ColumnOptions) -> Log:
+    is_export = set(table.columns) >= _EXPORTED
+    if is_export and not options.randomised:
+        options = replace(options, probability=options.probability or "probability")
+    given = {key: getattr(options, key) for key in ("arm", "reward", "probability", "weight")}
+    named = [table.find(column) for column in given.values() if column is not None]
+    stated = [table.find(column) for column in (options.unit, options.time) if column is not None]
+    if len(set(named)) < len(named) or set(named) & set(stated):
+        listed = ", ".join(map(argument, (*given, "unit", "time")))
         raise InputError(f"{listed} must name different columns")
-    _require_assignment(table, probability, options.randomised)
+    _require_assignment(table, options.probability, options.randomised)
     if is_export and "status" in table.columns and np.isnan(table.optional_numbers("reward")).any():
         raise InputError(
             f"{table.source} holds decisions without a reward, and skipping them would favour quick rewards: "
             "evaluate the store itself, or an export of only its settled decisions"
         )
-    arms, arm_names = table.labels(options.arm)
-    _check_size(table, len(arm_names), f"column {named[0]!r}")
+    wanted = {table.find(column) for column in (*options.include, *options.categories)}
+    log, roles = _as_written(table, name, options, named, wanted, is_export)
+    clocks = {column: role.times for column, role in roles.items() if role.times is not None}
+    keys = [clock.values for clock in clocks.values()]
+    keys += [role.ids for role in roles.values() if role.ids is not None] + [log.probabilities]
+    if options.weight is None:
+        settled = {*named, *stated, *wanted, *map(table.find, options.exclude)}
+        weights.refuse_unnamed_weights(log, _number_columns(table, log, roles), keys, settled)
+    else:
+        log = weights.with_weights(log, table.find(options.weight), _weights(table, options.weight), keys)
+    log = _with_probabilities(log)
+    time_column, other_times = _decision_time(table, options, clocks)
+    clock = clocks.get(time_column or "")
+    log = times.in_order(log, time_column, clock and clock._replace(values=clock.values[log.positions]))
+    log = _with_units(log, table, options, roles)
+    if len(log.estimable) < 2:
+        return log
+    return _checked(log, wanted, {column: clocks[column].values[log.positions] for column in other_times})
+
+
+def _as_written(
+    table: Table, name: str, options: ColumnOptions, named: list[str], wanted: set[str], is_export: bool
+) -> tuple[Log, dict[str, Role]]:
+    """The log in the file's order, and the role of each column that is not a feature."""
+    by_arm = probability_columns(table.columns)
+    arms, arm_names, notes = _arms(table, options.arm, by_arm)
+    check_size(table, len(arm_names), f"column {named[0]!r}")
     rewards = table.numbers(options.reward, if_missing=MISSING_REWARD_ADVICE)
     _refuse_rows(table, named[1], rewards, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
-    propensities = None if probability is None else table.numbers(probability)
-    if propensities is not None:
+    probabilities, chances = np.ones(len(table)), None
+    if options.probability is not None:
+        probabilities = table.numbers(options.probability)
         remedy = "is no probability of a chosen arm: it must be above 0 and at most 1"
-        _refuse_rows(table, named[2], propensities, (propensities <= 0) | (propensities > 1 + 1e-9), remedy)
+        is_impossible = (probabilities < 1 / MAX_WEIGHT) | (probabilities > 1 + 1e-9)
+        _refuse_rows(table, named[2], probabilities, is_impossible, remedy)
+        if set(arm_names) <= set(by_arm):
+            arm_names += tuple(sorted(set(by_arm) - set(arm_names)))
+            chances = np.column_stack([table.numbers(by_arm[arm]).astype(np.float32) for arm in arm_names])
 
-    probability_columns = _probability_columns(table.columns)
-    eligible = None
-    if propensities is not None and set(arm_names) <= set(probability_columns):
-        arm_names += tuple(sorted(set(probability_columns) - set(arm_names)))
-        eligible = np.column_stack([table.numbers(probability_columns[arm]) > 0 for arm in arm_names])
-    roles = {column: columns.Role("a probability") for column in probability_columns.values()}
+    roles = {column: Role("a probability") for column in by_arm.values()}
     if is_export and "status" in table.columns:
-        roles["status"] = columns.Role("an outcome")
-    roles |= {table.find(column): columns.excluded(table, column, arms) for column in options.exclude}
-    wanted = {table.find(column) for column in (*options.include, *options.categories)} - set(roles)
+        roles["status"] = Role("an outcome")
+    for column in map(table.find, options.exclude):
+        roles[column] = (columns.role(table, column) or Role(""))._replace(reason="excluded")
+    if options.unit is not None:
+        roles[table.find(options.unit)] = Role("the unit", columns.ids_in(table, options.unit))
+    if options.time is not None:
+        roles[table.find(options.time)] = Role(columns.TIME, times=times.read(table, options.time))
     for column in table.columns:
-        if column not in (*named, *roles, *wanted) and (role := columns.role(table, column, arms)):
+        if column not in (*named, *roles, *wanted) and (role := columns.role(table, column)):
             roles[column] = role
-    features = _features(table, [*named, *roles], options.categories)
-    left_out = {column: role.reason for column, role in roles.items() if column not in named}
-    left_out |= {c: columns.ID for c in table.columns if c not in (*named, *roles, *features.names)}
-    log = Log(name, named[1], arm_names, arms, rewards, features, propensities, eligible, left_out=left_out)
-    return _without_leaks(_in_time_order(_with_units(log, roles), roles), wanted)
-
-
-def _from_bandit(bandit: Bandit, name: str, exclude: Sequence[str]) -> Log:
-    """Its features were known before each decision, whatever their names."""
-    frame, kinds = bandit.log(), bandit.features
-    table = table_of(frame[["reward", *kinds]], name, allow_empty=True)
-    categories = [feature for feature, kind in kinds.items() if kind == CATEGORY]
-    features = _features(table, ["reward", *exclude], categories)
-    probability_columns = _probability_columns(frame.columns)
-    arm_names = tuple(probability_columns)
-    _check_size(table, len(arm_names), "the bandit")
-    return Log(
+    roles = {column: roles[column] for column in table.columns if column in roles and column not in named}
+    features, listed = features_of(table, [*named, *roles], options.categories)
+    left_out = {column: role.reason for column, role in roles.items()}
+    left_out |= {column: columns.ID for column in table.columns if column not in (*named, *roles, *listed)}
+    log = Log(
         name,
-        "reward",
+        named[1],
         arm_names,
-        np.fromiter(map(arm_names.index, frame["arm"]), np.int64),
-        frame["reward"].to_numpy(np.float64),
+        arms,
+        rewards,
         features,
-        frame["probability"].to_numpy(np.float64),
-        frame[list(probability_columns.values())].to_numpy() > 0,
-        time_column="time",
-        days=(frame["time"].to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
-        left_out={table.find(column): "excluded" for column in exclude},
-        notes=_unused_row_notes(bandit.status()),
-        is_from_store=True,
+        listed,
+        positions=np.arange(len(table)),
+        labels=np.asarray(table.rows),
+        weights=np.ones(len(table)),
+        probabilities=probabilities,
+        chances=chances,
+        has_stated_probabilities=options.probability is not None,
+        has_eligibility=chances is not None,
+        left_out=left_out,
+        notes=notes,
     )
+    return log, roles
 
 
-def _probability_columns(names: Iterable[str]) -> dict[str, str]:
+def _arms(
+    table: Table, column: str, distinct: Iterable[str]
+) -> tuple[Ints, tuple[str, ...], tuple[str, ...]]:
+    """Each row's arm, the arms' names, and notes on spellings that were joined under the commonest one."""
+    arms, names = table.labels(column)
+    if set(names) <= set(distinct):  # A store's own export.
+        return arms, names, ()
+    spellings: dict[str, list[str]] = {}
+    for arm in np.argsort(-np.bincount(arms), kind="stable"):
+        spellings.setdefault(label_key(names[arm]), []).append(names[arm])
+    kept = {name: arm for arm, name in enumerate(n for n in names if spellings[label_key(n)][0] == n)}
+    notes = tuple(
+        f"{' and '.join(f'“{name}”' for name in same)} were read as one arm. Rename them if they are not."
+        for same in spellings.values()
+        if len(same) > 1
+    )
+    return np.array([kept[spellings[label_key(name)][0]] for name in names])[arms], tuple(kept), notes
+
+
+def _weights(table: Table, column: str) -> Floats:
+    values = table.numbers(column)
+    is_faulty = (values < 0) | (values > MAX_WEIGHT) | (not values.any())
+    complaint = f"is no weight: they must be from 0 to {MAX_WEIGHT:g}, and not all 0"
+    _refuse_rows(table, table.find(column), values, is_faulty, complaint)
+    return values
+
+
+def _number_columns(table: Table, log: Log, roles: dict[str, Role]) -> dict[str, Floats]:
+    """The numeric features, and the columns of whole numbers that were taken for serial numbers."""
+    features = log.features
+    found = {n: features.values[:, j] for j, n in enumerate(features.names) if j not in features.categories}
+    for column, role in roles.items():
+        if role.reason == columns.ID and role.ids is None:
+            with suppress(InputError):
+                found[column] = table.numbers(column)
+    return found
+
+
+def _with_probabilities(log: Log) -> Log:
+    """If each arm's probability is the same in every row, its share serves instead, for a lower variance."""
+    sums = np.bincount(log.arms, log.probabilities, len(log.counts))
+    planned = sums / np.maximum(np.bincount(log.arms, minlength=len(log.counts)), 1)
+    if (abs(log.probabilities / planned[log.arms] - 1) > assignment.ROUNDING).any():
+        if log.chances is not None or len(log.arm_names) != 2:
+            return log
+        first = np.where(log.arms == 0, log.probabilities, 1 - log.probabilities).clip(0, 1)
+        return replace(log, chances=np.column_stack([first, 1 - first]))
+    if not log.has_stated_probabilities:
+        return periods.with_shares(log)
+    if planned.sum() > 1 + 2 * assignment.ROUNDING:  # Some arms had no chance in some rows.
+        return log
+    if planned.sum() < 0.95 and log.counts.all():
+        log = log.with_note(
+            f"The arms' probabilities sum to {planned.sum():.2f}, so the log lacks an arm, which cannot be "
+            "estimated."
+        )
+    shares, expected = (
+        np.bincount(log.arms, log.weights, len(planned)) / log.weights.sum(),
+        planned / planned.sum(),
+    )
+    if (
+        abs(shares - expected) > assignment.ROUNDING * expected + 5 * np.sqrt(expected / log.counts.sum())
+    ).any():
+        log = log.with_note(
+            "The arms' shares of the rows do not match their probabilities, so the shares were used. If rows "
+            "were dropped according to their rewards, all the values are biased."
+        )
+    return periods.with_shares(log)
+
+
+def _decision_time(
+    table: Table, options: ColumnOptions, clocks: dict[str, times.Times]
+) -> tuple[str | None, list[str]]:
+    """The column that best tells when each decision was made, and the others that might."""
+    if options.time is not None:
+        if np.isnan(clocks[table.find(options.time)].values).all():
+            raise InputError(f"{table.source}: {argument('time', options.time)} names an empty column")
+        return table.find(options.time), []
+    excluded = set(map(table.find, options.exclude))
+    ranked = sorted(
+        (not columns.is_named_decision_time(column), not clock.are_in_order, name_key(column), column)
+        for column, clock in clocks.items()
+        if np.fmax.reduce(clock.values) > np.fmin.reduce(clock.values)
+    )
+    likely = [column for is_unnamed, is_unordered, _, column in ranked if not (is_unnamed and is_unordered)]
+    filled = [
+        column
+        for *_, column in ranked
+        if column not in excluded and np.isnan(clocks[column].values).mean() <= _MAX_BLANK_TIMES
+    ]
+    if likely:
+        return likely[0], []
+    # A date of birth or of signing up says nothing of the order of the decisions, so it is only tested.
+    return None, filled
+
+
+def _with_units(log: Log, table: Table, options: ColumnOptions, roles: dict[str, Role]) -> Log:
+    ids = {column: role.ids[log.positions] for column, role in roles.items() if role.ids is not None}
+    if options.unit is not None:
+        return units.with_stated_units(
+            log, table.find(options.unit), columns.ids_in(table, options.unit)[log.positions]
+        )
+    others: dict[str, Array] = {} if log.times is None else {str(log.time_column): log.times}
+    for column in map(table.find, options.exclude):
+        if np.nanmax(values := columns.ids_in(table, column), initial=0) >= _MIN_EXCLUDED_UNITS - 1:
+            others[column] = values[log.positions]
+    return units.with_found_units(log, ids, others)
+
+
+def _checked(log: Log, wanted: set[str], other_times: dict[str, Floats]) -> Log:
+    """Drop features that leak the reward. The test comes before any that may be a confounder is dropped."""
+    rows, reasons, leakages = log.sample(_INSPECTED_ROWS), {}, {}
+    for feature, name in enumerate(log.features.names):
+        values = codes(log.features.values[rows, feature])
+        firsts, repeats = assignment.repeats_of(log.arms[rows])
+        if values.any() and (values[firsts] == values[repeats]).all():
+            if not _PROBABILITY_NAME.search(name) and (
+                not log.has_stated_probabilities or np.median(log.probabilities) == 1
+            ):
+                raise assignment.dependence_error(log, (name,), "it is the same throughout each arm")
+            reasons[name] = "follows from the arm"
+        elif name not in wanted:
+            leakages[name] = leakage.leakage(log, feature, rows)
+
+    def named(level: Leakage) -> list[str]:
+        return [name for name, found in leakages.items() if found is level]
+
+    log = log.without(reasons | dict.fromkeys(named(Leakage.COPY), "gives the reward away"))
+    if log.is_experiment:
+        log, other_times = periods.by_period(log, other_times), {}
+    log = units.with_runs_checked(log)
+    assignment.check(log, other_times)
+    for name in named(Leakage.SUSPECTED):
+        log = log.with_note(
+            f"“{name}” predicts the reward unusually well. If it was recorded after the arm was chosen, it "
+            f"hides the arms' effects: pass {argument('exclude', [name])}. If it was known before, keep it."
+        )
+    return log.without(dict.fromkeys(named(Leakage.LIKELY), "all but gives the reward away"))
+
+
+def probability_columns(names: Iterable[str]) -> dict[str, str]:
     """The column of each arm's probability, by the arm's name."""
     return {n.removeprefix(PROBABILITY_PREFIX): n for n in names if n.startswith(PROBABILITY_PREFIX)}
-
-
-def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
-    notes = []
-    pending, decisions = status["pending"], status["decisions"]
-    # If `silence` fills in rewards, rows are left out by their age alone, which favours no reward.
-    if status["settings"]["silence"] in (None, IGNORE):
-        pending += status["silent"]
-        if pending > _MAX_UNREWARDED_SHARE * decisions:
-            notes.append(
-                f"{pending:,} of {decisions:,} decisions have no reward, and are left out. If successes are "
-                "reported sooner or more often than failures, the values are too high."
-            )
-    if status["past"]:
-        notes.append(
-            f"The {status['past']:,} rows of the warm start have no probabilities, and are not used."
-        )
-    return tuple(notes)
 
 
 def _require_assignment(table: Table, probability: str | None, randomised: bool) -> None:
@@ -159,7 +297,7 @@ def _require_assignment(table: Table, probability: str | None, randomised: bool)
         )
 
 
-def _check_size(table: Table, arms: int, where: str) -> None:
+def check_size(table: Table, arms: int, where: str) -> None:
     if arms > MAX_ARMS:
         raise InputError(
             f"{table.source}: {where} has {arms:,} arms, and the limit is {MAX_ARMS}: "
@@ -178,85 +316,15 @@ def _refuse_rows(table: Table, column: str, values: Floats, faulty: Mask, compla
         raise InputError(f"{table.place(row)}, column {column!r}: {values[row]:g} {complaint}")
 
 
-def _features(table: Table, others: list[str], categories: Sequence[str]) -> Features:
+def features_of(
+    table: Table, others: list[str], categories: Sequence[str]
+) -> tuple[Features, tuple[str, ...]]:
+    """The features in order of their names, and those names in the table's order."""
     if (count := len(table.columns) - len(set(others))) > MAX_FEATURES:
         raise InputError(
             f"{table.source} has {count:,} features, and the limit is {MAX_FEATURES}: "
             f"remove some, or name them in {argument('exclude')}"
         )
-    return table.features(others, categories)
-
-
-def _with_units(log: Log, roles: dict[str, columns.Role]) -> Log:
-    grouped = {column: role.units for column, role in roles.items() if role.units is not None}
-    if not grouped:
-        return log
-    coarsest = min(grouped, key=lambda column: grouped[column].max())
-    reason = f"an id; rows that share it have one arm, so they count as {grouped[coarsest].max() + 1:,} units"
-    return replace(log, units=grouped[coarsest], left_out=log.left_out | {coarsest: reason})
-
-
-def _without_leaks(log: Log, wanted: set[str]) -> Log:
-    """Drop features that leak the reward. Balance is checked first, as dropping a confounder adds bias."""
-    rows, features, reasons, leakages = log.sample(_INSPECTED_ROWS), log.features, {}, {}
-    for feature, name in enumerate(features.names):
-        if len(log.estimable) > 1 and columns.is_determined_by_arm(
-            features.values[rows, feature], log.arms[rows]
-        ):
-            if not _PROBABILITY_NAME.search(name) and (
-                log.propensities is None or np.median(log.propensities) == 1
-            ):
-                raise balance.confounding_error(log, (feature,), "it is the same throughout each arm")
-            reasons[name] = "follows from the arm"
-        elif name not in wanted:
-            leakages[name] = leakage.leakage(log, feature, rows)
-
-    def named(level: Leakage) -> tuple[str, ...]:
-        return tuple(name for name, found in leakages.items() if found is level)
-
-    log = _without(log, reasons | dict.fromkeys(named(Leakage.COPY), "gives the reward away"))
-    log = _without(
-        _with_balance_checked(log), dict.fromkeys(named(Leakage.LIKELY), "all but gives the reward away")
-    )
-    return replace(log, suspected_leaks=named(Leakage.SUSPECTED))
-
-
-def _with_balance_checked(log: Log) -> Log:
-    """The log with any hidden units marked. Raises if its arms depend on its features."""
-    if log.units is not None or not (found := hidden_units.find(log)):
-        balance.check_balance(log)
-        return log
-    note = (
-        f"Rows that share {found.shared} have the same arm more often than chance allows, as copies or one "
-        f"customer's visits would. They were kept together, and count as {found.units.max() + 1:,} units."
-    )
-    grouped = replace(log, units=found.units, notes=(note,))
-    balance.check_balance(grouped if found.is_clustered else log)
-    return grouped
-
-
-def _without(log: Log, reasons: dict[str, str]) -> Log:
-    if not reasons:
-        return log
-    features = log.features
-    kept = [feature for feature, name in enumerate(features.names) if name not in reasons]
-    levels = {new: features.categories[old] for new, old in enumerate(kept) if old in features.categories}
-    features = Features(features.values[:, kept], tuple(features.names[old] for old in kept), levels)
-    return replace(log, features=features, left_out=log.left_out | reasons)
-
-
-def _in_time_order(log: Log, roles: dict[str, columns.Role]) -> Log:
-    time_columns = [
-        (column, role.order, role.days) for column, role in roles.items() if role.order is not None
-    ]
-    if not time_columns:
-        return log
-    time_column, moments, days = time_columns[0]
-    rows: Ints = np.arange(len(log))
-    if (np.diff(moments) <= 0).all():  # Newest first, and so probably also within each day.
-        rows = rows[::-1]
-    rows = rows[np.argsort(moments[rows], kind="stable")]
-    log = replace(log, time_column=time_column, days=days)
-    ordered: Any = {name: value[rows] for name, value in vars(log).items() if isinstance(value, np.ndarray)}
-    features = replace(log.features, values=log.features.values[rows])
-    return replace(log, features=features, **ordered)
+    features = table.features(others, categories)
+    order = sorted(range(len(features.names)), key=lambda feature: name_key(features.names[feature]))
+    return chosen_features(features, order), features.names

@@ -25,15 +25,17 @@ def _expected_decisions(log: Log) -> int:
 
 def why_impossible(log: Log) -> str | None:
     """Why a replay would be too short or biased, if it would."""
+    if (log.weights != 1).any():
+        return "its rows have weights"
     if _expected_decisions(log) < _MIN_DECISIONS:
         return (
             f"its smallest probability, {acceptance_rate(log):.2g}, leaves under {_MIN_DECISIONS} decisions"
         )
     # If every arm had at least that probability everywhere, its inverse probabilities average about 1.
-    covered = np.bincount(log.arms, 1 / np.maximum(log.probabilities, acceptance_rate(log))) / len(log)
+    covered = np.bincount(log.arms, log.inverse_probabilities) / len(log)
     least = 0.98 - 3 * math.sqrt(max(1 / acceptance_rate(log) - 1, 0) / len(log))
     for arm in log.estimable:
-        if covered[arm] < least or (log.eligible is not None and not log.eligible[:, arm].all()):
+        if covered[arm] < least or (log.chances is not None and not log.chances[:, arm].all()):
             return f"“{log.arm_names[arm]}” had no chance in some rows"
     return None
 
@@ -66,6 +68,7 @@ def play(log: Log, name: str, factory: PolicyFactory, seed: int) -> tuple[Ints, 
         order = order[np.argsort(generator.permutation(len(log))[log.units[order]], kind="stable")]
         accepted[order[:-1][np.diff(log.units[order]) == 0]] = False
 
+    earned = (-1 if log.minimise else 1) * log.rewards - log.standard_costs[log.arms] * abs(log.scale)
     choices, decisions = np.empty(len(log), dtype=np.int64), 0
     for row, context in zip(order, contexts[order], strict=True):
         pick = policy.choose(context)
@@ -73,6 +76,6 @@ def play(log: Log, name: str, factory: PolicyFactory, seed: int) -> tuple[Ints, 
             raise InputError(f"{name} chose {pick!r}, not an arm from 0 to {len(arms) - 1}")
         choices[row] = arms[pick]
         if accepted[row] and arms[pick] == log.arms[row]:
-            policy.learn(context, int(pick), float(log.rewards[row]))
+            policy.learn(context, int(pick), float(earned[row]))
             decisions += 1
     return choices, decisions

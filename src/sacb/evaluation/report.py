@@ -1,4 +1,4 @@
-"""The page that answers whether personalising helps, and shows what was learned."""
+"""The page: the decision, the amount and how sure it is, and then what they rest on."""
 
 import base64
 import io
@@ -11,8 +11,10 @@ from matplotlib.figure import Figure
 
 from sacb.errors import InputError
 from sacb.evaluation import plot_data
+from sacb.evaluation.intervals import Estimate
 from sacb.evaluation.log import MIN_ARM_ROWS
 from sacb.evaluation.result import LEARNED, Result, TooFewRows
+from sacb.evaluation.wording import Wording
 from sacb.files import StrPath, replacing
 from sacb.live import is_store
 from sacb.plots import evaluation as plots
@@ -28,7 +30,7 @@ def write_report(found: Result | TooFewRows, path: StrPath) -> None:
     if isinstance(found, TooFewRows):
         page = render("too_few.html", name=found.name, counts=found.counts, least=MIN_ARM_ROWS)
     else:
-        page = render("evaluation.html", found=found, log=found.log, **_contents(found))
+        page = render("evaluation.html", found=found, log=found.log, words=Wording(found), **_contents(found))
     with replacing(path) as file:
         file.write(page.encode())
 
@@ -39,7 +41,7 @@ def _contents(found: Result) -> dict[str, Any]:
     axes = [importance.axis for importance in importances]
     winners = plot_data.winners(found, *axes[:2]) if axes else None
     # The colour-blind palette is small, so its colours go first to the arms that win somewhere.
-    ranked = sorted(log.estimable, key=lambda arm: -found.arms[names[arm]].value)
+    ranked = [names.index(name) for name in found.ranking]
     winning = set(winners.arms[winners.decided].tolist()) if winners else set()
     shown = sorted(ranked, key=lambda arm: arm not in winning)[: len(COLOURS)]
     colours = dict(zip(sorted(shown, key=ranked.index), COLOURS, strict=False))
@@ -47,10 +49,8 @@ def _contents(found: Result) -> dict[str, Any]:
     estimates = [(LEARNED.capitalize(), found.learned, plots.NEUTRAL)]
     estimates += [(names[arm], found.arms[names[arm]], colour) for arm, colour in colours.items()]
     values = [(name, estimate.value, estimate.interval, colour) for name, estimate, colour in estimates]
-    if not (choice_matters := found.has_gain or len(winning) > 1):
+    if not (choice_matters := found.has_gain or found.has_lift or len(winning) > 1):
         importances.sort(key=lambda importance: -importance.reward)
-    edges, means, margins, shares = plot_data.periods(found)
-    is_dated = log.days is not None and bool(np.ptp(log.days))
     return {
         "values": _embedded(plots.plot_values(values, log.reward_name)),
         "colours": {names[arm]: colour for arm, colour in colours.items()},
@@ -66,9 +66,31 @@ def _contents(found: Result) -> dict[str, Any]:
         ],
         "choice_matters": choice_matters,
         "importances": importances[:_LISTED_FEATURES],
-        "rewards": _embedded(plots.plot_rewards(edges, means, margins, is_dated, log.reward_name)),
-        "shares": _embedded(plots.plot_shares(edges, shares, is_dated, colours)),
+        "timeline": _timeline(found, colours),
     }
+
+
+def _timeline(found: Result, colours: dict[int, str]) -> dict[str, str]:
+    """Each picture over time, by its description. There is none if the rows' order is not that of time."""
+    log = found.log
+    if (log.is_sorted and log.times is None) or len(periods := found.periods) < 2:
+        return {}
+    edges = np.array([*(period.start for period in periods), periods[-1].end])
+
+    def plotted(estimates: list[Estimate], label: str, is_lift: bool = True) -> Figure:
+        series = np.array([(estimate.value, *estimate.interval) for estimate in estimates])
+        return plots.plot_periods(edges, series, log.is_dated, label, is_lift)
+
+    earned = plotted([period.deployed for period in periods], f"Mean {log.reward_name}", is_lift=False)
+    shares = plots.plot_shares(edges, np.array([period.shares for period in periods]), log.is_dated, colours)
+    figures = {"The logged mean reward": earned, "Each arm's share of the decisions": shares}
+    if not log.has_fixed_shares:
+        figures["The lift over an even split"] = plotted(
+            [one.even_lift for one in periods], "Lift over an even split"
+        )
+    for name in dict.fromkeys(filter(None, (found.control, found.best_arm))):
+        figures[f"The lift over {name}"] = plotted([one.lifts[name] for one in periods], f"Lift over {name}")
+    return {description: _embedded(figure) for description, figure in figures.items()}
 
 
 def _curves(found: Result, axis: plot_data.FeatureAxis, colours: dict[int, str]) -> list[str]:

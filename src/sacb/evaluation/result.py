@@ -1,18 +1,26 @@
-"""What an evaluation found, in numbers and in words."""
+"""What an evaluation found, in numbers."""
 
 import math
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
-from sacb.errors import InputError
-from sacb.evaluation.cross_fitting import Fit
-from sacb.evaluation.doubly_robust import Estimate
-from sacb.evaluation.log import MIN_ARM_ROWS, Log
+import numpy as np
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from sacb.arrays import Floats, Ints
+from sacb.errors import InputError, argument
+from sacb.evaluation import intervals, lifts, segments
+from sacb.evaluation.cross_fitting import Fit, best_arms
+from sacb.evaluation.doubly_robust import Scorer
+from sacb.evaluation.intervals import Estimate, Z
+from sacb.evaluation.lifts import Lift
+from sacb.evaluation.log import MIN_ARM_ROWS, MIN_ARM_UNITS, Log
+from sacb.evaluation.segments import Segment
 
-LEARNED = "learned rule"
+LEARNED, DEPLOYED, EVEN = "learned rule", "as logged", "an even split"
+_PERIODS, _ROWS_A_PERIOD = 12, 200
+_POWER_Z = 0.841621  # The normal distribution's 80% quantile.
+_PREDICTED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,7 @@ class Value(Estimate):
     Attributes:
         rows: The rows in which the log did follow it.
         effective_rows: Kish's effective sample size, (Σw)² / Σw².
-        overlap: The estimated share of rows in which it could be chosen. The rest rely on the model.
+        overlap: The share of rows in which it had a chance. The interval allows for any reward in the rest.
     """
 
     rows: int
@@ -38,11 +46,28 @@ class Replay(Estimate):
     gain: Estimate
 
 
+class Period(NamedTuple):
+    """A run of rows, from `start` up to `end` in days since 1970 or in rows, with each arm's share of it."""
+
+    start: float
+    end: float
+    decisions: int
+    shares: Floats
+    deployed: Estimate
+    even_lift: Lift
+    lifts: dict[str, Lift]
+
+
 @dataclass(frozen=True)
 class Result:
-    """What `evaluate` returns. Printing it gives the answer in a sentence.
+    """Values, lifts and differences are in the reward's units, net of costs. A gain is above 0 if it is good.
 
     Attributes:
+        deployed: What the logged decisions earned.
+        lifts: That, less what always giving each arm would have earned.
+        lifts_where_offered: The same over only the rows that offered the arm, if some did not.
+        even_lift: That, less what an even split of the arms would have earned.
+        control: The arm that was named as the control, if any.
         arms: The value of always playing each arm. Arms with too few rows are in `unestimated` instead.
         learned: The value of a rule that picks an arm from the features, on rows that it did not learn from.
         gain: That rule's gain over the best single arm.
@@ -51,6 +76,11 @@ class Result:
         notes: What else a reader should know before relying on the figures.
     """
 
+    deployed: Estimate
+    lifts: dict[str, Lift]
+    lifts_where_offered: dict[str, Lift]
+    even_lift: Lift
+    control: str | None
     arms: dict[str, Value]
     learned: Value
     gain: Estimate
@@ -62,7 +92,7 @@ class Result:
 
     @property
     def features(self) -> tuple[str, ...]:
-        return self.log.features.names
+        return tuple(name for name in self.log.listed_features if name in self.log.features.names)
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -70,9 +100,13 @@ class Result:
         return self.log.left_out
 
     @property
+    def ranking(self) -> list[str]:
+        """The arms, from the best estimate to the worst."""
+        return sorted(self.arms, key=lambda name: -self.improvement(self.arms[name]).value)
+
+    @property
     def best_arm(self) -> str:
-        """The arm with the highest estimate."""
-        return max(self.arms, key=lambda name: self.arms[name].value)
+        return self.ranking[0]
 
     @property
     def has_gain(self) -> bool:
@@ -80,101 +114,122 @@ class Result:
         return bool(self.features) and self.gain.interval[0] > 0
 
     @property
-    def verdict(self) -> str:
-        best, gain = f"“{self.best_arm}”", self.gain
-        if self.has_gain:
-            return (
-                f"Personalising helps: choosing the arm from the features gains {self.figure(gain.value)} a "
-                f"decision (95% interval {self.span(gain)}) over always playing {best}, the best single arm, "
-                f"which earns {self.figure(self.arms[self.best_arm].value)}."
-            )
-        if not self.features:
-            reason = "the log has no features to choose by"
-        elif not self.fit.rewards.any():
-            reason = "every reward is the same"
-        elif gain.interval == (0, 0):
-            reason = f"the learned rule gives everyone {best}, the best single arm"
-        else:
-            reason = (
-                f"the learned rule's gain over the best single arm, which appears to be {best}, lies "
-                f"anywhere from {self.span(gain, '+')} a decision (95% interval)"
-            )
-        return f"There is no evidence of a gain from personalising: {reason}."
+    def has_lift(self) -> bool:
+        """Whether the logged decisions are shown to beat every single arm, where it was on offer.
 
-    def figure(self, number: float, sign: str = "") -> str:
-        """Format a reward. The narrowest interval sets the decimals, so that columns line up."""
-        widths = [arm.interval[1] - arm.interval[0] for arm in (*self.arms.values(), self.learned)]
-        width = min(filter(None, widths), default=0.0)
-        if not 1e-8 < width < 1e12:
-            return f"{number:{sign}.6g}"
-        return f"{number:{sign}z,.{max(1 - math.floor(math.log10(width)), 0)}f}"
+        They must also beat an even split by the anytime interval, so that looking every day at arms that are
+        all alike does not end in a claim.
+        """
+        beats_arms = all(self.improvement(lift).interval[0] > 0 for lift in self.fair_lifts.values())
+        return beats_arms and self.improvement(self.even_lift).anytime_interval[0] > 0
 
-    def span(self, estimate: Estimate, sign: str = "") -> str:
-        return " to ".join(self.figure(end, sign) for end in estimate.interval)
+    @property
+    def fair_lifts(self) -> dict[str, Lift]:
+        """The lift over each arm, in the rows where it was on offer."""
+        return self.lifts | self.lifts_where_offered
 
-    def lines(self) -> list[list[str]]:
-        """The cells of a table: name, value, interval, rows, effective rows and overlap."""
-        ranked = sorted(self.arms.items(), key=lambda item: -item[1].value)
-        return [
-            [
-                name,
-                self.figure(value.value),
-                self.span(value),
-                f"{value.rows:,}",
-                f"{value.effective_rows:,.0f}",
-                f"{value.overlap:.0%}",
-            ]
-            for name, value in [(LEARNED.capitalize(), self.learned), *ranked]
-        ]
+    @cached_property
+    def leads(self) -> dict[str, Estimate]:
+        """The best arm's value, less each other arm's."""
+        return {name: self.difference(self.best_arm, name) for name in self.ranking[1:]}
 
-    def findings(self) -> list[str]:
-        """Sentences on the replays, and on what has no estimate."""
-        return [
-            f"Learning from nothing, {name} would have earned {self.figure(replay.value)} "
-            f"({self.span(replay)}) a decision over its first {replay.decisions:,} decisions: "
-            f"{self.span(replay.gain, '+')} against the best single arm."
-            for name, replay in self.replays.items()
-        ] + [f"“{name}” cannot be estimated: {reason}." for name, reason in self.unestimated.items()]
+    @property
+    def has_best_arm(self) -> bool:
+        """Whether one arm is shown to beat each of the others."""
+        return all(self.improvement(lead).interval[0] > 0 for lead in self.leads.values())
 
-    def to_dict(self) -> dict[str, Any]:
-        """The result in JSON's types."""
-        return {
-            "verdict": self.verdict,
-            "rows": len(self.log),
-            "mean_reward": float(self.log.rewards.mean()),
-            "arms": {
-                name: asdict(self.arms[name])
-                if name in self.arms
-                else {"value": None, "interval": None, "rows": rows}
-                for name, rows in self.log.counts_by_name.items()
-            },
-            "best_arm": self.best_arm,
-            "learned": asdict(self.learned),
-            "gain": asdict(self.gain),
-            "has_gain": self.has_gain,
-            "replays": {name: asdict(replay) for name, replay in self.replays.items()},
-            "unestimated": self.unestimated,
-            "features": self.features,
-            "left_out": self.left_out,
-            "notes": self.notes,
+    @property
+    def more_decisions(self) -> dict[str, int | None]:
+        """How many more decisions would give each proof a chance of 80%, if the estimates are right.
+
+        It is 0 for what is proved, and None where the estimate itself shows no benefit.
+        """
+        needs = {
+            "lift": [(one.value, one.interval[0]) for one in map(self.improvement, self.fair_lifts.values())],
+            "gain": [(self.gain.value, self.gain.interval[0])],
+            "best_arm": [(one.value, one.interval[0]) for one in map(self.improvement, self.leads.values())],
         }
+        even = self.improvement(self.even_lift)
+        needs["lift"].append((even.value, even.anytime_interval[0]))
+        return {proof: self._more_decisions(pairs) for proof, pairs in needs.items()}
 
-    def summary(self) -> "DataFrame":
-        """One row for each arm, the learned rule, its gain, and each replay."""
-        import pandas as pd
+    @property
+    def segments(self) -> list[Segment]:
+        """The rule in words. Until choosing by the features is shown to help, everyone gets the best arm."""
+        return self._tree[0]
 
-        listed: list[tuple[str, str, Estimate]] = [("arm", *item) for item in self.arms.items()]
-        listed += [("rule", LEARNED, self.learned), ("gain", LEARNED, self.gain)]
-        listed += [("replay", *item) for item in self.replays.items()]
-        frame = pd.DataFrame(
-            {"kind": kind, "name": name, "low": estimate.interval[0], "high": estimate.interval[1]}
-            | vars(estimate)
-            for kind, name, estimate in listed
-        )
-        return frame[["kind", "name", "value", "low", "high", "rows", "effective_rows", "overlap"]]
+    def difference(self, first: object, second: object) -> Estimate:
+        """The first arm's value, less the second's."""
+        scorer, targets = Scorer(self.fit), []
+        for name in (first, second):
+            arm = self.log.position(name, "difference")
+            if reason := self.unestimated.get(self.log.arm_names[arm]):
+                raise InputError(f"{name!r} cannot be estimated: {reason}")
+            targets.append(scorer.always(arm))
+        return self.improvement(intervals.advantage(self.log, targets[0], targets[1]))
 
-    def __str__(self) -> str:
-        return self.verdict
+    def improvement(self, estimate: Estimate) -> Estimate:
+        """A difference, with its sign turned if lower rewards are better."""
+        return estimate.mapped(-1.0 if self.log.minimise else 1.0)
+
+    @cached_property
+    def periods(self) -> list[Period]:
+        """The log cut into runs of about equal length. Rows with no time are in none."""
+        log, scorer = self.log, Scorer(self.fit)
+        clock = log.times if log.times is not None and log.is_dated else np.arange(float(len(log)))
+        known = clock[~np.isnan(clock)]
+        count = min(max(log.counts.sum() // _ROWS_A_PERIOD, 1), _PERIODS)
+        starts = np.unique(np.quantile(known, np.arange(count) / count, method="lower"))
+        # The last period ends one tick of the clock after its last row.
+        ticks = np.diff(np.unique(known))
+        ends = np.append(starts[1:], known.max() + (ticks.min() if len(ticks) else 1.0))
+        runs = [(clock >= start) & (clock < end) for start, end in zip(starts, ends, strict=True)]
+
+        def by_period(target: intervals.Target) -> list[Lift]:
+            return [lifts.lift(log, target, rows) for rows in runs]
+
+        even = by_period(scorer.even_split())
+        by_arm = {log.arm_names[arm]: by_period(scorer.always(arm)) for arm in log.estimable}
+        found = []
+        for index, rows in enumerate(runs):
+            sums = np.bincount(log.arms, log.weights * rows, len(log.arm_names))
+            edges, own = (starts[index], ends[index]), {name: by_arm[name][index] for name in by_arm}
+            found.append(
+                Period(
+                    *edges, round(sums.sum()), sums / sums.sum(), lifts.earned(log, rows), even[index], own
+                )
+            )
+        return found
+
+    def recommended(self) -> tuple[Ints, Ints]:
+        """Each row's recommended arm, and its position in `segments`."""
+        log, fit = self.log, self.fit
+        if not self._should_personalise:
+            ranks = [self.ranking.index(name) if name in self.arms else math.inf for name in log.arm_names]
+            return best_arms(-np.array(ranks), fit.available), self._tree[1]
+        parts = np.array_split(np.arange(len(log)), len(log) // _PREDICTED_ROWS + 1)
+        choices = [best_arms(fit.predict(log.contexts[rows])[0], fit.available[rows]) for rows in parts]
+        return np.concatenate(choices), self._tree[1]
+
+    @property
+    def _should_personalise(self) -> bool:
+        # A lift may come from following drift alone, so the rule too must look better than the best arm.
+        return self.has_gain or (self.has_lift and bool(self.features) and self.gain.value > 0)
+
+    @cached_property
+    def _tree(self) -> tuple[list[Segment], Ints]:
+        if self._should_personalise:
+            return segments.find(self.fit)
+        everyone = Segment("everyone", self.best_arm, 1.0, 0, None, self.best_arm)
+        return [everyone], np.zeros(len(self.log), dtype=np.int64)
+
+    def _more_decisions(self, values_and_lows: list[tuple[float, float]]) -> int | None:
+        """A margin shrinks as 1/√n, and the value must be 1 + `_POWER_Z`/`Z` margins for 80% power."""
+        unproved = [(value, low) for value, low in values_and_lows if low <= 0]
+        if any(value <= 1e-9 * abs(self.log.scale) for value, _ in unproved):
+            return None
+        growth = max((((1 + _POWER_Z / Z) * (1 - low / value)) ** 2 for value, low in unproved), default=1.0)
+        return int(float(f"{(growth - 1) * self.log.decisions:.2g}"))
 
 
 class TooFewRows(InputError):
@@ -183,7 +238,13 @@ class TooFewRows(InputError):
     def __init__(self, log: Log) -> None:
         self.name, self.counts = log.name, log.counts_by_name
         listed = ", ".join(f"{name!r} has {count:,}" for name, count in list(self.counts.items())[:10])
+        remedy = "An arm that was not played cannot be estimated: collect more rows"
+        if log.units is not None:
+            listed += f", from {log.units.max() + 1:,} units in all"
+            remedy = f"Each arm also needs {MIN_ARM_UNITS} units: collect more, or check {argument('unit')}"
+        elif not log.is_from_store and not log.is_grouped:
+            remedy += f", or pass {argument('weight', 'COLUMN')} if a row stands for several decisions"
         super().__init__(
             f"{log.name}: a comparison needs two arms with {MIN_ARM_ROWS} rewards or more each, "
-            f"but {listed}. An arm that was not played cannot be estimated: collect more rows"
+            f"but {listed}. {remedy}"
         )

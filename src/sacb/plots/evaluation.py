@@ -90,12 +90,15 @@ def plot_curves(
     return figure
 
 
-def plot_rewards(edges: Floats, means: Floats, margins: Floats, is_dated: bool, reward: str) -> Figure:
-    figure, axes = _time_figure(edges, is_dated, f"Mean {reward}")
+def plot_periods(edges: Floats, series: Floats, is_dated: bool, title: str, has_zero_line: bool) -> Figure:
+    """`series` has a row for each period: a value, and the two ends of its interval."""
+    figure, axes = _time_figure(edges, is_dated, title)
     axes.use_sticky_edges = False
-    low, high = means - margins, means + margins
-    axes.stairs(high, edges, baseline=low, fill=True, color=COLOURS[6], alpha=0.13, linewidth=0)
-    axes.stairs(means, edges, baseline=None, color=COLOURS[6], linewidth=1.5)
+    values, lows, highs = series.T
+    axes.stairs(highs, edges, baseline=lows, fill=True, color=COLOURS[6], alpha=0.13, linewidth=0)
+    axes.stairs(values, edges, baseline=None, color=COLOURS[6], linewidth=1.5)
+    if has_zero_line:
+        axes.axhline(0, color=NEUTRAL, linewidth=0.8, linestyle="--")
     return figure
 
 
@@ -120,8 +123,9 @@ def _narrow_figure(xlabel: str, ylabel: str, height: float) -> tuple[Figure, Axe
     return figure, axes
 
 
-def _time_figure(edges: Floats, is_dated: bool, ylabel: str) -> tuple[Figure, Axes]:
-    figure, axes = _narrow_figure("" if is_dated else "Rows of the log", ylabel, 2.6)
+def _time_figure(edges: Floats, is_dated: bool, title: str) -> tuple[Figure, Axes]:
+    figure, axes = _narrow_figure("" if is_dated else "Rows of the log", "", 2.6)
+    axes.set_title(_shortened(title, 34), loc="left", fontsize="medium")
     if is_dated:
         locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
         formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]

@@ -1,0 +1,178 @@
+"""Doubly robust values of policies, and differences between them, with 95% intervals.
+
+A policy scores b + w·(reward − b) on a row, where w is its probability of the logged arm over the log's, and b
+is any prediction that did not see the row. The score is unbiased whatever b is, since w is never cut off.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.evaluation.log import Log
+
+Z = 1.959964  # The normal distribution's 97.5% quantile.
+# The mixture's width, in rows. It makes anytime intervals tightest near 25,000 rows.
+_MIXTURE_ROWS = 3_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean reward for each decision, or a difference of two.
+
+    Attributes:
+        interval: Holds the truth 95 times in 100, at one look.
+        anytime_interval: In 95 logs of 100, holds the truth at every look as the log grows.
+    """
+
+    value: float
+    interval: tuple[float, float]
+    anytime_interval: tuple[float, float]
+
+    def mapped(self, scale: float, shift: float = 0.0) -> "Estimate":
+        """The estimate of scale · value + shift."""
+
+        def ends(interval: tuple[float, float]) -> tuple[float, float]:
+            low, high = sorted(scale * end + shift for end in interval)
+            return low, high
+
+        return Estimate(scale * self.value + shift, ends(self.interval), ends(self.anytime_interval))
+
+
+class Target(NamedTuple):
+    """A policy to evaluate, as one number for each row of a log.
+
+    Attributes:
+        weights: Its probability of the logged arm, over the log's.
+        predictions: Its predicted payoff.
+        unreachable: Its probability of arms that had no chance, or None if the log does not tell.
+    """
+
+    weights: Floats
+    predictions: Floats
+    unreachable: Array | None = None
+
+    def scores(self, log: Log) -> Floats:
+        return self.predictions + self.weights * (log.payoffs - self.predictions)
+
+
+class Margins(NamedTuple):
+    """What one policy adds to an interval's two sides, (below, above), besides its scores' variance."""
+
+    extra_scores: Floats
+    bounds: Floats
+
+
+def value(log: Log, target: Target, rows: Mask | None = None, inflation: float = 1.0) -> Estimate:
+    """The target's mean reward, over all rows or some."""
+    weights = log.weights if rows is None else log.weights * rows
+    found = _mean(
+        log, target.scores(log), weights, [target], _margins(log, target, weights, weights), inflation
+    )
+    return _clipped(found, *log.payoff_range).mapped(log.scale, log.centre)
+
+
+def advantage(
+    log: Log, first: Target, second: Target, rows: Mask | None = None, inflation: float = 1.0
+) -> Estimate:
+    """How much better the first is, in the reward's units: above 0 is better, even if the reward is a loss."""
+    weights = log.weights if rows is None else log.weights * rows
+    differing = weights * ((first.weights != second.weights) | (first.predictions != second.predictions))
+    ours, theirs = (_margins(log, target, weights, differing) for target in (first, second))
+    # The second is subtracted, so its margins count on the opposite sides.
+    margins = Margins(
+        np.maximum(ours.extra_scores, theirs.extra_scores[::-1]), ours.bounds + theirs.bounds[::-1]
+    )
+    found = _mean(log, first.scores(log) - second.scores(log), weights, [first, second], margins, inflation)
+    span = log.payoff_range[1] - log.payoff_range[0]
+    return _clipped(found, -span, span).mapped(abs(log.scale))
+
+
+def unreached(log: Log, target: Target, weights: Floats) -> Array:
+    """Terms whose mean is the share of the weighted rows where the log cannot show what the target earns."""
+    if target.unreachable is not None:
+        return target.unreachable
+    # Weights average 1 where the target's arm had a chance and 0 elsewhere, so a shortfall measures the rest.
+    shortfalls = 1 - target.weights
+    mean = weights @ shortfalls / weights.sum()
+    errors, copies = _unit_totals(log, shortfalls - mean, weights)
+    is_short = mean * weights.sum() > Z * math.sqrt(copies @ errors**2)
+    return shortfalls if is_short else np.zeros(len(log))
+
+
+def _margins(log: Log, target: Target, weights: Floats, differing: Floats) -> Margins:
+    """The score of one more unlucky row, and the worst that the unreached rows could hide."""
+    if not differing.any():
+        return Margins(np.zeros(2), np.zeros(2))
+    low, high = log.payoff_range
+    headrooms = np.array([target.predictions - low, high - target.predictions])
+    # √(Σe⁴/Σe²) is the size of the residuals e that dominate the variance: near 1 for rare successes.
+    squares = (log.payoffs - target.predictions) ** 2
+    residual = math.sqrt(log.weights @ squares**2 / (log.weights @ squares or 1.0))
+    largest_weight = target.weights.max() if log.is_grouped else (target.weights * log.weights).max()
+    extra_scores = largest_weight * np.minimum(residual, headrooms @ differing / differing.sum())
+    bounds = headrooms @ (differing * unreached(log, target, differing)) / weights.sum()
+    return Margins(extra_scores, np.maximum(bounds, 0.0))
+
+
+def _mean(
+    log: Log, scores: Floats, weights: Floats, targets: list[Target], margins: Margins, inflation: float
+) -> Estimate:
+    """A cluster-robust interval with Student's quantile, for the effective number of units."""
+    total = float(weights.sum())
+    mean = float(weights @ scores) / total
+    errors, copies = _unit_totals(log, scores - mean, weights)
+    leverages, effective = np.zeros(len(errors)), math.inf
+    for target in targets:
+        unit_weights = _unit_totals(log, target.weights, weights)[0]
+        shares = unit_weights / (copies @ unit_weights or 1.0)
+        leverages, effective = np.maximum(leverages, shares), min(effective, 1 / (copies @ shares**2 or 1.0))
+    # A unit pulls the mean towards itself, which shrinks its own error by 1 − its leverage.
+    errors = errors / (1 - np.minimum(leverages, 0.9))
+    variance, third_moment = inflation * float(copies @ errors**2), float(copies @ (errors**2 * errors))
+
+    def interval(z: float) -> tuple[float, float]:
+        quantile = stdtrit(max(effective - 1, 1.0), ndtr(z))
+        below = _margin(quantile, variance, -third_moment, margins.extra_scores[0]) / total
+        above = _margin(quantile, variance, third_moment, margins.extra_scores[1]) / total
+        return float(mean - below - margins.bounds[0]), float(mean + above + margins.bounds[1])
+
+    return Estimate(mean, interval(Z), interval(anytime_z(total)))
+
+
+def anytime_z(rows: float) -> float:
+    """Robbins's normal mixture boundary, which a mean's error crosses at any time with a chance of 5%."""
+    ratio = max(rows / _MIXTURE_ROWS, 0.15)  # Earlier, the boundary would lie beyond what floats can tell.
+    return math.sqrt((1 + 1 / ratio) * math.log((1 + ratio) / 0.05**2))
+
+
+def _unit_totals(log: Log, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The independent terms of a weighted sum, and how many times each occurs."""
+    if log.units is None and log.is_grouped:
+        return values * (weights > 0), weights
+    terms = values * weights if log.units is None else _sums(log.units, values * weights)
+    return terms, np.ones(len(terms))
+
+
+def _sums(units: Ints, values: Floats) -> Floats:
+    return np.bincount(units, values).astype(np.float64, copy=False)
+
+
+def _margin(quantile: float, variance: float, third_moment: float, extra_score: float) -> float:
+    """The margin d on one side of a sum, from d² = quantile² · (variance + d · third_moment / variance).
+
+    As in Wilson's interval, the variance is taken at the interval's end, since a sample that lacks its
+    largest terms understates both its sum and its variance.
+    """
+    variance, third_moment = variance + extra_score**2, third_moment + extra_score**3
+    # The skew of a few units is mostly noise, for which Student's quantile has already allowed.
+    shift = min(quantile, 2 * Z) ** 2 / 2 * max(third_moment, 0.0) / (variance or 1.0)
+    return shift + math.sqrt(quantile**2 * variance + shift**2)
+
+
+def _clipped(found: Estimate, low: float, high: float) -> Estimate:
+    mean, *ends = np.clip([found.value, *found.interval, *found.anytime_interval], low, high).tolist()
+    return Estimate(mean, (ends[0], ends[1]), (ends[2], ends[3]))

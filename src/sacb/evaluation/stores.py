@@ -1,0 +1,80 @@
+"""From a bandit's store to a log. Nothing else in this package knows how a store is read."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sacb.errors import InputError, argument
+from sacb.evaluation import columns, reading, units
+from sacb.evaluation.log import Log
+from sacb.live import Bandit
+from sacb.live.setup import CATEGORY, IGNORE
+from sacb.tables import table_of
+
+_MAX_UNREWARDED_SHARE = 0.02
+
+
+def read(source: Any, options: "reading.ColumnOptions") -> Log:
+    """A store's features were known before each decision, and its probabilities are exact: no test is needed."""
+    if isinstance(source, Bandit):
+        return _from_bandit(source, "The bandit", options)
+    with Bandit.open(source) as bandit:
+        return _from_bandit(bandit, Path(source).name, options)
+
+
+def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") -> Log:
+    if options.weight is not None or options.time not in (None, "time"):
+        raise InputError(f"a store needs neither {argument('weight')} nor {argument('time')}: leave them out")
+    frame, kinds = bandit.log(), bandit.features
+    has_units = "unit" in frame.columns and "unit" not in kinds
+    others = ["reward", "unit"] if has_units else ["reward"]
+    table = table_of(frame[[*others, *kinds]], name, allow_empty=True)
+    categories = [feature for feature, kind in kinds.items() if kind == CATEGORY]
+    features, listed = reading.features_of(table, [*others, *options.exclude], categories)
+    probability_columns = reading.probability_columns(frame.columns)
+    arm_names = tuple(probability_columns)
+    reading.check_size(table, len(arm_names), "the bandit")
+    log = Log(
+        name,
+        "reward",
+        arm_names,
+        np.fromiter(map(arm_names.index, frame["arm"]), np.int64),
+        frame["reward"].to_numpy(np.float64),
+        features,
+        listed,
+        positions=np.arange(len(frame)),
+        labels=frame["id"].to_numpy(),
+        weights=np.ones(len(frame)),
+        probabilities=frame["probability"].to_numpy(np.float64),
+        chances=frame[list(probability_columns.values())].to_numpy(np.float32),
+        has_eligibility=True,
+        time_column="time",
+        times=(frame["time"].to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
+        is_dated=True,
+        left_out={table.find(column): "excluded" for column in options.exclude},
+        notes=_unused_row_notes(bandit.status()),
+        is_from_store=True,
+    )
+    unit = options.unit or ("unit" if has_units else None)
+    if unit is None or not len(log):
+        return log
+    return units.with_stated_units(log, table.find(unit), columns.ids_in(table, unit))
+
+
+def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
+    notes = []
+    pending, decisions = status["pending"], status["decisions"]
+    # If `silence` fills in rewards, rows are left out by their age alone, which favours no reward.
+    if status["settings"]["silence"] in (None, IGNORE):
+        pending += status["silent"]
+        if pending > _MAX_UNREWARDED_SHARE * decisions:
+            notes.append(
+                f"{pending:,} of {decisions:,} decisions have no reward, and are left out. If successes are "
+                "reported sooner or more often than failures, the values are too high."
+            )
+    if status["past"]:
+        notes.append(
+            f"The {status['past']:,} rows of the warm start have no probabilities, and are not used."
+        )
+    return tuple(notes)
