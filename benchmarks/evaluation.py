@@ -1,6 +1,9 @@
-"""Measure `sacb evaluate`: how often its intervals hold the truth, what it says of real trials, and its cost.
+"""Measure `sacb evaluate`: how often its intervals hold the truth, what it proves, and its cost.
 
-python benchmarks/evaluation.py coverage [--logs 500] [--rows 2000] [--design NAME ...]
+python benchmarks/evaluation.py coverage [--logs 200] [--design NAME ...]
+python benchmarks/evaluation.py lift [--logs 100]
+python benchmarks/evaluation.py looks [--logs 200]
+python benchmarks/evaluation.py peer [--logs 50]
 python benchmarks/evaluation.py trials DATA
 python benchmarks/evaluation.py scaling DATA
 
@@ -14,98 +17,137 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
+import warnings
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.stats import qmc
+from evaluation_logs import DESIGNS, POPULATION, PROBLEMS, as_stored, play
 
 import sacb
+from sacb.evaluation import lifts
+from sacb.evaluation.cross_fitting import FOLDS, Rule
+from sacb.evaluation.doubly_robust import Scorer
 
-# Name: mean rewards of the arms at (u, v), and the standard deviation of the noise, or None for yes/no.
-PROBLEMS = {
-    "tied": (lambda u, v: [0.3 + 0.4 * v] * 3, None),
-    "one best": (lambda u, v: [0.3 + 0.3 * v, 0.35 + 0.3 * v], None),
-    "crossing": (lambda u, v: [0.3 + 0.4 * u, 0.7 - 0.4 * u, 0.4 + 0.15 * np.sin(6 * v)], None),
-    "rough": (lambda u, v: [5 + 3 * np.sin(12 * u), 1 + 7 * (v > 0.6), 5.5 + 0 * u], 4.0),
-    "rare": (lambda u, v: [0.02 + 0.08 * u, 0.1 - 0.08 * u], None),
-}
-POPULATION = qmc.Sobol(2, seed=0).random(2**16)
-BATCH = 10
+STORE_FLOORS = 0.05
 
 
-def fixed(shares, x, rewards, generator):
-    shares = np.array(shares[: rewards.shape[1]]) / sum(shares[: rewards.shape[1]])
-    arms = generator.choice(len(shares), len(x), p=shares)
-    return arms, shares[arms]
+def holds(estimate, truth):
+    return estimate.interval[0] <= round(truth, 12) <= estimate.interval[1]
 
 
-def by_feature(x, rewards, generator):
-    chances = np.exp(2.5 * np.outer(x[:, 0] - 0.3, np.linspace(-1, 1, rewards.shape[1])))
-    return draw(chances / chances.sum(axis=1, keepdims=True), generator)
-
-
-def by_bandit(floors, x, rewards, generator):
-    policy, parts = sacb.Multiscale(rewards.shape[1], 2, floor=floors / rewards.shape[1]), []
-    for rows in np.split(np.arange(len(x)), range(BATCH, len(x), BATCH)):
-        parts.append(draw(policy.probabilities(x[rows]), generator))
-        policy.learn(x[rows], parts[-1][0], rewards[rows, parts[-1][0]])
-    return map(np.concatenate, zip(*parts, strict=True))
-
-
-def draw(chances, generator):
-    arms = (generator.random((len(chances), 1)) > chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
-    return arms, chances[np.arange(len(arms)), arms]
-
-
-DESIGNS = {
-    "uniform": partial(fixed, [1, 1, 1]),
-    "unequal": partial(fixed, [6, 1, 2]),
-    "by-feature": by_feature,
-    "bandit": partial(by_bandit, 0.01),
-    "no-floor": partial(by_bandit, 0.0),
-}
-
-
-def trial(design, problem, rows, seed):
-    payoffs, noise = PROBLEMS[problem]
-    generator = np.random.default_rng(seed)
-    x = generator.random((rows, 2))
-    means, everywhere = (np.column_stack(payoffs(*points.T)) for points in (x, POPULATION))
-    rewards = generator.normal(means, noise) if noise else 1.0 * (generator.random(means.shape) < means)
-    arms, chances = DESIGNS[design](x, rewards, generator)
-    frame = pd.DataFrame(
-        {"u": x[:, 0], "v": x[:, 1], "arm": arms, "reward": rewards[np.arange(rows), arms], "p": chances}
-    )
-    found = sacb.evaluate(frame, probability="p", policies=[], seed=seed)
-
-    def holds(estimate, truth):
-        return estimate.interval[0] <= truth <= estimate.interval[1]
-
-    values = everywhere.mean(axis=0)
-    choices = np.array(found.log.arm_names).astype(int)[found.fit.rule.choices]
-    # The rule's shortfall is averaged over the log's rows, where it is far steadier than its value.
-    learned = everywhere.max(axis=1).mean() - (means.max(axis=1) - means[np.arange(rows), choices]).mean()
-    gain = round(learned - values.max(), 12)
-    return {
-        "design": design,
-        "problem": problem,
-        "arms": np.mean([holds(found.arms[name], values[int(name)]) for name in found.arms]),
-        "learned": holds(found.learned, learned),
-        "gain": holds(found.gain, gain),
-        "claims": found.has_gain,
-        "arm width": np.mean([np.ptp(arm.interval) for arm in found.arms.values()]) / rewards.std(),
-        "gain error": (found.gain.value - gain) / rewards.std(),
+def trial(design, seed, number):
+    case = DESIGNS[design](np.random.default_rng([seed, number]), number)
+    try:
+        found = sacb.evaluate(case.frame, policies=[], seed=number, **case.options)
+    except sacb.InputError:
+        return {"refused": True}
+    values = {name: case.values[int(name) if name.isdigit() else 0] for name in found.arms}
+    first, second = list(values)[:2]
+    measured = {
+        "refused": False,
+        "arms": np.mean([holds(found.arms[name], value) for name, value in values.items()]),
+        "difference": holds(found.difference(first, second), values[first] - values[second]),
+        "lifts": np.mean([holds(found.lifts[name], case.deployed - value) for name, value in values.items()]),
+        "false gain" if case.problem in ("tied", "one best") else f"found: {case.problem}": found.has_gain,
+        "arm width": np.mean([np.ptp(arm.interval) for arm in found.arms.values()]) / found.log.rewards.std(),
     }
+    if case.deployed <= case.values.max() + 1e-12:
+        measured["false lift"] = found.has_lift
+    if case.means is not None:
+        means, best = case.means[found.log.positions], np.max(PROBLEMS[case.problem][0](*POPULATION.T), axis=0)
+        choices = np.array(found.log.arm_names).astype(int)[found.fit.rule.choices]
+        learned = best.mean() - (means.max(axis=1) - means[np.arange(len(means)), choices]).mean()
+        measured |= {"rule": holds(found.learned, learned), "gain": holds(found.gain, learned - case.values.max())}
+    return measured
 
 
-def coverage(designs, logs, rows):
-    names = list(PROBLEMS)
+def coverage(designs, logs, seed):
     for design in designs:
-        runs = pd.DataFrame(trial(design, names[seed % len(names)], rows, seed) for seed in range(logs))
-        table = pd.concat([runs, runs.assign(problem="all")]).groupby(["design", "problem"], sort=False)
-        print(table.mean().round(3).to_string(), flush=True)
+        runs = pd.DataFrame(trial(design, seed, number) for number in range(logs)).astype(float)
+        print(design, *(f"{name} {mean:.3f}" for name, mean in runs.mean().items()), sep=" | ", flush=True)
+
+
+def bandit_log(age, means, batch, generator):
+    """What a store with the default floor records, and the mean of what its decisions earn."""
+    rewards = 1.0 * (generator.random(means.shape) < means)
+    chances, arms = play(age[:, None] * 1.0, rewards, STORE_FLOORS, batch, generator)
+    return as_stored({"age": age}, arms, rewards, chances), (means * chances).sum(axis=1).mean()
+
+
+def lift(logs, seed):
+    """Three arms convert 6% under age 40 and 3% above, the reverse, and 3% throughout."""
+    runs = []
+    for number in range(logs):
+        generator = np.random.default_rng([seed, number])
+        age = generator.integers(20, 60, 80_000)
+        means = np.where(age[:, None] < 40, [0.06, 0.03, 0.03], [0.03, 0.06, 0.03])
+        frame, deployed = bandit_log(age, means, 1000, generator)
+        found, truths = sacb.evaluate(frame, probability="p"), deployed - means.mean(axis=0)
+        each = [found.lifts[str(arm)] for arm in range(3)]
+        runs.append(
+            {
+                "proved": found.has_lift,
+                "proved at any time": all(one.anytime_interval[0] > 0 for one in each),
+                "rule's gain proved": found.has_gain,
+                "covered": np.mean([holds(*pair) for pair in zip(each, truths, strict=True)]),
+                **{f"true lift {arm}": truths[arm] for arm in range(3)},
+                **{f"error {arm}": each[arm].value - truths[arm] for arm in range(3)},
+            }
+        )
+    print(pd.DataFrame(runs).astype(float).agg(["mean", "sem"]).T.round(5))
+
+
+def looks(logs, seed, days=60, daily=200):
+    """All arms are alike. Each day's predictions rest on earlier days alone, so one fit serves every look."""
+    runs = []
+    for number in range(logs):
+        generator = np.random.default_rng([seed, number])
+        age = generator.integers(20, 60, days * daily)
+        means = np.tile(np.where(age[:, None] < 40, 0.06, 0.03), 2 + number % 2)
+        found = sacb.evaluate(bandit_log(age, means, daily, generator)[0], probability="p")
+        scorer, log, seen = Scorer(found.fit), found.log, []
+        targets, even = {log.arm_names[arm]: scorer.always(arm) for arm in log.estimable}, scorer.even_split()
+        for day in range(1, days + 1):
+            rows = np.arange(len(log)) < day * daily
+            by_arm = {name: lifts.lift(log, target, rows) for name, target in targets.items()}
+            look = replace(found, lifts=by_arm, even_lift=lifts.lift(log, even, rows))
+            lows = np.array([(one.interval[0], one.anytime_interval[0]) for one in by_arm.values()])
+            seen.append([look.has_lift, *(lows > 0).all(axis=0), *(lows > 0).any(axis=0)])
+        runs.append(np.any(seen, axis=0))
+    names = ["claimed", "every arm, one look", "every arm, any time", "some arm, one look", "some arm, any time"]
+    print(pd.Series(np.mean(runs, axis=0), names))
+
+
+def peer(logs, seed):
+    """The forest picks arms on the same folds, and its picks get the same scores and interval."""
+    from econml.policy import DRPolicyForest
+    from sklearn.dummy import DummyClassifier
+
+    warnings.simplefilter("ignore")
+    for problem in ("crossing", "rough"):
+        runs = []
+        for number in range(-1, logs):  # The first run only loads both.
+            case = DESIGNS["uniform"](np.random.default_rng([seed, number + 1]), number, problem)
+            start = time.process_time()
+            found = sacb.evaluate(case.frame, probability="p")
+            middle, fit, log = time.process_time(), found.fit, found.log
+            choices, swapped = np.empty(len(log), dtype=int), np.empty(len(fit.swap_rows), dtype=int)
+            for fold in range(FOLDS):
+                # It is told that the shares are fixed, which also halves its time.
+                forest = DRPolicyForest(model_propensity=DummyClassifier(), n_jobs=1, random_state=fold)
+                rows = fit.folds != fold
+                forest.fit(log.rewards[rows], log.arms[rows], X=log.contexts[rows])
+                picks, is_next = forest.predict(log.contexts), fit.folds[fit.swap_rows] == (fold + 1) % FOLDS
+                choices[~rows], swapped[is_next] = picks[~rows], picks[fit.swap_rows[is_next]]
+            gain, end = Scorer(fit).gain(Rule(choices, swapped)), time.process_time()
+            ours, theirs = (found.has_gain, found.gain.value), (gain.interval[0] > 0, gain.value)
+            runs.append([*ours, middle - start, *theirs, end - middle])
+        table = np.mean(runs[1:], axis=0).reshape(2, 3)
+        print(problem, pd.DataFrame(table, ["sacb", "forest"], ["found", "gain", "seconds"]), sep="\n", flush=True)
 
 
 def trials(folder):
@@ -121,7 +163,9 @@ def trials(folder):
     for name, frame in frames.items():
         found, plain = sacb.evaluate(frame, randomised=True), frame.groupby("arm")["reward"].mean()
         furthest = max(abs(arm.value - plain[label]) for label, arm in found.arms.items())
+        widths = [f"{np.ptp(one.interval):.5f}" for one in (*found.arms.values(), found.learned, found.gain)]
         print(f"{name}: each arm within {furthest:.4f} of its mean", found, *found.findings(), sep="\n  ")
+        print(f"  Widths of the arms, the rule and the gain: {' '.join(widths)}", *found.notes, sep="\n  ")
     print(sacb.replay(sacb.LabelledData(folder / "warfarin.csv.gz", "label")).summary())
 
 
@@ -151,13 +195,17 @@ def scaling(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["coverage", "trials", "scaling"])
+    parser.add_argument("part", choices=["coverage", "lift", "looks", "peer", "trials", "scaling"])
     parser.add_argument("data", type=Path, nargs="?", default=Path())
-    parser.add_argument("--logs", type=int, default=500)
-    parser.add_argument("--rows", type=int, default=2000)
+    parser.add_argument("--logs", type=int)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--design", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     options = parser.parse_args()
-    if options.part == "coverage":
-        coverage(options.design, options.logs, options.rows)
-    else:
-        {"trials": trials, "scaling": scaling}[options.part](options.data)
+    {
+        "coverage": lambda: coverage(options.design, options.logs or 200, options.seed),
+        "lift": lambda: lift(options.logs or 100, options.seed),
+        "looks": lambda: looks(options.logs or 200, options.seed),
+        "peer": lambda: peer(options.logs or 50, options.seed),
+        "trials": lambda: trials(options.data),
+        "scaling": lambda: scaling(options.data),
+    }[options.part]()

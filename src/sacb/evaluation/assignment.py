@@ -67,8 +67,8 @@ def check(log: Log, other_times: dict[str, Floats]) -> None:
             for one, other in pairs
         ]
     )
-    # Repeats also unbalance the cells, and a feature also makes neighbours alike, but each far more weakly.
-    if repeats.is_significant and repeats.evidence > max(single.evidence, joint.evidence):
+    # Repeats also unbalance the cells, and a feature also makes neighbours alike, but less strongly.
+    if repeats.is_significant and repeats.evidence > 2 * max(single.evidence, joint.evidence):
         raise _repeats_error(log, repeats)
     for found in (single, joint):
         if found.is_significant:
@@ -107,17 +107,18 @@ def test_cells(log: Log, rows: Ints, cells: Ints, columns: tuple[str, ...] = ())
     if log.chances is not None:
         hits = totals(cells, arms, count)[None]
         expected = np.array([np.bincount(cells, log.chances[rows, arm]) for arm in range(count)]).T[None]
-        # With many arms, one that is missing from a cell hardly shows as an excess of the others.
-        evidence = np.maximum(
-            _evidence(hits, expected, sizes), _evidence(sizes - hits, sizes - expected, sizes)
-        )
+        # The guesses: this arm here; any other arm here; and this arm here but any other elsewhere.
+        evidence = _evidence(hits, expected, sizes)
+        evidence = np.maximum(evidence, _evidence(sizes - hits, sizes - expected, sizes))
+        both = [2 * inside + len(rows) - sizes - inside.sum(axis=1) for inside in (hits, expected)]
+        evidence = np.maximum(evidence, _evidence(both[0], both[1], np.array(len(rows))))
     else:
         caps = _caps(log)
         hits = np.array([totals(cells, arms, count, _capped(log, rows, cap)) for cap in caps])
         expected = np.broadcast_to(sizes / caps[:, None, None], hits.shape)
         evidence = _evidence(hits, expected, sizes)
     top = np.unravel_index(evidence.argmax(), evidence.shape)
-    guesses = np.count_nonzero(sizes) * count * (len(hits) if log.chances is None else min(count - 1, 2))
+    guesses = np.count_nonzero(sizes) * count * (len(hits) if log.chances is None else 3)
     ratio = hits[top] / (expected[top] or 1.0)
     return Finding(float(evidence[top]) - math.log(max(guesses, 1)), columns, int(top[2]), float(ratio))
 
@@ -164,18 +165,25 @@ def _repeats_error(log: Log, found: Finding) -> InputError:
 
 def _probabilities_error(log: Log, found: Finding) -> InputError:
     return InputError(
-        f"{log.name}: the arm {log.arm_names[found.arm]!r} has {found.ratio:.2f} times the rows that its "
-        "probabilities allow, in all or in a range of them. Each row must hold the probability of its own arm, "
-        "from when it was chosen: if the column holds the chance of being treated, put 1 minus that in the "
+        f"{log.name}: an arm has {found.ratio:.2f} times the rows that its probabilities allow, in all or where "
+        "they are low or high. Each row must hold the probability of its own arm, from when it was chosen: "
+        "if the column holds the chance of being treated, put 1 minus that in the "
         f"untreated rows. If rows were dropped, bring them back or pass {argument('weight', 'COLUMN')}"
     )
 
 
 def _test_probabilities(log: Log, rows: Ints) -> Finding:
-    """Guess each arm everywhere, which asks if its inverse probabilities add up to the rows, and by its chance."""
+    """Guess each arm in every row, which asks whether its inverse probabilities add up to the rows.
+
+    If all chances are known, also guess by ranges of one of them, and guess each row's least likely arm.
+    """
     findings = [test_cells(log, rows, np.zeros(len(rows), dtype=np.int64))]
     if log.chances is not None:
         findings.append(test_column(log, rows, "", log.chances[rows, 0].astype(np.float64)))
+        guesses = log.chances[rows].argmin(axis=1)
+        hits, expected = (log.arms[rows] == guesses).sum(), log.chances[rows, guesses].sum(dtype=np.float64)
+        evidence = float(_evidence(hits, expected, np.array(len(rows))))
+        findings.append(Finding(evidence, ratio=float(hits / (expected or 1.0))))
     return _strongest(findings)
 
 

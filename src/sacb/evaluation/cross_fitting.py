@@ -8,14 +8,13 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.evaluation.log import Log
-from sacb.policies import Multiscale
+from sacb.evaluation.reward_model import RewardModel
 
 FOLDS = 5
-MAX_TRAINING_ROWS = 100_000
 # The number of rows that another fold's rule also chooses for, to estimate the covariance between folds.
 _SWAP_ROWS = 5_000
-# In time order, a block holds this share of the rows before it, and the model learns from so many at most.
-_BLOCK_GROWTH, _MIN_BLOCK_ROWS, _MAX_BLOCK_TRAINING_ROWS = 0.05, 20, 5_000
+# In time order, a block holds this share of the rows before it.
+_BLOCK_GROWTH, _MIN_BLOCK_ROWS = 0.3, 50
 
 Progress = Callable[[int, int], None]
 
@@ -25,40 +24,6 @@ class Rule(NamedTuple):
 
     choices: Ints
     swapped_choices: Ints | None = None
-
-
-class RewardModel:
-    """Multiscale, made to predict payoffs from a log's rows."""
-
-    def __init__(self, log: Log) -> None:
-        self._log = log
-        self._policy = Multiscale(
-            len(log.arm_names), log.contexts.shape[1], categories=tuple(log.features.categories)
-        )
-        self._gross = log.payoffs + log.standard_costs[log.arms]
-        self._lowest = (log.rewards.min() - log.centre) / log.scale
-        # Failures that were sampled away make every prediction too high, by about one factor.
-        above = self._gross - self._lowest
-        self._factor = 1.0 if log.is_grouped else np.average(above, weights=log.weights) / (above.mean() or 1)
-
-    def learn(
-        self, rows: Ints, generator: np.random.Generator, most: int, *, is_update: bool = False
-    ) -> None:
-        """The rows come shuffled, and updates with shuffled times, so that the model has no drift to follow."""
-        log = self._log
-        if log.is_grouped and len(rows):
-            counts = log.weights[rows].astype(np.int64)
-            rows = np.repeat(rows, generator.binomial(counts, min(most / counts.sum(), 1.0)))
-        rows = generator.permutation(rows)[:most]
-        if len(rows):
-            times = generator.random(len(rows)) if is_update else None
-            self._policy.learn(log.contexts[rows], log.arms[rows], self._gross[rows], times=times)
-
-    def predict(self, contexts: Floats) -> tuple[Floats, Floats]:
-        """Each arm's payoff, and the standard deviation of that prediction."""
-        means, deviations = self._policy.predict(contexts)
-        means = self._lowest + self._factor * (means - self._lowest) - self._log.standard_costs
-        return means, self._factor * deviations
 
 
 @dataclass(frozen=True)
@@ -121,7 +86,7 @@ def _across_folds(
     for fold in range(FOLDS):
         progress(fold, FOLDS)
         models.append(model := RewardModel(log))
-        model.learn(np.flatnonzero(folds != fold), generator, MAX_TRAINING_ROWS)
+        model.fit(np.flatnonzero(folds != fold), generator)
         means[folds == fold] = model.predict(log.contexts[folds == fold])[0]
         in_next_fold = folds[swap_rows] == (fold + 1) % FOLDS
         rows = swap_rows[in_next_fold]
@@ -143,7 +108,7 @@ def _in_time_order(
         rows = np.arange(start, min(start + max(int(_BLOCK_GROWTH * start), _MIN_BLOCK_ROWS), len(log)))
         for model, taught, scored in zip(models, halves, halves[::-1], strict=True):
             means[rows[scored[rows]]] = model.predict(log.contexts[rows[scored[rows]]])[0]
-            model.learn(rows[taught[rows]], generator, _MAX_BLOCK_TRAINING_ROWS, is_update=True)
+            model.fit(np.flatnonzero(taught[: rows[-1] + 1]), generator)
         blocks[rows], start, block = block, rows[-1] + 1, block + 1
     rule, no_rows = Rule(best_arms(means, available)), np.zeros(0, dtype=np.int64)
     return Fit(log, folds, blocks, models, means.clip(*log.payoff_range, out=means), available, no_rows, rule)

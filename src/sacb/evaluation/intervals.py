@@ -162,14 +162,14 @@ def _sums(units: Ints, values: Floats) -> Floats:
 
 
 def _margin(quantile: float, variance: float, third_moment: float, extra_score: float) -> float:
-    """The margin d on one side of a sum, from d² = quantile² · (variance + d · third_moment / variance).
+    """The margin on one side of a sum. For rare successes it is close to Poisson's mid-P interval.
 
-    As in Wilson's interval, the variance is taken at the interval's end, since a sample that lacks its
-    largest terms understates both its sum and its variance.
+    A sample that lacks its largest terms understates both its sum and its variance. So the sum counts as
+    having at least one `extra_score`, and the margin has the Edgeworth term for a studentised mean's skew.
     """
-    variance, third_moment = variance + extra_score**2, third_moment + extra_score**3
+    variance, third_moment = max(variance, extra_score**2), max(third_moment, extra_score**3)
     # The skew of a few units is mostly noise, for which Student's quantile has already allowed.
-    shift = min(quantile, 2 * Z) ** 2 / 2 * max(third_moment, 0.0) / (variance or 1.0)
+    shift = (2 * min(quantile, 2 * Z) ** 2 + 1) / 6 * third_moment / (variance or 1.0)
     return shift + math.sqrt(quantile**2 * variance + shift**2)
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from sacb.arrays import Floats, Ints, Mask
 from sacb.evaluation import intervals
-from sacb.evaluation.cross_fitting import MAX_TRAINING_ROWS, Fit, RewardModel
+from sacb.evaluation.cross_fitting import Fit
 from sacb.evaluation.doubly_robust import Scorer
 from sacb.evaluation.intervals import Estimate
+from sacb.evaluation.reward_model import RewardModel
 
 if TYPE_CHECKING:
     from sacb.tables import Features
@@ -61,7 +62,7 @@ def find(fit: Fit) -> tuple[list[Segment], Ints]:
     log, generator = fit.log, np.random.default_rng(0)
     is_held_out = fit.folds >= 3 if fit.blocks is None else np.arange(len(log)) >= 0.6 * len(log)
     model = RewardModel(log)
-    model.learn(np.flatnonzero(~is_held_out), generator, MAX_TRAINING_ROWS)
+    model.fit(np.flatnonzero(~is_held_out), generator)
     rows = log.sample(_GROWN_ROWS)
     means = np.where(fit.available[rows], model.predict(log.contexts[rows])[0], log.payoff_range[0])
     baseline = int(means.sum(axis=0).argmax())
