@@ -58,10 +58,16 @@ def trial(design, seed, number):
     if case.deployed <= case.values.max() + 1e-12:
         measured["false lift"] = found.has_lift
     if case.means is not None:
-        means, best = case.means[found.log.positions], np.max(PROBLEMS[case.problem][0](*POPULATION.T), axis=0)
+        means, best = (
+            case.means[found.log.positions],
+            np.max(PROBLEMS[case.problem][0](*POPULATION.T), axis=0),
+        )
         choices = np.array(found.log.arm_names).astype(int)[found.fit.rule.choices]
         learned = best.mean() - (means.max(axis=1) - means[np.arange(len(means)), choices]).mean()
-        measured |= {"rule": holds(found.learned, learned), "gain": holds(found.gain, learned - case.values.max())}
+        measured |= {
+            "rule": holds(found.learned, learned),
+            "gain": holds(found.gain, learned - case.values.max()),
+        }
     return measured
 
 
@@ -118,7 +124,13 @@ def looks(logs, seed, days=60, daily=200):
             lows = np.array([(one.interval[0], one.anytime_interval[0]) for one in by_arm.values()])
             seen.append([look.has_lift, *(lows > 0).all(axis=0), *(lows > 0).any(axis=0)])
         runs.append(np.any(seen, axis=0))
-    names = ["claimed", "every arm, one look", "every arm, any time", "some arm, one look", "some arm, any time"]
+    names = [
+        "claimed",
+        "every arm, one look",
+        "every arm, any time",
+        "some arm, one look",
+        "some arm, any time",
+    ]
     print(pd.Series(np.mean(runs, axis=0), names))
 
 
@@ -147,7 +159,12 @@ def peer(logs, seed):
             ours, theirs = (found.has_gain, found.gain.value), (gain.interval[0] > 0, gain.value)
             runs.append([*ours, middle - start, *theirs, end - middle])
         table = np.mean(runs[1:], axis=0).reshape(2, 3)
-        print(problem, pd.DataFrame(table, ["sacb", "forest"], ["found", "gain", "seconds"]), sep="\n", flush=True)
+        print(
+            problem,
+            pd.DataFrame(table, ["sacb", "forest"], ["found", "gain", "seconds"]),
+            sep="\n",
+            flush=True,
+        )
 
 
 def trials(folder):

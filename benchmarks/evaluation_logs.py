@@ -117,7 +117,9 @@ def visits_without_ids(generator, number):
     jitter = generator.choice([0.001, 0.005, 0.02])
     columns = {f"x{j}": generator.normal(generator.random(customers)[who], jitter) for j in range(3)}
     reward = generator.normal(generator.normal(size=customers)[who], 0.5)
-    return tied(columns | {"arm": generator.integers(2, size=customers)[who], "reward": reward}, RANDOMISED, 0)
+    return tied(
+        columns | {"arm": generator.integers(2, size=customers)[who], "reward": reward}, RANDOMISED, 0
+    )
 
 
 def split_changed(generator, number):
@@ -172,7 +174,9 @@ def grouped(generator, number, is_named=False):
 def downsampled(generator, number):
     rows, one_in = 12_000, generator.choice([5, 10])
     frame = pd.DataFrame({"x": generator.random(rows).round(number % 3 + 1)})
-    frame = frame.assign(arm=generator.integers(2, size=rows), reward=generator.random(rows) < 0.2 * frame["x"])
+    frame = frame.assign(
+        arm=generator.integers(2, size=rows), reward=generator.random(rows) < 0.2 * frame["x"]
+    )
     frame = frame[frame["reward"] | (generator.random(rows) < 1 / one_in)]
     return tied(frame.assign(w=np.where(frame["reward"], 1, one_in)), RANDOMISED | {"weight": "w"}, 0.1)
 

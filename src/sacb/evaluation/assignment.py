@@ -1,6 +1,6 @@
 """One test that the arms were assigned as stated: can anything predict them better than their probabilities?
 
-Every guess at the arms is scored in the same way, by Chernoff's bound on its number of hits. The guesses share
+Every guess at the arms is scored alike, by Chernoff's bound on its number of hits. The guesses share
 one false-alarm rate, so an honest log is refused with at most that chance.
 """
 
@@ -120,7 +120,7 @@ def test_cells(log: Log, rows: Ints, cells: Ints, columns: tuple[str, ...] = ())
     top = np.unravel_index(evidence.argmax(), evidence.shape)
     guesses = np.count_nonzero(sizes) * count * (len(hits) if log.chances is None else 3)
     ratio = hits[top] / (expected[top] or 1.0)
-    return Finding(float(evidence[top]) - math.log(max(guesses, 1)), columns, int(top[2]), float(ratio))
+    return Finding(float(evidence[top]) - math.log(int(guesses) or 1), columns, int(top[2]), float(ratio))
 
 
 def test_pairs(log: Log, earlier: Ints, later: Ints) -> Finding:
@@ -142,32 +142,33 @@ def dependence_error(log: Log, columns: tuple[str, ...], detail: str) -> InputEr
     name = columns[0]
     remedy = "correct the probabilities, which are not those with which the arms were chosen"
     if not log.has_stated_probabilities:
-        remedy = f"they were not assigned at random: give each row's probability with {argument('probability', 'COLUMN')}"
+        option = argument("probability", "COLUMN")
+        remedy = f"they were not assigned at random: give each row's probability with {option}"
     start = f"{log.name}: the arms depend on {' and '.join(map(repr, columns))} ({detail})."
     if name not in log.features.names and not log.is_experiment:
         return InputError(f"{start} To go on, {remedy}")
     by_period = f" If it marks periods with different splits, pass {argument('time', name)}."
     return InputError(
-        f"{start} If the arms were chosen by it, {remedy}. If whole groups that share it were randomised, pass "
-        f"{argument('unit', name)}.{by_period if log.is_experiment else ''} Only if it was recorded after the "
-        f"arm was chosen, pass {' or '.join(argument('exclude', [column]) for column in columns)}: in any "
-        "other case that gives a wrong answer"
+        f"{start} If the arms were chosen by it, {remedy}. If whole groups that share it were randomised, "
+        f"pass {argument('unit', name)}.{by_period if log.is_experiment else ''} Only if it was recorded "
+        f"after the arm was chosen, pass {' or '.join(argument('exclude', [one]) for one in columns)}: in "
+        "any other case that gives a wrong answer"
     )
 
 
 def _repeats_error(log: Log, found: Finding) -> InputError:
     return InputError(
-        f"{log.name}: rows with nearly the same features share an arm {found.ratio:.2f} times as often as chance "
-        "allows, as copies or one customer's visits would, and that would pass for a gain. Add the id of "
-        f"whatever was randomised and pass {argument('unit', 'COLUMN')}, or keep one row for each"
+        f"{log.name}: rows with nearly the same features share an arm {found.ratio:.2f} times as often as "
+        "chance allows, as copies or one customer's visits would, and that would pass for a gain. Add the "
+        f"id of whatever was randomised and pass {argument('unit', 'COLUMN')}, or keep one row for each"
     )
 
 
 def _probabilities_error(log: Log, found: Finding) -> InputError:
     return InputError(
-        f"{log.name}: an arm has {found.ratio:.2f} times the rows that its probabilities allow, in all or where "
-        "they are low or high. Each row must hold the probability of its own arm, from when it was chosen: "
-        "if the column holds the chance of being treated, put 1 minus that in the "
+        f"{log.name}: an arm has {found.ratio:.2f} times the rows that its probabilities allow, in all or "
+        "where they are low or high. Each row must hold the probability of its own arm, from when it was "
+        "chosen: if the column holds the chance of being treated, put 1 minus that in the "
         f"untreated rows. If rows were dropped, bring them back or pass {argument('weight', 'COLUMN')}"
     )
 
@@ -223,7 +224,7 @@ def _caps(log: Log) -> Floats:
 
 
 def _capped(log: Log, rows: Ints, cap: float) -> Floats:
-    """Where only the logged arm's probability p is known, a hit counts min(1/(p·cap), 1), for a mean ≤ 1/cap."""
+    """If only the logged arm's probability p is known, a hit counts min(1/(p·cap), 1): 1/cap on average."""
     return np.minimum(log.inverse_probabilities[rows] / cap, 1.0)
 
 

@@ -227,7 +227,7 @@ def _value(log: Log, target: Target, estimate: Estimate) -> Value:
     weights = target.weights * log.weights / copies
     return Value(
         **vars(estimate),
-        rows=round(copies @ (weights > 0)),
+        rows=round(copies[weights > 0].sum()),
         effective_rows=float((copies @ weights) ** 2 / (copies @ weights**2 or 1.0)),
         overlap=1 - float(np.average(intervals.unreached(log, target, log.weights), weights=log.weights)),
     )
@@ -246,8 +246,8 @@ def _why_unestimated(log: Log, arm: int) -> str:
 def _overlap_notes(arms: dict[str, Value]) -> list[str]:
     poor = [f"“{name}” ({1 - arm.overlap:.0%})" for name, arm in arms.items() if arm.overlap < _POOR_OVERLAP]
     note = (
-        f"Some arms had almost no chance in a share of the rows: {', '.join(poor)}. The log cannot show what they "
-        "earn there, so their intervals allow for any reward. For a sharper answer, keep only rows in which every "
-        "arm had a chance, or give each more of one, as a bandit's floor does."
+        f"Some arms had almost no chance in a share of the rows: {', '.join(poor)}. The log cannot show "
+        "what they earn there, so their intervals allow for any reward. For a sharper answer, keep only rows "
+        "in which every arm had a chance, or give each more of one, as a bandit's floor does."
     )
     return [note] if poor else []

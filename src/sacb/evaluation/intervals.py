@@ -1,7 +1,7 @@
 """Doubly robust values of policies, and differences between them, with 95% intervals.
 
-A policy scores b + w·(reward − b) on a row, where w is its probability of the logged arm over the log's, and b
-is any prediction that did not see the row. The score is unbiased whatever b is, since w is never cut off.
+A policy scores b + w·(reward − b) on a row, where w is its probability of the logged arm over the log's, and
+b is any prediction that did not see the row. The score is unbiased whatever b is, since w is never cut off.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.arrays import Array, Floats, Mask
 from sacb.evaluation.log import Log
 
 Z = 1.959964  # The normal distribution's 97.5% quantile.
@@ -78,7 +78,7 @@ def value(log: Log, target: Target, rows: Mask | None = None, inflation: float =
 def advantage(
     log: Log, first: Target, second: Target, rows: Mask | None = None, inflation: float = 1.0
 ) -> Estimate:
-    """How much better the first is, in the reward's units: above 0 is better, even if the reward is a loss."""
+    """How much better the first is, in the reward's units. Above 0 is better, even for a loss."""
     weights = log.weights if rows is None else log.weights * rows
     differing = weights * ((first.weights != second.weights) | (first.predictions != second.predictions))
     ours, theirs = (_margins(log, target, weights, differing) for target in (first, second))
@@ -129,7 +129,8 @@ def _mean(
     for target in targets:
         unit_weights = _unit_totals(log, target.weights, weights)[0]
         shares = unit_weights / (copies @ unit_weights or 1.0)
-        leverages, effective = np.maximum(leverages, shares), min(effective, 1 / (copies @ shares**2 or 1.0))
+        leverages = np.maximum(leverages, shares)
+        effective = min(effective, 1 / float(copies @ shares**2 or 1.0))
     # A unit pulls the mean towards itself, which shrinks its own error by 1 − its leverage.
     errors = errors / (1 - np.minimum(leverages, 0.9))
     variance, third_moment = inflation * float(copies @ errors**2), float(copies @ (errors**2 * errors))
@@ -153,12 +154,8 @@ def _unit_totals(log: Log, values: Floats, weights: Floats) -> tuple[Floats, Flo
     """The independent terms of a weighted sum, and how many times each occurs."""
     if log.units is None and log.is_grouped:
         return values * (weights > 0), weights
-    terms = values * weights if log.units is None else _sums(log.units, values * weights)
+    terms = values * weights if log.units is None else np.bincount(log.units, values * weights).astype(float)
     return terms, np.ones(len(terms))
-
-
-def _sums(units: Ints, values: Floats) -> Floats:
-    return np.bincount(units, values).astype(np.float64, copy=False)
 
 
 def _margin(quantile: float, variance: float, third_moment: float, extra_score: float) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sacb.arrays import Floats, Ints
-from sacb.evaluation.cells import bins
+from sacb.evaluation.cells import bins, codes
 from sacb.evaluation.log import Log
 
 _MIN_ROWS, _MIN_EVENTS, _BINS = 30, 10, 10
@@ -14,6 +14,8 @@ _MIN_ROWS, _MIN_EVENTS, _BINS = 30, 10, 10
 _COPY_R2, _COPY_RANK_R2, _HIGH_R2 = 0.995, 0.99995, 0.5
 # A bin of a feature is suspicious if it has no success where this many are expected.
 _MIN_EXPECTED_SUCCESSES = 10
+# Some rows are all successes, which luck would explain with less than this chance.
+_MAX_LUCK = 1e-4
 
 
 class Leakage(IntEnum):
@@ -21,18 +23,28 @@ class Leakage(IntEnum):
 
     NONE = 0
     SUSPECTED = 1  # It predicts the reward better than most real features do.
-    LIKELY = 2  # It explains most of a yes/no reward, or gives the ranks of any other.
+    LIKELY = 2  # It explains most of a yes/no reward, gives the ranks of any other, or marks only successes.
     COPY = 3  # Its bins determine the reward, or whether there was any.
 
 
 def leakage(log: Log, feature: int, rows: Ints) -> Leakage:
     """The weakest level over the arms: a leak predicts the reward in the same way in every arm."""
     overall = _leakage(log, feature, rows)
+    if overall is not Leakage.COPY and _marks_only_successes(log, feature, rows):
+        return Leakage.LIKELY
     if overall in (Leakage.NONE, Leakage.COPY):
         return overall
     by_arm = [rows[log.arms[rows] == arm] for arm in log.estimable]
     within = [_leakage(log, feature, arm_rows) for arm_rows in by_arm if len(arm_rows) >= _MIN_ROWS]
     return min(overall, *within) if len(within) > 1 else Leakage.NONE
+
+
+def _marks_only_successes(log: Log, feature: int, rows: Ints) -> bool:
+    """Whether all failures share one value, so that any other means success, as "redeemed" would."""
+    values, is_failure = codes(log.features.values[rows, feature]), log.rewards[rows] == log.rewards.min()
+    if is_failure.sum() < _MIN_EVENTS or np.ptp(values[is_failure]):
+        return False
+    return bool((1 - is_failure.mean()) ** np.count_nonzero(values != values[is_failure][0]) < _MAX_LUCK)
 
 
 def _leakage(log: Log, feature: int, rows: Ints) -> Leakage:

@@ -48,8 +48,8 @@ def by_period(log: Log, other_times: dict[str, Floats]) -> Log:
         periods = np.where(np.isnan(times), -1, starts[1:].searchsorted(times, "right"))
         if (np.count_nonzero(totals(periods[known], log.arms[known], len(log.arm_names)), axis=1) < 2).all():
             raise InputError(
-                f"{log.name}: going by {name}, the arms were given one after another, so a trend cannot be told "
-                "from an arm's effect. If each day or other block drew its arm at random, pass "
+                f"{log.name}: going by {name}, the arms were given one after another, so a trend cannot be "
+                "told from an arm's effect. If each day or other block drew its arm at random, pass "
                 f"{argument('unit', 'COLUMN')}. If not, only a trial that runs the arms side by side can tell"
             )
         note = (

@@ -68,8 +68,8 @@ def read(table: Table, name: str, options: ColumnOptions) -> Log:
     wanted = {table.find(column) for column in (*options.include, *options.categories)}
     log, roles = _as_written(table, name, options, named, wanted, is_export)
     clocks = {column: role.times for column, role in roles.items() if role.times is not None}
-    keys = [clock.values for clock in clocks.values()]
-    keys += [role.ids for role in roles.values() if role.ids is not None] + [log.probabilities]
+    keys = {column: role.ids for column, role in roles.items() if role.ids is not None}
+    keys |= {column: clock.values for column, clock in clocks.items()} | {"": log.probabilities}
     if options.weight is None:
         settled = {*named, *stated, *wanted, *map(table.find, options.exclude)}
         weights.refuse_unnamed_weights(log, _number_columns(table, log, roles), keys, settled)
@@ -169,11 +169,11 @@ def _weights(table: Table, column: str) -> Floats:
 
 
 def _number_columns(table: Table, log: Log, roles: dict[str, Role]) -> dict[str, Floats]:
-    """The numeric features, and the columns of whole numbers that were taken for serial numbers."""
+    """The numeric features, and the columns of numbers that were taken for ids."""
     features = log.features
     found = {n: features.values[:, j] for j, n in enumerate(features.names) if j not in features.categories}
     for column, role in roles.items():
-        if role.reason == columns.ID and role.ids is None:
+        if role.reason == columns.ID:
             with suppress(InputError):
                 found[column] = table.numbers(column)
     return found

@@ -83,13 +83,14 @@ def _timeline(found: Result, colours: dict[int, str]) -> dict[str, str]:
 
     earned = plotted([period.deployed for period in periods], f"Mean {log.reward_name}", is_lift=False)
     shares = plots.plot_shares(edges, np.array([period.shares for period in periods]), log.is_dated, colours)
-    figures = {"The logged mean reward": earned, "Each arm's share of the decisions": shares}
+    figures = {"The logged mean reward": earned}
     if not log.has_fixed_shares:
         figures["The lift over an even split"] = plotted(
             [one.even_lift for one in periods], "Lift over an even split"
         )
     for name in dict.fromkeys(filter(None, (found.control, found.best_arm))):
         figures[f"The lift over {name}"] = plotted([one.lifts[name] for one in periods], f"Lift over {name}")
+    figures["Each arm's share of the decisions"] = shares
     return {description: _embedded(figure) for description, figure in figures.items()}
 
 

@@ -1,4 +1,4 @@
-"""The model that predicts each arm's payoff. It only narrows intervals and picks arms: no validity rests on it."""
+"""The model of each arm's payoff. It only narrows intervals and picks arms: no validity rests on it."""
 
 import numpy as np
 
@@ -13,13 +13,19 @@ MAX_TRAINING_ROWS = 100_000
 
 class _BatchMultiscale(Multiscale):
     def fit(self, contexts: Floats, arms: Ints, rewards: Floats, weights: Floats) -> None:
-        """Replace all that was learned, but for the hyperparameters, in one refit where `learn` takes many."""
+        """Replace all but the hyperparameters, in one refit. `learn` would take about fifteen."""
         rows = np.zeros(len(arms), dtype=ROW)
-        rows["arm"], rows["reward"], rows["weight"], rows["time"] = arms, rewards, weights, np.arange(len(arms))
+        rows["arm"], rows["reward"], rows["weight"], rows["time"] = (
+            arms,
+            rewards,
+            weights,
+            np.arange(len(arms)),
+        )
         fresh, hyperparameters = Multiscale(self.arms, self.dim), self._refitter.hyperparameters
         self._arrays, self._refitter = fresh._arrays, fresh._refitter
         self._refitter.hyperparameters = hyperparameters
         self._arrays.progress["steps"] = self._arrays.progress["clock"] = len(arms)
+        self._arrays.arm_stats["played"] = len(arms)
         self._arrays.arm_stats["pulls"] = np.bincount(arms, minlength=self.arms)
         for reward in np.unique(rewards)[: likelihood.MANY]:
             likelihood.note_value(self._arrays.likelihood[0], reward)

@@ -69,7 +69,8 @@ def find(fit: Fit) -> tuple[list[Segment], Ints]:
     whole_gain = (means.max(axis=1) - means[:, baseline]).sum()
     grower = _Grower(log.features, _MIN_SIZE * len(rows), _MIN_GAIN * whole_gain)
 
-    scorer, segments, positions = Scorer(fit), [], np.empty(len(log), dtype=np.int64)
+    scorer, positions = Scorer(fit), np.empty(len(log), dtype=np.int64)
+    segments: list[Segment] = []
     for leaf in grower.leaves(log.contexts[rows], means, ()):
         inside = np.ones(len(log), dtype=bool)
         for condition in leaf.conditions:
@@ -77,7 +78,7 @@ def find(fit: Fit) -> tuple[list[Segment], Ints]:
         positions[inside], scored, gain = len(segments), inside & is_held_out, None
         if leaf.arm != baseline and scored.any():
             gain = intervals.advantage(log, scorer.always(leaf.arm), scorer.always(baseline), scored)
-        share, count = float(np.average(inside, weights=log.weights)), round(log.weights @ scored)
+        share, count = float(np.average(inside, weights=log.weights)), round(log.weights[scored].sum())
         description, names = _in_words(leaf.conditions, log.features), log.arm_names
         segments.append(Segment(description, names[leaf.arm], share, count, gain, names[baseline]))
     return segments, positions
@@ -103,7 +104,7 @@ class _Grower:
         return parts if added > max(self.min_gain, 1e-9) * (len(parts) - 1) else whole
 
     def _best_split(self, contexts: Floats, means: Floats) -> Condition | None:
-        """The split that earns most. If none earns enough, the one that most separates the arms' differences."""
+        """The split that earns most. If none earns enough, the one across which the arms differ most."""
         differences = means - means.mean(axis=1, keepdims=True)
         differences -= differences.mean(axis=0)
         sums, best, top = means.sum(axis=0), None, (0.0, 0.0)

@@ -16,7 +16,7 @@ _MAX_UNREWARDED_SHARE = 0.02
 
 
 def read(source: Any, options: "reading.ColumnOptions") -> Log:
-    """A store's features were known before each decision, and its probabilities are exact: no test is needed."""
+    """Its features were known before each decision and its probabilities are exact, so it is not tested."""
     if isinstance(source, Bandit):
         return _from_bandit(source, "The bandit", options)
     with Bandit.open(source) as bandit:

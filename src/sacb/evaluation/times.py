@@ -71,7 +71,7 @@ def in_order(log: Log, column: str | None, times: Times | None) -> Log:
     if times is not None:
         values = times.values
         if times.are_in_order:  # A blank then has the time of its neighbours.
-            values = pd.Series(values).ffill().bfill().to_numpy()
+            values = np.asarray(pd.Series(values).ffill().bfill(), dtype=np.float64)
             rows = rows[::-1] if values[0] > values[-1] else rows
         log = replace(log, time_column=column, times=values, is_dated=times.is_dated)
     if log.is_grouped or _is_sorted(log):

@@ -55,17 +55,21 @@ def with_found_units(log: Log, ids: dict[str, Array], others: dict[str, Array]) 
     units = _joined(list(candidates.values()))
     if 2 * (units.max() + 1) < candidates[coarsest].max() + 1:
         raise InputError(
-            f"{log.name}: {' and '.join(map(repr, candidates))} could each be the unit, and they cut across each "
-            "other. Name the one that was randomised, or else the customer, with "
+            f"{log.name}: {' and '.join(map(repr, candidates))} could each be the unit, and they cut "
+            "across each other. Name the one that was randomised, or else the customer, with "
             f"{' or '.join(argument('unit', name) for name in candidates)}"
         )
     # A category that names the unit says nothing of other units. A number, such as an income, may.
     named = [log.features.names[feature] for feature in log.features.categories]
     log = log.without({name: "the unit" for name in candidates if name in named})
     shared = f"“{coarsest}”" if coarsest != "all their features" else coarsest
+    reason = " have the same arm, so they" if coarsest in randomised else ""
+    remedy = f"If that is wrong, pass {argument('unit', 'COLUMN')}"
+    if coarsest in ids and not reason:
+        remedy += f", or {argument('include', [coarsest])} if it is a feature"
     return replace(log, units=units).with_note(
-        f"Rows that share {shared}{' have the same arm, so they' * (coarsest in randomised)} were kept together, "
-        f"and count as {units.max() + 1:,} units. To use another column, pass {argument('unit', 'COLUMN')}."
+        f"Rows that share {shared}{reason} were kept together, and count as {units.max() + 1:,} units. "
+        f"{remedy}."
     )
 
 

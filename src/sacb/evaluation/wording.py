@@ -63,10 +63,7 @@ class Wording:
             f"(95% interval {self.span(found.deployed.interval)})."
         ]
         for name, lift in rivals.items():
-            word = self.judged(lift)
-            relation = {"unclear": "not clearly different from", "the same": "the same as"}.get(
-                word, f"{word} than"
-            )
+            relation = self._relation(found.improvement(lift))
             percent = f"{self.percent(lift)}; " if lift.percent else ""
             sentences.append(
                 f"That is {relation} {name}: {self.figure(lift.value, '+')} "
@@ -82,10 +79,10 @@ class Wording:
         if found.has_gain:
             return (
                 f"Personalising helps: choosing the arm from the features gains {self.figure(gain.value)} a "
-                f"decision (95% interval {self.span(gain.interval)}) over always playing {self._best}, the best "
-                f"single arm, which earns {self.figure(found.arms[found.best_arm].value)}."
+                f"decision (95% interval {self.span(gain.interval)}) over always playing {self._best}, the "
+                f"best single arm, which earns {self.figure(found.arms[found.best_arm].value)}."
             )
-        if found.has_lift and found.features:
+        if found.has_lift and found.features and gain.interval[1] > 0:
             return (
                 f"A new rule, learned from this log alone, is not yet shown to beat every arm: its gain lies "
                 f"from {self.span(gain.interval, '+')}."
@@ -123,15 +120,16 @@ class Wording:
         found = self._found
         lift = found.fair_lifts[self._closest_arm]
         benefit, always = found.improvement(lift), self._always(self._closest_arm)
-        lifted = f"{self._logged.capitalize()} brought {self._amount(benefit, lift.percent)} than {always}, the best single arm."
+        amount = self._amount(benefit, lift.percent)
+        lifted = f"{self._logged.capitalize()} brought {amount} than {always}, the best single arm."
         if found.has_lift:
             is_final = all(
                 found.improvement(one).anytime_interval[0] > 0 for one in found.fair_lifts.values()
             )
             looks = (
-                "That holds however often you look."
+                "The lift also passes the stricter test for those who look every day."
                 if is_final
-                else "That is for a single look: the stricter test, for those who look every day, needs more decisions."
+                else "That is for one look: the stricter test for those who look every day needs more data."
             )
             decision = f"Keep {self._logged}: it beats every single arm."
             return Answer(decision, lifted, f"{self._sure(benefit)} {looks}")
@@ -139,7 +137,7 @@ class Wording:
             amount = self._amount(found.gain, self._percent_of(found.gain, found.best_arm))
             return Answer(
                 "Personalise: give different people different arms.",
-                f"The learned rule would bring {amount} than always giving {self._best}, the best single arm.",
+                f"That would bring {amount} than always giving {self._best}, the best single arm.",
                 self._sure(found.gain),
             )
         if benefit.value > 0 and not self._log.is_experiment:
@@ -152,6 +150,8 @@ class Wording:
         amount = self._amount(lead, self._percent_of(lead, name))
         if found.has_best_arm:
             further = " Personalising has not been shown to add to that." if found.features else ""
+            if not self._log.is_experiment and benefit.interval[1] < 0:
+                further += f" {self._logged.capitalize()} did worse than {always}."
             return Answer(
                 f"Give everyone {self._best}.",
                 f"It brings {amount} than “{name}”, its closest rival.",
@@ -245,7 +245,7 @@ class Wording:
         sentences = [
             f"Learning from nothing, {name} would have earned {self.figure(replay.value)} "
             f"({self.span(replay.interval)}) a decision over its first {replay.decisions:,} decisions: "
-            f"a gain of {self.span(replay.gain.interval, '+')} over the best single arm."
+            f"{self._relation(replay.gain)} the best single arm ({self.span(replay.gain.interval, '+')})."
             for name, replay in found.replays.items()
         ]
         if found.features and found.more_decisions["gain"] and not found.has_lift:
@@ -272,6 +272,12 @@ class Wording:
         """The arm that the best one is least sure to beat, and the best one's advantage over it."""
         leads = {name: self._found.improvement(lead) for name, lead in self._found.leads.items()}
         return min(leads.items(), key=lambda item: item[1].interval[0])
+
+    def _relation(self, benefit: Estimate) -> str:
+        low, high = benefit.interval
+        if low == high == 0:
+            return "the same as"
+        return "better than" if low > 0 else "worse than" if high < 0 else "not clearly different from"
 
     def _always(self, name: str) -> str:
         return f"always giving “{name}”" + " where it was on offer" * (
@@ -309,7 +315,8 @@ class Wording:
     def _unsure(self, benefit: Estimate) -> str:
         low, high = benefit.interval
         start = f"{self._per_thousand(abs(low))} {self._less if low < 0 else self._more}"
-        return f"The true amount could be anything from {start} to {self._per_thousand(high)} {self._more} (95% sure)."
+        end = f"{self._per_thousand(high)} {self._more}"
+        return f"The true amount could be anything from {start} to {end} (95% sure)."
 
     def _wait(self, proof: str, what: str) -> str:
         more = self._found.more_decisions[proof]
