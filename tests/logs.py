@@ -15,6 +15,10 @@ def tied(x):
     return np.column_stack([0.3 + 0.4 * x] * 2)
 
 
+def holds(estimate, truth):
+    return estimate.interval[0] <= truth <= estimate.interval[1]
+
+
 def trial(payoffs=crossing, rows=600, share=0.5, seed=0, names=("a", "b")):
     """`share` is the second arm's probability: a number, or a function of the feature."""
     generator = np.random.default_rng(seed)
@@ -41,7 +45,8 @@ def played(payoffs, rows, floor, seed):
 def run_bandit(path, arms=("a", "b"), batches=8):
     generator, now = np.random.default_rng(0), [1.7e9]
     features = {"x": "number", "store_id": "category"}
-    with sacb.Bandit.create(path, arms, features, floor=0.15, seed=0, clock=lambda: now[0]) as bandit:
+    settings = {"floor": 0.15, "silence": "ignore", "seed": 0, "clock": lambda: now[0]}
+    with sacb.Bandit.create(path, arms, features, **settings) as bandit:
         for _ in range(batches):
             contexts = pd.DataFrame(
                 {"x": generator.random(100), "store_id": generator.choice(["1", "2"], 100)}

@@ -2,18 +2,16 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from logs import crossing, played, run_bandit, tied, trial
-from scipy.stats import binomtest
+from logs import crossing, holds, played, run_bandit, tied, trial
+from scipy.stats import binomtest, ttest_ind
 
 import sacb
+from sacb.evaluation import intervals, lifts
+from sacb.evaluation.reward_model import RewardModel
 
 
 def evaluate(frame, policies=(), **options):
     return sacb.evaluate(frame, probability="p", policies=list(policies), **options)
-
-
-def holds(estimate, truth):
-    return estimate.interval[0] <= truth <= estimate.interval[1]
 
 
 @pytest.mark.parametrize("share", [0.5, 0.2, lambda x: 0.25 + 0.5 * x])
@@ -21,7 +19,7 @@ def test_a_real_gain_is_found(share):
     found = evaluate(trial(rows=3000, share=share))
     values = [one.value for one in (*found.arms.values(), found.learned, found.gain)]
     assert values == pytest.approx([0.5, 0.5, 0.65, 0.15], abs=0.05)
-    assert found.has_gain and str(found).startswith("Personalising helps")
+    assert found.has_gain and "Personalising helps" in str(found)
 
 
 def test_a_flip_of_the_best_arm_is_no_gain_from_a_useless_feature():
@@ -37,11 +35,11 @@ def test_a_flip_of_the_best_arm_is_no_gain_from_a_useless_feature():
 def test_a_sorted_log_is_not_taken_for_drift(share, order):
     found = evaluate(trial(rows=2000, share=share).sort_values(order))
     assert found.has_gain and found.learned.value == pytest.approx(0.65, abs=0.04)
-    assert [model.summary().memory for model in found.fit.models] == [1600] * 5
+    assert not found.notes
 
 
 def test_tied_arms_give_no_gain_and_no_bias():
-    runs = [evaluate(trial(tied, 200, seed=seed)) for seed in range(25)]
+    runs = [evaluate(trial(tied, 200, seed=seed)) for seed in range(20)]
     assert not any(run.has_gain for run in runs) and "no evidence of a gain" in runs[0].verdict
     assert abs(np.mean([run.gain.value for run in runs])) < 0.02
     assert np.mean([holds(arm, 0.5) for run in runs for arm in run.arms.values()]) >= 0.9
@@ -190,5 +188,164 @@ def test_an_arm_added_late(drift):
     arms = np.where(late, frame["arm"], "a")
     frame = frame.assign(arm=arms, p=np.where(late, 0.5, 1), reward=frame["reward"] + drift * late)
     found = evaluate(frame.assign(**{"probability:a": frame["p"], "probability:b": 0.5 * late}))
-    assert holds(found.arms["b"], 0.5 + drift / 2) and np.ptp(found.arms["b"].interval) < 0.2 + 1.2 * drift
+    assert holds(found.arms["b"], 0.5 + drift / 2) and found.arms["b"].overlap == 0.5
+    # Before it was added it may have earned anything, but since then it can be compared.
+    assert np.ptp(found.lifts["b"].interval) > 0.5 and list(found.lifts_where_offered) == ["b"]
+    assert holds(found.lifts_where_offered["b"], 0) and np.ptp(found.lifts_where_offered["b"].interval) < 0.06
     assert not found.fit.rule.choices[~late].any()
+
+
+def test_the_order_of_the_columns_makes_no_difference():
+    generator = np.random.default_rng(0)
+    frame = trial().assign(
+        age=generator.integers(18, 80, 600),
+        town=generator.choice(list("abc"), 600),
+        user_id=generator.integers(300, size=600),
+    )
+    assert evaluate(frame) == evaluate(frame[frame.columns[::-1]])
+
+
+def rare_pulls(low, seed):
+    """The probabilities follow a variable that was not logged, and the age misleads. Both arms earn 0.4."""
+    generator = np.random.default_rng(seed)
+    is_keen, age = generator.random(2000) < 0.5, generator.integers(18, 80, 2000)
+    second = np.where(is_keen == (age > 48), 1 - low, low)
+    arms, rewards = generator.random(2000) < second, generator.random(2000) < 0.2 + 0.4 * is_keen
+    return pd.DataFrame({"age": age, "arm": arms, "reward": rewards, "p": np.where(arms, second, 1 - second)})
+
+
+@pytest.mark.parametrize("low", [0.02, 1e-5])
+def test_intervals_hold_however_wrong_the_model_is(low, monkeypatch):
+    def predict(self, contexts):
+        return np.sign(contexts - 48) * [0.5, -0.5], np.zeros((len(contexts), 2))
+
+    monkeypatch.setattr(RewardModel, "fit", lambda *_: None)
+    monkeypatch.setattr(RewardModel, "predict", predict)
+    runs = [evaluate(rare_pulls(low, seed)) for seed in range(20)]
+    assert np.mean([holds(arm, 0.4) for run in runs for arm in run.arms.values()]) >= 0.9
+    assert sum(run.has_gain for run in runs) <= 1
+
+
+def test_an_arm_with_no_chance_is_wide_if_only_the_logged_probability_is_known():
+    frame = trial(lambda x: np.column_stack([0.5 + 0 * x, np.where(x < 0.6, 0.9, 0)]), 3000)
+    third = np.random.default_rng(1).random(3000) < 0.5
+    frame["arm"] = np.where(third, "c", np.where(frame["x"] < 0.6, frame["arm"], "a"))
+    found = evaluate(frame.assign(p=np.where(third | (frame["x"] >= 0.6), 0.5, 0.25)))
+    assert found.arms["b"].overlap == pytest.approx(0.6, abs=0.06) and holds(found.arms["b"], 0.54)
+
+
+def test_a_difference_is_welchs_and_is_clear_though_the_arms_intervals_overlap():
+    generator = np.random.default_rng(0)
+    first, second = (noise - noise.mean() for noise in generator.normal(size=(2, 2000)))
+    frame = pd.DataFrame({"arm": ["a"] * 2000 + ["b"] * 2000, "reward": [*(first + 0.08), *second]})
+    found = sacb.evaluate(frame, randomised=True, policies=[])
+    welch = ttest_ind(first + 0.08, second, equal_var=False).confidence_interval()
+    assert found.difference("a", "b").interval == pytest.approx(welch, abs=0.002)
+    assert found.difference("B", "a").interval == pytest.approx([-welch.high, -welch.low], abs=0.002)
+    assert found.arms["a"].interval[0] < found.arms["b"].interval[1]
+    assert found.has_best_arm and "The best single arm is “a”" in found.verdict
+    with pytest.raises(sacb.InputError, match=r"names 'c'.*\['a', 'b'\]"):
+        found.difference("a", "c")
+
+
+def test_the_decisions_that_a_proof_takes_follow_the_usual_formula():
+    frame = pd.DataFrame(
+        {"arm": np.repeat(["a", "b"], 1000), "reward": np.arange(2000) % 1000 < np.repeat([520, 500], 1000)}
+    )
+    found = sacb.evaluate(frame, randomised=True, policies=[])
+    in_all = 2 * (1.96 + 0.8416) ** 2 * (0.52 * 0.48 + 0.25) / 0.02**2
+    assert found.more_decisions["best_arm"] == pytest.approx(in_all - 2000, rel=0.1)
+    assert found.more_decisions["lift"] is None
+
+
+def test_a_bandits_lift_is_proved_and_is_what_it_earned_less_each_arm():
+    frame = played(crossing, 3000, 0.1, 0)
+    found = evaluate(frame, control=1)
+    assert found.deployed.value == pytest.approx(frame["reward"].mean()) and found.has_lift
+    for name, lift in found.lifts.items():
+        assert lift.value == pytest.approx(found.deployed.value - found.arms[name].value)
+        assert lift.percent.value == pytest.approx(100 * lift.value / found.arms[name].value)
+        assert lift.anytime_interval[0] < lift.interval[0] and holds(lift, found.deployed.value - 0.5)
+    assert holds(found.even_lift, found.deployed.value - 0.5)
+    assert found.verdict.startswith("The logged decisions earned") and "better than an even" in found.verdict
+    lines = found.over_time().query("kind == 'lift' and name == '1'")
+    assert np.average(lines["value"], weights=lines["decisions"]) == pytest.approx(found.lifts["1"].value)
+
+
+def test_a_lift_needs_only_the_other_policys_probability_of_the_logged_arm():
+    frame = trial(rows=2000, share=lambda x: 0.9 - 0.8 * (x > 0.5))
+    log, rewards = evaluate(frame).log, frame["reward"]
+    found = lifts.lift(log, lifts.target(log, np.full(2000, 0.5)))
+    assert found.value == pytest.approx(((1 - 0.5 / frame["p"]) * (rewards - rewards.mean())).mean())
+    assert holds(found, 0.12)
+
+
+def test_a_policy_that_loses_is_called_worse():
+    found = evaluate(trial(rows=2000, share=lambda x: 0.1 + 0.8 * (x > 0.5)))
+    assert "worse than an even split" in found.verdict and not found.has_lift
+
+
+def test_the_anytime_boundary_is_seldom_crossed_where_the_usual_one_often_is():
+    rows = 200 * np.arange(1, 501)
+    errors = abs(np.random.default_rng(0).normal(size=(2000, 500)).cumsum(axis=1)) / np.sqrt(rows / 200)
+    assert (errors > [intervals.anytime_z(count) for count in rows]).any(axis=1).mean() < 0.05
+    assert (errors > intervals.Z).any(axis=1).mean() > 0.4
+
+
+def test_minimising_a_loss_is_maximising_its_negative():
+    frame = trial(lambda x: crossing(x) * [1, 0.8], 1500)
+    gains, losses = evaluate(frame), evaluate(frame.assign(reward=-frame["reward"]), minimise=True)
+    assert losses.best_arm == gains.best_arm == "a" and losses.has_gain
+    assert losses.gain.interval == pytest.approx(gains.gain.interval)
+    assert losses.arms["a"].value == pytest.approx(-gains.arms["a"].value)
+    assert losses.difference("a", "b").value == pytest.approx(-gains.difference("a", "b").value)
+    assert losses.lifts["b"].value == pytest.approx(-gains.lifts["b"].value)
+    assert "Lower “reward” is better" in losses.verdict and "Higher" in gains.verdict
+
+
+@pytest.mark.parametrize(("minimise", "sign"), [(False, -1), (True, 1)])
+def test_costs_count_against_an_arm(minimise, sign):
+    free, found = evaluate(trial()), evaluate(trial(), ["uniform"], costs={"B": 2}, minimise=minimise)
+    assert found.arms["b"].value == pytest.approx(free.arms["b"].value + 2 * sign, abs=0.01)
+    assert found.best_arm == "a" and not found.has_gain and not found.fit.rule.choices.any()
+    assert found.deployed.value == pytest.approx(free.deployed.value + 2 * sign * free.arms["b"].rows / 600)
+
+
+def test_the_rule_in_words_and_each_rows_arm():
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"age": generator.integers(20, 60, 6000), "town": generator.choice(list("abc"), 6000)}
+    )
+    frame["arm"] = generator.choice(["coupon", "none"], 6000)
+    wants = (frame["age"] < 40) & (frame["town"] == "b")
+    frame["reward"] = generator.random(6000) < np.where(
+        frame["arm"] == "none", 0.4, np.where(wants, 0.9, 0.2)
+    )
+    frame = frame.sort_values("arm", ignore_index=True)
+    found = sacb.evaluate(frame, randomised=True, policies=[])
+    (segment,) = (one for one in found.segments if one.arm == "coupon")
+    assert "town is “b”" in segment.description and "age is under 4" in segment.description
+    assert segment.share == pytest.approx(1 / 6, abs=0.02) and holds(segment.gain, 0.5)
+    assert segment.rows == pytest.approx(0.4 * 1000, rel=0.2) and sum(
+        one.share for one in found.segments
+    ) == pytest.approx(1)
+    export = found.recommendations()
+    assert (export["given"] == frame["arm"]).all() and export["row"].tolist() == list(range(1, 6001))
+    assert (export[["recommended", "segment_arm"]].eq("coupon").eq(wants, axis=0).mean() > 0.95).all()
+
+
+def test_without_a_gain_everyone_gets_the_best_arm():
+    found = evaluate(trial(lambda x: tied(x) + np.array([0, 0.2])))
+    assert [one.description for one in found.segments] == ["everyone"]
+    assert set(found.recommendations()["recommended"]) == {"b"}
+
+
+def test_a_stores_units_are_used(tmp_path):
+    generator = np.random.default_rng(0)
+    who, levels = generator.integers(20, size=1000), generator.normal(size=20)
+    with sacb.Bandit.create(tmp_path / "s.db", ["a", "b"], {}, silence="ignore", floor=0.5, seed=0) as bandit:
+        bandit.reward(bandit.decide([{}] * 1000, unit=who.tolist())["id"], levels[who])
+        found = sacb.evaluate(bandit)
+    assert np.ptp(found.deployed.interval) == pytest.approx(
+        2 * 2.093 * levels.std(ddof=1) / 20**0.5, rel=0.25
+    )

@@ -15,6 +15,7 @@ from logs import run_bandit, tied, trial
 
 import sacb
 from sacb.evaluation import plot_data
+from sacb.evaluation.wording import Wording
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "$x$", "[red]"]
 
@@ -38,10 +39,11 @@ def page(tmp_path_factory):
 
 def test_names_stay_text(command):
     awkward_log().to_csv("log.csv", index=False)
-    run = command("evaluate", "log.csv", "--randomized", "--out", "results")
+    run = command("evaluate", "log.csv", "--randomized", "--out", "results", "--recommendations", "r.csv")
     assert all(name in run.out for name in NAMES) and "Overlap" in run.out
     assert "Features: $<b>$, 店舗\nLeft out: id (an id)" in run.err
     assert "\narm,'=1+1," in Path("results/values.csv").read_text()
+    assert "'=1+1" in Path("r.csv").read_text() and ",=1+1" not in Path("r.csv").read_text()
     page = Path("results/report.html").read_text(encoding="utf-8")
     drawn = {text for picture in pictures(page) for text in ElementTree.fromstring(picture).itertext()}
     assert "<script" not in page and {*NAMES, "$<b>$", "店舗", "\\app"} <= drawn
@@ -50,8 +52,36 @@ def test_names_stay_text(command):
 def test_json(command):
     trial().to_csv("log.csv", index=False)
     found = json.loads(command("evaluate", "log.csv", "--probability", "P", "--json").out)
-    for estimate in (found["arms"]["a"], found["learned"], found["gain"], found["replays"]["multiscale"]):
+    estimates = found["arms"]["a"], found["lifts"]["a"], found["replays"]["multiscale"]
+    for estimate in (*estimates, found["deployed"], found["learned"], found["gain"]):
         assert estimate["interval"][0] < estimate["value"] < estimate["interval"][1]
+
+
+def test_flags_reach_the_library(command):
+    frame = trial().assign(who=np.arange(600) // 2, day=np.arange(600) // 100, w=np.resize([1, 1.5], 600))
+    frame.to_csv("log.csv", index=False)
+    options = {"probability": "p", "unit": "who", "time": "day", "weight": "w", "control": "b"}
+    flags = [text for name, value in options.items() for text in (f"--{name}", value)]
+    run = command("evaluate", "log.csv", *flags, "--cost", "a=0.1", "--minimise", "--json")
+    expected = sacb.evaluate("log.csv", costs={"a": 0.1}, minimise=True, **options)
+    assert json.loads(run.out) == json.loads(json.dumps(expected.to_dict()))
+    assert "coupon=2.5" in command("evaluate", "log.csv", *flags, "--cost", "2").err
+    assert "over the input" in command("evaluate", "log.csv", *flags, "--recommendations", "log.csv").err
+
+
+@pytest.mark.parametrize(
+    ("frame", "decision", "certainty"),
+    [
+        (trial(rows=2000, share=lambda x: 0.85 - 0.7 * (x > 0.5)), "Keep the logged policy", "95% sure"),
+        (trial(rows=2000), "Personalise", "95% sure"),
+        (trial(lambda x: tied(x) + np.array([0, 0.2])), "Give everyone “b”", "95% sure"),
+        (trial(rows=100, share=lambda x: 0.85 - 0.7 * (x > 0.5)), "Too early to tell", "more decisions"),
+        (trial(tied), "No winner yet", "could be anything from"),
+    ],
+)
+def test_the_plain_answer(frame, decision, certainty):
+    answer = Wording(sacb.evaluate(frame, probability="p", policies=[])).answer
+    assert answer.decision.startswith(decision) and certainty in answer.certainty
 
 
 @pytest.mark.parametrize(
@@ -80,13 +110,13 @@ def test_the_map_is_decided_only_where_an_arm_leads():
 def test_a_page_without_features_or_variety(tmp_path):
     frame = trial(rows=20)[["arm"]].assign(reward=1, date=np.resize(["2025-01-01", "2025-01-02"], 20))
     sacb.evaluate(frame, randomised=True).report(tmp_path / "page.html")
-    assert len(pictures((tmp_path / "page.html").read_text(encoding="utf-8"))) == 3
+    assert len(pictures((tmp_path / "page.html").read_text(encoding="utf-8"))) == 1
 
 
 def test_a_placeholder_date_does_not_stop_the_page(tmp_path):
-    frame = trial(rows=40).assign(date=["2025-01-01"] * 20 + ["9999-12-31"] * 20)
+    frame = trial(rows=400).assign(date=["2025-01-01"] * 200 + ["9999-12-31"] * 200)
     sacb.evaluate(frame, probability="p").report(tmp_path / "page.html")
-    assert "Rows of the log" in pictures((tmp_path / "page.html").read_text(encoding="utf-8"))[-1]
+    assert "Rows of the log" in pictures((tmp_path / "page.html").read_text(encoding="utf-8"))[1]
 
 
 def test_a_store_says_which_rows_do_not_count_and_is_never_replaced_by_its_page(tmp_path):
@@ -107,7 +137,7 @@ def test_report_of_a_store(command):
     assert command("report", "new.db").status == command("report", "used.db", "--out", "a/b.html").status == 0
     new = Path("new.html").read_text(encoding="utf-8")
     assert "too early to tell" in new and "&lt;script&gt;" in new
-    assert "Which arm wins where" in Path("a/b.html").read_text(encoding="utf-8")
+    assert "What the logged decisions earned" in Path("a/b.html").read_text(encoding="utf-8")
     assert "sacb evaluate" in command("report", "new.html", "--out", "c.html").err
     assert command("report", "absent.db").status == 2 and not list(Path().glob("absent*"))
 
@@ -127,10 +157,11 @@ def test_in_a_browser(page):
             tab.set_viewport_size({"width": width, "height": 700})
             boxes = "[document.documentElement, ...document.querySelectorAll('.scroll')]"
             assert tab.evaluate(f"{boxes}.every(box => box.scrollWidth <= box.clientWidth)")
+            assert tab.evaluate("document.querySelector('.answer').getBoundingClientRect().bottom") < 700
         shown = tab.evaluate("[...document.images].map(image => image.naturalWidth && image.clientWidth)")
         text, headings = tab.inner_text("body"), tab.locator("h2").all_inner_texts()
     assert [event.url for event in events] == [page.as_uri()]
-    assert all(name in text for name in NAMES) and "Personalising helps" in text and len(headings) == 6
+    assert all(name in text for name in NAMES) and "Personalising helps" in text and len(headings) == 8
     for pixels, picture in zip(shown, pictures(page.read_text(encoding="utf-8")), strict=True):
         points = float(ElementTree.fromstring(picture).get("width").removesuffix("pt"))
         smallest = min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", picture)))

@@ -126,7 +126,7 @@ def report(
     store: Store,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="PAGE", help="The page to write. By default the store's name, as .html."),
+        typer.Option(metavar="PAGE", help="The page to write. By default the file's name, as .html."),
     ] = None,
     control: Control = None,
     recommendations: Recommendations = None,
@@ -138,11 +138,12 @@ def report(
     """
     from sacb.evaluation.report import write_report
 
-    if store.is_file() and not is_store(store):
+    if Path(store).is_file() and not is_store(store):
         raise InputError(f"{store} is not a bandit's store: for a table, use sacb evaluate FILE --out PAGE")
     with opened(store):  # Refuses a missing or damaged store.
-        page = _output_path(out or store.with_suffix(".html"), "report.html", store, overwrite)
-    _check_recommendations(recommendations, store, overwrite, page)
+        beside = Path(store).with_suffix(".html") if Path(store).exists() else Path("report.html")
+        page = _output_path(out or beside, "report.html", Path(store), overwrite)
+    _check_recommendations(recommendations, Path(store), overwrite, page)
     found: sacb.Evaluation | TooFewRows
     with terminal.progress_bar("Evaluating") as progress:
         try:

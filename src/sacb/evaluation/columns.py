@@ -23,7 +23,7 @@ _ID_NAME = re.compile(
     rf"(?!(is|has) )(.* )?(id|uuid|guid)|id .*|({_ENTITY}) ?(id|no|nr|num|number|key)|row|index|idx"
 )
 # A column of this name is an id if it has many values, and not just "new" and "returning".
-_UNIT_NAME = re.compile("unit|user|customer|client|visitor|patient|subject|account|household")
+_UNIT_NAME = re.compile("(decision )?unit|user|customer|client|visitor|patient|subject|account|household")
 _DECISION_TIME_NAME = re.compile(
     r"((event|decision|log|visit|logged|decided|created|sent|assigned) ?)?"
     r"(time ?stamp|date ?time|time|date|ts|at)( (utc|ms))?"

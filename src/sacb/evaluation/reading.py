@@ -262,6 +262,10 @@ def _checked(log: Log, wanted: set[str], other_times: dict[str, Floats]) -> Log:
             ):
                 raise assignment.dependence_error(log, (name,), "it is the same throughout each arm")
             reasons[name] = "follows from the arm"
+            if "cost" in name.lower():
+                log = log.with_note(
+                    f"“{name}” is not taken off the rewards: for that, pass {argument('costs')}."
+                )
         elif name not in wanted:
             leakages[name] = leakage.leakage(log, feature, rows)
 

@@ -9,7 +9,7 @@ from sacb.errors import InputError, argument
 from sacb.evaluation import columns, reading, units
 from sacb.evaluation.log import Log
 from sacb.live import Bandit
-from sacb.live.setup import CATEGORY, IGNORE
+from sacb.live.setup import CATEGORY, IGNORE, column_name
 from sacb.tables import table_of
 
 _MAX_UNREWARDED_SHARE = 0.02
@@ -20,15 +20,20 @@ def read(source: Any, options: "reading.ColumnOptions") -> Log:
     if isinstance(source, Bandit):
         return _from_bandit(source, "The bandit", options)
     with Bandit.open(source) as bandit:
-        return _from_bandit(bandit, Path(source).name, options)
+        return _from_bandit(bandit, _short_name(bandit), options)
+
+
+def _short_name(bandit: Bandit) -> str:
+    """A file's name without its folder, or an address without its password."""
+    return Path(bandit.name).name if Path(bandit.name).exists() else bandit.name
 
 
 def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") -> Log:
     if options.weight is not None or options.time not in (None, "time"):
         raise InputError(f"a store needs neither {argument('weight')} nor {argument('time')}: leave them out")
     frame, kinds = bandit.log(), bandit.features
-    has_units = "unit" in frame.columns and "unit" not in kinds
-    others = ["reward", "unit"] if has_units else ["reward"]
+    unit_column = column_name("unit", kinds)
+    others = ["reward", unit_column] if unit_column in frame.columns else ["reward"]
     table = table_of(frame[[*others, *kinds]], name, allow_empty=True)
     categories = [feature for feature, kind in kinds.items() if kind == CATEGORY]
     features, listed = reading.features_of(table, [*others, *options.exclude], categories)
@@ -56,7 +61,7 @@ def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") ->
         notes=_unused_row_notes(bandit.status()),
         is_from_store=True,
     )
-    unit = options.unit or ("unit" if has_units else None)
+    unit = options.unit or (unit_column if unit_column in others else None)
     if unit is None or not len(log):
         return log
     return units.with_stated_units(log, table.find(unit), columns.ids_in(table, unit))
