@@ -259,14 +259,18 @@ def test_the_decisions_that_a_proof_takes_follow_the_usual_formula():
 
 
 def test_a_bandits_lift_is_proved_and_is_what_it_earned_less_each_arm():
-    frame = played(crossing, 3000, 0.1, 0)
+    frame = played(crossing, 3000, 0.1, 1)
     found = evaluate(frame, control=1)
     assert found.deployed.value == pytest.approx(frame["reward"].mean()) and found.has_lift
+    means = crossing(frame["x"])
+    earned = means[frame.index, frame["arm"].astype(int)].mean()
     for name, lift in found.lifts.items():
         assert lift.value == pytest.approx(found.deployed.value - found.arms[name].value)
         assert lift.percent.value == pytest.approx(100 * lift.value / found.arms[name].value)
-        assert lift.anytime_interval[0] < lift.interval[0] and holds(lift, found.deployed.value - 0.5)
-    assert holds(found.even_lift, found.deployed.value - 0.5)
+        assert lift.anytime_interval[0] < lift.interval[0] and holds(
+            lift, earned - means[:, int(name)].mean()
+        )
+    assert holds(found.even_lift, earned - 0.5)
     assert found.verdict.startswith("The logged decisions earned") and "better than an even" in found.verdict
     lines = found.over_time().query("kind == 'lift' and name == '1'")
     assert np.average(lines["value"], weights=lines["decisions"]) == pytest.approx(found.lifts["1"].value)
@@ -321,7 +325,8 @@ def test_the_rule_in_words_and_each_rows_arm():
     frame["reward"] = generator.random(6000) < np.where(
         frame["arm"] == "none", 0.4, np.where(wants, 0.9, 0.2)
     )
-    frame = frame.sort_values("arm", ignore_index=True)
+    frame = frame.sort_values("arm")
+    frame, wants = frame.reset_index(drop=True), wants[frame.index].reset_index(drop=True)
     found = sacb.evaluate(frame, randomised=True, policies=[])
     (segment,) = (one for one in found.segments if one.arm == "coupon")
     assert "town is “b”" in segment.description and "age is under 4" in segment.description

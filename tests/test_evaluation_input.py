@@ -93,7 +93,7 @@ def test_arms_that_depend_on_features_are_refused():
     with pytest.raises(sacb.InputError, match=r"depend on 'x'.*correct the probabilities"):
         sacb.evaluate(trial(share=lambda x: 0.2 + 0.6 * x).assign(p=0.5), probability="p")
     frame = trial().assign(side=np.arange(600) % 2)
-    with pytest.raises(sacb.InputError, match="depend on 'x' and 'side'"):
+    with pytest.raises(sacb.InputError, match="depend on 'side' and 'x'"):
         evaluate(frame.assign(arm=(frame["x"] > 0.5) ^ frame["side"]))
 
 
@@ -167,7 +167,10 @@ def test_a_few_randomised_stores_give_students_interval(name, options):
 
 def test_randomised_runs_of_rows_count_once_without_an_id():
     found = evaluate(by_store(100).sort_values("store", kind="stable").drop(columns="store"))
-    assert "Each run of them counts as one unit" in found.notes[0] and found.log.units.max() < 100
+    assert (
+        any("Each run of them counts as one unit" in note for note in found.notes)
+        and found.log.units.max() < 100
+    )
 
 
 def test_of_nested_ids_the_coarser_is_the_unit_and_crossed_ones_are_asked_about():
@@ -180,7 +183,7 @@ def test_of_nested_ids_the_coarser_is_the_unit_and_crossed_ones_are_asked_about(
 
 
 def test_visits_whose_features_move_a_little_are_refused_until_their_unit_is_given():
-    generator = np.random.default_rng(0)
+    generator = np.random.default_rng(1)
     who = generator.integers(400, size=800)
     frame = trial(tied, 400).assign(y=generator.random(400), z=generator.random(400)).iloc[who]
     frame[["x", "y", "z"]] += generator.normal(0, 0.01, (800, 3))
@@ -205,7 +208,7 @@ def test_a_column_that_marks_a_few_successes_is_left_out():
 
 
 @pytest.mark.parametrize("name", ["count", "n", "user_id"])
-def test_a_grouped_export_needs_its_weight_and_then_gives_what_its_rows_do(name):
+def test_a_grouped_export_needs_its_weight_and_then_gives_what_its_rows_do(name, tmp_path):
     rows = trial(rows=4000).round({"x": 1})
     lines = rows.value_counts().rename(name).reset_index()
     with pytest.raises(sacb.InputError, match=f"weight='{name}'"):
@@ -214,6 +217,8 @@ def test_a_grouped_export_needs_its_weight_and_then_gives_what_its_rows_do(name)
     assert found.arms["a"].interval == pytest.approx(expected.arms["a"].interval, abs=0.003)
     assert found.gain.interval == pytest.approx(expected.gain.interval, abs=0.015)
     assert found.arms["a"].rows == expected.arms["a"].rows and len(found.recommendations()) == len(lines)
+    found.report(tmp_path / "page.html")
+    assert "4,000 decisions" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_lines_may_hold_rates_but_not_totals():

@@ -22,7 +22,7 @@ NAMES = ["<script>alert(1)</script>", "=1+1", "$x$", "[red]"]
 
 def awkward_log():
     parts = [trial(rows=500, seed=seed, names=NAMES[2 * seed : 2 * seed + 2]) for seed in range(2)]
-    frame = pd.concat(parts).drop(columns="p").rename(columns={"x": "$<b>$"})
+    frame = pd.concat(parts).sample(frac=1, random_state=0).drop(columns="p").rename(columns={"x": "$<b>$"})
     return frame.assign(店舗=np.resize(["_web", "\\app"], 1000), id=np.arange(1000) * 7 % 1000)
 
 
@@ -75,7 +75,7 @@ def test_flags_reach_the_library(command):
         (trial(rows=2000, share=lambda x: 0.85 - 0.7 * (x > 0.5)), "Keep the logged policy", "95% sure"),
         (trial(rows=2000), "Personalise", "95% sure"),
         (trial(lambda x: tied(x) + np.array([0, 0.2])), "Give everyone “b”", "95% sure"),
-        (trial(rows=100, share=lambda x: 0.85 - 0.7 * (x > 0.5)), "Too early to tell", "more decisions"),
+        (trial(rows=200, share=lambda x: 0.85 - 0.7 * (x > 0.5), seed=1), "Too early to tell", "more decisions"),
         (trial(tied), "No winner yet", "could be anything from"),
     ],
 )

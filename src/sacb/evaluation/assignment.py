@@ -30,12 +30,18 @@ _KINDS = 4
 
 
 class Finding(NamedTuple):
-    """A guess's evidence: −ln of a bound on its p-value, after allowing for the guesses of its kind."""
+    """A guess's evidence: −ln of a bound on its p-value, after allowing for the guesses of its kind.
+
+    Attributes:
+        ratio: Its hits, over those expected.
+        over_all_cells: The evidence of every cell added up, which only helps to name the cause.
+    """
 
     evidence: float
     columns: tuple[str, ...] = ()
     arm: int = 0
     ratio: float = 1.0
+    over_all_cells: float = 0.0
 
     @property
     def is_significant(self) -> bool:
@@ -68,7 +74,8 @@ def check(log: Log, other_times: dict[str, Floats]) -> None:
         ]
     )
     # Repeats also unbalance the cells, and a feature also makes neighbours alike, but less strongly.
-    if repeats.is_significant and repeats.evidence > 2 * max(single.evidence, joint.evidence):
+    rival = max(found.over_all_cells * found.is_significant for found in (single, joint))
+    if repeats.is_significant and repeats.evidence > 2 * rival:
         raise _repeats_error(log, repeats)
     for found in (single, joint):
         if found.is_significant:
@@ -108,19 +115,20 @@ def test_cells(log: Log, rows: Ints, cells: Ints, columns: tuple[str, ...] = ())
         hits = totals(cells, arms, count)[None]
         expected = np.array([np.bincount(cells, log.chances[rows, arm]) for arm in range(count)]).T[None]
         # The guesses: this arm here; any other arm here; and this arm here but any other elsewhere.
-        evidence = _evidence(hits, expected, sizes)
-        evidence = np.maximum(evidence, _evidence(sizes - hits, sizes - expected, sizes))
+        excess = _evidence(hits, expected, sizes)
+        evidence = np.maximum(excess, _evidence(sizes - hits, sizes - expected, sizes))
         both = [2 * inside + len(rows) - sizes - inside.sum(axis=1) for inside in (hits, expected)]
         evidence = np.maximum(evidence, _evidence(both[0], both[1], np.array(len(rows))))
     else:
         caps = _caps(log)
         hits = np.array([totals(cells, arms, count, _capped(log, rows, cap)) for cap in caps])
         expected = np.broadcast_to(sizes / caps[:, None, None], hits.shape)
-        evidence = _evidence(hits, expected, sizes)
+        evidence = excess = _evidence(hits, expected, sizes)
     top = np.unravel_index(evidence.argmax(), evidence.shape)
     guesses = np.count_nonzero(sizes) * count * (len(hits) if log.chances is None else 3)
     ratio = hits[top] / (expected[top] or 1.0)
-    return Finding(float(evidence[top]) - math.log(int(guesses) or 1), columns, int(top[2]), float(ratio))
+    corrected = float(evidence[top]) - math.log(int(guesses) or 1)
+    return Finding(corrected, columns, int(top[2]), float(ratio), float(excess.max(axis=(0, 2)).sum()))
 
 
 def test_pairs(log: Log, earlier: Ints, later: Ints) -> Finding:

@@ -161,11 +161,12 @@ class Log:
         return float(ends.min() - self.standard_costs.max()), float(ends.max() - self.standard_costs.min())
 
     def sample(self, count: int) -> Ints:
-        """About `count` random decisions at most, as rows. A row of a grouped log may come many times."""
+        """Up to `count` random decisions, as rows. A row of a grouped log may come many times."""
         generator = np.random.default_rng(0)
         if self.is_grouped:
-            copies = generator.binomial(self.weights.astype(np.int64), min(count / self.decisions, 1.0))
-            return generator.permutation(np.repeat(np.arange(len(self)), copies))
+            rate = min(2 * (count + 10) / self.decisions, 1.0)  # Amply more than `count`.
+            copies = generator.binomial(self.weights.astype(np.int64), rate)
+            return generator.permutation(np.repeat(np.arange(len(self)), copies))[:count]
         kept = np.flatnonzero(generator.random(len(self)) * self.weights.max() <= self.weights)
         return generator.choice(kept, min(count, len(kept)), replace=False)
 

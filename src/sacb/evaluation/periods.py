@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import xlogy
@@ -35,6 +36,8 @@ def with_shares(log: Log, periods: Ints | None = None) -> Log:
 
 def by_period(log: Log, other_times: dict[str, Floats]) -> Log:
     """The log with each period's own shares, if the times or the order of the rows predict the arms."""
+    if log.times is not None:
+        _refuse_before_and_after(log, log.times)
     rows = assignment.independent_rows(log)
     clocks = {} if log.times is None else {f"“{log.time_column}”": log.times}
     clocks |= {f"“{column}”": times for column, times in other_times.items()}
@@ -46,12 +49,6 @@ def by_period(log: Log, other_times: dict[str, Floats]) -> Log:
         known = rows[~np.isnan(times[rows])]
         starts = _period_starts(times[known], log.arms[known], len(log.arm_names))
         periods = np.where(np.isnan(times), -1, starts[1:].searchsorted(times, "right"))
-        if (np.count_nonzero(totals(periods[known], log.arms[known], len(log.arm_names)), axis=1) < 2).all():
-            raise InputError(
-                f"{log.name}: going by {name}, the arms were given one after another, so a trend cannot be "
-                "told from an arm's effect. If each day or other block drew its arm at random, pass "
-                f"{argument('unit', 'COLUMN')}. If not, only a trial that runs the arms side by side can tell"
-            )
         note = (
             f"The arms' shares change with {name}, so the arms were compared within each of {len(starts)} "
             "periods."
@@ -60,6 +57,18 @@ def by_period(log: Log, other_times: dict[str, Floats]) -> Log:
             note += f" The rows with no time ({blank:,}) cannot be placed, which widens the intervals."
         return with_shares(log, periods).with_note(note)
     return log
+
+
+def _refuse_before_and_after(log: Log, times: Floats) -> None:
+    by_arm = [times[log.arms == arm] for arm in log.estimable]
+    spans = sorted((np.fmin.reduce(own), np.fmax.reduce(own)) for own in by_arm)
+    if all(earlier[1] < later[0] for earlier, later in pairwise(spans)):
+        raise InputError(
+            f"{log.name}: going by {log.time_column!r}, the arms were given one after another, so a trend "
+            "cannot be told from an arm's effect. That takes a trial that runs them side by side. If the "
+            f"column is not when the arms were chosen, name the one that is with {argument('time', 'COLUMN')}, "
+            "or remove it"
+        )
 
 
 def _period_starts(times: Floats, arms: Ints, count: int) -> Floats:

@@ -8,7 +8,7 @@ from sacb.policies import Multiscale
 from sacb.policies.multiscale import likelihood
 from sacb.policies.multiscale.history import ROW, History
 
-MAX_TRAINING_ROWS = 100_000
+MAX_TRAINING_ROWS, _TRIAL_ROWS = 100_000, 2_000
 
 
 class _BatchMultiscale(Multiscale):
@@ -36,7 +36,7 @@ class RewardModel:
     """Multiscale, fitted to some of a log's rows in a shuffled order, so that it has no drift to follow."""
 
     def __init__(self, log: Log) -> None:
-        self._log = log
+        self._log, self._is_fitted = log, False
         self._policy = _BatchMultiscale(
             len(log.arm_names), log.contexts.shape[1], categories=tuple(log.features.categories)
         )
@@ -46,7 +46,11 @@ class RewardModel:
         if log.is_grouped and len(rows):
             counts = log.weights[rows].astype(np.int64)
             rows = np.repeat(rows, generator.binomial(counts, min(MAX_TRAINING_ROWS / counts.sum(), 1.0)))
-        if len(rows := generator.permutation(rows)[:MAX_TRAINING_ROWS]):
+        shuffled = generator.permutation(rows)[:MAX_TRAINING_ROWS]
+        # A fit starts from the last one's hyperparameters, so the first needs a trial run.
+        batches = [shuffled] if self._is_fitted else [shuffled[:_TRIAL_ROWS], shuffled]
+        for rows in filter(len, batches):
+            self._is_fitted = True
             weights = np.ones(len(rows)) if log.is_grouped else log.weights[rows] / log.weights[rows].min()
             rewards = (log.rewards[rows] - log.centre) / log.scale
             self._policy.fit(log.contexts[rows], log.arms[rows], rewards, weights)

@@ -24,8 +24,6 @@ _MAX_DAY = 100_000
 _EAST_ASIAN_DATE = re.compile(r"(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]")
 _WEEKDAY = re.compile(r"^[^\W\d]{2,10}\.?,? (?=\d\d?\.? [^\W\d]|[^\W\d])")
 _PERIOD_NAME = re.compile(r"(?i).*(day|week|month|year|hour|period|phase|wave)s?")
-# Rewards count as sorted if their mean absolute step is under this share of their mean absolute deviation.
-_SORTED_STEP = 0.3
 
 
 class Times(NamedTuple):
@@ -36,7 +34,7 @@ class Times(NamedTuple):
 
     @property
     def are_in_order(self) -> bool:
-        return _is_monotone(self.values)
+        return _rises_or_falls(self.values)
 
 
 def looks_like_one(text: str) -> bool:
@@ -82,26 +80,26 @@ def in_order(log: Log, column: str | None, times: Times | None) -> Log:
 
 
 def _is_sorted(log: Log) -> bool:
-    """Whether the file was sorted by the reward, the arm or a feature, perhaps within each time."""
-    spread = np.abs(log.rewards - log.rewards.mean()).mean()
-    if np.abs(np.diff(log.rewards)).mean() < _SORTED_STEP * spread:
-        return True
+    """Whether the file was sorted by the arm, the reward, the probability or a feature, within each time."""
+    count = len(log.arm_names)
     moments = 1 if log.times is None else codes(log.times).max() + 1
-    most_runs = len(log.arm_names) * (moments if 4 * moments * len(log.arm_names) < len(log) else 1)
-    if np.count_nonzero(np.diff(log.arms)) < most_runs:
+    restarts = moments if 4 * moments * count < len(log) else 1
+    if np.count_nonzero(np.diff(log.arms)) < count * restarts or _rises_or_falls(
+        log.rewards, count * restarts
+    ):
         return True
-    if len(np.unique(log.probabilities[:: len(log) // 1000 + 1])) > 2 and _is_monotone(log.probabilities):
-        return True
-    return any(
-        _is_monotone(codes(values) if feature in log.features.categories else values)
-        for feature, (name, values) in enumerate(zip(log.features.names, log.features.values.T, strict=True))
-        if not _PERIOD_NAME.fullmatch(name)
-    )
+    # One step in the probabilities is a split that changed.
+    columns = [log.probabilities] if len(np.unique(log.probabilities[:: len(log) // 1000 + 1])) > 2 else []
+    for feature, (name, values) in enumerate(zip(log.features.names, log.features.values.T, strict=True)):
+        if not _PERIOD_NAME.fullmatch(name):
+            columns += [values, codes(values)] if feature in log.features.categories else [values]
+    return any(_rises_or_falls(values, restarts) for values in columns)
 
 
-def _is_monotone(values: Array) -> bool:
+def _rises_or_falls(values: Array, runs: int = 1) -> bool:
+    """Whether the values vary, and are at most so many runs that all rise or all fall."""
     steps = np.diff(values[~np.isnan(values)])
-    return bool((steps >= 0).all() != (steps <= 0).all())
+    return bool(steps.any() and min((steps > 0).sum(), (steps < 0).sum()) < runs)
 
 
 def _plain(text: str) -> str:
