@@ -3,7 +3,7 @@
 python benchmarks/evaluation.py coverage [--logs 200] [--design NAME ...]
 python benchmarks/evaluation.py lift [--logs 100]
 python benchmarks/evaluation.py looks [--logs 200]
-python benchmarks/evaluation.py peer [--logs 50]
+python benchmarks/evaluation.py peer [--logs 40]
 python benchmarks/evaluation.py trials DATA
 python benchmarks/evaluation.py scaling DATA
 
@@ -222,7 +222,7 @@ if __name__ == "__main__":
         "coverage": lambda: coverage(options.design, options.logs or 200, options.seed),
         "lift": lambda: lift(options.logs or 100, options.seed),
         "looks": lambda: looks(options.logs or 200, options.seed),
-        "peer": lambda: peer(options.logs or 50, options.seed),
+        "peer": lambda: peer(options.logs or 40, options.seed),
         "trials": lambda: trials(options.data),
         "scaling": lambda: scaling(options.data),
     }[options.part]()
