@@ -75,7 +75,11 @@ def test_flags_reach_the_library(command):
         (trial(rows=2000, share=lambda x: 0.85 - 0.7 * (x > 0.5)), "Keep the logged policy", "95% sure"),
         (trial(rows=2000), "Personalise", "95% sure"),
         (trial(lambda x: tied(x) + np.array([0, 0.2])), "Give everyone “b”", "95% sure"),
-        (trial(rows=200, share=lambda x: 0.85 - 0.7 * (x > 0.5), seed=1), "Too early to tell", "more decisions"),
+        (
+            trial(rows=200, share=lambda x: 0.85 - 0.7 * (x > 0.5), seed=1),
+            "Too early to tell",
+            "more decisions",
+        ),
         (trial(tied), "No winner yet", "could be anything from"),
     ],
 )

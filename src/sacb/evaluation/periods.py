@@ -66,8 +66,7 @@ def _refuse_before_and_after(log: Log, times: Floats) -> None:
         raise InputError(
             f"{log.name}: going by {log.time_column!r}, the arms were given one after another, so a trend "
             "cannot be told from an arm's effect. That takes a trial that runs them side by side. If the "
-            f"column is not when the arms were chosen, name the one that is with {argument('time', 'COLUMN')}, "
-            "or remove it"
+            f"column is not when the arms were chosen, remove it or pass {argument('time', 'COLUMN')}"
         )
 
 

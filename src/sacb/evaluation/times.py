@@ -92,7 +92,9 @@ def _is_sorted(log: Log) -> bool:
     columns = [log.probabilities] if len(np.unique(log.probabilities[:: len(log) // 1000 + 1])) > 2 else []
     for feature, (name, values) in enumerate(zip(log.features.names, log.features.values.T, strict=True)):
         if not _PERIOD_NAME.fullmatch(name):
-            columns += [values, codes(values)] if feature in log.features.categories else [values]
+            columns += (
+                [values, codes(values).astype(np.float64)] if feature in log.features.categories else [values]
+            )
     return any(_rises_or_falls(values, restarts) for values in columns)
 
 
