@@ -64,7 +64,7 @@ def test_an_interrupted_add_arm_leaves_no_trace(monkeypatch, tmp_path):
     policy = sacb.Multiscale(2, 1, seed=0)
     policy.play(*wavy_rows(2, 1, 100))
     policy.save(tmp_path / "before")
-    monkeypatch.setattr(reward_model, "with_new_arm", interrupt)
+    monkeypatch.setattr(reward_model, "with_new_arms", interrupt)
     with pytest.raises(KeyboardInterrupt):
         policy.add_arm()
     policy.save(tmp_path / "after")

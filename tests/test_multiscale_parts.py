@@ -76,7 +76,7 @@ def test_learning_online_gives_the_curves_ridge_posterior():
     )
     members, block = np.flatnonzero(rows.arm == 1), np.empty((count + 1, 128))
     regression_fitting._sum_products(basis, rows, members, block, np.zeros(count), grams[0])
-    regression_fitting._solve(
+    regression_fitting.solve(
         grams, np.full((1, count), 0.7), np.empty((2, count, count)), coefficients, covariances
     )
     before, error = coefficients[0].copy(), 2.5 - coefficients[0] @ terms(extra)

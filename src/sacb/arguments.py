@@ -13,6 +13,8 @@ from sacb.compiling import kernel
 from sacb.errors import InputError
 
 MAX_ARMS = 1_000
+# Multiscale and simulated problems take more arms.
+MAX_CATALOGUE = 10_000
 MAX_DIM = 1_000
 MAX_HORIZON = 10**12
 MAX_SMOOTHNESS = 8.0

@@ -18,7 +18,7 @@ from sacb.policies import POLICIES, Policy
 from sacb.policies.core import hosting
 
 # Arguments that a spec may not set: the simulator supplies them, or they cannot be written as text.
-SUPPLIED = ("arms", "dim", "horizon", "seed", "categories", "family")
+SUPPLIED = ("arms", "dim", "horizon", "seed", "categories", "attributes", "family")
 PolicyFactory = Callable[..., Any]
 
 

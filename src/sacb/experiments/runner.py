@@ -46,6 +46,8 @@ class Environment:
     draw: Callable[[np.random.SeedSequence], Iterator[Rows]]
     to_cube: Callable[[Floats], Floats] | None = None
     categories: tuple[int, ...] = ()
+    # The arms' attributes in the run with this seed.
+    attributes: Callable[[np.random.SeedSequence], Any] | None = None
 
     @cached_property
     def checkpoints(self) -> Ints:
@@ -57,11 +59,20 @@ class Environment:
         arguments.refuse_large_state(size, f"a batch of {batch:,} steps", "choose a smaller batch")
         return batch
 
-    def make(self, name: str, factory: PolicyFactory, seed: int) -> Any:
-        """A fresh policy for this environment."""
+    def make(
+        self, name: str, factory: PolicyFactory, seed: int, env_seed: np.random.SeedSequence | None = None
+    ) -> Any:
+        """A fresh policy for the run that `env_seed` draws."""
+        attributes = self.attributes(env_seed or np.random.SeedSequence(0)) if self.attributes else None
+        offered = {} if attributes is None else {"attributes": attributes}
         try:
             policy = factory(
-                arms=self.arms, dim=self.dim, horizon=self.horizon, seed=seed, categories=self.categories
+                arms=self.arms,
+                dim=self.dim,
+                horizon=self.horizon,
+                seed=seed,
+                categories=self.categories,
+                **offered,
             )
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
@@ -89,7 +100,10 @@ class Task(NamedTuple):
         """Seeds depend on the run alone, so neither the workers nor the other policies change a result."""
         env_seed, policy_seed = np.random.SeedSequence(self.seed, spawn_key=(self.run,)).spawn(2)
         seed = int(policy_seed.generate_state(1)[0])
-        active_runs = [_ActiveRun(self.env, name, factory, seed) for name, factory in self.factories.items()]
+        active_runs = [
+            _ActiveRun(self.env, name, self.env.make(name, factory, seed, env_seed))
+            for name, factory in self.factories.items()
+        ]
         start = cpu_seconds()
         for rows in _whole_batches(self.env.draw(env_seed), self.batch):
             for active in active_runs:
@@ -174,9 +188,9 @@ def play_on_threads(tasks: list[Task], workers: int, finished: OnFinished, progr
 class _ActiveRun:
     """One policy during one run, with its regret and CPU time so far."""
 
-    def __init__(self, env: Environment, name: str, factory: PolicyFactory, seed: int) -> None:
+    def __init__(self, env: Environment, name: str, policy: Any) -> None:
         self.name, self.checkpoints = name, env.checkpoints
-        self.policy = env.make(name, factory, seed)
+        self.policy = policy
         on_cube = getattr(self.policy, "needs_cube", False) and getattr(self.policy, "bounds", None) is None
         self.to_cube = env.to_cube if on_cube else None
         self.regret = np.zeros(len(self.checkpoints))

@@ -1,5 +1,6 @@
 """Comparing policies on a problem with known payoffs."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from sacb.experiments.runner import CHUNK, Environment, Progress, Rows, compare
 from sacb.problems import Problem
 
 _PILOT_ROWS = 20_000
+# With very many arms, a chunk has this many payoffs.
+_CHUNK_CELLS = 2**22
 
 
 def simulate(
@@ -34,8 +37,8 @@ def simulate(
         problem: A `Problem`, or the spec of a built-in one.
         policies: A list of policies, or a dict from names to them. Each is a spec such as
             "abse:smoothness=0.5", an object with `choose` and `learn`, which is copied for each run, or a
-            class or function that makes one from any of `arms`, `dim`, `horizon`, `seed` and
-            `categories`.
+            class or function that makes one from any of `arms`, `dim`, `horizon`, `seed`,
+            `categories` and `attributes`.
         horizon: Steps in a run. By default the problem's own.
         batch: Rewards are held back until this many decisions have been made.
         workers: By default one for each core. The results do not depend on it.
@@ -60,13 +63,16 @@ def simulated_environment(given: Problem | str, horizon: int | None) -> Environm
         "horizon", problem.horizon if horizon is None else horizon, 1, arguments.MAX_HORIZON
     )
 
+    chunk = CHUNK if problem.arms <= arguments.MAX_ARMS else _CHUNK_CELLS // problem.arms
+
+    def attributes(seed: np.random.SeedSequence) -> Any:
+        return _instance(problem, _generators(seed)[0]).attributes
+
     def draw(seed: np.random.SeedSequence) -> Iterator[Rows]:
-        for_payoffs, for_contexts, for_noise = (
-            np.random.Generator(np.random.SFC64(s)) for s in seed.spawn(3)
-        )
+        for_payoffs, for_contexts, for_noise = _generators(seed)
         instance = _instance(problem, for_payoffs)
-        for start in range(0, steps, CHUNK):
-            end = min(start + CHUNK, steps)
+        for start in range(0, steps, chunk):
+            end = min(start + chunk, steps)
             # The times are not even computed for a still problem, whose step may take only nanoseconds.
             current = instance.at_time(np.arange(start, end) / steps) if instance.drifting else instance
             contexts = current.draw_contexts(for_contexts, end - start)
@@ -74,8 +80,20 @@ def simulated_environment(given: Problem | str, horizon: int | None) -> Environm
             yield Rows(contexts, means, current.draw_rewards_at(for_noise, contexts, means))
 
     return Environment(
-        problem.name, problem.arms, problem.dim, steps, draw, _cube_map(problem), problem.categories
+        problem.name,
+        problem.arms,
+        problem.dim,
+        steps,
+        draw,
+        _cube_map(problem),
+        problem.categories,
+        None if problem.attributes is None else attributes,
     )
+
+
+def _generators(seed: np.random.SeedSequence) -> list[np.random.Generator]:
+    """For a run's payoffs, contexts and noise. A copy is spawned from, so every call gives the same."""
+    return [np.random.Generator(np.random.SFC64(child)) for child in copy.copy(seed).spawn(3)]
 
 
 def _instance(problem: Problem, generator: np.random.Generator) -> Problem:

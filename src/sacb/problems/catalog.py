@@ -8,7 +8,7 @@ import numpy as np
 from sacb import arguments, specs
 from sacb.arrays import Floats
 from sacb.errors import InputError
-from sacb.problems import drift, wide
+from sacb.problems import catalogues, drift, wide
 from sacb.problems.bumps import Bumps
 from sacb.problems.hidden_bump import HiddenBump, SmoothInstance
 from sacb.problems.matern import Matern
@@ -136,7 +136,7 @@ class _Pricing(Problem):
     prices = np.arange(10.0, 51.0, 10.0)
 
     def __init__(self) -> None:
-        super().__init__(self._revenue, 2, 0.0, contexts=self._customers)
+        super().__init__(self._revenue, 2, 0.0, contexts=self._customers, attributes=self.attributes)
 
     @staticmethod
     def _customers(generator: np.random.Generator, n: int) -> Floats:
@@ -149,6 +149,13 @@ class _Pricing(Problem):
     def draw_rewards(self, generator: np.random.Generator, means: Floats) -> Floats:
         """The price if the customer buys, and otherwise 0."""
         return self.prices * (generator.random((len(means), 1)) < means / self.prices)
+
+
+class _Prices(_Pricing):
+    """The customers of `pricing` and sixty prices, each with its amount as an attribute."""
+
+    prices = np.arange(1.0, 61.0)
+    attributes = prices[:, None]
 
 
 PROBLEMS: dict[str, Callable[..., Problem]] = {
@@ -181,4 +188,8 @@ PROBLEMS: dict[str, Callable[..., Problem]] = {
     "towns": wide.Towns,
     "crowd": wide.Crowd,
     "rare": wide.rare,
+    "shelf": catalogues.Shelf,
+    "tastes": catalogues.Tastes,
+    "prices": _Prices,
+    "unrelated": catalogues.Unrelated,
 }

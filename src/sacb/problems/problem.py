@@ -12,6 +12,7 @@ from sacb import arguments
 from sacb.arrays import Floats
 from sacb.compiling import kernel
 from sacb.errors import InputError
+from sacb.policies.multiscale.catalogue.attributes import first_read
 
 # Functions of (x), (x) and (generator, n). In a drifting problem each also takes the times t.
 Payoffs = Callable[..., Any]
@@ -33,6 +34,8 @@ class Problem:
             Step i of T, counted from 0, has t = i / T.
         categories: The positions of features whose numbers are only codes. A policy that has a parameter of
             this name is given them.
+        attributes: What is known of the arms, with a row for each, as `Multiscale` takes it. A policy that
+            has a parameter of this name is given those of the run's problem.
         horizon: The number of steps to simulate when none is given.
         name: The title of tables and plots.
     """
@@ -41,6 +44,7 @@ class Problem:
     finest_level: int | None = None
     drifting = False
     categories: tuple[int, ...] = ()
+    attributes: Any = None
 
     def __init__(
         self,
@@ -51,6 +55,7 @@ class Problem:
         contexts: Contexts | None = None,
         drifting: bool = False,
         categories: Iterable[int] = (),
+        attributes: Any = None,
         horizon: int = 20_000,
         name: str = "problem",
     ) -> None:
@@ -79,7 +84,9 @@ class Problem:
         shape = np.shape(start.payoffs(probe.copy()))
         if len(shape) != 2 or shape[0] != 7 or shape[1] < 2:
             raise InputError(f"payoffs must return (n, K) with K ≥ 2, but for 7 contexts it returned {shape}")
-        self.arms = arguments.whole("the number of arms", shape[1], 2, arguments.MAX_ARMS)
+        self.arms = arguments.whole("the number of arms", shape[1], 2, arguments.MAX_CATALOGUE)
+        first_read(attributes, self.arms)
+        self.attributes = attributes
         start = self.at_time(0.0)  # Again, now that it has the number of arms.
         if callable(start.noise):
             start._noise_levels(start.noise, probe)
@@ -193,6 +200,7 @@ class RandomProblem(Problem, ABC):
             contexts=self.contexts,
             drifting=self.drifting,
             categories=self.categories,
+            attributes=self.attributes,
             horizon=self.horizon,
             name=self.name,
         )

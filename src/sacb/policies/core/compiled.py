@@ -133,7 +133,7 @@ def _within(x: Floats, low: float, high: float) -> bool:
 class CompiledPolicy(Policy):
     """A policy whose rules are kernels. Its constructor puts the kernels' state in `_arrays`."""
 
-    loops: ClassVar[Loops]
+    loops: Loops
     _arrays: Any
     # Set by a policy that is one stage of a larger one, to stop its loops for good.
     _finished = False

@@ -6,13 +6,25 @@ Contexts are a C-ordered float array (n, d), on the unit cube if the policy `nee
 
 from typing import Any
 
-from sacb.arrays import Floats, Ints, Mask
-from sacb.policies.core.policy import Policy, from_snapshot
+from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.policies.core.policy import Policy, Scores, from_snapshot
 
 
 def weights(policy: Policy, contexts: Floats, eligible: Mask) -> Floats:
     """Weights (n, K) in proportion to the arms' probabilities. `eligible` has shape (n, K) or (1, K)."""
     return policy._weights(contexts, eligible)
+
+
+def scores(
+    policy: Any, contexts: Floats, arms: Ints, eligible: Mask, slots: int, random_states: Array
+) -> Scores:
+    """Score these `arms` (A,) of a Multiscale, none of them retired, and draw a slate for each context.
+
+    `eligible` has shape (n, A) or (1, A). Each row's draw depends on its entry of `random_states` (uint64),
+    and not on the policy's stream. Among more than 32 arms of a catalogue, the means and standard deviations
+    are exact for the chosen arms and their closest rivals, and a quick approximation for the rest.
+    """
+    return policy._scores(contexts, arms, eligible, slots, random_states.copy())
 
 
 def update(policy: Policy, contexts: Floats, arms: Ints, rewards: Floats, times: Floats) -> None:

@@ -118,6 +118,13 @@ def arms(values: Any, count: int, rows: int) -> Ints:
     return array.astype(np.int64)
 
 
+def distinct_arms(values: Any, count: int) -> Ints:
+    listed = np.atleast_1d(arguments.floats("arms", list(values) if isinstance(values, set) else values))
+    if listed.ndim != 1 or len(np.unique(listed)) < len(listed):
+        raise InputError(f"arms must be a list in which no arm comes twice, not {values!r}")
+    return arms(listed, count, len(listed))
+
+
 def rewards(values: Any, low: float, high: float, rows: int) -> Floats:
     array = _per_row("rewards", values, rows)
     refused = ~((array >= low) & (array <= high))

@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -30,6 +30,15 @@ class Options(TypedDict, total=False):
     bounds: Sequence[tuple[float, float]] | tuple[float, float] | None
 
 
+class Scores(NamedTuple):
+    """What a policy that fills slots gives its host, for n contexts, S slots and A arms in question."""
+
+    chosen: Ints  # (n, S), as places among those arms.
+    probabilities: Floats  # (n, S, A)
+    means: Floats  # (n, A), in the rewards' units.
+    sds: Floats
+
+
 class Policy(ABC):
     """Chooses one of `arms` actions for each context of `dim` features, and learns from the rewards.
 
@@ -49,6 +58,7 @@ class Policy(ABC):
     takes_text: ClassVar[bool] = False
     can_revise: ClassVar[bool] = False
     _min_dim: ClassVar[int] = 1
+    _max_arms: ClassVar[int] = arguments.MAX_ARMS
 
     def __init_subclass__(cls) -> None:
         if cls.__dict__.get("name"):
@@ -64,7 +74,7 @@ class Policy(ABC):
         features: Sequence[str] | None = None,
         bounds: Sequence[tuple[float, float]] | tuple[float, float] | None = None,
     ) -> None:
-        self.arms = arguments.whole("arms", arms, 2, arguments.MAX_ARMS)
+        self.arms = arguments.whole("arms", arms, 2, self._max_arms)
         self.dim = arguments.whole("dim", dim, self._min_dim, arguments.MAX_DIM)
         self.seed = None if seed is None else arguments.whole("seed", seed, 0)
         self.rewards = None if rewards is None else arguments.interval("rewards", rewards)

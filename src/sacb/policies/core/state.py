@@ -1,8 +1,10 @@
 """A compiled policy's state: a named tuple of arrays, which may hold further named tuples.
 
-Kernels reach each array by name. Names are unique across the nesting, since a saved policy stores them flat.
+Kernels reach each array by name. A saved policy stores them flat, so a name that comes a second time is
+qualified by the tuples that hold it, as in "model.terms.context_basis.centres".
 """
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -36,17 +38,21 @@ def doubled(array: Array) -> Array:
 
 def flattened(state: Any) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
-    for name, part in state._asdict().items():
-        arrays |= flattened(part) if isinstance(part, tuple) else {name: part}
+    _mapped(state, arrays.setdefault, "", set())
     return arrays
 
 
 def replaced(state: State, **arrays: Array) -> State:
     """The state with these arrays in place of those of the same names, at any depth."""
-    parts = state._asdict().items()  # type: ignore[attr-defined]
-    return type(state)(
-        *(
-            replaced(part, **arrays) if isinstance(part, tuple) else arrays.get(name, part)
-            for name, part in parts
-        )
-    )
+    return _mapped(state, arrays.get, "", set())
+
+
+def _mapped(state: Any, function: Callable[[str, Array], Array], path: str, seen: set[str]) -> Any:
+    parts = []
+    for name, part in state._asdict().items():
+        if isinstance(part, tuple):
+            parts.append(_mapped(part, function, f"{path}{name}.", seen))
+        else:
+            parts.append(function(path + name if name in seen else name, part))
+            seen.add(name)
+    return type(state)(*parts)

@@ -7,8 +7,6 @@ jumped up. Both terms give a trailing arm about √t pulls: the first near each 
 
 import math
 
-import numpy as np
-
 from sacb.arrays import Array, Floats, Mask
 from sacb.compiling import inlined
 from sacb.policies.core.state import Record, record, record_type
@@ -25,14 +23,14 @@ _TIME_SCALE = 100
 _REACH = 3.0
 
 
-def settings(floor: float) -> Array:
+def settings(floor: float, has_many_arms: bool = False) -> Array:
     return record(
         _SETTINGS,
         floor=floor,
         bonus=constants.BONUS,
         time=constants.TIME_BONUS,
         softness=constants.SOFTNESS,
-        jump_rate=constants.JUMP_RATE,
+        jump_rate=constants.CROWDED_JUMP_RATE if has_many_arms else constants.JUMP_RATE,
         rival=constants.RIVAL_BONUS,
         headroom=constants.HEADROOM,
     )
@@ -46,7 +44,7 @@ def jump_odds(tuning: Record, arms: Array, arm: int, steps: int) -> float:
 
 def jump_variances(tuning: Record, arms: Array, steps: int) -> Floats:
     """What the chance of a jump adds to each arm's variance, in units of the noise's."""
-    return np.array([jump_odds(tuning, arms, arm, steps) for arm in range(len(arms))])
+    return arms["odds"] + tuning.jump_rate * (steps - arms["played"]) / (len(arms) * (steps + 1.0))
 
 
 @inlined
@@ -55,6 +53,28 @@ def observe(tuning: Record, arms: Array, arm: int, residual: float, steps: int) 
     odds = jump_odds(tuning, arms, arm, steps) * math.exp(min(residual, _REACH) - 0.5)
     arms[arm].odds, arms[arm].played = min(odds, 1.0), steps
     arms[arm].pulls += 1
+
+
+@inlined
+def index(
+    tuning: Record, rewards: Record, mean: float, variance: float, noise: float, surest: float, memory: float
+) -> float:
+    """The upper confidence bound. `surest` is the least variance of any rival, and `noise` the arm's own."""
+    z_squared = (
+        tuning.bonus
+        + tuning.rival * math.log(variance / surest)
+        + tuning.time * math.log(1 + variance * memory / _TIME_SCALE)
+    )
+    upward = likelihood.upward_variance(rewards, mean, variance * noise, tuning.headroom)
+    return mean + math.sqrt(z_squared * upward)
+
+
+@inlined
+def weight(tuning: Record, gap_squared: float, variance: float, odds: float) -> float:
+    """An arm's weight against the leader's 1. The gap and its `variance` are in units of the noise."""
+    # Capped at one reward's variance, or else a rough payoff with little noise is explored for ever.
+    soft = tuning.softness**2 * min(variance, 1.0)
+    return min(soft / (soft + gap_squared) + odds / (1 + gap_squared / _REACH**2), 1.0)
 
 
 @inlined
@@ -76,13 +96,7 @@ def weigh(
     for arm in range(len(weights)):
         if eligible[arm]:
             mean, variance = estimates[arm, 0], estimates[arm, 1]
-            z_squared = (
-                tuning.bonus
-                + tuning.rival * math.log(variance / surest)
-                + tuning.time * math.log(1 + variance * memory / _TIME_SCALE)
-            )
-            upward = likelihood.upward_variance(rewards, mean, variance * arms[arm].noise, tuning.headroom)
-            estimates[arm, 0] = mean + math.sqrt(z_squared * upward)
+            estimates[arm, 0] = index(tuning, rewards, mean, variance, arms[arm].noise, surest, memory)
             if best < 0 or estimates[arm, 0] > estimates[best, 0]:
                 best = arm
     total = 0.0
@@ -90,10 +104,8 @@ def weigh(
         weights[arm] = 0.0
         if eligible[arm]:
             gap_squared = (estimates[best, 0] - estimates[arm, 0]) ** 2 / rewards.noise
-            # Capped at one reward's variance, or else a rough payoff with little noise is explored for ever.
-            soft = tuning.softness**2 * min(estimates[arm, 1] + estimates[best, 1], 1.0)
-            jumped = jump_odds(tuning, arms, arm, steps) / (1 + gap_squared / _REACH**2)
-            weights[arm] = min(soft / (soft + gap_squared) + jumped, 1.0)
+            variance = estimates[arm, 1] + estimates[best, 1]
+            weights[arm] = weight(tuning, gap_squared, variance, jump_odds(tuning, arms, arm, steps))
             total += weights[arm]
     least = min(tuning.floor, 1 / count)
     for arm in range(len(weights)):

@@ -16,7 +16,7 @@ from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import helper, inlined, kernel
 from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, tree_builder
-from sacb.policies.multiscale.history import Rows, with_recent
+from sacb.policies.multiscale.history import Rows, with_length, with_recent
 
 # The rewards between tests. The shortest window is half as long.
 INTERVAL = 64
@@ -27,6 +27,7 @@ _SHIFT_VARIANCE = 0.1
 # Residuals are cut at this many standard deviations, alike before and after.
 _REACH = 4.0
 _KEPT_CHANGES = 64
+_LINKED_ARMS = 4
 # A moment is tested only after this quantile of the rewards' lateness, times this margin.
 _SETTLED_SHARE, _SETTLED_MARGIN = 0.95, 1.5
 # Rewards are in order of their value if successive ones differ by under this share of what any two do.
@@ -74,11 +75,14 @@ class Changes(NamedTuple):
         kept = np.argsort(parts[0], kind="stable")[-_KEPT_CHANGES:]
         return Changes(*(part[kept] for part in parts))
 
-    def with_new_arm(self) -> "Changes":
-        return self._replace(discounts=np.column_stack([self.discounts, np.ones(len(self.times))]))
+    def with_new_arms(self, arms: Ints, count: int) -> "Changes":
+        discounts = with_length(self.discounts, 1, count, arms)
+        discounts[:, arms] = 1.0
+        return self._replace(discounts=discounts)
 
     def applied_to(self, times: Floats, arms: Ints) -> tuple[Floats, Floats]:
         """The weights and shifts of rewards from these times, as if they had been known all along."""
+        arms = arms % self.discounts.shape[1]  # Very many arms are discounted in groups.
         after = np.searchsorted(self.times, times, "right")
         discounts = np.vstack([self.discounts, np.ones(self.discounts.shape[1])])
         weights = np.cumprod(discounts[::-1], axis=0)[::-1]
@@ -281,13 +285,18 @@ def _offer(
         best.window, best.variance, best.arm = window, _SIZES[size], arm
 
 
-def discounts(finding: Finding, rows: Array, arms: int) -> Floats:
+def discounts(
+    finding: Finding, rows: Array, arms: int, are_groups: bool = False, are_linked: bool = False
+) -> Floats:
     """The factor by which each arm's rewards from before a change are to be multiplied.
 
-    After a change of variance v, they are together worth no more than 1 / v rewards.
+    After a change of variance v, they are together worth no more than 1 / v rewards. Arms that `are_linked`
+    by a shared part all vouch for it, so if all have changed, their rewards count as those of a few arms.
     """
     old, new = (np.bincount(part["arm"], part["weight"], arms) for part in np.split(rows, [-finding.window]))
     sizes = np.where((np.arange(arms) == finding.arm) | (finding.arm == _ALL_ARMS), finding.variance, 0.0)
-    # An arm with too few rewards to show the shift may not have shared it.
-    sizes += np.where(new * finding.shift**2 < 2, finding.shift**2, 0.0)
+    # An arm with too few rewards to show the shift may not have shared it, and every group has such arms.
+    sizes += np.where(are_groups | (new * finding.shift**2 < 2), finding.shift**2, 0.0)
+    if are_linked and finding.arm == _ALL_ARMS:
+        old = np.maximum(old, old.sum() / _LINKED_ARMS)
     return 1 / (1 + old * sizes)

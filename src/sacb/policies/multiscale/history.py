@@ -100,9 +100,13 @@ class History(NamedTuple):
         return kept.in_time_order()
 
 
-def with_zeros(array: Array, axis: int) -> Array:
-    """The array with one more entry along `axis`, as for a new arm."""
-    return np.insert(array, array.shape[axis], 0, axis)
+def with_length(array: Array, axis: int, length: int, cleared: Ints) -> Array:
+    """A copy that zeros make this long along `axis`, and whose `cleared` entries are zero: new arms' are."""
+    grown = np.zeros((*array.shape[:axis], length, *array.shape[axis + 1 :]), dtype=array.dtype)
+    along = grown.swapaxes(0, axis)
+    along[: array.shape[axis]] = array.swapaxes(0, axis)
+    along[cleared] = 0
+    return grown
 
 
 def evenly_spaced(count: int, most: int) -> Ints:

@@ -14,7 +14,7 @@ from sacb.compiling import helper, inlined
 from sacb.policies.core.state import record_type
 from sacb.policies.multiscale import constants
 from sacb.policies.multiscale.forest import PRECISION, SUM
-from sacb.policies.multiscale.history import Rows, with_zeros
+from sacb.policies.multiscale.history import Rows, with_length
 from sacb.policies.multiscale.regression import Move
 
 # For each feature. Beyond this many, the rarest categories are left without an effect.
@@ -106,10 +106,10 @@ def fit(
     return LevelEffects(features, np.concatenate(codes), np.concatenate(evidence), overall), fitted
 
 
-def with_new_arm(effects: LevelEffects) -> LevelEffects:
+def with_new_arms(effects: LevelEffects, arms: Ints, count: int) -> LevelEffects:
     return effects._replace(
-        level_evidence=with_zeros(effects.level_evidence, 1),
-        level_overall=with_zeros(effects.level_overall, 1),
+        level_evidence=with_length(effects.level_evidence, 1, count, arms),
+        level_overall=with_length(effects.level_overall, 1, count, arms),
     )
 
 

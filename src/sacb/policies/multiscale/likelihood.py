@@ -103,13 +103,6 @@ def clipping_distance(distances: Floats, weights: Floats) -> float:
     return unit * math.sqrt((unclipped / (constants.OUTLIERS - clipped)).min())
 
 
-def _trials(likelihood: Record, variance: Floats) -> Floats:
-    """The Bernoulli trials that would measure a rate as well as the model does, at the overall rate or ½."""
-    span = likelihood.success - likelihood.failure
-    rate = min(max((likelihood.centre - likelihood.failure) / span, 1e-6), 0.5)
-    return rate * (1 - rate) * (span / likelihood.scale) ** 2 / (variance * likelihood.noise)
-
-
 @inlined
 def upward_variance(likelihood: Record, mean: float, variance: float, headroom: float) -> float:
     """The variance of a mean on its upper side, from its `variance` in units of the noise's.
@@ -141,15 +134,34 @@ def noise_sd(likelihood: Record) -> float:
     return float(likelihood.scale * math.sqrt(likelihood.noise)) if likelihood.distinct > 1 else 0.0
 
 
-def moments(likelihood: Record, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """The posterior means and standard deviations in the rewards' units, from the model's."""
-    means = likelihood.centre + likelihood.scale * means
+@inlined
+def moments(likelihood: Record, mean: float, variance: float) -> tuple[float, float]:
+    """The posterior mean and standard deviation in the rewards' units, from the model's."""
+    mean = likelihood.centre + likelihood.scale * mean
     if likelihood.distinct < BERNOULLI:  # Until two rewards differ, their scale is unknown.
-        return means, np.full_like(means, math.inf)
+        return mean, math.inf
     if likelihood.distinct == MANY:
-        return means, likelihood.scale * np.sqrt(likelihood.noise * variances)
-    # The Beta posterior after 1 / variance trials, from a prior of one trial at the overall rate.
-    span, trials = likelihood.success - likelihood.failure, _trials(likelihood, variances)
-    overall = np.clip((likelihood.centre - likelihood.failure) / span, 1e-6, 1 - 1e-6)
-    rates = (trials * np.clip((means - likelihood.failure) / span, 0, 1) + overall) / (trials + 1)
-    return likelihood.failure + span * rates, span * np.sqrt(rates * (1 - rates) / (trials + 2))
+        return mean, likelihood.scale * math.sqrt(likelihood.noise * variance)
+    span = likelihood.success - likelihood.failure
+    overall = min(max((likelihood.centre - likelihood.failure) / span, 1e-6), 1 - 1e-6)
+    # The Bernoulli trials that would measure a rate as well as the model does, at the overall rate or ½.
+    rate = min(overall, 0.5)
+    trials = rate * (1 - rate) * (span / likelihood.scale) ** 2 / (variance * likelihood.noise)
+    # The Beta posterior after those, from a prior of one trial at the overall rate.
+    rate = (trials * min(max((mean - likelihood.failure) / span, 0.0), 1.0) + overall) / (trials + 1)
+    return likelihood.failure + span * rate, span * math.sqrt(rate * (1 - rate) / (trials + 2))
+
+
+def all_moments(likelihoods: Array, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+    """The `moments` of each entry of two tables, which are overwritten."""
+    _overwrite_with_moments(likelihoods, means, variances)
+    return means, variances
+
+
+@kernel
+def _overwrite_with_moments(likelihoods: Array, means: Floats, variances: Floats) -> None:
+    for row in range(len(means)):
+        for arm in range(means.shape[1]):
+            means[row, arm], variances[row, arm] = moments(
+                likelihoods[0], means[row, arm], variances[row, arm]
+            )

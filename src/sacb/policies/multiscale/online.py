@@ -1,13 +1,14 @@
-"""What Multiscale does between refits: its state, and its two kernels."""
+"""What Multiscale does between refits: its state, and its kernels."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sacb.arrays import Array, Floats, Mask
+from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import pasted
-from sacb.policies.core.state import record_type
+from sacb.policies.core.state import Record, record_type
 from sacb.policies.multiscale import exploration, forgetting, likelihood, reward_model
 from sacb.policies.multiscale.history import History
+from sacb.policies.multiscale.slates import INDEX, MEAN, VARIANCE
 
 # Of the `steps` rewards so far, `kept` rows are in the history, and they weigh `memory`. `clock` is the
 # latest time. A refit is `due` at that many steps. `novel` counts the rows since the last refit with a new
@@ -22,7 +23,7 @@ class MultiscaleState(NamedTuple):
     history: History
     arrivals: Floats  # For the rewards now being learned, if they came with times.
     likelihood: Array
-    model: reward_model.RewardModel
+    model: Any  # A RewardModel, or a catalogue's model, which has kernels of its own.
     regions: forgetting.Regions
     tuning: Array
     arm_stats: Array
@@ -49,9 +50,39 @@ def weigh(state: MultiscaleState, x: Floats, eligible: Mask, weights: Floats) ->
 
 
 @pasted
-def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
-    """Keep a reward and learn it. Pause for a refit, or for the next test of change."""
-    progress, rewards = state.progress[0], state.likelihood[0]
+def rank(
+    state: MultiscaleState,
+    x: Floats,
+    members: Ints,
+    count: int,
+    slots: int,
+    estimates: Floats,
+    short_list: Ints,
+) -> None:
+    """See `slates.Rank`."""
+    reward_model.set_context(state.model, x)
+    surest, memory = math.inf, state.progress[0].memory
+    for place in range(len(members)):
+        estimates[place, MEAN], estimates[place, VARIANCE] = reward_model.estimate(
+            state.model, members[place]
+        )
+        if place < count:
+            surest = min(surest, estimates[place, VARIANCE])
+    for place in range(count):
+        mean, variance, noise = (
+            estimates[place, MEAN],
+            estimates[place, VARIANCE],
+            state.arm_stats[members[place]].noise,
+        )
+        estimates[place, INDEX] = exploration.index(
+            state.tuning[0], state.likelihood[0], mean, variance, noise, surest, memory
+        )
+
+
+@pasted
+def keep(state: MultiscaleState, x: Floats, arm: int, reward: float) -> Record:
+    """Add a reward to the history, and return its row."""
+    progress = state.progress[0]
     # The history is full only if a refit was interrupted. Its last row then gives way.
     progress.kept = min(progress.kept, len(state.history.rows) - 1)
     row = state.history.rows[progress.kept]
@@ -67,8 +98,14 @@ def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
     progress.steps += 1
     progress.kept += 1
     progress.memory += row.weight
+    return row
 
-    residual = 0.0
+
+@pasted
+def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
+    """Keep a reward and learn it. Pause for a refit, or for the next test of change."""
+    progress, rewards = state.progress[0], state.likelihood[0]
+    row, residual = keep(state, x, arm, reward), 0.0
     if likelihood.note_value(rewards, reward):
         progress.due = progress.steps
     else:
@@ -80,11 +117,13 @@ def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
         if row.weight > 0.5:
             is_novel |= reward_model.learn(state.model, x, arm, y)
         progress.novel += is_novel or state.arm_stats[arm].is_new
-    exploration.observe(
-        state.tuning[0],
-        state.arm_stats,
-        arm,
-        row.weight * residual / math.sqrt(state.arm_stats[arm].noise),
-        progress.steps,
-    )
+    return finish(state, arm, row.weight * residual)
+
+
+@pasted
+def finish(state: MultiscaleState, arm: int, residual: float) -> bool:
+    """Weigh a residual as a sign of a jump, and return whether to pause."""
+    progress = state.progress[0]
+    residual /= math.sqrt(state.arm_stats[arm].noise)
+    exploration.observe(state.tuning[0], state.arm_stats, arm, residual, progress.steps)
     return progress.steps >= progress.due or progress.steps % forgetting.INTERVAL == 0

@@ -1,18 +1,17 @@
 """Multiscale: fits at every scale at once, and forgets as fast as the evidence says."""
 
 import copy
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from sacb import arguments
-from sacb.arrays import Array, Floats, Ints
+from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.policies.core import inputs
 from sacb.policies.core.compiled import CompiledPolicy, Loops
-from sacb.policies.core.policy import Options
+from sacb.policies.core.policy import Options, Policy, Scores
 from sacb.policies.core.state import flattened, record, replaced
 from sacb.policies.multiscale import (
     categories,
@@ -23,13 +22,25 @@ from sacb.policies.multiscale import (
     online,
     revising,
     reward_model,
+    slates,
     summary,
 )
-from sacb.policies.multiscale.history import History, evenly_spaced, with_zeros
+from sacb.policies.multiscale.arms import with_new_arms
+from sacb.policies.multiscale.catalogue import attributes as attribute_input
+from sacb.policies.multiscale.catalogue import ledger
+from sacb.policies.multiscale.catalogue import model as catalogue
+from sacb.policies.multiscale.catalogue import online as catalogue_online
+from sacb.policies.multiscale.catalogue.fitting import Items
+from sacb.policies.multiscale.catalogue.model import FEW_ARMS, CatalogueModel
+from sacb.policies.multiscale.history import History
 from sacb.policies.multiscale.refitting import Refitter
 
-MAX_ARMS, MAX_DIM = 100, 1000
-_SUMMARISED_CELLS = 30_000
+MAX_ARMS, MAX_DIM = arguments.MAX_CATALOGUE, 1000
+# Each kind of model has its own kernels, which are compiled when they are first called.
+_LOOPS = Loops(online.weigh, online.update, cube=False)
+_CATALOGUE_LOOPS = Loops(catalogue_online.weigh, catalogue_online.update, cube=False)
+_SCORES = slates.scorer(online.rank)
+_CATALOGUE_SCORES = slates.scorer(catalogue_online.rank, catalogue.estimate)
 _TIMED_ROWS = 2 * forgetting.INTERVAL
 
 
@@ -48,6 +59,9 @@ class Multiscale(CompiledPolicy):
     skewed, constant or missing (NaN), and `dim` may be 0. `learn` on old rows is a warm start.
 
     Args:
+        attributes: What is known of the arms, as an array, a frame or a dict of columns with a row for each
+            arm: numbers, text and missing values. Arms then learn from each other, as far as the rewards
+            show that similar ones pay alike.
         floor: The least probability of each eligible arm, up to an even share. It keeps a log fit
             for later evaluation.
         categories: The positions, or the names in `features`, of features whose numbers are only codes.
@@ -56,16 +70,17 @@ class Multiscale(CompiledPolicy):
 
     name = "multiscale"
     takes_missing = takes_text = can_revise = True
-    _min_dim = 0
-    loops = Loops(online.weigh, online.update, cube=False)
+    _min_dim, _max_arms = 0, MAX_ARMS
     _arrays: online.MultiscaleState
-    _unsaved = ("arrivals", "estimates", *reward_model.SCRATCH)
+    _retired: tuple[int, ...] = ()
+    _unsaved = ("arrivals", "estimates", *reward_model.SCRATCH, *catalogue.SCRATCH)
 
     def __init__(
         self,
         arms: int,
         dim: int,
         *,
+        attributes: Any = None,
         floor: float = 0.0,
         categories: Sequence[int | str] = (),
         **options: Unpack[Options],
@@ -76,15 +91,58 @@ class Multiscale(CompiledPolicy):
         self.floor = arguments.number("floor", floor, 0.0, 1.0)
         listed = [categories] if isinstance(categories, str | int) else categories
         self.categories = tuple(sorted({self._position(feature) for feature in listed}))
-        self._refitter = Refitter(forgetting.Changes.none(self.arms))
+        values, self._schema = attribute_input.first_read(attributes, self.arms)
+        has_catalogue = bool(self._schema.names) or self.arms > FEW_ARMS
+        self._refitter = Refitter(forgetting.Changes.none(ledger.groups(self.arms)))
         self._arrays = self._refitter.refit(
-            History.empty(self.dim),
+            History.empty(self.dim + has_catalogue * (values.shape[1] + 1)),
             record(online.PROGRESS),
             record(likelihood.LIKELIHOOD),
-            exploration.settings(self.floor),
+            exploration.settings(self.floor, self.arms > FEW_ARMS),
             np.zeros(self.arms, dtype=exploration.ARM),
             self.categories,
+            Items(values, self._schema.categories) if has_catalogue else None,
         )
+
+    @property
+    def attributes(self) -> Any:
+        """Each attribute's column by name, with a category as its codes. None if there are none."""
+        return (
+            attribute_input.as_columns(self._arrays.model.attributes, self._schema)
+            if self._schema.names
+            else None
+        )
+
+    @property
+    def retired(self) -> tuple[int, ...]:
+        """The arms that are never chosen, in the order in which `add_arms` will hand out their numbers."""
+        return self._retired
+
+    def choose(self, x: Any, eligible: Any = None, *, slots: int | None = None) -> Any:
+        """Draw an arm for one context of shape (d,), or an array of arms for a batch (n, d).
+
+        `eligible` lists the arms allowed, or holds one such list for each row. With `slots`, it draws that
+        many distinct arms, the first slot first, with shape (S,) or (n, S).
+        """
+        if slots is None:
+            return Policy.choose(self, x, eligible)
+        contexts, single, schema = self._contexts(x)
+        stream = self._stream.copy()  # A refused call leaves the stream as it was.
+        chosen = self._slates(contexts, eligible, slots, stream, whole=False).chosen
+        self._stream[:] = stream
+        self._keep_schema(schema)
+        return chosen[0] if single else chosen
+
+    def probabilities(self, x: Any, eligible: Any = None, *, slots: int | None = None) -> Floats:
+        """What `choose` would draw from now, with shape (K,) or (n, K). Changes nothing.
+
+        With `slots`, each arm's probability in each slot, with shape (S, K) or (n, S, K).
+        """
+        if slots is None:
+            return super().probabilities(x, eligible)
+        contexts, single, _ = self._contexts(x)
+        probabilities = self._slates(contexts, eligible, slots, self._stream.copy(), whole=True).probabilities
+        return probabilities[0] if single else probabilities
 
     def learn(self, x: Any, arms: Any, rewards: Any, *, times: Any = None) -> None:
         """Learn the reward of one decision or of many.
@@ -105,53 +163,100 @@ class Multiscale(CompiledPolicy):
     def predict(self, x: Any) -> Prediction:
         """Each arm's mean reward and its uncertainty, with shape (K,) or (n, K). Changes nothing."""
         contexts, single, _ = self._contexts(x)
-        state, (means, variances) = self._arrays, self._standardised(contexts)
+        state = self._arrays
+        means, variances = catalogue.standardised(state.model, contexts, np.arange(self.arms))
         variances += exploration.jump_variances(state.tuning[0], state.arm_stats, state.progress["steps"][0])
-        means, deviations = likelihood.moments(state.likelihood[0], means, variances)
+        means, deviations = likelihood.all_moments(state.likelihood, means, variances)
         return Prediction(means[0], deviations[0]) if single else Prediction(means, deviations)
 
     def add_arm(self) -> int:
-        """Add an arm, of which nothing is known yet, and return its number. It causes no refit."""
-        state, grown = self._arrays, copy.copy(self)
-        grown.arms = arguments.whole("arms", self.arms + 1, 2, MAX_ARMS)
-        grown._allocate_scratch()
-        grown._refitter = dataclasses.replace(self._refitter, changes=self._refitter.changes.with_new_arm())
-        grown._arrays = state._replace(
-            model=reward_model.with_new_arm(state.model),
-            regions=state.regions._replace(region_totals=with_zeros(state.regions.region_totals, 1)),
-            arm_stats=np.append(state.arm_stats, record(exploration.ARM, noise=1.0, is_new=True)),
-            estimates=np.zeros((grown.arms, 2)),
+        """Add an arm, of which nothing is known yet, and return its number."""
+        return int(self.add_arms(1)[0])
+
+    def add_arms(self, count: int, attributes: Any = None) -> Ints:
+        """Add arms that have no rewards yet, and return their numbers. Those of retired arms are used first.
+
+        `attributes` has a row for each, and is by default all missing. Only passing 100 arms causes a refit.
+        """
+        count = arguments.whole("count", count, 0)
+        new = Items(attribute_input.read(attributes, count, self._schema), self._schema.categories)
+        reused, grown = self._retired[:count], copy.copy(self)
+        grown.arms = arguments.whole("arms", self.arms + count - len(reused), 2, MAX_ARMS)
+        arms = np.array([*reused, *range(self.arms, grown.arms)], dtype=np.int64)
+        if count:
+            grown._retired = self._retired[count:]
+            grown._allocate_scratch()
+            grown._arrays, grown._refitter = with_new_arms(
+                self._arrays, self._refitter, arms, new, self.categories
+            )
+            # One step, so that Ctrl-C leaves the policy with all of the new arms or none of them.
+            vars(self).update(vars(grown))
+        return arms
+
+    def set_attributes(self, arms: Any, attributes: Any) -> None:
+        """Change these arms' attributes. Each keeps its own part, and its past rewards keep the old ones."""
+        changed = inputs.distinct_arms(arms, self.arms)
+        values = attribute_input.read(attributes, len(changed), self._schema)
+        if self._schema.names:
+            self._arrays = self._arrays._replace(
+                model=catalogue.with_attributes(self._arrays.model, changed, values)
+            )
+
+    def retire_arms(self, arms: Any) -> None:
+        """Never choose these arms again. Their late rewards count until `add_arms` reuses their numbers."""
+        self._retired = tuple(
+            dict.fromkeys([*self._retired, *inputs.distinct_arms(arms, self.arms).tolist()])
         )
-        # One step, so that Ctrl-C leaves the policy with all of the new arm or none of it.
-        vars(self).update(vars(grown))
-        return self.arms - 1
+        self._allocate_scratch()
 
     def summary(self) -> summary.Summary:
         """Which scale is winning, which features matter, how much it remembers, and when payoffs changed."""
-        state, history, changes = self._arrays, self._history(), self._refitter.changes
-        sample = history.take(evenly_spaced(len(history.rows), _SUMMARISED_CELLS // max(self.dim, 30)))
-        arms, parts = sample.rows["arm"].copy(), np.zeros((len(sample.rows), len(summary.SCALES)))
-        reward_model.split_by_level(state.model, sample.contexts, arms, parts)
-        scale, scales = summary.scale_shares(parts, arms, state.likelihood["noise"][0])
         names = self.features or [f"x{feature + 1}" for feature in range(self.dim)]
-        features = dict.fromkeys(names, 0.0)
-        if scale != summary.SCALES[0]:
-            features = summary.feature_shares(sample.contexts, names, lambda x: self._standardised(x)[0])
-        return summary.Summary(
-            rewards=tuple(state.arm_stats["pulls"].tolist()),
-            noise=likelihood.noise_sd(state.likelihood[0]),
-            scale=scale,
-            scales=scales,
-            features=features,
-            memory=float(state.progress["memory"][0]),
-            changes=tuple(changes.times[(changes.discounts < 1).any(axis=1)].tolist()),
-            shifts=tuple(changes.times[changes.shifts != 0].tolist()),
-        )
+        return summary.summarise(self._arrays, self._history(), self._refitter.changes, names)
 
-    def _standardised(self, contexts: Floats) -> tuple[Floats, Floats]:
-        means, variances = np.empty((2, len(contexts), self.arms))
-        reward_model.predict(self._arrays.model, contexts, means, variances)
-        return means, variances
+    def __repr__(self) -> str:
+        settings = self.settings | {"attributes": list(self._schema.names) or None}
+        given = ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
+        return f"{type(self).__name__}({given})"
+
+    @property
+    def loops(self) -> Loops:  # type: ignore[override]
+        return _CATALOGUE_LOOPS if type(self._arrays.model) is CatalogueModel else _LOOPS
+
+    def _scores(
+        self, contexts: Floats, arms: Ints, eligible: Mask, slots: int, streams: Array, whole: bool = True
+    ) -> Scores:
+        scores = _CATALOGUE_SCORES if type(self._arrays.model) is CatalogueModel else _SCORES
+        return scores(self._arrays, contexts, arms, eligible, slots, streams, whole)
+
+    def _slates(self, contexts: Floats, eligible: Any, slots: int, stream: Array, whole: bool) -> Scores:
+        allowed = self._in_use(inputs.eligibility(eligible, self.arms, len(contexts)))
+        slots = arguments.whole("slots", slots, 1, self.arms)
+        return self._scores(contexts, np.arange(self.arms), allowed, slots, stream, whole)
+
+    def _allocate_scratch(self) -> None:
+        super()._allocate_scratch()
+        self._all_arms[list(self._retired)] = False
+
+    def _in_use(self, eligible: Mask) -> Mask:
+        if self._retired and not (eligible := eligible & self._all_arms).any(axis=1).all():
+            raise InputError("all eligible arms are retired: list another, or add one with add_arms")
+        return eligible
+
+    def _choose_row(self, row: Floats) -> int:
+        if len(self._retired) == self.arms:
+            return -1
+        return CompiledPolicy._choose_row(self, row)
+
+    def _choose(self, contexts: Floats, eligible: Mask) -> Ints:
+        return super()._choose(contexts, self._in_use(eligible))
+
+    def _weights(self, contexts: Floats, eligible: Mask) -> Floats:
+        return super()._weights(contexts, self._in_use(eligible))
+
+    def _play(self, contexts: Floats, rewards: Floats, batch: int, arms: Ints) -> None:
+        self._in_use(self._all_arms[None])
+        super()._play(contexts, rewards, batch, arms)
 
     def _history(self) -> History:
         return self._arrays.history.take(slice(self._arrays.progress["kept"][0]))
@@ -192,9 +297,14 @@ class Multiscale(CompiledPolicy):
 
     def _refit(self, history: History, arm_stats: Array) -> None:
         state = self._arrays
+        items = (
+            Items(state.model.attributes, self._schema.categories)
+            if type(state.model) is CatalogueModel
+            else None
+        )
         # The counts are copied, so that they still match the old history if the refit is interrupted.
         self._arrays = self._refitter.refit(
-            history, state.progress.copy(), state.likelihood, state.tuning, arm_stats, self.categories
+            history, state.progress.copy(), state.likelihood, state.tuning, arm_stats, self.categories, items
         )
 
     def _position(self, feature: int | str) -> int:
@@ -211,7 +321,7 @@ class Multiscale(CompiledPolicy):
         return super()._contexts(x)
 
     def _encode(self, columns: Sequence[Any], names: Sequence[Any]) -> tuple[Floats, frozenset[int]]:
-        encoded = self._arrays.model.encoding.columns
+        encoded = catalogue.own_part(self._arrays.model).encoding.columns
         numeric = encoded["feature"][encoded["knots"] > 0].tolist()
         read = [
             categories.as_numbers(repr(name), column, feature in self.categories, feature in numeric)
@@ -225,8 +335,11 @@ class Multiscale(CompiledPolicy):
         self.categories = tuple(sorted({*self.categories, *schema.text}))
 
     def _state(self) -> dict[str, Any]:
-        shapes = {name: flattened(self._arrays)[name].shape for name in self._unsaved}
-        return super()._state() | {"refitter": self._refitter.saved(), "shapes": shapes}
+        shapes = {
+            name: array.shape for name, array in flattened(self._arrays).items() if name in self._unsaved
+        }
+        arms = {"retired": self._retired, "attribute_categories": self._schema.categories}
+        return super()._state() | {"refitter": self._refitter.saved(), "shapes": shapes} | arms
 
     def _restore(self, state: dict[str, Any]) -> None:
         if "refitter" not in state:
@@ -237,5 +350,8 @@ class Multiscale(CompiledPolicy):
         super()._restore(state)
         self._refitter = Refitter.restored(state["refitter"])
         fresh = flattened(self._arrays)
-        scratch = {name: np.zeros(state["shapes"][name], fresh[name].dtype) for name in self._unsaved}
+        scratch = {name: np.zeros(shape, fresh[name].dtype) for name, shape in state["shapes"].items()}
         self._arrays = replaced(self._arrays, **scratch)
+        self._retired = tuple(state.get("retired", ()))
+        self._schema = self._schema._replace(categories=tuple(state.get("attribute_categories", ())))
+        self._allocate_scratch()

@@ -24,13 +24,28 @@ def fit(z: Floats, stretch: Floats) -> Basis:
     points = z * stretch
     centres, sharpness = [np.zeros((0, len(stretch)))], [np.zeros(0)]
     for size in SIZES:
-        level, owners = np.zeros((size, len(stretch))), np.zeros(len(points), dtype=np.int64)
-        gap = _cluster(points, level, np.empty(len(points)), owners) if len(points) >= 2 * size else 0.0
-        if gap < 1e-9:
+        level, sharp = place(points, size)
+        if not len(level):
             break
         centres.append(level)
-        sharpness.append(np.full(size, 1 / (2 * _WIDTH**2 * gap)))
+        sharpness.append(np.full(size, sharp))
     return Basis(stretch, np.concatenate(centres).T.copy(), np.concatenate(sharpness))
+
+
+def place(points: Floats, size: int, refinements: int = 0) -> tuple[Floats, float]:
+    """The centres of one level and their sharpness. There are none if too few points differ."""
+    centres, owners = np.zeros((size, points.shape[1])), np.zeros(len(points), dtype=np.int64)
+    if len(points) < 2 * size:
+        return centres[:0], 0.0
+    gap = _cluster(points, centres, np.empty(len(points)), owners, refinements)
+    return (centres[:0], 0.0) if gap < 1e-9 else (centres, 1 / (2 * _WIDTH**2 * gap))
+
+
+def with_terms(basis: Basis, kept: Ints) -> Basis:
+    """The basis with only the bumps among these terms."""
+    first = (levels(basis) < 2).sum()
+    bumps = kept[kept >= first] - first
+    return Basis(basis.stretch, basis.centres.take(bumps, axis=1), basis.sharpness[bumps])
 
 
 def levels(basis: Basis) -> Ints:
@@ -49,8 +64,9 @@ def _distance(one: Floats, other: Floats) -> float:
 
 
 @kernel
-def _cluster(points: Floats, centres: Floats, distances: Floats, owners: Ints) -> float:
-    """Take farthest points as centres, and move each to the mean of the points nearest to it.
+def _cluster(points: Floats, centres: Floats, distances: Floats, owners: Ints, refinements: int) -> float:
+    """Take farthest points as centres, and move each to the mean of the points nearest to it, once and then
+    `refinements` more times, which draws them to where the points are dense.
 
     Returns the mean squared distance between neighbouring centres, or 0 if the points are too few.
     """
@@ -67,12 +83,19 @@ def _cluster(points: Floats, centres: Floats, distances: Floats, owners: Ints) -
     if longest == 0.0:
         return 0.0
     members = distances
-    members[:] = 0.0
-    for point in range(len(points)):
-        owner = owners[point]
-        members[owner] += 1.0
-        for column in range(points.shape[1]):
-            centres[owner, column] += (points[point, column] - centres[owner, column]) / members[owner]
+    for refinement in range(refinements + 1):
+        members[:] = 0.0
+        for point in range(len(points) if refinement else 0):
+            nearest = math.inf
+            for centre in range(len(centres)):
+                distance = _distance(points[point], centres[centre])
+                if distance < nearest:
+                    nearest, owners[point] = distance, centre
+        for point in range(len(points)):
+            owner = owners[point]
+            members[owner] += 1.0
+            for column in range(points.shape[1]):
+                centres[owner, column] += (points[point, column] - centres[owner, column]) / members[owner]
     total = 0.0
     for centre in range(len(centres)):
         nearest = math.inf

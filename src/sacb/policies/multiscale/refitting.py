@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
-from sacb.arrays import Array
+from sacb.arrays import Array, Floats, Ints
 from sacb.policies.core.state import Record
 from sacb.policies.multiscale import constants, forgetting, likelihood, reward_model, tree_builder
-from sacb.policies.multiscale.history import History
+from sacb.policies.multiscale.catalogue import fitting, ledger
+from sacb.policies.multiscale.catalogue.model import CatalogueModel, own_part
+from sacb.policies.multiscale.history import History, Rows
 from sacb.policies.multiscale.level_effects import LevelTotals, as_totals
 from sacb.policies.multiscale.online import MultiscaleState
 
@@ -63,7 +65,7 @@ class Refitter:
         rows = state.history.rows[self.merged : kept]
         finding = forgetting.find_change(state.regions, rows, self._hazard(steps), steps)
         # In an unchanged population, a row falls out of a feature's range with a chance of about 2 / kept.
-        expected = 2 * len(state.model.encoding.columns) * (steps - self.steps) / kept
+        expected = 2 * len(own_part(state.model).encoding.columns) * (steps - self.steps) / kept
         is_novel = novel > forgetting.INTERVAL / 4 + 2 * expected
         # A shared shift and new customers can wait, so they leave credit for a change between the arms.
         if finding.variance > 0 or (credit > 2 * kept and (is_novel or finding.shift)):
@@ -82,18 +84,25 @@ class Refitter:
         tuning: Array,
         arm_stats: Array,
         categories: tuple[int, ...],
+        items: fitting.Items | None,
     ) -> MultiscaleState:
-        """Its draws depend on the number of rewards alone, so equal rewards give an equal model."""
-        steps, arms = int(progress["steps"][0]), len(arm_stats)
+        """Its draws depend on the number of rewards alone, so equal rewards give an equal model.
+
+        A catalogue has `items`. Its arms count here as the groups that `ledger` gives them.
+        """
+        steps, arms = int(progress["steps"][0]), ledger.groups(len(arm_stats))
+        are_groups = arms < len(arm_stats)
         generator = np.random.default_rng(steps)
 
         def fitted(history: History) -> tuple[reward_model.Fit, forgetting.Regions]:
             y = likelihood.fit(rewards[0], history.rows)
             novel = len(y) - int(history.rows["time"].searchsorted(self.novel_since))
             scale = float(rewards["scale"][0])
-            fit = reward_model.fit(
-                history, y, novel, categories, self.level_totals, scale, arms, self.hyperparameters, generator
-            )
+            given = history, y, novel, categories, self.level_totals, scale
+            if items is None:
+                fit = reward_model.fit(*given, arms, self.hyperparameters, generator)
+            else:
+                fit = fitting.fit(*given, items, self.hyperparameters, generator)
             rewards["noise"] = fit.noise
             residuals = fit.residuals / math.sqrt(fit.noise)
             return fit, forgetting.lay_regions(
@@ -105,14 +114,18 @@ class Refitter:
         fit, regions = fitted(history)
         finding = find_change(regions, history.rows[history.rows["merged"].sum() :], self._hazard(steps))
         if finding.log_odds > 0:
-            self._forget(history.rows, finding, arms, float(rewards["scale"][0]) * math.sqrt(fit.noise))
+            discounts = forgetting.discounts(
+                finding, history.rows, arms, are_groups, are_linked=items is not None
+            )
+            self._forget(history.rows, finding, discounts, float(rewards["scale"][0]) * math.sqrt(fit.noise))
             history = history.without_light_rows(generator)
             fit, regions = fitted(history)
         if len(history.rows) > 7 * history.capacity // 8:
             history = self._merge_old_rows(history, fit, rewards[0], categories, arms, generator)
         self.hyperparameters = fit.hyperparameters
         arm_stats["is_new"] = False
-        arm_stats["noise"] = likelihood.noise_ratios(rewards[0], fit.rows, fit.residuals, arms)
+        ratios = likelihood.noise_ratios(rewards[0], fit.rows, fit.residuals, arms)
+        arm_stats["noise"] = 1.0 if are_groups else ratios
 
         kept, memory = len(history.rows), history.rows["weight"].sum()
         self.credit = min(self._credit(steps), _SAVED_REFITS * kept)
@@ -135,11 +148,11 @@ class Refitter:
             regions,
             tuning,
             arm_stats,
-            np.zeros((arms, 2)),
+            np.zeros((len(arm_stats), 4)),
         )
 
-    def _forget(self, rows: Array, finding: forgetting.Finding, arms: int, noise_sd: float) -> None:
-        discounts, old = forgetting.discounts(finding, rows, arms), rows[: -finding.window]
+    def _forget(self, rows: Array, finding: forgetting.Finding, discounts: Floats, noise_sd: float) -> None:
+        old = rows[: -finding.window]
         old["weight"] *= discounts[old["arm"]]
         old["shift"] += finding.shift * noise_sd
         self.level_totals = self.level_totals.discounted(discounts)
@@ -162,22 +175,31 @@ class Refitter:
             fit.rows.take(np.arange(count)),
             fit.effects[:, :count],
         )
-        residuals = rows._replace(y=fit.residuals[:count], weight=rows.weight * (old.rows["merged"] == 0))
+        is_catalogue, is_counted = isinstance(fit.model, CatalogueModel), old.rows["merged"] == 0
+        if is_catalogue:
+            is_counted &= ledger.has_whole_own_part(old, len(fit.model.attributes))
+        residuals = rows._replace(y=fit.residuals[:count], weight=rows.weight * is_counted)
         self.level_totals = as_totals(
             old.contexts, categories, residuals, effects, self.level_totals, arms, rewards.scale
         )
         y = rows.y - effects.sum(axis=0)
-        predictions, everyone = rows._replace(y=y - residuals.y), np.ones(count, dtype=np.bool_)
-        most = history.capacity // 4
-        mass = 2 * rows.weight.sum() / most
-        while True:
-            groups = (
-                tree_builder.grow(predictions, everyone, arms, generator, least=2, mass=mass).leaves * arms
-                + rows.arm
-            )
-            if len(np.unique(groups)) <= most:
-                break
-            mass *= 1.5
+        predictions, most = rows._replace(y=y - residuals.y), history.capacity // 4
         excess = residuals.y / math.sqrt(fit.noise) - old.rows["residual"]
-        merged = old.merged(groups, rewards.centre + rewards.scale * y, excess, generator)
+        if is_catalogue:
+            fitted = rewards.centre + rewards.scale * predictions.y
+            merged = ledger.merged(old, fitted, rewards.scale * residuals.y, excess, most, generator)
+        else:
+            cells = _cells(predictions, arms, most, generator)
+            merged = old.merged(cells, rewards.centre + rewards.scale * y, excess, generator)
         return merged.joined(history.take(slice(count, None)))
+
+
+def _cells(predictions: Rows, arms: int, most: int, generator: np.random.Generator) -> Ints:
+    """Each row's cell, of at most `most`: its arm, and its leaf in a tree of the predictions."""
+    everyone, mass = np.ones(len(predictions.y), dtype=np.bool_), 2 * predictions.weight.sum() / most
+    while True:
+        leaves = tree_builder.grow(predictions, everyone, arms, generator, least=2, mass=mass).leaves
+        cells = leaves * arms + predictions.arm
+        if len(np.unique(cells)) <= most:
+            return cells
+        mass *= 1.5

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Floats
+from sacb.arrays import Floats, Ints
 from sacb.compiling import helper
-from sacb.policies.multiscale.history import with_zeros
+from sacb.policies.multiscale.history import with_length
 from sacb.policies.multiscale.radial_basis import Basis
 
 
@@ -32,11 +32,14 @@ class Move(NamedTuple):
     leverage: float  # Most of that falls on about 1 / `leverage` rewards with similar contexts.
 
 
-def with_new_arm(model: Regression) -> Regression:
+def with_new_arms(model: Regression, arms: Ints, count: int) -> Regression:
+    """A copy with `count` arms, of which these have the prior."""
+    covariances = with_length(model.covariances, 0, count, arms)
+    covariances[arms] = np.diag(model.new_arm_prior)
     return model._replace(
-        coefficients=with_zeros(model.coefficients, 0),
-        covariances=np.concatenate([model.covariances, [np.diag(model.new_arm_prior)]]),
-        term_sums=with_zeros(model.term_sums, 0),
+        coefficients=with_length(model.coefficients, 0, count, arms),
+        covariances=covariances,
+        term_sums=with_length(model.term_sums, 0, count, arms),
     )
 
 
@@ -47,7 +50,7 @@ def expand(basis: Basis, z: Floats, terms: Floats) -> None:
     terms[0] = 1.0
     bumps = terms[len(terms) - len(sharpness) :]
     bumps[:] = 0.0
-    for column in range(len(z)):
+    for column in range(len(stretch)):
         position = z[column] * stretch[column]
         terms[1 + column] = position
         along = centres[column]
@@ -67,6 +70,12 @@ def dot(one: Floats, other: Floats, length: int) -> float:
     for index in range(np.uint64(length)):
         total += one[index] * other[index]
     return total
+
+
+@helper
+def add_multiple(total: Floats, factor: float, values: Floats) -> None:
+    for index in range(np.uint64(len(values))):
+        total[index] += factor * values[index]
 
 
 @helper

@@ -12,7 +12,7 @@ import numpy as np
 from sacb.arrays import Floats, Ints
 from sacb.compiling import helper, kernel
 from sacb.policies.multiscale import constants, radial_basis, regression
-from sacb.policies.multiscale.history import Rows, with_zeros
+from sacb.policies.multiscale.history import Rows
 from sacb.policies.multiscale.radial_basis import Basis
 from sacb.policies.multiscale.regression import Regression
 
@@ -23,7 +23,7 @@ _PRIOR_FREEDOM = 0.3
 _MIN_CONSTANT_VARIANCE, _MAX_VARIANCE = 0.1, 3.0
 _MIN_SIGNAL_TO_NOISE = 1.0
 _UPDATES = 2
-_BLOCK = 128
+BLOCK = 128
 
 
 class RegressionFit(NamedTuple):
@@ -41,7 +41,7 @@ def fit(rows: Rows, basis: Basis, arms: int, variances: Floats, noise: float) ->
     grams, terms = np.zeros((arms, count + 1, count + 1)), np.zeros((2, count))
     for arm, gram in enumerate(grams):
         _sum_products(
-            basis, rows, np.flatnonzero(rows.arm == arm), np.empty((count + 1, _BLOCK)), terms[0], gram
+            basis, rows, np.flatnonzero(rows.arm == arm), np.empty((count + 1, BLOCK)), terms[0], gram
         )
     powers = np.maximum(np.bincount(levels, np.einsum("aii->i", grams)[:-1]) / rewards, 0.05)
     pulls = np.bincount(rows.arm, rows.weight, arms).astype(np.float64)
@@ -50,7 +50,7 @@ def fit(rows: Rows, basis: Basis, arms: int, variances: Floats, noise: float) ->
     variances = np.vstack([variances, np.tile(_INITIAL_VARIANCES, (arms - len(variances), 1))])
     for remaining in range(_UPDATES, -1, -1):
         prior = (variances[:, : len(powers)] / powers / noise).take(levels, axis=1)
-        squares = _solve(grams, prior, np.empty((2, count, count)), coefficients, covariances)
+        squares = solve(grams, prior, np.empty((2, count, count)), coefficients, covariances)
         if remaining:
             freedoms = np.einsum("ai,il->al", 1 - np.einsum("aii->ai", covariances) / prior, by_level)
             squared_norms = np.einsum("ai,il->al", coefficients**2, by_level) * powers
@@ -58,13 +58,14 @@ def fit(rows: Rows, basis: Basis, arms: int, variances: Floats, noise: float) ->
             residual = squares - (coefficients**2 / prior).sum()
             noise = max((residual + 4) / (max(rows.freedom.sum() - freedoms.sum(), 0) + 4), 1e-6)
     # An arm that is added later gets the prior of one with no rewards.
-    unplayed = _prior_variances(*(with_zeros(part, 0) for part in (squared_norms, freedoms, pulls)))[-1]
+    unplayed = _prior_variances(
+        *(np.insert(part, arms, 0, axis=0) for part in (squared_norms, freedoms, pulls))
+    )[-1]
     unplayed /= powers * noise
     # Bumps too weak to be learned before the next fit are left out until then, for speed.
     is_learnable = variances.max(axis=0)[levels] * rewards / arms > _MIN_SIGNAL_TO_NOISE * noise
     kept = np.flatnonzero((levels < 2) | is_learnable)
-    kept_bumps = kept[levels[kept] >= 2] - (levels < 2).sum()
-    basis = Basis(basis.stretch, basis.centres.take(kept_bumps, axis=1), basis.sharpness[kept_bumps])
+    basis = radial_basis.with_terms(basis, kept)
     coefficients, terms = coefficients.take(kept, 1), np.zeros((2, len(kept)))
     covariances, fitted = covariances.take(kept, 1).take(kept, 2), np.empty(len(rows.y))
     _evaluate(basis, coefficients, rows.z, rows.arm, terms[0], fitted)
@@ -96,8 +97,8 @@ def _sum_products(
 ) -> None:
     """Add up the lower triangle of the products of the terms and the reward, which comes last."""
     z, y, weight = rows.z, rows.y, rows.weight
-    for start in range(0, len(members), _BLOCK):
-        length = min(_BLOCK, len(members) - start)
+    for start in range(0, len(members), BLOCK):
+        length = min(BLOCK, len(members) - start)
         for place in range(length):
             row = members[start + place]
             root = math.sqrt(weight[row])
@@ -106,17 +107,17 @@ def _sum_products(
                 block[i, place] = root * terms[i]
             block[-1, place] = root * y[row]
         block[:, length:] = 0.0
-        _add_block(block, gram)
+        add_block(block, gram)
 
 
 @helper
-def _add_block(block: Floats, gram: Floats) -> None:
+def add_block(block: Floats, gram: Floats) -> None:
     """Eight sums at a time share their loads. The terms come in fours, so the reward is summed apart."""
     count = len(gram) - 1
     for i in range(0, count, 2):
         for j in range(0, i + 1, 4):
             a = b = c = d = e = f = g = h = 0.0
-            for place in range(_BLOCK):
+            for place in range(BLOCK):
                 upper, lower = block[i, place], block[i + 1, place]
                 p, q, r, s = block[j, place], block[j + 1, place], block[j + 2, place], block[j + 3, place]
                 a, b, c, d = a + upper * p, b + upper * q, c + upper * r, d + upper * s
@@ -124,11 +125,11 @@ def _add_block(block: Floats, gram: Floats) -> None:
             for offset, total in enumerate((a, b, c, d, e, f, g, h)):
                 gram[i + offset // 4, j + offset % 4] += total
     for j in range(len(gram)):
-        gram[count, j] += regression.dot(block[count], block[j], _BLOCK)
+        gram[count, j] += regression.dot(block[count], block[j], BLOCK)
 
 
 @kernel
-def _solve(grams: Floats, prior: Floats, scratch: Floats, coefficients: Floats, covariances: Floats) -> float:
+def solve(grams: Floats, prior: Floats, scratch: Floats, coefficients: Floats, covariances: Floats) -> float:
     """Write each arm's posterior, and return the penalised sum of squares."""
     factor, inverse = scratch[0], scratch[1]
     count, squares = prior.shape[1], 0.0

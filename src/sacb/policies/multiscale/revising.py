@@ -5,12 +5,16 @@ starts from it. Until then the model's means move by the change, and its varianc
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import kernel
 from sacb.policies.multiscale import forgetting, likelihood, reward_model
+from sacb.policies.multiscale.catalogue import ledger
+from sacb.policies.multiscale.catalogue import model as catalogue
 from sacb.policies.multiscale.online import MultiscaleState
 
 
@@ -36,22 +40,26 @@ def revise(
 
     old, new = (likelihood.standardised(rewards, values, shifts) for values in (before, after))
     regions, predictions = np.empty(len(arms), dtype=np.int64), np.empty(len(arms))
-    _move_means(
-        state.model, state.regions.region_nodes, contexts, arms, old, new, weights, regions, predictions
-    )
+    move_means, is_here = _move_means, np.ones(len(arms), dtype=np.bool_)
+    if isinstance(state.model, catalogue.CatalogueModel):
+        # The arm's number may have been handed out again. The reward then changes only in the history.
+        move_means = _move_catalogue_means
+        is_here[is_kept] = ledger.arms_of(state.history.take(places[is_kept])) >= 0
+    nodes, groups = state.regions.region_nodes, state.regions.region_totals.shape[1]
+    move_means(state.model, nodes, contexts, arms, old, new, weights * is_here, regions, predictions)
     steps = np.where(is_withdrawn, predictions, new) - old
     noise_sd = math.sqrt(rewards["noise"])
     forgetting.revise(state.regions, rows, places[is_kept], steps[is_kept] / noise_sd, is_withdrawn[is_kept])
     rows["reward"][places[is_kept]] = np.where(is_withdrawn, before, after)[is_kept]
     if is_merged.any():
-        cells = regions * len(state.arm_stats) + arms
-        moved, amounts = _spread(rows, len(state.arm_stats), cells[is_merged], (weights * steps)[is_merged])
+        cells = regions * groups + arms % groups
+        moved, amounts = _spread(rows, groups, cells[is_merged], (weights * steps)[is_merged])
         rows["reward"][moved] += amounts * rewards["scale"]
         forgetting.revise(
             state.regions, rows, moved, amounts / noise_sd, np.zeros(len(moved), dtype=np.bool_)
         )
 
-    np.subtract.at(state.arm_stats["pulls"], arms[is_withdrawn], 1)
+    np.subtract.at(state.arm_stats["pulls"], arms[is_withdrawn & is_here], 1)
     progress["memory"] -= weights[is_withdrawn & is_kept].sum()
     # A change counts as the rewards whose noise adds up to it. It is not clipped, so a freak counts in full.
     target = np.where(is_withdrawn, rewards["centre"] + rewards["scale"] * predictions, after)
@@ -79,23 +87,30 @@ def _spread(rows: Array, arms: int, cells: Ints, amounts: Floats) -> tuple[Ints,
     return merged, (sums / np.bincount(own, rows["weight"][merged], len(known)))[own]
 
 
-@kernel
-def _move_means(
-    model: reward_model.RewardModel,
-    region_nodes: Array,
-    contexts: Floats,
-    arms: Ints,
-    old: Floats,
-    new: Floats,
-    weights: Floats,
-    regions: Ints,
-    predictions: Floats,
-) -> None:
-    """Also writes each row's region and its prediction, which a withdrawn reward is changed to."""
-    for row in range(len(arms)):
-        arm = arms[row]
-        reward_model.set_context(model, contexts[row])
-        regions[row] = forgetting.region_of(region_nodes, model.encoding.z)
-        predictions[row] = -reward_model.residual(model, arm, 0.0)
-        step = weights[row] * ((predictions[row] if math.isnan(new[row]) else new[row]) - old[row])
-        reward_model.revise(model, arm, step)
+def _mover(parts: Any) -> Callable[..., None]:
+    """The kernel for a kind of model, from the module that has its `parts`."""
+    set_context, columns, mean_of, revise = parts.set_context, parts.columns, parts.mean_of, parts.revise
+
+    def move_means(
+        model: Any,
+        region_nodes: Array,
+        contexts: Floats,
+        arms: Ints,
+        old: Floats,
+        new: Floats,
+        weights: Floats,
+        regions: Ints,
+        predictions: Floats,
+    ) -> None:
+        """Also writes each row's region and its prediction, which a withdrawn reward is changed to."""
+        for row in range(len(arms)):
+            set_context(model, contexts[row])
+            regions[row] = forgetting.region_of(region_nodes, columns(model))
+            predictions[row] = mean_of(model, arms[row])
+            step = weights[row] * ((predictions[row] if math.isnan(new[row]) else new[row]) - old[row])
+            revise(model, arms[row], step)
+
+    return kernel(move_means, owner=parts.__name__)
+
+
+_move_means, _move_catalogue_means = _mover(reward_model), _mover(catalogue)

@@ -5,7 +5,7 @@ arm's earlier rewards, and so lowers their residuals. The later parts are told b
 each would make the same move again.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from sacb.policies.multiscale import (
     regression,
     regression_fitting,
 )
-from sacb.policies.multiscale.history import History, Rows, with_recent, with_zeros
+from sacb.policies.multiscale.history import History, Rows, with_length, with_recent
 
 SCRATCH = ("ranks", "z", "terms", "paths")
 
@@ -43,7 +43,7 @@ class Hyperparameters(NamedTuple):
 
 
 class Fit(NamedTuple):
-    model: RewardModel
+    model: Any  # A RewardModel, or a catalogue's model.
     rows: Rows
     noise: float
     hyperparameters: Hyperparameters
@@ -81,13 +81,14 @@ def fit(
     return Fit(model, rows, rough.noise, found, effects, left.y - rough.fitted)
 
 
-def with_new_arm(model: RewardModel) -> RewardModel:
-    """A copy in which one more arm has the prior."""
+def with_new_arms(model: RewardModel, arms: Ints, count: int) -> RewardModel:
+    """A copy with `count` arms, of which these have the prior."""
     return model._replace(
-        smooth=regression.with_new_arm(model.smooth),
-        effects=level_effects.with_new_arm(model.effects),
+        smooth=regression.with_new_arms(model.smooth, arms, count),
+        effects=level_effects.with_new_arms(model.effects, arms, count),
         rough=model.rough._replace(
-            evidence=with_zeros(model.rough.evidence, 1), offsets=with_zeros(model.rough.offsets, 0)
+            evidence=with_length(model.rough.evidence, 1, count, arms),
+            offsets=with_length(model.rough.offsets, 0, count, arms),
         ),
     )
 
@@ -101,6 +102,17 @@ def set_context(model: RewardModel, x: Floats) -> bool:
     level_effects.find_entries(model.effects, x)
     forest.find_paths(model.rough.nodes, z, model.rough.paths)
     return is_beyond
+
+
+@pasted
+def columns(model: RewardModel) -> Floats:
+    """The encoded context that was set."""
+    return model.encoding.z
+
+
+@pasted
+def mean_of(model: RewardModel, arm: int) -> float:
+    return -residual(model, arm, 0.0)
 
 
 @pasted
@@ -130,8 +142,13 @@ def learn(model: RewardModel, x: Floats, arm: int, y: float) -> bool:
     move = regression.learn(
         smooth.coefficients[arm], smooth.covariances[arm], smooth.term_sums[arm], terms, left, smooth.terms[1]
     )
+    return learn_later_parts(model, x, arm, move)
+
+
+@pasted
+def learn_later_parts(model: RewardModel, x: Floats, arm: int, move: regression.Move) -> bool:
     is_new = level_effects.enter(model.effects, x)
-    _pass_on(model, arm, move, 1.0)
+    pass_on(model, arm, move, 1.0)
     return is_new
 
 
@@ -142,11 +159,11 @@ def revise(model: RewardModel, arm: int, step: float) -> None:
     move = regression.revise(
         smooth.coefficients[arm], smooth.covariances[arm], smooth.term_sums[arm], terms, step, smooth.terms[1]
     )
-    _pass_on(model, arm, move, 0.0)
+    pass_on(model, arm, move, 0.0)
 
 
 @pasted
-def _pass_on(model: RewardModel, arm: int, move: regression.Move, count: float) -> None:
+def pass_on(model: RewardModel, arm: int, move: regression.Move, count: float) -> None:
     """Give the later parts what the regression has left of `count` new rewards."""
     both = level_effects.learn(model.effects, arm, move, count)
     # The first term is the constant, so its sum counts the rewards.
@@ -155,11 +172,11 @@ def _pass_on(model: RewardModel, arm: int, move: regression.Move, count: float) 
 
 
 @kernel
-def predict(model: RewardModel, contexts: Floats, means: Floats, variances: Floats) -> None:
+def predict(model: RewardModel, contexts: Floats, arms: Ints, means: Floats, variances: Floats) -> None:
     for row in range(len(contexts)):
         set_context(model, contexts[row])
-        for arm in range(means.shape[1]):
-            means[row, arm], variances[row, arm] = estimate(model, arm)
+        for place in range(len(arms)):
+            means[row, place], variances[row, place] = estimate(model, arms[place])
 
 
 @kernel

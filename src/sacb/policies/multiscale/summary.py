@@ -6,10 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from sacb.arrays import Floats, Ints
+from sacb.policies.multiscale import likelihood, reward_model
+from sacb.policies.multiscale.catalogue import ledger, terms
+from sacb.policies.multiscale.catalogue import model as catalogue
+from sacb.policies.multiscale.forgetting import Changes
+from sacb.policies.multiscale.history import History, evenly_spaced
+from sacb.policies.multiscale.online import MultiscaleState
 
 SCALES = ("constant", "linear", "very wide", "wide", "medium", "narrow", "rough")
 # Context matters only if it moves the predictions by more than this share of the noise's variance.
 _NOTICEABLE = 0.002
+_SUMMARISED_CELLS = 30_000
+# In a catalogue, the features' shares are those of the arms with the most rewards.
+_SUMMARISED_ARMS = 8
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,37 @@ class Summary:
             f"Scales: {listed(self.scales)}\nFeatures: {listed(self.features)}\n"
             f"Memory: {self.memory:,.0f} rewards. {changed}."
         )
+
+
+def summarise(state: MultiscaleState, history: History, changes: Changes, names: Sequence[str]) -> Summary:
+    model, pulls = state.model, state.arm_stats["pulls"]
+    sample = history.take(evenly_spaced(len(history.rows), _SUMMARISED_CELLS // max(len(names), 30)))
+    if isinstance(model, catalogue.CatalogueModel):
+        sample = sample.take(ledger.arms_of(sample) >= 0)
+        contexts, arms = sample.contexts[:, : len(names)].copy(), ledger.arms_of(sample)
+        parts, leading = (
+            np.zeros((len(arms), len(SCALES))),
+            np.argsort(-pulls, kind="stable")[:_SUMMARISED_ARMS],
+        )
+        catalogue.split_by_level(model, contexts, arms, terms.SCALES[model.shared_terms.term_levels], parts)
+    else:
+        contexts, arms = sample.contexts, sample.rows["arm"].copy()
+        parts, leading = np.zeros((len(arms), len(SCALES))), np.arange(len(pulls))
+        reward_model.split_by_level(model, contexts, arms, parts)
+    scale, scales = scale_shares(parts, arms, state.likelihood["noise"][0])
+    features = dict.fromkeys(names, 0.0)
+    if scale != SCALES[0]:
+        features = feature_shares(contexts, names, lambda x: catalogue.standardised(model, x, leading)[0])
+    return Summary(
+        rewards=tuple(pulls.tolist()),
+        noise=likelihood.noise_sd(state.likelihood[0]),
+        scale=scale,
+        scales=scales,
+        features=features,
+        memory=float(state.progress["memory"][0]),
+        changes=tuple(changes.times[(changes.discounts < 1).any(axis=1)].tolist()),
+        shifts=tuple(changes.times[changes.shifts != 0].tolist()),
+    )
 
 
 def scale_shares(parts: Floats, arms: Ints, noise: float) -> tuple[str, dict[str, float]]:
