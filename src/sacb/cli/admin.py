@@ -11,7 +11,7 @@ from sacb.cli import options, terminal
 from sacb.cli.live import Store, opened
 from sacb.errors import InputError
 from sacb.live import Bandit, table_input
-from sacb.live.setup import NUMBER
+from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER
 from sacb.tables import read_table
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -41,6 +41,18 @@ Costs = Annotated[
     typer.Option(metavar="ARM=COST", help="What each decision for an arm costs. Repeatable."),
 ]
 
+Items = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A table with a row for each arm: its name and attributes."),
+]
+ItemColumn = Annotated[
+    str | None, options.column_option("The names in --items. By default the first column.")
+]
+
+
+def _listed(arms: list[str]) -> str:
+    return ", ".join(arms) if len(arms) <= FEW_ARMS else f"{', '.join(arms[:3])} and {len(arms) - 3:,} more"
+
 
 def _costs(given: list[str] | None) -> dict[str, Any]:
     parts = [cost.rpartition("=") for cost in given or ()]
@@ -59,7 +71,12 @@ def _feature(given: str) -> tuple[str, str, Any]:
 
 def init(
     store: Store,
-    arm: Annotated[list[str], typer.Option(metavar="NAME", help="An arm. Repeatable.")],
+    arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An arm. Repeatable.")] = None,
+    items: Items = None,
+    item_column: ItemColumn = None,
+    attribute_category: Annotated[
+        list[str] | None, options.column_option("An attribute whose numbers are only codes. Repeatable.")
+    ] = None,
     feature: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME:KIND", help="A feature: a number, a category, or LOW..HIGH. Repeatable."),
@@ -103,8 +120,19 @@ def init(
             bounds[name] = own_bounds
     settings = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor, "horizon": horizon}
     settings |= {"costs": _costs(cost), "policy": policy, "bounds": bounds, "seed": seed}
-    with Bandit.create(store, arm, kinds, **settings) as bandit:
-        terminal.say(f"Made {bandit.name}, with the arms {', '.join(bandit.arms)}")
+    if bool(arm) == bool(items):
+        raise InputError("name the arms with either --arm NAME, once for each, or --items FILE")
+    if items:
+        table = read_table(items, decimal=decimal)
+        name_column = item_column or table.columns[0]
+        unwanted = [name_column, *ids_and_times(table, keep=attribute_category or [])]
+        described = table_input.attribute_kinds(table, unwanted, attribute_category or [])
+        arm, settings["attributes"] = table_input.items(table, name_column, described)
+        terminal.note(
+            f"Attributes: {', '.join(f'{name} ({kind})' for name, kind in described.items()) or 'none'}"
+        )
+    with Bandit.create(store, arm or [], kinds, **settings) as bandit:
+        terminal.say(f"Made {bandit.name}, with the arms {_listed(bandit.arms)}")
         if bandit.features:
             terminal.print_table(["Feature", "Kind"], list(bandit.features.items()), text_columns=2)
         else:
@@ -120,6 +148,12 @@ def change(
         str | None, typer.Option(metavar="NAME", help="Also brings back a retired one.")
     ] = None,
     retire_arm: Annotated[str | None, typer.Option(metavar="NAME", help="Stop offering an arm.")] = None,
+    items: Items = None,
+    item_column: ItemColumn = None,
+    retire_others: Annotated[
+        bool, typer.Option("--retire-others", help="Retire the arms not in --items.")
+    ] = False,
+    decimal: options.Decimal = None,
     add_feature: Annotated[
         str | None, typer.Option(metavar="NAME:KIND", help="Earlier decisions have it missing.")
     ] = None,
@@ -129,7 +163,7 @@ def change(
     floor: Floor = None,
     cost: Costs = None,
 ) -> None:
-    """Add an arm or a feature, retire an arm, or change settings.
+    """Add or retire an arm, update many from a file, add a feature, or change settings.
 
     Example: sacb change offers.db --add-arm bundle
     """
@@ -138,19 +172,34 @@ def change(
     costs = _costs(cost)
     # A new arm may come with its own cost.
     own_cost = costs.pop(add_arm, None) if add_arm else None
-    if sum(one is not None for one in (add_arm, retire_arm, add_feature)) + bool(settings or costs) != 1:
-        raise InputError("make one change at a time: --add-arm, --retire-arm, --add-feature, or any settings")
+    if (
+        sum(one is not None for one in (add_arm, retire_arm, add_feature, items)) + bool(settings or costs)
+        != 1
+    ):
+        raise InputError(
+            "make one change at a time: --add-arm, --retire-arm, --add-feature, --items or settings"
+        )
+    if (retire_others or item_column) and not items:
+        raise InputError("--retire-others and --item-column need --items FILE")
     with opened(store) as bandit:
         if add_arm is not None:
             bandit.add_arm(add_arm, cost=own_cost)
         elif retire_arm is not None:
             bandit.retire_arm(retire_arm)
+        elif items:
+            with table_input.reading(items, decimal) as table:
+                described = {
+                    str(name): NUMBER if kind == "float64" else CATEGORY
+                    for name, kind in bandit.attributes.dtypes.items()
+                }
+                arms, columns = table_input.items(table, item_column or table.columns[0], described)
+                bandit.update_arms(arms, columns, retire_others=retire_others)
         elif add_feature is not None:
             name, kind, bounds = _feature(add_feature)
             bandit.add_feature(name, kind, bounds=bounds)
         else:
             bandit.configure(**settings, **{"costs": bandit.settings["costs"] | costs} if costs else {})
-        terminal.say(f"Changed {bandit.name}. Its arms are {', '.join(bandit.arms)}")
+        terminal.say(f"Changed {bandit.name}. Its arms are {_listed(bandit.arms)}")
 
 
 def warm_start(

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from sacb import specs
@@ -15,6 +16,7 @@ from sacb.cli.outputs import check_writable, save_csv
 from sacb.errors import InputError
 from sacb.live import Bandit, is_store, table_input
 from sacb.live.errors import MissingStoreError, SuccessesOnlyWarning
+from sacb.live.setup import FEW_ARMS
 from sacb.tables.writing import write_csv
 
 # Text and not a path, which would lose the second slash of an address.
@@ -22,6 +24,7 @@ Store = Annotated[
     str, typer.Argument(metavar="STORE", help="The bandit's SQLite file, or its PostgreSQL address.")
 ]
 Rows = Annotated[Path, typer.Argument(metavar="[FILE]", help="A table. By default, standard input.")]
+_SHOWN_ARMS = 20
 _COUNTS = ("decisions", "rewarded", "pending", "silent", "void")
 
 
@@ -49,6 +52,7 @@ def decide(
     eligible: Annotated[
         list[str] | None, typer.Option(metavar="ARM", help="An arm allowed. By default all. Repeatable.")
     ] = None,
+    slots: Annotated[int | None, options.count_option("Choose this many distinct arms for each row.")] = None,
     decimal: options.Decimal = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -60,8 +64,11 @@ def decide(
         ids = None if id is None else table.texts(id)
         # With no features there is no column to give the number of rows.
         contexts: Any = table_input.contexts(table, bandit) or [{}] * len(table)
-        decisions = bandit.decide(contexts, eligible or None, id=ids, unit=unit and table.texts(unit))
-    decisions["row"] = table.rows  # Blank rows get no decision, so order alone could mislead.
+        decisions = bandit.decide(
+            contexts, eligible or None, id=ids, unit=unit and table.texts(unit), slots=slots
+        )
+    # Blank rows get no decision, so order alone could mislead.
+    decisions["row"] = np.repeat(table.rows, slots or 1)
     if as_json:
         terminal.print_json({"decisions": decisions.to_dict("records")})
     else:
@@ -123,10 +130,13 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
     )
     features = ", ".join(f"{name} ({kind})" for name, kind in found["features"].items())
     terminal.say(f"Features: {features or 'none'}")
-    if costs:
+    if 0 < len(costs) <= FEW_ARMS:
         terminal.say(f"Costs: {', '.join(f'{name} {cost:g}' for name, cost in costs.items())}")
     periods = [("All arms", found), ("  last week", found["last_week"]), ("  last day", found["last_day"])]
     named = [(name + " (retired)" * arm["retired"], arm) for name, arm in found["arms"].items()]
+    if len(named) > FEW_ARMS:
+        named = sorted(named, key=lambda pair: -pair[1]["decisions"])[:_SHOWN_ARMS]
+        terminal.say(f"The {_SHOWN_ARMS} arms with the most decisions:")
     terminal.print_table(
         ["Arm", *map(str.capitalize, _COUNTS), "Mean reward"],
         [
@@ -135,6 +145,8 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
         ],
     )
     terminal.say("Arms serve different contexts, so compare them with `sacb evaluate`, not by these means.")
+    if found["slots"]:
+        terminal.say(f"The slots are worth {', '.join(f'{worth:.0%}' for worth in found['slots'])}")
     if found["past"]:
         terminal.say(f"Warm-started from {found['past']:,} rows.")
     if found["learned"]:

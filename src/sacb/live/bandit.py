@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from sacb import arguments
 from sacb.errors import InputError, argument
 from sacb.files import StrPath
+from sacb.live import attributes as arm_attributes
 from sacb.live import compiling, past_log, status, storage, validation
 from sacb.live.deciding import Decider, Request
-from sacb.live.errors import SuccessesOnlyWarning, UnknownIdError
+from sacb.live.errors import ExistsError, SuccessesOnlyWarning, UnknownIdError
 from sacb.live.learning.learner import Learner, Moment
-from sacb.live.learning.model import Model
+from sacb.live.learning.model import Model, can_revise
+from sacb.live.learning.positions import MAX_SLOTS
 from sacb.live.rewards import add_rewards, correct_rewards
-from sacb.live.setup import Setup, label, require_silence
+from sacb.live.setup import FEW_ARMS, Setup, label, require_silence
 from sacb.live.storage import Records
 from sacb.live.storage.schema import ARM_STATS, StoreState
 from sacb.live.validation import Decision
@@ -46,7 +49,7 @@ class Bandit:
         # So that no later call waits for the compiler.
         compiling.prepare(setup)
         setup = self._catch_up().setup
-        self._decider.arm_stats(setup, _request(setup, dict.fromkeys(setup.features), None, None, None)[0])
+        self._decider.arm_stats(setup, _request(setup, dict.fromkeys(setup.features), None)[0])
 
     @classmethod
     def create(
@@ -60,6 +63,7 @@ class Bandit:
         silence: float | str | None = None,
         floor: float | None = None,
         costs: Mapping[str, float] | None = None,
+        attributes: Any = None,
         policy: str = "multiscale",
         horizon: int | None = None,
         bounds: Mapping[str, tuple[float, float]] | None = None,
@@ -75,6 +79,7 @@ class Bandit:
             silence: Required. The reward of a decision that has none after `wait`, or "ignore".
             floor: The minimum probability of each eligible arm. By default the floors add up to 5%.
             costs: What each decision for an arm costs, in the reward's units. By default 0.
+            attributes: What is known of the arms, as a frame or an array with a row for each.
             policy: A spec such as "sacb". Policies on the unit cube need `horizon`, and `bounds`, a
                 (low, high) for each numeric feature.
             seed: Makes the draws repeatable, so long as no two calls overlap.
@@ -82,6 +87,10 @@ class Bandit:
         """
         given: Any = arms, features, rewards, wait, silence, floor, policy, horizon, bounds or {}, seed, costs
         setup = Setup(*given).checked()
+        if attributes is not None:
+            kinds = arm_attributes.kinds_of(attributes)
+            rows = arm_attributes.rows(attributes, kinds, len(setup.arms))
+            setup = setup.changed(attributes=kinds, attribute_rows=rows)
         Model.untrained(setup)  # Raises if the policy refuses the setup.
         require_silence(silence)
         storage.create_store(path, setup)
@@ -108,6 +117,17 @@ class Bandit:
         return dict(self._store.state().setup.features)
 
     @property
+    def attributes(self) -> "DataFrame":
+        """A row for every arm, retired ones too, and a column for each attribute."""
+        import pandas as pd
+
+        setup = self._store.state().setup
+        return pd.DataFrame(
+            arm_attributes.as_columns(setup.attributes, setup.attribute_rows),
+            pd.Index(setup.arms, name="arm"),
+        )
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Those that `configure` takes."""
         return self._store.state().setup.settings
@@ -117,28 +137,42 @@ class Bandit:
         """The features that were added later, which a context may leave out."""
         return list(self._store.state().setup.optional)
 
-    def decide(self, context: Any, eligible: Any = None, *, id: Any = None, unit: Any = None) -> Any:
+    def decide(
+        self,
+        context: Any,
+        eligible: Any = None,
+        *,
+        id: Any = None,
+        unit: Any = None,
+        slots: int | None = None,
+    ) -> Any:
         """Draw and record a `Decision` for a dict, or a frame of them for a frame or a list of dicts.
 
         Args:
             eligible: The arms allowed, or one such list for each row.
             id: The caller's own id, or one for each row. A retry returns the same decision.
             unit: Whom the decision is for, such as a customer's id, or one for each row.
+            slots: Draw this many distinct arms, in order. A dict then gives a list, and a frame has a row
+                for each slot. Their ids end in ":1", ":2", ...
         """
+        slots = None if slots is None else arguments.whole("slots", slots, 1, MAX_SLOTS)
         decisions = None
         while decisions is None:
             state = self._state()
-            request, is_single = _request(state.setup, context, eligible, id, unit)
-            count = len(request.contexts)
+            request, is_single = _request(state.setup, context, eligible, id, unit, slots)
+            if slots and not can_revise(state.setup):
+                raise InputError(f"the policy {state.setup.policy} fills no slots: use the default one")
+            count = len(request.contexts) * (slots or 1)
             self._learner.before_deciding(state, Moment(state.now, count), may_wait=count >= _LARGE_BATCH)
             _warn_if_unstated(state.setup)
             decisions = self._decider.decide(state, request)
         if is_single:
-            return decisions[0]
+            return decisions if slots else decisions[0]
         import pandas as pd
 
-        index = context.index if isinstance(context, pd.DataFrame) else None
-        return pd.DataFrame(decisions, index=index, columns=Decision._fields)
+        index = context.index if isinstance(context, pd.DataFrame) else pd.RangeIndex(len(request.contexts))
+        frame = pd.DataFrame(decisions, index.repeat(slots) if slots else index, Decision._fields)
+        return frame.assign(slot=np.arange(len(frame)) % slots + 1) if slots else frame
 
     def reward(self, id: Any, reward: Any, *, event: Any = None, skip_expired: bool = False) -> int:
         """Record the reward of one decision or of many, and return how many were new.
@@ -173,17 +207,42 @@ class Bandit:
         rows = [(one, None) for one in validation.ids(id)]
         return self._record(lambda records, state: correct_rewards(records, state.now, rows))
 
-    def add_arm(self, name: str, *, cost: float | None = None) -> None:
+    def add_arm(
+        self, name: str, *, cost: float | None = None, attributes: Mapping[str, Any] | None = None
+    ) -> None:
         """Add a new arm, or bring back a retired one."""
         with self._changing() as (records, setup):
-            records.save_setup(setup.with_arm(name, cost))
+            if label(name) in setup.positions and label(name) not in setup.retired:
+                raise ExistsError(f"there is an arm {label(name)!r} already")
+            rows = None if attributes is None else arm_attributes.rows([attributes], setup.attributes, 1)
+            records.save_setup(setup.with_arms([name], rows, None if cost is None else {name: cost}, False))
 
-    def retire_arm(self, name: str) -> None:
-        """Stop offering an arm. Its decisions stay in the store, and still accept rewards."""
+    def update_arms(
+        self,
+        names: Any,
+        attributes: Any = None,
+        *,
+        costs: Mapping[str, float] | None = None,
+        retire_others: bool = False,
+    ) -> None:
+        """Put these arms in use, whether they are new, retired or in use already. Doing it twice is harmless.
+
+        Args:
+            attributes: A row for each, as in `create`. Without it, old arms keep theirs.
+            retire_others: Stop offering all other arms, so that these are the whole catalogue.
+        """
+        listed = validation.ids(names, "an arm's name")
         with self._changing() as (records, setup):
-            records.save_setup(
-                setup.changed(retired=sorted({*setup.retired, setup.arms[setup.position(name)]}))
+            rows = (
+                None if attributes is None else arm_attributes.rows(attributes, setup.attributes, len(listed))
             )
+            records.save_setup(setup.with_arms(listed, rows, costs, retire_others))
+
+    def retire_arm(self, name: Any) -> None:
+        """Stop offering an arm, or a list of them. Their decisions stay, and still accept rewards."""
+        with self._changing() as (records, setup):
+            names = [setup.arms[setup.position(arm)] for arm in validation.ids(name, "an arm's name")]
+            records.save_setup(setup.changed(retired=sorted({*setup.retired, *names})))
 
     def add_feature(self, name: str, kind: str, *, bounds: tuple[float, float] | None = None) -> None:
         """Add a "number" or a "category". Earlier decisions have it missing, and so may any context."""
@@ -257,7 +316,7 @@ class Bandit:
                     raise UnknownIdError(f"no decision has the id {id!r}")
             return history.arm_table(np.frombuffer(stored.arm_stats, ARM_STATS), self._store.state().setup)
         setup = self._catch_up().setup
-        request, _ = _request(setup, subject, eligible, None, None)
+        request, _ = _request(setup, subject, eligible)
         if len(request.contexts) != 1:
             raise InputError("explain takes one context at a time")
         _warn_if_unstated(setup)
@@ -281,7 +340,7 @@ class Bandit:
         """Check the whole store, and return its settings, its counts, what was learned, and any warnings."""
         self._store.check()
         summary, feed = self._learner.report(Moment(self._state().now))
-        return status.describe(self._store, self._state(), summary, feed)
+        return status.describe(self._store, self._state(), summary, feed, self._learner.positions)
 
     def back_up(self, path: StrPath) -> None:
         """Copy the store to a new file, while others go on using it."""
@@ -298,7 +357,8 @@ class Bandit:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Bandit {self.name!r}, with the arms {self.arms}>"
+        arms = self.arms
+        return f"<Bandit {self.name!r}, with {f'the arms {arms}' if len(arms) <= FEW_ARMS else f'{len(arms):,} arms'}>"
 
     def _state(self, records: Records | None = None) -> StoreState:
         state = self._store.state(records)
@@ -324,14 +384,18 @@ class Bandit:
         self._learner.catch_up_if_possible(Moment(state.now))
 
 
-def _request(setup: Setup, context: Any, eligible: Any, id: Any, unit: Any) -> tuple[Request, bool]:
+def _request(
+    setup: Setup, context: Any, eligible: Any, id: Any = None, unit: Any = None, slots: int | None = None
+) -> tuple[Request, bool]:
     """The checked arguments of `decide`, and whether they were for a single context."""
     contexts, is_single = validation.contexts(context, setup)
     ids = None if id is None else validation.ids(id)
     if ids is not None and len(ids) != len(contexts):
         raise InputError(f"there are {len(ids):,} ids for {len(contexts):,} contexts")
     allowed = validation.eligibility(eligible, len(contexts), setup)
-    return Request(contexts, allowed, ids, validation.optional_ids(unit, len(contexts), "unit")), is_single
+    return Request(
+        contexts, allowed, ids, validation.optional_ids(unit, len(contexts), "unit"), slots
+    ), is_single
 
 
 def _warn_if_unstated(setup: Setup) -> None:

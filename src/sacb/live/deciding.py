@@ -1,22 +1,27 @@
 """From contexts to recorded decisions. Arms are scored and drawn before the store is locked."""
 
 import hashlib
-import math
 import secrets
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.compiling import kernel
+from sacb.arrays import Array, Ints
+from sacb.live import drawing
 from sacb.live.errors import ReusedIdError, RowError
 from sacb.live.learning.learner import Learner
+from sacb.live.learning.model import Question
 from sacb.live.setup import Setup
 from sacb.live.storage import Store
-from sacb.live.storage.schema import ARM_STATS, Context, NewDecision, StoreState, context_text, parse_contexts
+from sacb.live.storage.schema import Context, NewDecision, StoreState, context_text, parse_contexts
 from sacb.live.validation import Decision, Eligible
-from sacb.policies.core import randomness
+
+# A large batch on a large catalogue is scored in pieces of so many probabilities.
+_MAX_CELLS = 2**19
+# A catalogue's decision is stored with its own arm and so many of the likeliest.
+_KEPT_ARMS = 10
 
 
 class Request(NamedTuple):
@@ -26,6 +31,10 @@ class Request(NamedTuple):
     eligible: Eligible
     ids: list[str] | None
     units: list[str | None]
+    slots: int | None
+
+    def slot_ids(self, id: str) -> list[str]:
+        return [id] if self.slots is None else [f"{id}:{slot}" for slot in range(1, self.slots + 1)]
 
 
 class Decider:
@@ -35,129 +44,121 @@ class Decider:
         self._is_alone = True
 
     def decide(self, state: StoreState, request: Request) -> list[Decision] | None:
-        """`state.now` is the time of the decisions. None means that the store has moved on: ask again."""
+        """A decision for each row and slot, at `state.now`. None means that the store has moved on: ask again."""
         setup, ids = state.setup, request.ids or _new_ids(len(request.contexts))
-        decisions = self._find_retries(setup, request) if request.ids else {}
-        if new := [row for row in range(len(ids)) if row not in decisions]:
-            seed = setup.seed if self._is_alone else None
-            stats, columns = self._draw(
-                setup, request, new, _random_states(seed, state.last_decision, len(new))
+        stored = self._find_retries(request) if request.ids else {}
+        if stored:  # One of them may be newer than `state`.
+            setup = self._store.state().setup
+        if new := [row for row, id in enumerate(ids) if request.slot_ids(id)[0] not in stored]:
+            seed = state.setup.seed if self._is_alone else None
+            made = list(
+                self._draw(state, request, ids, new, _random_states(seed, state.last_decision, len(new)))
             )
-            made = _as_rows(state, request, ids, new, stats, columns)
             if not self._store.add_decisions(state, made, must_be_next=seed is not None):
                 self._is_alone &= self._store.state().version != state.version
                 return None
-            for row, decision in zip(new, made, strict=True):
-                decisions[row] = Decision(decision.id, setup.arms[decision.arm], decision.probability)
-        return [decisions[row] for row in range(len(ids))]
+            stored |= {decision.id: decision for decision in made}
+        ordered = (stored[own] for id in ids for own in request.slot_ids(id))
+        return [Decision(decision.id, setup.arms[decision.arm], decision.probability) for decision in ordered]
 
     def arm_stats(self, setup: Setup, request: Request) -> Array:
         """The ARM_STATS of one context as they are now."""
-        return self._draw(setup, request, [0], _random_states(0, 0, 1))[0][0]
+        question = _question(request, [0], _random_states(0, 0, 1))
+        return drawing.draw(setup, question, self._learner.arm_scores(question)).stats[0, 0]
 
     def _draw(
-        self, setup: Setup, request: Request, rows: list[int], random_states: Array
-    ) -> tuple[Array, Ints]:
-        """For each of `rows`: the ARM_STATS of the arms in question, and which of those was drawn."""
-        arms, allowed, _ = request.eligible
-        allowed = allowed.take(rows, axis=0) if len(allowed) > 1 else allowed
-        counts = allowed.sum(axis=1)
-        if not counts.all():
-            raise RowError("eligible must list at least one arm that is not retired", rows[counts.argmin()])
-        scores = self._learner.arm_scores([request.contexts[row] for row in rows], arms, allowed)
-        # A store that has yet to be told what silence means chooses evenly, and so claims to know no arm.
-        knows = scores.knows & (setup.silence is not None)
-        stats, columns = np.empty((len(rows), len(arms)), ARM_STATS), np.empty(len(rows), dtype=np.int64)
-        floor, spread = (0.0, setup.spread) if setup.floor is None else (setup.floor, 0.0)
-        _draw_kernel(arms, knows, *scores[1:], allowed, counts, floor, spread, random_states, stats, columns)
-        return stats, columns
+        self, state: StoreState, request: Request, ids: list[str], rows: list[int], random_states: Array
+    ) -> Iterator[NewDecision]:
+        setup = state.setup
+        size = max(_MAX_CELLS // max(len(request.eligible.arms) * (request.slots or 1), 1), 1)
+        for start in range(0, len(rows), size):
+            question = _question(request, rows[start : start + size], random_states[start : start + size])
+            draws = drawing.draw(setup, question, self._learner.arm_scores(question))
+            drawn = np.take_along_axis(draws.stats, draws.columns[..., None], axis=2)[..., 0]
+            choices, kept = question.allowed.sum(axis=1).tolist(), _kept_stats(setup, draws)
+            in_slots = self._slot_fields(setup, question, draws, drawn) if request.slots else None
+            for place, (row, slate) in enumerate(
+                zip(rows[start : start + size], drawn.tolist(), strict=True)
+            ):
+                shared, context = (
+                    (request.units[row], choices[place % len(choices)]),
+                    context_text(request.contexts[row]),
+                )
+                for slot, (id, (arm, probability, _, _)) in enumerate(
+                    zip(request.slot_ids(ids[row]), slate, strict=True)
+                ):
+                    yield NewDecision(
+                        id,
+                        state.now,
+                        arm,
+                        probability,
+                        setup.arm_costs.item(arm),
+                        *shared,
+                        kept[place, slot].tobytes(),
+                        context,
+                        *in_slots[place][slot] if in_slots else (),
+                    )
 
-    def _find_retries(self, setup: Setup, request: Request) -> dict[int, Decision]:
-        ids, first_rows, decisions = request.ids or [], dict[str, int](), {}
+    def _slot_fields(
+        self, setup: Setup, question: Question, draws: drawing.Draws, drawn: Array
+    ) -> list[list[tuple[int, float, int]]]:
+        """Each decision's slot, its overlap, and whether it is taken for unseen should it stay silent."""
+        in_every_slot = np.take_along_axis(draws.stats["probability"], draws.columns[:, None, :], axis=2)
+        overlaps = in_every_slot.min(axis=1) / drawn["probability"]
+        chances = self._learner.positions.silence_chances(drawn["estimate"] + setup.arm_costs[drawn["arm"]])
+        is_unseen = np.random.default_rng(question.random_states).random(chances.shape) >= chances
+        return [
+            list(zip(range(1, question.slots + 1), *fields, strict=True))
+            for fields in zip(overlaps.tolist(), is_unseen.astype(int).tolist(), strict=True)
+        ]
+
+    def _find_retries(self, request: Request) -> dict[str, NewDecision]:
+        ids, first_rows = request.ids or [], dict[str, int]()
+        # One more slot is looked for, which only a longer slate with the same id has.
+        beyond = request._replace(slots=request.slots and request.slots + 1)
         with self._store.reading() as records:
-            found = records.find_decisions(ids)
+            found = records.find_decisions([own for id in ids for own in beyond.slot_ids(id)])
         for row, id in enumerate(ids):
             if first_rows.setdefault(id, row) != row:
                 raise ReusedIdError(f"the id {id!r} is given twice: each decision needs its own", row)
-            if stored := found.get(id):
-                # A feature that was added since is no difference.
-                context = tuple(parse_contexts([stored.context], 0)[0])
-                is_same = (
-                    context == request.contexts[row][: len(context)] and stored.unit == request.units[row]
+            stored = [found[own] for own in beyond.slot_ids(id) if own in found]
+            is_whole = [decision.id for decision in stored] == request.slot_ids(id)
+            if stored and not (is_whole and all(_repeats(request, row, decision) for decision in stored)):
+                raise ReusedIdError(
+                    f"the id {id!r} belongs to a decision for another context, unit, slots or eligible arms: "
+                    "a retry must repeat them, and a new decision needs a new id",
+                    row,
                 )
-                if not is_same or not request.eligible.lists(row, stored.arm):
-                    raise ReusedIdError(
-                        f"the id {id!r} belongs to a decision for another context, unit or eligible arms: "
-                        "a retry must repeat them, and a new decision needs a new id",
-                        row,
-                    )
-                arms = setup.arms if stored.arm < len(setup.arms) else self._store.state().setup.arms
-                decisions[row] = Decision(id, arms[stored.arm], stored.probability)
-        return decisions
+        return found
 
 
-def _as_rows(
-    state: StoreState, request: Request, ids: list[str], rows: list[int], stats: Array, columns: Ints
-) -> list[NewDecision]:
-    allowed, costs = request.eligible.allowed, state.setup.arm_costs
-    choices, drawn = allowed.sum(axis=1).tolist(), stats[np.arange(len(rows)), columns].tolist()
-    blob, size = stats.tobytes(), stats[0].nbytes
-    return [
-        NewDecision(
-            ids[row],
-            state.now,
-            arm,
-            probability,
-            costs.item(arm),
-            request.units[row],
-            None,
-            choices[min(row, len(choices) - 1)],
-            blob[place * size : (place + 1) * size],
-            context_text(request.contexts[row]),
-        )
-        for place, (row, (arm, probability, _, _)) in enumerate(zip(rows, drawn, strict=True))
-    ]
+def _repeats(request: Request, row: int, stored: NewDecision) -> bool:
+    # A feature that was added since is no difference.
+    context = tuple(parse_contexts([stored.context], 0)[0])
+    return (
+        context == request.contexts[row][: len(context)]
+        and (stored.unit, stored.slot is None) == (request.units[row], request.slots is None)
+        and request.eligible.lists(row, stored.arm)
+    )
 
 
-@kernel
-def _draw_kernel(
-    arms: Ints,
-    knows: Mask,
-    weights: Floats,
-    estimates: Floats,
-    deviations: Floats,
-    allowed: Mask,
-    counts: Ints,
-    floor: float,
-    spread: float,
-    random_states: Array,
-    stats: Array,
-    columns: Ints,
-) -> None:
-    """Fill `stats` and `columns`, and overwrite `weights` with the probabilities.
+def _question(request: Request, rows: list[int], random_states: Array) -> Question:
+    (arms, allowed, _), slots = request.eligible, request.slots or 1
+    allowed = allowed.take(rows, axis=0) if len(allowed) > 1 else allowed
+    counts: Ints = allowed.sum(axis=1)
+    if counts.min() < slots:
+        wanted = "one arm that is" if slots == 1 else f"{slots} arms, one for each slot, that are"
+        raise RowError(f"eligible must list at least {wanted} not retired", rows[counts.argmin()])
+    return Question([request.contexts[row] for row in rows], arms, allowed, slots, random_states)
 
-    Of K eligible arms, one that is newer than the model gets q = 1/K, and the others split the rest in
-    proportion to their weights. The floor f = min(floor + spread / K, 1/K) gives p = f + (1 − Kf)·q.
-    """
-    for row in range(len(stats)):
-        own, count, shares = (
-            allowed[min(row, len(allowed) - 1)],
-            counts[min(row, len(counts) - 1)],
-            weights[row],
-        )
-        known = total = 0.0
-        for column in range(len(arms)):
-            if own[column] and knows[column]:
-                known, total = known + 1, total + shares[column]
-        least = min(floor + spread / count, 1 / count)
-        for column in range(len(arms)):
-            share = known / count * shares[column] / total if knows[column] else 1 / count
-            shares[column] = min(least + (1 - count * least) * share, 1.0) if own[column] else 0.0
-            arm = stats[row, column]
-            arm.arm, arm.probability = arms[column], shares[column]
-            arm.estimate = estimates[row, column] if knows[column] else math.nan
-            arm.sd = deviations[row, column] if knows[column] else math.inf
-        columns[row] = randomness.draw(random_states[row : row + 1], shares)
+
+def _kept_stats(setup: Setup, draws: drawing.Draws) -> Array:
+    """Of a catalogue, only the arm drawn and the likeliest, so that a stored decision does not grow with it."""
+    if not setup.is_catalogue or draws.stats.shape[2] <= _KEPT_ARMS:
+        return draws.stats
+    order = -draws.stats["probability"]
+    np.put_along_axis(order, draws.columns[..., None], -2.0, axis=2)
+    return np.take_along_axis(draws.stats, np.argpartition(order, _KEPT_ARMS)[..., :_KEPT_ARMS], axis=2)
 
 
 def _new_ids(count: int) -> list[str]:

@@ -26,14 +26,17 @@ def decisions(store: Store, state: StoreState, *, settled: bool) -> pd.DataFrame
             rows = [row for row in rows if _is_settled(state, reward=row[1], decided_at=row[4])]
         pages.append(_frame(rows, setup, settled))
     frame = pd.concat(pages, ignore_index=True)
-    unit, cost = column_name("unit", setup.features), column_name("cost", setup.features)
-    unused = [unit] * bool(frame[unit].isna().all()) + [cost] * (not settled and not frame[cost].any())
-    return frame.drop(columns=unused)
+    optional = [column_name(name, setup.features) for name in ("unit", "slot", "cost")]
+    return frame.drop(columns=[name for name in optional if name in frame and not frame[name].any()])
 
 
 def arm_table(stats: Array, setup: Setup) -> pd.DataFrame:
-    """Arms that had been retired are listed too, with no chance and no estimate."""
-    table = pd.DataFrame(stats).set_index("arm").reindex(range(stats["arm"].max() + 1))
+    """A catalogue lists the likeliest first. Otherwise retired arms are listed too, with no chance."""
+    table = pd.DataFrame(stats).set_index("arm")
+    if setup.is_catalogue:
+        table = table.sort_values("probability", ascending=False, kind="stable")
+    else:
+        table = table.reindex(range(stats["arm"].max() + 1))
     table.index = pd.Index([setup.arms[arm] for arm in table.index], name="arm")
     return table.fillna({"probability": 0.0, "sd": np.inf})
 
@@ -54,7 +57,9 @@ def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:
         "probability": np.array(cells["probability"], dtype=float),
         "reward": rewards - costs if settled else rewards,
     }
-    if settled:
+    if settled and setup.is_catalogue:
+        columns[column_name("choices", setup.features)] = np.array(cells["choices"], dtype=np.int64)
+    elif settled:
         stats = np.frombuffer(b"".join(cells["arm_stats"]), ARM_STATS)
         owners = np.repeat(
             np.arange(len(rows)), [len(blob) // ARM_STATS.itemsize for blob in cells["arm_stats"]]
@@ -68,6 +73,7 @@ def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:
         columns["status"] = pd.Series(cells["status"], dtype=object)
         columns[column_name("cost", setup.features)] = costs
     columns[column_name("unit", setup.features)] = pd.Series(cells["unit"], dtype=object)
+    columns[column_name("slot", setup.features)] = pd.array(cells["slot"], dtype="Int64")
     contexts = parse_contexts(cells["context"], len(setup.features))
     for position, (name, kind) in enumerate(setup.features.items()):
         columns[name] = pd.Series(

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import secrets
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -33,6 +34,8 @@ DEFAULT_SPREAD = 0.05
 _FREE_SETTINGS = {"rewards", "floor"}
 CONFIGURABLE = ("rewards", "wait", "silence", "floor", "costs", "policy", "horizon", "bounds")
 _MAX_ARMS_NAMED = 20
+# Up to this many arms, a decision is stored with the probability of each.
+FEW_ARMS = 100
 
 
 def new_token() -> str:
@@ -44,6 +47,7 @@ def new_token() -> str:
 class Setup:
     """`arms` holds every arm ever known, and the store refers to them by position.
 
+    `attributes` gives each attribute's kind. A store `is_catalogue` once it has had over FEW_ARMS in use.
     A context may leave out the `optional` features, which were added later. `silence` is None only in a store
     from format 1 that has yet to be told. `revision` changes whenever the model must be rebuilt.
     """
@@ -59,6 +63,9 @@ class Setup:
     bounds: dict[str, tuple[float, float]]
     seed: int | None
     costs: dict[str, float] = field(default_factory=dict)
+    attributes: dict[str, str] = field(default_factory=dict)
+    attribute_rows: Sequence[list[Any]] = ()
+    is_catalogue: bool = False
     retired: Sequence[str] = ()
     optional: Sequence[str] = ()
     spread: float = DEFAULT_SPREAD
@@ -101,6 +108,9 @@ class Setup:
     def reward_range(self) -> tuple[float, float]:
         return self.rewards or (-MAX_MAGNITUDE, MAX_MAGNITUDE)
 
+    def described(self, arms: Iterable[int]) -> list[Any]:
+        return [self.attribute_rows[arm] if self.attributes else [] for arm in arms]
+
     def has_expired(self, decided_at: Any, now: float) -> Any:
         return decided_at + (self.wait or np.inf) < now
 
@@ -118,15 +128,29 @@ class Setup:
         """A change that calls for a new model."""
         return self.changed(revision=new_token(), **changes)
 
-    def with_arm(self, name: Any, cost: float | None) -> "Setup":
-        """A model may have left out a retired arm's rewards, so bringing one back calls for a new model."""
-        key = label(name)
-        if key in self.positions and key not in self.retired:
-            raise ExistsError(f"there is an arm {key!r} already")
-        costs = self.costs if cost is None else self.costs | {key: cost}
-        if key in self.retired:
-            return self.revised(retired=[arm for arm in self.retired if arm != key], costs=costs)
-        return self.changed(arms=[*self.arms, name], costs=costs)
+    def with_arms(
+        self, names: Sequence[Any], rows: list[list[Any]] | None, costs: Any, retire_others: bool
+    ) -> "Setup":
+        """These arms in use, with these `rows` of attributes if any. Only an old arm's new cost needs a new model."""
+        keys = [label(name) for name in names]
+        if len(listed := set(keys)) < len(keys):
+            raise InputError(f"the arm {Counter(keys).most_common(1)[0][0]!r} is listed twice")
+        arms = _arms(
+            [*self.arms, *(name for name, key in zip(names, keys, strict=True) if key not in self.positions)]
+        )
+        described = dict(zip(self.arms, self.attribute_rows, strict=False)) | dict(
+            zip(keys, rows or (), strict=False)
+        )
+        blank, new_costs = [None] * len(self.attributes), _costs(costs, arms)
+        is_repriced = any(
+            self.costs.get(arm, 0) != cost for arm, cost in new_costs.items() if arm in self.positions
+        )
+        return (self.revised if is_repriced else self.changed)(
+            arms=arms,
+            attribute_rows=[described.get(arm, blank) for arm in arms if self.attributes],
+            retired=[arm for arm in (self.arms if retire_others else self.retired) if arm not in listed],
+            costs=self.costs | new_costs,
+        )
 
     def with_feature(self, name: Any, kind: str, bounds: tuple[float, float] | None) -> "Setup":
         if (key := label(name)) in self.features:
@@ -170,7 +194,7 @@ class Setup:
         )
         if not 1 <= len(setup.active) <= MAX_ARMS:
             raise InputError(f"a bandit needs from 1 to {MAX_ARMS:,} arms in use")
-        return setup
+        return dataclasses.replace(setup, is_catalogue=self.is_catalogue or len(setup.active) > FEW_ARMS)
 
 
 def column_name(name: str, features: Iterable[str]) -> str:
@@ -205,7 +229,10 @@ def _arms(given: Any) -> list[str]:
         raise InputError(f"arms must be a list of names, not {given!r}")
     names = ["" if not isinstance(arm, str) and is_missing(arm) else label(arm) for arm in given]
     if len(names) < 2 or len(set(names)) < len(names) or not all(names):
-        raise InputError(f"arms must be at least two different names, not {names}")
+        faults = (
+            names if len(names) < 2 else [name for name, n in Counter(names).items() if n > 1 or not name]
+        )
+        raise InputError(f"arms must be at least two different names, not {faults[:_MAX_ARMS_NAMED]}")
     return names
 
 

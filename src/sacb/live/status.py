@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sacb.live.learning.feed import Feed
+from sacb.live.learning.positions import Positions
 from sacb.live.setup import IGNORE, Setup, silence_advice
 from sacb.live.storage import Records, Store
 from sacb.live.storage.records import DAY
@@ -22,7 +23,9 @@ _FEWEST = 50
 _QUIET_SECONDS = 3600
 
 
-def describe(store: Store, state: StoreState, summary: Summary, feed: Feed) -> dict[str, Any]:
+def describe(
+    store: Store, state: StoreState, summary: Summary, feed: Feed, positions: Positions
+) -> dict[str, Any]:
     setup = state.setup
     with store.reading() as records:
         totals, past = records.totals(setup, state.now, state.last_decision), records.count_past()
@@ -46,6 +49,7 @@ def describe(store: Store, state: StoreState, summary: Summary, feed: Feed) -> d
         "settings": setup.settings,
         **_counts(setup, totals),
         "past": past,
+        "slots": positions.worth.tolist(),
         "last_day": _counts(setup, [total for total in totals if total.age == 0]),
         "last_week": _counts(setup, [total for total in totals if total.age <= 1]),
         "learned": None if setup.silence is None else _learned(summary, changes),
@@ -106,12 +110,12 @@ def _missing_features(records: Records, state: StoreState) -> list[tuple[str, fl
 
 
 def _counts(setup: Setup, totals: list[Total]) -> dict[str, Any]:
+    """Of a catalogue, only the arms that had a decision are listed."""
     by_arm = defaultdict(list)
     for total in totals:
         by_arm[total.arm].append(total)
-    arms = {
-        name: {"retired": not setup.in_use[arm], **_tally(by_arm[arm])} for arm, name in enumerate(setup.arms)
-    }
+    listed = sorted(by_arm) if setup.is_catalogue else range(len(setup.arms))
+    arms = {setup.arms[arm]: {"retired": not setup.in_use[arm], **_tally(by_arm[arm])} for arm in listed}
     return {**_tally(totals), "arms": arms}
 
 

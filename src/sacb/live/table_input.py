@@ -12,6 +12,7 @@ from sacb.live.bandit import Bandit
 from sacb.live.errors import RowError
 from sacb.live.past_log import usual_column
 from sacb.live.setup import CATEGORY, NUMBER, RESERVED, column_name
+from sacb.policies.core.inputs import CategoricalColumn
 from sacb.spelling import name_key
 from sacb.tables import Table, read_table
 
@@ -27,6 +28,26 @@ def contexts(table: Table, bandit: Bandit) -> dict[str, Any]:
         for name, kind in bandit.features.items()
         if name not in absent
     }
+
+
+def attribute_kinds(table: Table, exclude: list[str], categories: list[str]) -> dict[str, str]:
+    found = table.features(exclude, categories)
+    return {
+        name: CATEGORY if at in found.categories or _has_yes_or_no(table, name) else NUMBER
+        for at, name in enumerate(found.names)
+    }
+
+
+def items(table: Table, name_column: str, kinds: dict[str, str]) -> tuple[list[Any], dict[str, Any] | None]:
+    """The arms' names, and their attributes if there are any."""
+    table.refuse_totals(name_column)
+    columns = {
+        name: table.optional_numbers(name)
+        if kind == NUMBER
+        else np.array(table.texts(name, missing=True), dtype=object).view(CategoricalColumn)
+        for name, kind in kinds.items()
+    }
+    return table.texts(name_column), columns or None
 
 
 def warm_start(

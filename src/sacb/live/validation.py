@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Set
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import chain
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -54,7 +55,7 @@ def contexts(given: Any, setup: Setup) -> tuple[list[Context], bool]:
     features = setup.features
     if isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
         rows = [_columns(row, setup, f"row {n}") for n, row in enumerate(given)]
-        return [_context(cells, features, row) for row, cells in enumerate(rows)], False
+        return [cells(own, features, row) for row, own in enumerate(rows)], False
     if (named := inputs.named_columns(given)) is None:
         raise InputError(f"a context must be a dict or a frame with the features {list(features)}")
     columns = _columns(named, setup, "the context")
@@ -62,11 +63,11 @@ def contexts(given: Any, setup: Setup) -> tuple[list[Context], bool]:
     if not present and hasattr(given, "columns"):  # No column is read, but a frame still has its rows.
         return [(None,) * len(features)] * len(given), False
     if not any(map(is_many, present)):
-        return [_context(columns, features, 0)], True
+        return [cells(columns, features, 0)], True
     if not all(map(is_many, present)) or len({len(column) for column in present}) > 1:
         raise InputError("a context needs one value a feature, and a batch needs columns of one length")
-    listed = ([None] * len(present[0]) if column is _ABSENT else _listed(column) for column in columns)
-    return [_context(cells, features, row) for row, cells in enumerate(zip(*listed, strict=True))], False
+    listed = ([None] * len(present[0]) if column is _ABSENT else as_list(column) for column in columns)
+    return [cells(own, features, row) for row, own in enumerate(zip(*listed, strict=True))], False
 
 
 def _columns(named: Mapping[Any, Any], setup: Setup, source: str) -> list[Any]:
@@ -80,7 +81,7 @@ def ids(given: Any, what: str = "an id") -> list[str]:
     """One id or many, as text. A `Decision` may be given in place of its id."""
     if hasattr(given, "columns"):
         raise InputError('ids must be one column, not a frame: pass frame["id"]')
-    listed = _listed(given) if is_many(given) and not isinstance(given, Decision) else [given]
+    listed = as_list(given) if is_many(given) and not isinstance(given, Decision) else [given]
     return [_id(id.id if isinstance(id, Decision) else id, what, row) for row, id in enumerate(listed)]
 
 
@@ -146,7 +147,7 @@ def eligibility(given: Any, count: int, setup: Setup) -> Eligible:
     """From one list of arms, or one list for each row."""
     if given is None:
         return Eligible(setup.active, np.ones((1, len(setup.active)), dtype=np.bool_), None)
-    lists = _listed(given) if is_many(given) and not isinstance(given, Mapping) else None
+    lists = as_list(given) if is_many(given) and not isinstance(given, Mapping) else None
     if lists is None:
         raise InputError(f"eligible must be a list of arms, or one list for each row, not {given!r}")
     if not any(map(is_many, lists)):
@@ -154,10 +155,13 @@ def eligibility(given: Any, count: int, setup: Setup) -> Eligible:
     elif len(lists) != count or not all(map(is_many, lists)):
         raise InputError(f"eligible must hold one list of arms for each of the {count:,} rows")
     listed = [[setup.position(arm, row) for arm in arms] for row, arms in enumerate(lists)]
-    allowed = np.zeros((len(listed), len(setup.active)), dtype=np.bool_)
-    for row, arms in enumerate(listed):
-        allowed[row, setup.active.searchsorted([arm for arm in arms if setup.in_use[arm]])] = True
-    return Eligible(setup.active, allowed, listed)
+    in_use = [[arm for arm in arms if setup.in_use[arm]] for arms in listed]
+    # Of a catalogue, only the arms that are listed are scored.
+    scored = np.unique(list(chain(*in_use))).astype(np.int64) if setup.is_catalogue else setup.active
+    allowed = np.zeros((len(listed), len(scored)), dtype=np.bool_)
+    for row, arms in enumerate(in_use):
+        allowed[row, scored.searchsorted(arms)] = True
+    return Eligible(scored, allowed, listed)
 
 
 def moment(given: Any, name: str) -> float:
@@ -172,13 +176,13 @@ def moment(given: Any, name: str) -> float:
 
 
 def _one_for_each_row(given: Any, count: int, what: str) -> list[Any]:
-    listed = _listed(given) if is_many(given) else [given] * count
+    listed = as_list(given) if is_many(given) else [given] * count
     if len(listed) != count:
         raise InputError(f"there are {len(listed):,} {what} for {count:,} decisions")
     return listed
 
 
-def _listed(values: Any) -> list[Any]:
+def as_list(values: Any) -> list[Any]:
     if getattr(getattr(values, "dtype", None), "kind", "") in ("M", "m"):
         return list(values)  # `tolist` would turn times into integers, which would be accepted.
     return values.tolist() if hasattr(values, "tolist") else list(values)
@@ -190,10 +194,10 @@ def _is_real(value: Any) -> bool:
     )
 
 
-def _context(cells: Any, features: Mapping[str, str], row: int) -> Context:
+def cells(given: Any, features: Mapping[str, str], row: int) -> Context:
     return tuple(
         _number(cell, name, row) if kind == NUMBER else _category(cell)
-        for cell, (name, kind) in zip(cells, features.items(), strict=True)
+        for cell, (name, kind) in zip(given, features.items(), strict=True)
     )
 
 
@@ -207,7 +211,7 @@ def _number(cell: Any, name: str, row: int) -> float | None:
     except (ValueError, OverflowError):
         value = math.nan
     if not abs(value) <= MAX_MAGNITUDE:
-        raise RowError(f"feature {name!r} must be a finite number or missing, not {cell!r}", row)
+        raise RowError(f"{name!r} must be a finite number or missing, not {cell!r}", row)
     return value
 
 

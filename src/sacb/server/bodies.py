@@ -4,6 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
+from sacb.live.learning.positions import MAX_SLOTS
+from sacb.policies.multiscale.policy import MAX_ARMS
+
 MAX_BODY_BYTES, MAX_BATCH, MAX_ID_LENGTH = 4 * 2**20, 1_000, 256
 
 
@@ -36,7 +39,17 @@ class Decide(Question):
     unit: Id | None = Field(None, description="Whom the decision is for, such as a customer's id.")
 
 
+Slots = Annotated[
+    int | None, Field(ge=1, le=MAX_SLOTS, description="Choose this many distinct arms, in order.")
+]
+
+
+class DecideOne(Decide):
+    slots: Slots = None
+
+
 class DecideBatch(Request):
+    slots: Slots = None
     decisions: list[Decide] = Field(max_length=MAX_BATCH, fail_fast=True, description="With all ids or none.")
 
 
@@ -68,10 +81,18 @@ class Voids(Request):
 class NewArm(Request):
     name: Id
     cost: float | None = None
+    attributes: dict[str, bool | int | float | str | None] | None = None
+
+
+class ArmUpdates(Request):
+    arms: list[NewArm] = Field(
+        max_length=MAX_ARMS, fail_fast=True, description="With all attributes or none."
+    )
+    retire_others: bool = Field(False, description="Make these the whole catalogue.")
 
 
 class OldArm(Request):
-    name: Arm
+    name: Arm | list[Arm]
 
 
 class NewFeature(Request):
@@ -101,8 +122,14 @@ class Decision(BaseModel):
     probability: float
 
 
-class Decisions(BaseModel):
-    decisions: list[Decision]
+class Answer(Decision):
+    slots: list[Decision] | None = Field(
+        None, description="With slots, one for each. The other keys are the first's."
+    )
+
+
+class Answers(BaseModel):
+    decisions: list[Answer]
 
 
 class Count(BaseModel):

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 
 from sacb.errors import InputError
 from sacb.live import errors
+from sacb.policies.multiscale.policy import MAX_ARMS
 from sacb.server.bodies import MAX_BATCH
 
 logger = logging.getLogger("sacb")
@@ -69,7 +70,9 @@ async def _wrong_shape(_: Request, error: RequestValidationError) -> Response:
     # The later parts of a union's place are the names of types.
     place = ".".join(str(part) for part in first["loc"][1:] if part not in ("constrained-str", "str", "bool"))
     status, code = (
-        (413, "too_large") if first.get("ctx", {}).get("max_length") == MAX_BATCH else (400, "bad_input")
+        (413, "too_large")
+        if first.get("ctx", {}).get("max_length") in (MAX_BATCH, MAX_ARMS)
+        else (400, "bad_input")
     )
     return refusal(status, code, f"{place or 'the body'}: {first['msg']}")
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
-from sacb.live import Bandit
+from sacb.live import Bandit, Decision
+from sacb.live.errors import RowError
 from sacb.server import bodies
 from sacb.server.metrics import Metrics
 from sacb.server.replies import reply
@@ -37,12 +38,19 @@ def public(bandit: Bandit) -> APIRouter:
 def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["either token"])
 
-    @router.post("/decide", response_model=bodies.Decision)
-    def decide(body: bodies.Decide) -> Response:
-        """Choose an arm for one context."""
-        decision = bandit.decide(body.context, body.eligible, id=body.id, unit=body.unit)
-        metrics.count_decisions([decision.arm])
-        return reply(decision._asdict())
+    def answers(decisions: list[dict[str, Any]], slots: int | None) -> list[dict[str, Any]]:
+        metrics.count_decisions(decision["arm"] for decision in decisions)
+        if slots is None:
+            return decisions
+        return [
+            decisions[at] | {"slots": decisions[at : at + slots]} for at in range(0, len(decisions), slots)
+        ]
+
+    @router.post("/decide", response_model=bodies.Answer)
+    def decide(body: bodies.DecideOne) -> Response:
+        """Choose an arm for one context, or one for each of its slots."""
+        made = bandit.decide(body.context, body.eligible, id=body.id, unit=body.unit, slots=body.slots)
+        return reply(answers([one._asdict() for one in (made if body.slots else [made])], body.slots)[0])
 
     @router.post("/reward", response_model=bodies.Count)
     def reward(body: bodies.Reward) -> Response:
@@ -50,7 +58,7 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         metrics.rewards.inc(count := bandit.reward(body.id, body.reward, event=body.event))
         return reply({"count": count})
 
-    @router.post("/decide/batch", response_model=bodies.Decisions)
+    @router.post("/decide/batch", response_model=bodies.Answers)
     def decide_batch(body: bodies.DecideBatch) -> Response:
         """Choose an arm for each context. One bad row refuses them all."""
         contexts, eligible, ids, units = _columns(body.decisions, "context", "eligible", "id", "unit")
@@ -59,10 +67,13 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
             eligible = [every if arms is None else arms for arms in eligible]
         has_ids = any(id is not None for id in ids)
         decisions = bandit.decide(
-            contexts, eligible if is_limited else None, id=ids if has_ids else None, unit=units
+            contexts,
+            eligible if is_limited else None,
+            id=ids if has_ids else None,
+            unit=units,
+            slots=body.slots,
         )
-        metrics.count_decisions(decisions["arm"])
-        return reply({"decisions": decisions.to_dict("records")})
+        return reply({"decisions": answers(decisions[list(Decision._fields)].to_dict("records"), body.slots)})
 
     @router.post("/reward/batch", response_model=bodies.Count)
     def reward_batch(body: bodies.RewardBatch) -> Response:
@@ -120,13 +131,23 @@ def admin(bandit: Bandit, reporter: Reporter) -> APIRouter:
     @router.post("/add-arm", response_model=bodies.Description)
     def add_arm(body: bodies.NewArm) -> Response:
         """Add a new arm, or bring back a retired one."""
-        bandit.add_arm(str(body.name), cost=body.cost)
+        bandit.add_arm(str(body.name), cost=body.cost, attributes=body.attributes)
+        return described()
+
+    @router.post("/update-arms", response_model=bodies.Description)
+    def update_arms(body: bodies.ArmUpdates) -> Response:
+        """Put these arms in use, whether they are new, retired or in use already."""
+        names, rows = _columns(body.arms, "name", "attributes")
+        if None in rows and any(rows):
+            raise RowError("give the attributes of all arms, or of none", rows.index(None))
+        costs = {str(arm.name): arm.cost for arm in body.arms if arm.cost is not None}
+        bandit.update_arms(names, rows if any(rows) else None, costs=costs, retire_others=body.retire_others)
         return described()
 
     @router.post("/retire-arm", response_model=bodies.Description)
     def retire_arm(body: bodies.OldArm) -> Response:
-        """Stop offering an arm."""
-        bandit.retire_arm(str(body.name))
+        """Stop offering an arm, or a list of them."""
+        bandit.retire_arm(body.name)
         return described()
 
     @router.post("/add-feature", response_model=bodies.Description)

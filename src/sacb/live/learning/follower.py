@@ -12,10 +12,11 @@ import numpy as np
 from sacb.arrays import Array, Floats, Mask
 from sacb.live.learning import warm_start
 from sacb.live.learning.final import FinalOutcomes
-from sacb.live.learning.lessons import LESSON, adds_rewards
+from sacb.live.learning.lessons import LESSON, adds_rewards, as_batches
 from sacb.live.learning.model import Model, Rewards, can_revise
 from sacb.live.learning.outcomes import Outcomes
 from sacb.live.learning.pending import PendingOutcomes
+from sacb.live.learning.positions import Positions
 from sacb.live.setup import Setup
 from sacb.live.storage import Records, Store
 from sacb.live.storage.schema import Call, parse_contexts
@@ -41,6 +42,7 @@ class Follower:
 
     model: Model
     outcomes: Outcomes
+    positions: Positions
     position: int = 0
     lessons: int = 0
     queue: deque[Array] = field(default_factory=deque)
@@ -58,18 +60,23 @@ class Follower:
             page = slice(start, start + PAGE_ROWS)
             with store.reading() as records:
                 model.learn(_rewards(model, records, lessons[page], times[page], ~is_anchor[page]))
-        return cls(model, _outcomes(setup, last))
+        return cls(model, _outcomes(setup, last), Positions.unknown(setup.silent_reward))
 
     @classmethod
     def from_bytes(cls, setup: Setup, snapshot: bytes) -> "Follower":
         """Raises `InputError` if the bytes are damaged."""
         saved, outcomes = saving.read(io.BytesIO(snapshot)), _outcomes(setup)
         outcomes.restore(saved["outcomes"])
-        return cls(Model.restored(setup, saved["model"]), outcomes, saved["position"], saved["lessons"])
+        model, positions = Model.restored(setup, saved["model"]), Positions(*saved["positions"])
+        return cls(model, outcomes, positions, saved["position"], saved["lessons"])
 
     def to_bytes(self) -> bytes:
         """No lesson may be waiting."""
-        saved: dict[str, Any] = {"position": self.position, "lessons": self.lessons}
+        saved: dict[str, Any] = {
+            "position": self.position,
+            "lessons": self.lessons,
+            "positions": self.positions,
+        }
         saving.write(
             file := io.BytesIO(), saved | {"model": self.model.saved(), "outcomes": self.outcomes.saved()}
         )
@@ -78,6 +85,7 @@ class Follower:
     def read(self, calls: list[Call]) -> None:
         for call in calls:
             self.queue.extend(self.outcomes.read(call))
+            self.positions = self.positions.after(call) if call.slots else self.positions
             self.position = call.position
 
     def prepare(self, records: Records) -> None:
@@ -91,15 +99,16 @@ class Follower:
             count += len(batch)
         lessons = np.concatenate(batches, dtype=LESSON) if len(batches) > 1 else batches[0]
         taken = PAGE_ROWS if is_new else count
-        rewards = self._current_rewards(records, lessons[:taken])
+        tasks = [
+            task
+            for batch in self._as_stored(records, lessons[:taken])
+            for task in self._tasks(records, batch)
+        ]
         for _ in batches:
             self.queue.popleft()
         if count > taken:
             self.queue.appendleft(lessons[taken:])
-        # New rewards go in batches so short that Multiscale can tell beforehand whether one needs a refit.
-        action, size = (Model.learn, INTERVAL) if is_new else (Model.revise, count)
-        starts = range(0, len(rewards.arms), size)
-        self.tasks.extend(Task(action, rewards.take(slice(start, start + size))) for start in starts)
+        self.tasks.extend(tasks)
 
     @property
     def must_refit(self) -> bool:
@@ -114,13 +123,33 @@ class Follower:
         if action is Model.revise and self.model.needs_refit(rewards.after[:0]):
             self.tasks.appendleft(Task(Model.refit, rewards.take(slice(0))))
 
-    def _current_rewards(self, records: Records, lessons: Array) -> Rewards:
+    def _as_stored(self, records: Records, lessons: Array) -> list[Array]:
+        """The lessons in batches of one kind, once what only the decisions' own rows can tell is allowed for."""
+        lessons, numbers = lessons.copy(), lessons["number"].tolist()
         if not self.model.policy.can_revise:
-            current, lessons = records.current_rewards(lessons["number"].tolist()), lessons.copy()
+            current = records.current_rewards(numbers)
             lessons["after"] = [current.get(number, after) for number, *_, after in lessons.tolist()]
-            lessons = lessons[~np.isnan(lessons["after"])]
-        times = lessons["number"].astype(np.float64)
-        return _rewards(self.model, records, lessons, times, np.zeros(len(lessons), dtype=np.bool_))
+            return [lessons[~np.isnan(lessons["after"])]]
+        if not self.positions.totals.any():
+            return [lessons]
+        is_unseen = np.isin(numbers, records.unseen(numbers))
+        for rewards in (lessons["before"], lessons["after"]):
+            rewards[is_unseen & (rewards == self.positions.silence)] = np.nan
+        # New rewards keep their order, so that it makes no difference how many were taken at a time.
+        is_all_new = np.isnan(lessons["before"]).all()
+        return [lessons[~np.isnan(lessons["after"])]] if is_all_new else list(as_batches(lessons))
+
+    def _tasks(self, records: Records, lessons: Array) -> list[Task]:
+        if not len(lessons):
+            return []
+        times, is_past = lessons["number"].astype(np.float64), np.zeros(len(lessons), dtype=np.bool_)
+        rewards = _rewards(self.model, records, lessons, times, is_past)
+        # New rewards go in batches so short that Multiscale can tell beforehand whether one needs a refit.
+        action, size = (Model.learn, INTERVAL) if adds_rewards(lessons) else (Model.revise, len(lessons))
+        return [
+            Task(action, rewards.take(slice(start, start + size)))
+            for start in range(0, len(rewards.arms), size)
+        ]
 
 
 def _outcomes(setup: Setup, built_at: int = 0) -> Outcomes:

@@ -9,14 +9,13 @@ import logging
 import math
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sacb.arrays import Ints, Mask
 from sacb.compiling import SOURCE_HASH
 from sacb.errors import InputError
 from sacb.files import digest_of_files
@@ -24,7 +23,8 @@ from sacb.live.errors import StoreError
 from sacb.live.forking import ProcessLocal, hold_during_fork
 from sacb.live.learning.feed import Feed
 from sacb.live.learning.follower import PAGE_ROWS, Follower
-from sacb.live.learning.model import ArmScores, Model
+from sacb.live.learning.model import ArmScores, Model, Question
+from sacb.live.learning.positions import Positions
 from sacb.live.setup import Setup
 from sacb.live.storage import Store
 from sacb.live.storage.schema import StoreState
@@ -79,12 +79,13 @@ class Learner:
         self._store = store
         # What decisions use. It is the follower's model, except while that is being replaced.
         self._serving = Model.untrained(setup)
+        self.positions = Positions.unknown(setup.silent_reward)
         self._progress = ProcessLocal(_Progress(), _Progress.in_child)
         _learners.add(self)
 
-    def arm_scores(self, contexts: Sequence[Sequence[Any]], arms: Ints, allowed: Mask) -> ArmScores:
+    def arm_scores(self, question: Question) -> ArmScores:
         with self._progress.get().model_lock:
-            return self._serving.arm_scores(contexts, arms, allowed)
+            return self._serving.arm_scores(question)
 
     def report(self, moment: Moment) -> tuple[Summary, Feed]:
         """Catch up, and describe the model and the feed of rewards."""
@@ -193,7 +194,7 @@ class Learner:
                     is_current = True
                 if follower is not progress.follower and follower.position < last:
                     is_current = False  # A snapshot has taken over, and may have read less.
-            progress.follower, self._serving = follower, follower.model
+            progress.follower, self._serving, self.positions = follower, follower.model, follower.positions
             if progress.has_refitted or follower.position - progress.saved_position >= _MAX_UNSAVED_ENTRIES:
                 if not may_refit:
                     raise _TooSlowError

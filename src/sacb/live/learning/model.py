@@ -15,23 +15,38 @@ from sacb.arguments import call_with_accepted
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.experiments.factories import SUPPLIED
-from sacb.live.setup import CATEGORY, NUMBER, Setup
+from sacb.live import attributes
+from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER, Setup
 from sacb.policies import POLICIES, Multiscale, Policy
 from sacb.policies.core import hosting
 from sacb.policies.multiscale.categories import code
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.policies.multiscale.summary import Summary
 
-_SUPPLIED = (*SUPPLIED, "floor")
+_SUPPLIED = (*SUPPLIED, "floor", "attributes")
+
+
+class Question(NamedTuple):
+    """Contexts, and the store's `arms` to score. `allowed` has a row for each context, or one for all."""
+
+    contexts: Sequence[Sequence[Any]]
+    arms: Ints
+    allowed: Mask
+    slots: int
+    random_states: Array
 
 
 class ArmScores(NamedTuple):
-    """Each row's weight, estimate and standard deviation for each arm in use that the model `knows`."""
+    """For the arms in question that the model `knows`: weights (n, S, A), estimates and deviations (n, A).
+
+    `chosen` (n, S) is the policy's own slate, as columns. It is −1 where the model knows too few of the arms.
+    """
 
     knows: Mask
     weights: Floats
     estimates: Floats
     deviations: Floats
+    chosen: Ints
 
 
 class Rewards(NamedTuple):
@@ -55,6 +70,11 @@ def can_revise(setup: Setup) -> bool:
     return _policy(setup.policy)[0].can_revise
 
 
+def _room(setup: Setup) -> int:
+    """The most arms that a model keeps, retired ones included."""
+    return min(2 * max(len(setup.active), FEW_ARMS), MAX_ARMS) if setup.is_catalogue else FEW_ARMS
+
+
 @lru_cache(maxsize=16)
 def _policy(spec: str) -> tuple[Any, dict[str, Any]]:
     return specs.resolve(spec, "policy", POLICIES, _SUPPLIED)
@@ -62,17 +82,20 @@ def _policy(spec: str) -> tuple[Any, dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Model:
-    """`arms` are the store's numbers of the policy's arms, in its order.
+    """`arms` are the store's numbers of the policy's arms, and `described` their attributes as it has them.
 
     `reward_model` gives the estimates, and is the policy itself if that is a Multiscale. If it `tells_past`,
-    its last feature is 1 for a warm-start row that is no anchor, and otherwise 0.
+    its last feature is 1 for a warm-start row that is no anchor, and otherwise 0. A model that was restored
+    may be older than its setup, and is then not `current`.
     """
 
     setup: Setup
     arms: list[int]
+    described: list[Any]
     policy: Policy
     reward_model: Multiscale
     tells_past: bool
+    is_current: bool = True
 
     @classmethod
     def untrained(cls, setup: Setup, tells_past: bool = False) -> "Model":
@@ -86,21 +109,35 @@ class Model:
             raise InputError(f"the policy {setup.policy} needs {' and '.join(needs)}")
         tells_past = tells_past and is_multiscale and len(setup.features) < MAX_DIM
         kinds = [*setup.features.values(), *[CATEGORY] * tells_past]
+        if not is_multiscale and (setup.attributes or setup.is_catalogue):
+            raise InputError(f"the policy {setup.policy} takes no attributes, and at most {FEW_ARMS} arms")
+        # The latest retired arms are kept while there is room, since they may come back or teach of others.
+        retired = np.flatnonzero(~setup.in_use)[::-1][: is_multiscale * (_room(setup) - len(setup.active))]
         # A policy needs two arms, so a single one is listed twice.
-        arms = np.resize(setup.active, max(len(setup.active), 2)).tolist()
+        arms = np.resize(known := np.union1d(setup.active, retired), max(len(known), 2)).tolist()
         shape: dict[str, Any] = {"arms": len(arms), "dim": len(kinds), "seed": 0}
         shape["categories"] = [position for position, kind in enumerate(kinds) if kind == CATEGORY]
+        shape["attributes"] = attributes.as_columns(setup.attributes, described := setup.described(arms))
         policy = call_with_accepted(factory, options, horizon=setup.horizon, **shape)
-        return cls(setup, arms, policy, policy if is_multiscale else Multiscale(**shape), tells_past)
+        return cls(
+            setup, arms, described, policy, policy if is_multiscale else Multiscale(**shape), tells_past
+        )
 
     @classmethod
     def restored(cls, setup: Setup, saved: dict[str, Any]) -> "Model":
         policies: list[Any] = [hosting.restored(policy) for policy in saved["policies"]]
-        return cls(setup, saved["arms"], policies[0], policies[-1], saved["tells_past"])
+        return cls(
+            setup, saved["arms"], saved["described"], policies[0], policies[-1], saved["tells_past"], False
+        )
 
     def saved(self) -> dict[str, Any]:
         policies = [hosting.saved(policy) for policy in self._policies]
-        return {"arms": self.arms, "policies": policies, "tells_past": self.tells_past}
+        return {
+            "arms": self.arms,
+            "described": self.described,
+            "policies": policies,
+            "tells_past": self.tells_past,
+        }
 
     def copied(self) -> "Model":
         policy, reward_model = copy.deepcopy((self.policy, self.reward_model))
@@ -110,20 +147,43 @@ class Model:
         """This model with the arms of another setup, or None if it must be rebuilt."""
         if setup.revision != self.setup.revision:
             return None
-        if setup is self.setup and self._knows_every_arm:
+        if setup is self.setup and self.is_current:
             return self
         new = sorted(set(setup.active.tolist()) - set(self.arms))
         if not self.policy.can_revise:
-            return None if set(setup.active.tolist()) != set(self.arms) else replace(self, setup=setup)
-        if len(self.arms) + len(new) > MAX_ARMS:
-            return None
-        model = self.copied() if new else self
-        for _ in new:
-            model.reward_model.add_arm()
-        return replace(model, setup=setup, arms=self.arms + new)
+            is_same = set(setup.active.tolist()) == set(self.arms)
+            return replace(self, setup=setup, is_current=True) if is_same else None
+        if new and new[0] < max(self.arms) and not setup.is_catalogue:
+            return None  # An arm has come back whose rewards this model lacks.
+        if max(self.arms) >= len(setup.arms):
+            return None  # A snapshot that is newer than this setup.
+        return self._with_arms(setup, new)
+
+    def _with_arms(self, setup: Setup, new: list[int]) -> "Model":
+        """Where there is no room, new arms take the places of the oldest retired ones."""
+        changed = [
+            place for place, row in enumerate(setup.described(self.arms)) if row != self.described[place]
+        ]
+        model, arms = self.copied() if new or changed else self, dict(enumerate(self.arms))
+
+        def columns(arms: list[int]) -> Any:
+            return attributes.as_columns(setup.attributes, setup.described(arms))
+
+        if changed:
+            model.reward_model.set_attributes(changed, columns([arms[place] for place in changed]))
+        if new:
+            retired = sorted(
+                (place for place, arm in arms.items() if not setup.in_use[arm]), key=arms.__getitem__
+            )
+            model.reward_model.retire_arms(
+                retired[: np.clip(len(arms) + len(new) - _room(setup), 0, len(new))]
+            )
+            arms |= zip(model.reward_model.add_arms(len(new), columns(new)).tolist(), new, strict=True)
+        listed = list(arms.values())
+        return replace(model, setup=setup, arms=listed, described=setup.described(listed), is_current=True)
 
     def rewards(self, lessons: Array, x: Floats, times: Floats) -> Rewards:
-        """Leaves out the lessons for arms that were retired before this model was made."""
+        """Leaves out the lessons for retired arms that this model has no room for."""
         arms, costs = self._places[lessons["arm"]], self.setup.arm_costs[lessons["arm"]]
         return Rewards(x, arms, times, lessons["before"] - costs, lessons["after"] - costs).take(arms >= 0)
 
@@ -142,18 +202,33 @@ class Model:
     def refit(self, _: Rewards) -> None:
         hosting.refit(self.reward_model)
 
-    def arm_scores(self, contexts: Sequence[Sequence[Any]], arms: Ints, allowed: Mask) -> ArmScores:
-        """`allowed` has a column for each of these `arms`, and a row for each context or one for all."""
+    def arm_scores(self, question: Question) -> ArmScores:
+        contexts, arms, allowed, slots, random_states = question
         x, places = self.encode(contexts), self._places.take(arms, mode="clip")
         knows = places >= 0
-        own = np.zeros((len(allowed), self.policy.arms), dtype=np.bool_)
-        own[:, places[knows]] = allowed[:, knows]
-        # The policy needs some arm, even where only arms newer than the model are eligible.
-        own[:, 0] |= ~own.any(axis=1)
-        weights = hosting.weights(self.policy, self._scaled_for(self.policy, x), own)
-        return ArmScores(
-            knows, *(part.take(places, axis=1) for part in (weights, *self.reward_model.predict(x)))
+        if self.policy is self.reward_model and knows.all():
+            chosen, weights, *moments = hosting.scores(self.policy, x, places, allowed, slots, random_states)
+            return ArmScores(knows, weights, moments[0], moments[1], chosen)
+        shape, own = (len(x), len(arms)), np.ascontiguousarray(allowed[:, knows])
+        found = ArmScores(
+            knows, np.ones((len(x), slots, len(arms))), *np.zeros((2, *shape)), np.full((len(x), slots), -1)
         )
+        if knows.sum() < slots:
+            return found
+        # The policy needs enough arms, even where only arms newer than the model are eligible.
+        own[is_short := own.sum(axis=1) < slots] = True
+        chosen, weights, *moments = hosting.scores(
+            self.reward_model, x, places[knows], own, slots, random_states
+        )
+        if self.policy is not self.reward_model:
+            mask = np.zeros((len(own), self.policy.arms), dtype=np.bool_)
+            mask[:, places[knows]] = own
+            weights = hosting.weights(self.policy, self._scaled_for(self.policy, x), mask)[
+                :, None, places[knows]
+            ]
+        found.weights[..., knows], found.estimates[:, knows], found.deviations[:, knows] = weights, *moments
+        found.chosen[:] = np.where(is_short[:, None], -1, np.flatnonzero(knows)[chosen])
+        return found
 
     def summary(self) -> Summary:
         """The reward model knows the features only as x1, x2, ..."""
@@ -171,11 +246,6 @@ class Model:
         numbers = [_category_code(cell) if isinstance(cell, str) else cell for cell in cells]
         x = np.array(numbers, dtype=np.float64).reshape(len(contexts), count)
         return np.column_stack([x, np.broadcast_to(is_past, len(x))]) if self.tells_past else x
-
-    @cached_property
-    def _knows_every_arm(self) -> bool:
-        """A model that was restored may be older than its setup."""
-        return self.policy.can_revise and bool((self._places[self.setup.active] >= 0).all())
 
     @cached_property
     def _places(self) -> Ints:

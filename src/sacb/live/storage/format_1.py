@@ -10,7 +10,7 @@ import numpy as np
 
 from sacb.live.setup import IGNORE, Setup
 from sacb.live.storage.records import Records
-from sacb.live.storage.schema import ARM_STATS, context_text
+from sacb.live.storage.schema import ARM_STATS, NewDecision, context_text
 
 _OLD_TABLES = ("setup", "decisions", "rewards", "past")
 _OLD_SPREAD = 0.01
@@ -69,20 +69,10 @@ def _decision(
     stats["arm"] = np.arange(len(dense))
     stats["probability"], stats["estimate"], stats["sd"] = dense.T
     choices = int(np.count_nonzero(dense[:, 0]))
-    return (
-        number,
-        id,
-        time,
-        arm,
-        probability,
-        0.0,
-        None,
-        None,
-        choices,
-        stats.tobytes(),
-        context_text(context),
-        None,
+    decision = NewDecision(
+        id, time, arm, probability, 0.0, None, choices, stats.tobytes(), context_text(context)
     )
+    return number, *decision, None
 
 
 def _silence_matters(db: sqlite3.Connection, failure: float) -> bool:

@@ -200,15 +200,16 @@ class Records(ABC):
     def calls(self, after: int, last: int, entries: int) -> list[Call]:
         """The journal's next calls, each whole, with about so many entries in all."""
         query = (
-            f"SELECT position, {ENTRY_COLUMNS} FROM @journal "
-            "WHERE position > ? AND position <= ? ORDER BY position LIMIT ?"
+            "SELECT position, kind, j.time, remaining, decision, j.arm, was_void, earlier, value, slot, overlap "
+            "FROM (SELECT * FROM @journal WHERE position > ? AND position <= ? ORDER BY position LIMIT ?) AS j "
+            "LEFT JOIN @decisions ON number = decision ORDER BY position"
         )
         rows = self._execute(query, [after, last, entries]).fetchall()
         if rows and (remaining := rows[-1][3]):
             rows += self._execute(query, [rows[-1][0], rows[-1][0] + remaining, remaining]).fetchall()
         # A call is told by where it ends, which still holds once some of its entries have been erased.
         calls = (list(group) for _, group in groupby(rows, lambda row: (row[0] + row[3], row[1], row[2])))
-        return [Call(call[-1][0], call[0][1], call[0][2], [row[4:] for row in call]) for call in calls]
+        return [_call(rows) for rows in calls]
 
     def contexts(self, numbers: Sequence[int]) -> dict[int, str]:
         """The contexts of decisions, or by their negated numbers those of warm-start rows."""
@@ -216,6 +217,10 @@ class Records(ABC):
             query = "SELECT -number, context FROM @past WHERE number IN (*)"
             return dict(self._listed(query, [-number for number in numbers]))
         return dict(self._listed("SELECT number, context FROM @decisions WHERE number IN (*)", numbers))
+
+    def unseen(self, numbers: Sequence[int]) -> list[int]:
+        query = "SELECT number FROM @decisions WHERE number IN (*) AND is_unseen = 1"
+        return [number for (number,) in self._listed(query, numbers)]
 
     def current_rewards(self, numbers: Sequence[int]) -> dict[int, float | None]:
         return dict(self._listed("SELECT decision, value FROM @rewards WHERE decision IN (*)", numbers))
@@ -272,6 +277,11 @@ class Records(ABC):
 
     def first_decision(self) -> int:
         return self._value("SELECT coalesce(min(number), 1) FROM @decisions")
+
+
+def _call(rows: list[Any]) -> Call:
+    slots = [(row[9], row[10], row[4:9]) for row in rows if row[9]]
+    return Call(rows[-1][0], rows[0][1], rows[0][2], [row[4:9] for row in rows], slots)
 
 
 def _marks(count: int) -> str:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,8 @@ SCHEMA = (
     """CREATE TABLE @decisions (
         number KEY_TYPE PRIMARY KEY, id TEXT NOT NULL UNIQUE, time DOUBLE PRECISION NOT NULL,
         arm INTEGER NOT NULL, probability DOUBLE PRECISION NOT NULL, cost DOUBLE PRECISION NOT NULL,
-        unit TEXT, slot INTEGER, choices INTEGER NOT NULL, arm_stats BYTES_TYPE NOT NULL,
-        context TEXT NOT NULL, rewound_from DOUBLE PRECISION
+        unit TEXT, choices INTEGER NOT NULL, arm_stats BYTES_TYPE NOT NULL, context TEXT NOT NULL,
+        slot INTEGER, overlap DOUBLE PRECISION, is_unseen INTEGER, rewound_from DOUBLE PRECISION
     )""",
     "CREATE INDEX units ON @decisions (unit) WHERE unit IS NOT NULL",
     "CREATE INDEX rewinds ON @decisions (rewound_from) WHERE rewound_from IS NOT NULL",
@@ -76,16 +76,20 @@ class StoreState(NamedTuple):
 
 
 class NewDecision(NamedTuple):
+    """The last three are for a decision in a slot. `live/learning/positions.py` explains them."""
+
     id: str
     time: float
     arm: int
     probability: float
     cost: float
     unit: str | None
-    slot: int | None
     choices: int
     arm_stats: bytes
     context: str
+    slot: int | None = None
+    overlap: float | None = None
+    is_unseen: int | None = None
 
 
 class StoredReward(NamedTuple):
@@ -114,12 +118,17 @@ class Change(NamedTuple):
 
 
 class Call(NamedTuple):
-    """The journal's entries from one call, which end at `position`. They have the fields of a `Change`."""
+    """The journal's entries from one call, which end at `position`.
+
+    `changes` have the fields of a `Change`. `slots` has the slot, the overlap and the change of each decision
+    that is in a slot.
+    """
 
     position: int
     kind: int
     time: float
     changes: list[tuple[int, int, int, float | None, float | None]]
+    slots: Sequence[tuple[int, float, Any]] = ()
 
 
 class Total(NamedTuple):
