@@ -97,14 +97,18 @@ class CatalogueEvaluation:
     @cached_property
     def items(self) -> pd.DataFrame:
         """Each arm that was shown, from the one that earned most. Arms serve different people and slots."""
-        rows = pd.DataFrame({"arm": np.array(self.log.arm_names, object)[self.log.arms], "reward": self.log.rewards})
+        rows = pd.DataFrame(
+            {"arm": np.array(self.log.arm_names, object)[self.log.arms], "reward": self.log.rewards}
+        )
         table = rows.groupby("arm")["reward"].agg(decisions="size", total="sum", mean="mean")
         return table.sort_values("total", ascending=False, kind="stable")
 
     @cached_property
     def slots(self) -> dict[int, Estimate]:
         """What each slot earned."""
-        return {int(slot): lifts.earned(self.log, self._slots == slot) for slot in np.unique(self._slots) if slot}
+        return {
+            int(slot): lifts.earned(self.log, self._slots == slot) for slot in np.unique(self._slots) if slot
+        }
 
     @cached_property
     def curves(self) -> list[Curve]:
@@ -120,14 +124,18 @@ class CatalogueEvaluation:
         period = np.searchsorted(edges[1:-1], times, "right")
         for at in np.unique(period).tolist() if len(edges) > 1 else ():
             lift = lifts.lift(self.log, self._random, period == at)
-            lines.append((*pd.to_datetime(edges[at : at + 2], unit="D", utc=True), lift.value, *lift.interval))
+            lines.append(
+                (*pd.to_datetime(edges[at : at + 2], unit="D", utc=True), lift.value, *lift.interval)
+            )
         return pd.DataFrame(lines, columns=["start", "end", "value", "low", "high"])
 
     def summary(self) -> pd.DataFrame:
         listed = [("deployed", "as logged", self.deployed), ("lift", self.baseline, self.even_lift)]
         listed += [("slot", str(slot), estimate) for slot, estimate in self.slots.items()]
         lines = [(kind, name, one.value, *one.interval, *one.anytime_interval) for kind, name, one in listed]
-        return pd.DataFrame(lines, columns=["kind", "name", "value", "low", "high", "anytime_low", "anytime_high"])
+        return pd.DataFrame(
+            lines, columns=["kind", "name", "value", "low", "high", "anytime_low", "anytime_high"]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return exports.finite(
@@ -166,11 +174,15 @@ class CatalogueEvaluation:
         for label, members in column.groupby(bins).indices.items():
             if len(members) >= _FEWEST:
                 weights = np.zeros(len(column))
-                weights[members] = self._random.weights[members] * len(column) / self._random.weights[members].sum()
+                weights[members] = (
+                    self._random.weights[members] * len(column) / self._random.weights[members].sum()
+                )
                 mean = np.full(len(column), np.average(self.log.payoffs, weights=weights))
                 found = intervals.value(self.log, Target(weights, mean, np.zeros(len(column))))
                 series.append((found.value, *found.interval))
-                points.append(np.average(column.iloc[members], weights=weights[members]) if is_number else label)
+                points.append(
+                    np.average(column.iloc[members], weights=weights[members]) if is_number else label
+                )
         if is_number:
             return Curve(name, np.array(points), None, np.array(series))
         return Curve(name, np.arange(float(len(points))), tuple(map(str, points)), np.array(series))

@@ -357,8 +357,8 @@ class Bandit:
         self.close()
 
     def __repr__(self) -> str:
-        arms = self.arms
-        return f"<Bandit {self.name!r}, with {f'the arms {arms}' if len(arms) <= FEW_ARMS else f'{len(arms):,} arms'}>"
+        listed = f"the arms {arms}" if len(arms := self.arms) <= FEW_ARMS else f"{len(arms):,} arms"
+        return f"<Bandit {self.name!r}, with {listed}>"
 
     def _state(self, records: Records | None = None) -> StoreState:
         state = self._store.state(records)

@@ -44,7 +44,7 @@ class Decider:
         self._is_alone = True
 
     def decide(self, state: StoreState, request: Request) -> list[Decision] | None:
-        """A decision for each row and slot, at `state.now`. None means that the store has moved on: ask again."""
+        """A decision for each row and slot, at `state.now`. None if the store has moved on: ask again."""
         setup, ids = state.setup, request.ids or _new_ids(len(request.contexts))
         stored = self._find_retries(request) if request.ids else {}
         if stored:  # One of them may be newer than `state`.
@@ -125,7 +125,7 @@ class Decider:
             is_whole = [decision.id for decision in stored] == request.slot_ids(id)
             if stored and not (is_whole and all(_repeats(request, row, decision) for decision in stored)):
                 raise ReusedIdError(
-                    f"the id {id!r} belongs to a decision for another context, unit, slots or eligible arms: "
+                    f"the id {id!r} has a decision for another context, unit, slots or eligible arms: "
                     "a retry must repeat them, and a new decision needs a new id",
                     row,
                 )

@@ -49,8 +49,8 @@ def _draw_rows(
 ) -> None:
     """Fill `stats`, and overwrite `chosen` and `weights`.
 
-    With K eligible arms the floor is f = min(floor + spread / K, 1/K), and the slate is wholly random with the
-    chance Kf. For one slot, an arm that is newer than the model gets 1/K of the rest. In a slate it has to wait.
+    With K eligible arms the floor is f = min(floor + spread / K, 1/K), and the slate is wholly random with
+    the chance Kf. An arm that is newer than the model gets 1/K of the rest, or in a slate only the floor.
     """
     slots = chosen.shape[1]
     for row in range(len(stats)):

@@ -131,7 +131,7 @@ class Setup:
     def with_arms(
         self, names: Sequence[Any], rows: list[list[Any]] | None, costs: Any, retire_others: bool
     ) -> "Setup":
-        """These arms in use, with these `rows` of attributes if any. Only an old arm's new cost needs a new model."""
+        """These arms in use, with these `rows` of attributes if any. A changed cost calls for a new model."""
         keys = [label(name) for name in names]
         if len(listed := set(keys)) < len(keys):
             raise InputError(f"the arm {Counter(keys).most_common(1)[0][0]!r} is listed twice")

@@ -124,7 +124,7 @@ class Follower:
             self.tasks.appendleft(Task(Model.refit, rewards.take(slice(0))))
 
     def _as_stored(self, records: Records, lessons: Array) -> list[Array]:
-        """The lessons in batches of one kind, once what only the decisions' own rows can tell is allowed for."""
+        """The lessons in batches of one kind, amended by what only their decisions' rows can tell."""
         lessons, numbers = lessons.copy(), lessons["number"].tolist()
         if not self.model.policy.can_revise:
             current = records.current_rewards(numbers)

@@ -1,7 +1,7 @@
 """How much each slot is worth, as the chance θ that it is seen, compared with the best slot.
 
-A decision's overlap is its arm's least probability in any slot, over that in its own. Weighted by it, every slot
-has shown the same arms to the same people, so their rates of reward differ by θ alone.
+A decision's overlap is its arm's least probability in any slot, over that in its own. Weighted by it, every
+slot has shown the same arms to the same people, so their rates of reward differ by θ alone.
 
 A silent slot may not have been seen. So, as with a reward that may yet come, its silence counts only with the
 chance θ(1 − p) / (1 − pθ). An arm's mean is then its rate p in the best slot, wherever it was shown.
@@ -52,7 +52,7 @@ class Positions(NamedTuple):
         return self._replace(totals=totals)
 
     def silence_chances(self, estimates: Floats) -> Floats:
-        """The chance that silence counts, for slates (n, S) with these estimates of their rewards before costs."""
+        """The chance that silence counts, for slates (n, S) with these estimated rewards before costs."""
         worth = np.append(self.worth, np.ones(MAX_SLOTS))[: estimates.shape[1]]
         _, rewards, amount = self.totals.sum(axis=0)
         rates = np.nan_to_num((estimates - self.silence) * (rewards / amount if amount else 0.0)).clip(

@@ -200,9 +200,9 @@ class Records(ABC):
     def calls(self, after: int, last: int, entries: int) -> list[Call]:
         """The journal's next calls, each whole, with about so many entries in all."""
         query = (
-            "SELECT position, kind, j.time, remaining, decision, j.arm, was_void, earlier, value, slot, overlap "
-            "FROM (SELECT * FROM @journal WHERE position > ? AND position <= ? ORDER BY position LIMIT ?) AS j "
-            "LEFT JOIN @decisions ON number = decision ORDER BY position"
+            "SELECT position, kind, j.time, remaining, decision, j.arm, was_void, earlier, value, "
+            "slot, overlap FROM (SELECT * FROM @journal WHERE position > ? AND position <= ? "
+            "ORDER BY position LIMIT ?) AS j LEFT JOIN @decisions ON number = decision ORDER BY position"
         )
         rows = self._execute(query, [after, last, entries]).fetchall()
         if rows and (remaining := rows[-1][3]):

@@ -1,0 +1,183 @@
+"""A live bandit with attributes, many arms and slots."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from fastapi.testclient import TestClient
+from helpers import Clock
+
+import sacb
+from sacb.live.learning.follower import Follower
+from sacb.server.access import Tokens
+from sacb.server.app import create_app
+
+SEEN = np.array([1, 0.6, 0.3])
+
+
+def items(first, count):
+    """An item's style is the fractional part of its number times the golden ratio."""
+    numbers = np.arange(first, first + count)
+    return pd.DataFrame(
+        {"style": numbers * 0.618034 % 1, "shelf": np.where(numbers % 2, "odd", None)}, numbers
+    )
+
+
+def chances(tastes, arms):
+    return 0.05 + 0.45 * np.exp(-((tastes - np.asarray(arms, dtype=int) * 0.618034 % 1) ** 2) / 0.02)
+
+
+def create(where, count=150, **settings):
+    settings = {"silence": "ignore", "seed": 0} | settings
+    return sacb.Bandit.create(
+        where, range(count), {"taste": "number"}, attributes=items(0, count), **settings
+    )
+
+
+def serve(bandit, rounds, slots=None, clock=None):
+    """Returns the last round's mean chance of a click, were every slot seen."""
+    generator = np.random.default_rng(0)
+    for _ in range(rounds):
+        people = pd.DataFrame({"taste": generator.random(100)})
+        shown = bandit.decide(people, slots=slots)
+        own = chances(people["taste"].to_numpy()[shown.index], shown["arm"])
+        clicks = generator.random(len(own)) < own * (SEEN[shown["slot"] - 1] if slots else 1)
+        if clock:
+            clock.now += 60
+            bandit.reward(shown["id"][clicks], 1)
+        else:
+            bandit.reward(shown["id"], clicks)
+    return own.mean()
+
+
+def test_items_come_change_and_go_with_no_rebuild_and_are_ranked_at_once(where, monkeypatch):
+    with create(where) as bandit:
+        assert serve(bandit, 20) > 0.4
+        other = sacb.Bandit.open(where)
+        monkeypatch.delattr(Follower, "warm_started")
+        for day in range(1, 5):
+            bandit.update_arms(range(150 * day, 150 * day + 150), items(150 * day, 150), retire_others=True)
+        assert other.arms == [str(arm) for arm in range(600, 750)] and serve(other, 1) > 0.35
+        bandit.update_arms([600, 0], {"style": [0.2, 0.8], "shelf": ["new", None]})
+        assert other.explain({"taste": 0.2}, [600, 0]).index[0] == "600"
+        assert other.explain({"taste": 0.8}, [600, 0]).index[0] == "0"
+        assert bandit.attributes.loc["600"].tolist() == [0.2, "new"]
+
+
+def test_a_stored_decision_does_not_grow_with_the_catalogue(tmp_path):
+    sizes = []
+    for count in (200, 5000):
+        with create(path := tmp_path / f"{count}.db", count) as bandit:
+            bandit.close()
+            before = path.stat().st_size
+            made = bandit.decide([{"taste": 0.5}] * 300).iloc[-1]
+            assert bandit.explain(made["id"])["probability"][made["arm"]] == made["probability"]
+        sizes.append(path.stat().st_size - before)
+    assert sizes[1] < 1.1 * sizes[0]
+
+
+def test_slots_are_distinct_and_their_probabilities_match_10_000_draws(tmp_path):
+    with create(tmp_path / "s.db", 8, floor=0.02) as bandit:
+        serve(bandit, 2, slots=3)
+        shown = bandit.decide([{"taste": 0.3}] * 10_000, slots=3)
+    assert (shown.groupby(level=0)["arm"].nunique() == 3).all() and shown["id"].is_unique
+    cells = shown.groupby(["slot", "arm"])["probability"].agg(["size", "min", "max"])
+    errors = (cells["size"] / 10_000 - cells["min"]) / np.sqrt(cells["min"] * (1 - cells["min"]) / 10_000)
+    assert len(cells) == 24 and cells["min"].equals(cells["max"]) and errors.abs().max() < 4
+    assert cells["min"].min() >= 0.02 and cells["min"].max() > 0.3
+
+
+def test_a_slate_can_be_retried_but_not_reshaped(where):
+    with create(where, 5) as bandit:
+        slate = bandit.decide({"taste": 0.1}, id="page", slots=3)
+        assert [one.id for one in slate] == ["page:1", "page:2", "page:3"]
+        assert bandit.decide({"taste": 0.1}, id="page", slots=3) == slate
+        for slots, eligible, message in (
+            (2, None, "another"),
+            (4, None, "another"),
+            (3, [0, 1], "another|3 arms"),
+        ):
+            with pytest.raises(sacb.InputError, match=message):
+                bandit.decide({"taste": 0.1}, eligible, id="page", slots=slots)
+        assert bandit.history()["slot"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("silence", [0, "ignore"])
+def test_an_item_is_not_credited_for_its_slot(tmp_path, silence):
+    clock = Clock()
+    with create(tmp_path / "s.db", 30, silence=silence, wait=3600, clock=clock, floor=0.005) as bandit:
+        assert serve(bandit, 40, slots=3, clock=clock if silence == 0 else None) > 0.42
+        assert bandit.status()["slots"] == pytest.approx(SEEN, abs=0.15)
+        tastes = np.linspace(0.1, 0.9, 9)
+        best = [bandit.explain({"taste": taste})["estimate"].nlargest(3).mean() for taste in tastes]
+    # The mean over the slots would be 0.3.
+    assert np.mean(best) == pytest.approx(0.47, abs=0.07)
+
+
+def test_the_lift_over_random_slates_and_its_page(tmp_path):
+    with create(tmp_path / "s.db", floor=0.002) as bandit:
+        bandit.add_arm("<script>", attributes={"style": 0.5, "shelf": "<b>"})
+        bandit.retire_arm("<script>")
+        serve(bandit, 30, slots=3)
+        found, log = sacb.evaluate(bandit), bandit.log()
+    seen = SEEN[log["slot"].to_numpy(int) - 1]
+    random = chances(log["taste"].to_numpy()[:, None], np.arange(150)).mean(axis=1)
+    truth = (seen * (chances(log["taste"], log["arm"]) - random)).mean()
+    assert found.has_lift and found.even_lift.interval[0] < truth < found.even_lift.interval[1] < 1.3 * truth
+    assert [curve.attribute for curve in found.curves] == ["style"] and list(found.slots) == [1, 2, 3]
+    found.report(page := tmp_path / "page.html")
+    assert "earns more than random slates" in page.read_text() and page.read_text().count("<tr>") == 20
+
+
+def test_the_command_line_takes_a_file_of_items(command):
+    Path("items.csv").write_text("sku,price,brand,aisle\n007,9.5,acme,1\n008,,=x,2\n009,3,acme,1\n")
+    Path("today.csv").write_text("Brand,SKU,price,aisle\nacme,009,4,1\nnew,010,1,3\n")
+    Path("visits.csv").write_text("\n".join(["visit", *map(str, range(40))]))
+    made = command(
+        "init", "s.db", "--items", "items.csv", "--attribute-category", "aisle", "--silence", "ignore"
+    )
+    assert "price (number), brand (category), aisle (category)" in made.err
+    assert (
+        "009, 010"
+        in command("change", "s.db", "--items", "today.csv", "--item-column", "sku", "--retire-others").out
+    )
+    shown = pd.read_csv(
+        io.StringIO(command("decide", "s.db", "visits.csv", "--slots", 2).out), dtype={"arm": str}
+    )
+    assert shown["row"].tolist()[:4] == [2, 2, 3, 3] and set(shown["arm"]) == {"009", "010"}
+    assert command("report", "s.db").status == 0
+    shown.assign(reward=shown["slot"] == 1).to_csv("clicks.csv", index=False)
+    command("reward", "s.db", "clicks.csv")
+    assert "The slots are worth 100%" in command("status", "s.db").out
+    assert "random slates" in command("evaluate", "s.db", "--out", "found").out
+    assert command("report", "s.db", "--overwrite").status == 0
+
+
+def test_slots_and_items_over_http(tmp_path):
+    create(tmp_path / "s.db", 3).close()
+    with TestClient(create_app(tmp_path / "s.db", Tokens()), "http://localhost") as client:
+        arms = [{"name": name, "attributes": {"style": 0.5, "shelf": None}} for name in ("a", "b")]
+        assert client.post("/update-arms", json={"arms": arms, "retire_others": True}).json()["arms"] == [
+            "a",
+            "b",
+        ]
+        slate = client.post("/decide", json={"context": {"taste": 1}, "slots": 2, "id": 5}).json()
+        assert slate["id"] == "5:1" and {one["arm"] for one in slate["slots"]} == {"a", "b"}
+        batch = client.post(
+            "/decide/batch", json={"decisions": [{"context": {"taste": 1}, "id": 5}], "slots": 2}
+        )
+        assert batch.json() == {"decisions": [slate]}
+        assert client.post("/decide", json={"context": {"taste": 1}, "slots": 3}).status_code == 400
+
+
+def test_another_policy_refuses_what_it_cannot_do(tmp_path):
+    settings = {"policy": "sacb", "horizon": 100, "bounds": {"taste": (0, 1)}}
+    with pytest.raises(sacb.InputError, match="takes no attributes"):
+        create(tmp_path / "s.db", 3, **settings)
+    bandit = sacb.Bandit.create(
+        tmp_path / "s.db", ["a", "b"], {"taste": "number"}, silence="ignore", **settings
+    )
+    with pytest.raises(sacb.InputError, match="fills no slots"):
+        bandit.decide({"taste": 0}, slots=2)
