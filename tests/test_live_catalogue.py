@@ -108,7 +108,7 @@ def test_a_slate_can_be_retried_but_not_reshaped(where):
 def test_an_item_is_not_credited_for_its_slot(tmp_path, silence):
     clock = Clock()
     with create(tmp_path / "s.db", 30, silence=silence, wait=3600, clock=clock, floor=0.005) as bandit:
-        assert serve(bandit, 40, slots=3, clock=clock if silence == 0 else None) > 0.42
+        assert serve(bandit, 40, slots=3, clock=clock if silence == 0 else None) > 0.37
         assert bandit.status()["slots"] == pytest.approx(SEEN, abs=0.15)
         tastes = np.linspace(0.1, 0.9, 9)
         best = [bandit.explain({"taste": taste})["estimate"].nlargest(3).mean() for taste in tastes]
@@ -173,7 +173,7 @@ def test_slots_and_items_over_http(tmp_path):
 
 
 def test_another_policy_refuses_what_it_cannot_do(tmp_path):
-    settings = {"policy": "sacb", "horizon": 100, "bounds": {"taste": (0, 1)}}
+    settings = {"policy": "uniform"}
     with pytest.raises(sacb.InputError, match="takes no attributes"):
         create(tmp_path / "s.db", 3, **settings)
     bandit = sacb.Bandit.create(

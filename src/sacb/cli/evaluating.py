@@ -102,8 +102,9 @@ def evaluate(
             decimal=decimal,
             progress=progress,
         )
-    terminal.note(f"Features: {', '.join(evaluation.features) or 'none'}")
-    if evaluation.left_out:
+    if is_ordinary := isinstance(evaluation, sacb.Evaluation):
+        terminal.note(f"Features: {', '.join(evaluation.features) or 'none'}")
+    if is_ordinary and evaluation.left_out:
         terminal.note(
             f"Left out: {', '.join(f'{name} ({why})' for name, why in evaluation.left_out.items())}"
         )
@@ -116,8 +117,10 @@ def evaluate(
     _save_recommendations(evaluation, recommendations)
     if as_json:
         terminal.print_json(evaluation.to_dict())
-    else:
+    elif is_ordinary:
         _print(evaluation)
+    else:
+        terminal.say(str(evaluation))
     for note in evaluation.notes:
         terminal.note(note)
 
@@ -140,7 +143,7 @@ def report(
 
     if Path(store).is_file() and not is_store(store):
         raise InputError(f"{store} is not a bandit's store: for a table, use sacb evaluate FILE --out PAGE")
-    with opened(store):  # Refuses a missing or damaged store.
+    with opened(store, read_only=True):  # Refuses a missing or damaged store.
         beside = Path(store).with_suffix(".html") if Path(store).exists() else Path("report.html")
         page = _output_path(out or beside, "report.html", Path(store), overwrite)
     _check_recommendations(recommendations, Path(store), overwrite, page)
@@ -150,8 +153,10 @@ def report(
             found = sacb.evaluate(store, control=control, progress=progress)
         except TooFewRows as too_few:
             found = too_few
-    write_report(found, with_folder(page))
-    if isinstance(found, sacb.Evaluation):
+    if isinstance(found, TooFewRows):
+        write_report(found, with_folder(page))
+    else:
+        found.report(with_folder(page))
         _save_recommendations(found, recommendations)
     terminal.say(str(found))
     terminal.note(f"Wrote {page}")
@@ -193,6 +198,8 @@ def _check_recommendations(path: Path | None, source: Path, overwrite: bool, *ot
 
 
 def _save_recommendations(evaluation: sacb.Evaluation, path: Path | None) -> None:
+    if path and not isinstance(evaluation, sacb.Evaluation):
+        raise InputError("no rule is learned for a catalogue: leave out --recommendations")
     if path:
         save_csv(evaluation.recommendations(), path)
         terminal.note(f"Wrote {path}")

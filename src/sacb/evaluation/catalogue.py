@@ -1,7 +1,7 @@
 """A store with slots or with very many arms, where no single arm is worth comparing with.
 
-Its decisions are compared with arms drawn at random from those that were eligible. Such a draw gives each of K
-arms the chance 1/K in every slot, so the logged probability of an arm in its slot is all that is needed.
+Its decisions are compared with arms drawn at random from those that were eligible. Such a draw gives each
+of K arms the chance 1/K in every slot, so an arm's logged probability in its slot is all that is needed.
 """
 
 from dataclasses import asdict, dataclass
@@ -16,10 +16,13 @@ from sacb.evaluation import exports, intervals, lifts
 from sacb.evaluation.intervals import Estimate, Target
 from sacb.evaluation.lifts import Lift
 from sacb.evaluation.log import Log
+from sacb.evaluation.report import embedded, write_page
 from sacb.evaluation.wording import formatted
 from sacb.files import StrPath
+from sacb.plots import evaluation as plots
+from sacb.plots.style import COLOURS
 
-_BINS, _PERIODS = 8, 12
+_BINS, _PERIODS, _LEADING_ARMS, _SHOWN_CURVES = 8, 12, 15, 4
 # No bin or period has fewer decisions than this.
 _FEWEST = 50
 
@@ -100,7 +103,9 @@ class CatalogueEvaluation:
         rows = pd.DataFrame(
             {"arm": np.array(self.log.arm_names, object)[self.log.arms], "reward": self.log.rewards}
         )
-        table = rows.groupby("arm")["reward"].agg(decisions="size", total="sum", mean="mean")
+        table = rows.groupby("arm").agg(
+            decisions=("reward", "size"), total=("reward", "sum"), mean=("reward", "mean")
+        )
         return table.sort_values("total", ascending=False, kind="stable")
 
     @cached_property
@@ -113,7 +118,7 @@ class CatalogueEvaluation:
     @cached_property
     def curves(self) -> list[Curve]:
         """A curve for each attribute, from the one that makes the clearest difference."""
-        found = [curve for name in self._attributes if len((curve := self._curve(name)).points) > 1]
+        found = [curve for name in self._attributes.columns if len((curve := self._curve(name)).points) > 1]
         return sorted(found, key=lambda curve: curve.series[:, 2].min() - curve.series[:, 1].max())
 
     def over_time(self) -> pd.DataFrame:
@@ -153,9 +158,21 @@ class CatalogueEvaluation:
 
     def report(self, path: StrPath) -> None:
         """Write one self-contained HTML page."""
-        from sacb.evaluation.report import write_catalogue_report
-
-        write_catalogue_report(self, path)
+        leaders = list(self.items.head(_LEADING_ARMS).itertuples())
+        curves = [(curve.attribute, _plotted(curve)) for curve in self.curves[:_SHOWN_CURVES]]
+        timeline = None
+        if len(periods := self.over_time()) > 1:
+            times = np.append(
+                periods["start"].to_numpy("datetime64[us]"), periods["end"].to_numpy("datetime64[us]")[-1]
+            )
+            edges, series = (
+                (times - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
+                periods[["value", "low", "high"]],
+            )
+            timeline = embedded(
+                plots.plot_periods(edges, series.to_numpy(), True, f"Lift over {self.baseline}", True)
+            )
+        write_page(path, "catalogue.html", found=self, leaders=leaders, curves=curves, timeline=timeline)
 
     def __str__(self) -> str:
         return self.verdict
@@ -167,7 +184,7 @@ class CatalogueEvaluation:
             bins = column.where(column.isin(self._attributes[name].value_counts().index[:_BINS]))
         elif column.nunique() > _BINS:  # Bins of equally many arms.
             edges = np.unique(self._attributes[name].quantile(np.linspace(0, 1, _BINS + 1)))
-            bins = pd.cut(column, edges, labels=False, include_lowest=True)
+            bins = pd.cut(column, edges.tolist(), labels=False, include_lowest=True)
         else:
             bins = column
         points, series = [], []
@@ -186,3 +203,11 @@ class CatalogueEvaluation:
         if is_number:
             return Curve(name, np.array(points), None, np.array(series))
         return Curve(name, np.arange(float(len(points))), tuple(map(str, points)), np.array(series))
+
+
+def _plotted(curve: Curve) -> str:
+    means, lows, highs = curve.series.T[..., None]
+    axis = plots.Axis(curve.attribute, curve.points, curve.labels)
+    return embedded(
+        plots.plot_curves(means, lows, highs, axis, {0: ("drawn at random", COLOURS[0])}, "reward")
+    )

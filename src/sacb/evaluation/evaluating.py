@@ -24,6 +24,7 @@ from sacb.live import Bandit, is_store
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from sacb.evaluation.catalogue import CatalogueEvaluation
     from sacb.evaluation.reading import ColumnOptions
 
 _POOR_OVERLAP = 0.98
@@ -99,8 +100,10 @@ def evaluate(
     seed: int = 0,
     decimal: str | None = None,
     progress: Progress | None = None,
-) -> Evaluation:
+) -> Evaluation | Any:
     """Estimate what the logged decisions earned, and what each single arm or a learned rule would have.
+
+    A store with slots or with over 100 arms gives a `CatalogueEvaluation`: its lift over random arms.
 
     Args:
         log: The path of a table, a pandas or Polars frame, a `Bandit`, or the path of its store.
@@ -133,6 +136,11 @@ def evaluate(
         arm, reward, probability, is_random, exclude, include, categories, unit, time, weight
     )
     rows = _read(log, options, decimal)
+    if not isinstance(rows, Log):
+        if costs or is_loss or control is not None or factories:
+            names = ", ".join(map(argument, ("costs", "minimise", "control", "policies")))
+            raise InputError(f"a catalogue is compared only with random arms, so it takes none of {names}")
+        return rows
     rows = replace(rows, costs=_costs(rows, costs), minimise=is_loss)
     if len(rows.estimable) < 2:
         raise TooFewRows(rows)
@@ -144,7 +152,7 @@ def evaluate(
     return _score(fit, control, factories, seed)
 
 
-def _read(source: Any, options: "ColumnOptions", decimal: str | None) -> Log:
+def _read(source: Any, options: "ColumnOptions", decimal: str | None) -> "Log | CatalogueEvaluation":
     from sacb.evaluation import reading, stores
     from sacb.tables import read_table, table_of
 

@@ -16,7 +16,7 @@ def to_dict(found: Result, verdict: str) -> dict[str, Any]:
         return {name: asdict(estimate) for name, estimate in estimates.items()}
 
     log = found.log
-    return _finite(
+    return finite(
         {
             "verdict": verdict,
             "rows": len(np.unique(log.positions)),
@@ -104,10 +104,10 @@ def _cells(kind: str, name: str, estimate: Estimate) -> dict[str, Any]:
     return cells | {"percent": percent.value if percent else np.nan}
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     """JSON has no infinity, which is the end of a per cent's interval if its base may be 0."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map(_finite, value))
+        return type(value)(map(finite, value))
     return None if isinstance(value, float) and math.isinf(value) else value

@@ -21,18 +21,24 @@ from sacb.plots import evaluation as plots
 from sacb.plots.page import render
 from sacb.plots.style import COLOURS
 
-_CURVED_FEATURES, _ARMS_A_FIGURE, _LISTED_FEATURES = 2, 4, 12
+_CURVED_FEATURES, _ARMS_A_FIGURE, _LISTED_FEATURES, _LISTED_ARMS = 2, 4, 12, 100
 
 
 def write_report(found: Result | TooFewRows, path: StrPath) -> None:
-    if is_store(path):
-        raise InputError(f"{path} is a store, which the page would replace: choose a name ending in .html")
     if isinstance(found, TooFewRows):
-        page = render("too_few.html", name=found.name, counts=found.counts, least=MIN_ARM_ROWS)
+        counts = dict(sorted(found.counts.items(), key=lambda pair: -pair[1])[:_LISTED_ARMS])
+        write_page(path, "too_few.html", name=found.name, counts=counts, least=MIN_ARM_ROWS)
     else:
-        page = render("evaluation.html", found=found, log=found.log, words=Wording(found), **_contents(found))
+        write_page(
+            path, "evaluation.html", found=found, log=found.log, words=Wording(found), **_contents(found)
+        )
+
+
+def write_page(path: StrPath, template: str, **values: Any) -> None:
+    if is_store(path):
+        raise InputError("the page would replace a store: choose a name ending in .html")
     with replacing(path) as file:
-        file.write(page.encode())
+        file.write(render(template, **values).encode())
 
 
 def _contents(found: Result) -> dict[str, Any]:
@@ -52,12 +58,12 @@ def _contents(found: Result) -> dict[str, Any]:
     if not (choice_matters := found.has_gain or found.has_lift or len(winning) > 1):
         importances.sort(key=lambda importance: -importance.reward)
     return {
-        "values": _embedded(plots.plot_values(values, log.reward_name)),
+        "values": embedded(plots.plot_values(values, log.reward_name)),
         "colours": {names[arm]: colour for arm, colour in colours.items()},
         "neutral": plots.NEUTRAL if len(colours) < np.count_nonzero(log.counts) else None,
         "mapped": [axis.name for axis in axes[:2]],
         "map": winners
-        and _embedded(plots.plot_winners(*winners, [_plot_axis(axis) for axis in axes[:2]], colours)),
+        and embedded(plots.plot_winners(*winners, [_plot_axis(axis) for axis in axes[:2]], colours)),
         "leaders": {names[arm] for arm in winners.arms[winners.populated]} if winners else set(),
         "curves": [
             (axis.name, picture)
@@ -91,7 +97,7 @@ def _timeline(found: Result, colours: dict[int, str]) -> dict[str, str]:
     for name in dict.fromkeys(filter(None, (found.control, found.best_arm))):
         figures[f"The lift over {name}"] = plotted([one.lifts[name] for one in periods], f"Lift over {name}")
     figures["Each arm's share of the decisions"] = shares
-    return {description: _embedded(figure) for description, figure in figures.items()}
+    return {description: embedded(figure) for description, figure in figures.items()}
 
 
 def _curves(found: Result, axis: plot_data.FeatureAxis, colours: dict[int, str]) -> list[str]:
@@ -110,14 +116,14 @@ def _curves(found: Result, axis: plot_data.FeatureAxis, colours: dict[int, str])
     limits = [limit for figure in figures for limit in figure.axes[0].get_ylim()]
     for figure in figures:
         figure.axes[0].set_ylim(min(limits), max(limits))
-    return [_embedded(figure) for figure in figures]
+    return [embedded(figure) for figure in figures]
 
 
 def _plot_axis(axis: plot_data.FeatureAxis) -> plots.Axis:
     return plots.Axis(axis.name, axis.points, axis.labels)
 
 
-def _embedded(figure: Figure) -> str:
+def embedded(figure: Figure) -> str:
     """An SVG data URL. The browser renders its text, so names in any script show, sharp at any width."""
     picture = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sacb"}), warnings.catch_warnings():

@@ -1,25 +1,31 @@
 """From a bandit's store to a log. Nothing else in this package knows how a store is read."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from sacb.errors import InputError, argument
 from sacb.evaluation import columns, reading, units
-from sacb.evaluation.log import Log
+from sacb.evaluation.log import MIN_ARM_ROWS, Log
+from sacb.evaluation.result import TooFewRows
 from sacb.live import Bandit
 from sacb.live.setup import CATEGORY, IGNORE, column_name
 from sacb.tables import table_of
 
+if TYPE_CHECKING:
+    from sacb.evaluation.catalogue import CatalogueEvaluation
+
 _MAX_UNREWARDED_SHARE = 0.02
 
 
-def read(source: Any, options: "reading.ColumnOptions") -> Log:
+def read(source: Any, options: "reading.ColumnOptions") -> "Log | CatalogueEvaluation":
     """Its features were known before each decision and its probabilities are exact, so it is not tested."""
     if isinstance(source, Bandit):
         return _from_bandit(source, "The bandit", options)
-    with Bandit.open(source) as bandit:
+    with Bandit.open(source, read_only=True) as bandit:
         return _from_bandit(bandit, _short_name(bandit), options)
 
 
@@ -28,23 +34,25 @@ def _short_name(bandit: Bandit) -> str:
     return Path(bandit.name).name if Path(bandit.name).exists() else bandit.name
 
 
-def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") -> Log:
+def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") -> "Log | CatalogueEvaluation":
     if options.weight is not None or options.time not in (None, "time"):
         raise InputError(f"a store needs neither {argument('weight')} nor {argument('time')}: leave them out")
     frame, kinds = bandit.log(), bandit.features
-    unit_column = column_name("unit", kinds)
+    unit_column, slot_column, choices_column = (column_name(n, kinds) for n in ("unit", "slot", "choices"))
+    is_catalogue = choices_column in frame.columns
     others = ["reward", unit_column] if unit_column in frame.columns else ["reward"]
     table = table_of(frame[[*others, *kinds]], name, allow_empty=True)
-    categories = [feature for feature, kind in kinds.items() if kind == CATEGORY]
-    features, listed = reading.features_of(table, [*others, *options.exclude], categories)
-    probability_columns = reading.probability_columns(frame.columns)
-    arm_names = tuple(probability_columns)
-    reading.check_size(table, len(arm_names), "the bandit")
+    # A catalogue learns no rule, so it needs no features.
+    left_out = [*others, *options.exclude, *(kinds if is_catalogue else ())]
+    categories = [feature for feature, kind in kinds.items() if kind == CATEGORY and not is_catalogue]
+    features, listed = reading.features_of(table, left_out, categories)
+    attributes, probability_columns = bandit.attributes, reading.probability_columns(frame.columns)
+    arm_names = tuple(attributes.index if is_catalogue else probability_columns)
     log = Log(
         name,
         "reward",
         arm_names,
-        np.fromiter(map(arm_names.index, frame["arm"]), np.int64),
+        pd.Index(arm_names).get_indexer(frame["arm"]).astype(np.int64),
         frame["reward"].to_numpy(np.float64),
         features,
         listed,
@@ -52,7 +60,6 @@ def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") ->
         labels=frame["id"].to_numpy(),
         weights=np.ones(len(frame)),
         probabilities=frame["probability"].to_numpy(np.float64),
-        chances=frame[list(probability_columns.values())].to_numpy(np.float32),
         has_eligibility=True,
         time_column="time",
         times=(frame["time"].to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
@@ -62,9 +69,23 @@ def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") ->
         is_from_store=True,
     )
     unit = options.unit or (unit_column if unit_column in others else None)
-    if unit is None or not len(log):
-        return log
-    return units.with_stated_units(log, table.find(unit), columns.ids_in(table, unit))
+    if unit is not None and len(log):
+        log = units.with_stated_units(log, table.find(unit), columns.ids_in(table, unit))
+    if not is_catalogue:
+        reading.check_size(table, len(arm_names), "the bandit")
+        return replace(log, chances=frame[list(probability_columns.values())].to_numpy(np.float32))
+    from sacb.evaluation.catalogue import CatalogueEvaluation  # This loads Matplotlib.
+
+    if len(log) < 2 * MIN_ARM_ROWS:
+        raise TooFewRows(log)
+    slots = (
+        frame[slot_column].to_numpy(np.float64, na_value=0)
+        if slot_column in frame.columns
+        else np.zeros(len(log))
+    )
+    slates = units.groups_of(frame["id"].where(slots == 0, frame["id"].str.rpartition(":")[0]).to_numpy())
+    log = replace(log, units=slates if log.units is None else units.joined([slates, log.units]))
+    return CatalogueEvaluation.of(log, frame[choices_column].to_numpy(np.float64), slots, attributes)
 
 
 def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:

@@ -49,10 +49,10 @@ def with_found_units(log: Log, ids: dict[str, Array], others: dict[str, Array]) 
         if _were_randomised_whole(log, joint):
             candidates["all their features"] = joint
     if not candidates:
-        return log if log.is_grouped else _with_copies_joined(log)
+        return log if log.is_grouped else _with_copiesjoined(log)
 
     coarsest = min(candidates, key=lambda name: (candidates[name].max(), name))
-    units = _joined(list(candidates.values()))
+    units = joined(list(candidates.values()))
     if 2 * (units.max() + 1) < candidates[coarsest].max() + 1:
         raise InputError(
             f"{log.name}: {' and '.join(map(repr, candidates))} could each be the unit, and they cut "
@@ -113,14 +113,14 @@ def _were_randomised_whole(log: Log, groups: Ints) -> bool:
     return bool(has_enough) and assignment.test_pairs(log, firsts, repeats).is_significant
 
 
-def _joined(groupings: list[Ints]) -> Ints:
+def joined(groupings: list[Ints]) -> Ints:
     """The smallest groups that split none of those given."""
     firsts, repeats = np.concatenate([assignment.repeats_of(groups) for groups in groupings], axis=1)
     links = coo_array((np.ones(len(firsts), dtype=bool), (firsts, repeats)), shape=(len(groupings[0]),) * 2)
     return connected_components(links, directed=False)[1].astype(np.int64)
 
 
-def _with_copies_joined(log: Log) -> Log:
+def _with_copiesjoined(log: Log) -> Log:
     """Where features are coarse, a log that was joined to itself shows only in its counts."""
     lines = joint_codes(len(log), *log.features.values.T, log.arms, log.rewards)
     counts = np.bincount(lines)

@@ -16,6 +16,13 @@ class Answer(NamedTuple):
     certainty: str
 
 
+def formatted(number: float, width: float, sign: str = "") -> str:
+    """With the decimals that show two digits of an interval's `width`."""
+    if not 1e-8 < width < 1e12:
+        return f"{number:{sign}.6g}"
+    return f"{number:{sign}z,.{max(1 - math.floor(math.log10(width)), 0)}f}"
+
+
 class Wording:
     def __init__(self, found: Result) -> None:
         self._found, self._log = found, found.log
@@ -27,9 +34,7 @@ class Wording:
 
     def figure(self, number: float, sign: str = "") -> str:
         """Format a reward. The narrowest interval sets the decimals, so that columns line up."""
-        if not 1e-8 < self._width < 1e12:
-            return f"{number:{sign}.6g}"
-        return f"{number:{sign}z,.{max(1 - math.floor(math.log10(self._width)), 0)}f}"
+        return formatted(number, self._width, sign)
 
     def span(self, interval: tuple[float, float], sign: str = "") -> str:
         return " to ".join(self.figure(end, sign) for end in interval)

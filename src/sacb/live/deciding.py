@@ -125,7 +125,7 @@ class Decider:
             is_whole = [decision.id for decision in stored] == request.slot_ids(id)
             if stored and not (is_whole and all(_repeats(request, row, decision) for decision in stored)):
                 raise ReusedIdError(
-                    f"the id {id!r} has a decision for another context, unit, slots or eligible arms: "
+                    f"the id {id!r} was used for another context, unit, slots or eligible arms: "
                     "a retry must repeat them, and a new decision needs a new id",
                     row,
                 )

@@ -26,8 +26,9 @@ def decisions(store: Store, state: StoreState, *, settled: bool) -> pd.DataFrame
             rows = [row for row in rows if _is_settled(state, reward=row[1], decided_at=row[4])]
         pages.append(_frame(rows, setup, settled))
     frame = pd.concat(pages, ignore_index=True)
-    optional = [column_name(name, setup.features) for name in ("unit", "slot", "cost")]
-    return frame.drop(columns=[name for name in optional if name in frame and not frame[name].any()])
+    unit, slot, cost, choices = (column_name(n, setup.features) for n in ("unit", "slot", "cost", "choices"))
+    unused = [name for name in (unit, slot, cost) if name in frame and not frame[name].any()]
+    return frame.drop(columns=unused + [choices] * (settled and slot in unused and not setup.is_catalogue))
 
 
 def arm_table(stats: Array, setup: Setup) -> pd.DataFrame:
@@ -57,9 +58,9 @@ def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:
         "probability": np.array(cells["probability"], dtype=float),
         "reward": rewards - costs if settled else rewards,
     }
-    if settled and setup.is_catalogue:
+    if settled:
         columns[column_name("choices", setup.features)] = np.array(cells["choices"], dtype=np.int64)
-    elif settled:
+    if settled and not setup.is_catalogue:
         stats = np.frombuffer(b"".join(cells["arm_stats"]), ARM_STATS)
         owners = np.repeat(
             np.arange(len(rows)), [len(blob) // ARM_STATS.itemsize for blob in cells["arm_stats"]]
@@ -69,7 +70,7 @@ def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:
         columns |= {
             PROBABILITY_PREFIX + name: own for name, own in zip(setup.arms, probabilities, strict=True)
         }
-    else:
+    if not settled:
         columns["status"] = pd.Series(cells["status"], dtype=object)
         columns[column_name("cost", setup.features)] = costs
     columns[column_name("unit", setup.features)] = pd.Series(cells["unit"], dtype=object)

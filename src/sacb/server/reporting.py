@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from sacb.evaluation.evaluating import evaluate
+from sacb.evaluation.result import TooFewRows
 from sacb.files import StrPath
 from sacb.live.errors import OutageError
 
@@ -29,6 +30,12 @@ class Reporter:
 
 
 def _page(store: StrPath) -> bytes:
+    from sacb.evaluation.report import write_report  # Only this process loads Matplotlib.
+
     with tempfile.TemporaryDirectory() as folder:
-        evaluate(store).report(path := Path(folder, "report.html"))
+        path = Path(folder, "report.html")
+        try:
+            evaluate(store).report(path)
+        except TooFewRows as too_few:
+            write_report(too_few, path)
         return path.read_bytes()
