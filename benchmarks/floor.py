@@ -9,7 +9,7 @@ import numpy as np
 import sacb
 
 SHOP = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "offers.py"))
-FLOORS, DAYS, RUNS = (None, 0.02, 0.05, 0.1), (10, 30), 10
+FLOORS, DAYS, RUNS = (0.01 / 3, None, 0.05), (10, 30), 10
 
 
 def run(store: Path, floor: float | None, seed: int) -> list[float]:
@@ -25,7 +25,7 @@ def run(store: Path, floor: float | None, seed: int) -> list[float]:
             bandit.reward(offers["id"], generator.random(len(people)) < chances)
             earned.append(chances.mean())
             if day in DAYS:
-                proved.append(sacb.evaluate(bandit).has_gain)
+                proved.append(sacb.evaluate(bandit).has_lift)
     return [*proved, np.mean(earned)]
 
 

@@ -52,7 +52,7 @@ def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") ->
         name,
         "reward",
         arm_names,
-        pd.Index(arm_names).get_indexer(frame["arm"]).astype(np.int64),
+        pd.Index(arm_names).get_indexer(pd.Index(frame["arm"])).astype(np.int64),
         frame["reward"].to_numpy(np.float64),
         features,
         listed,

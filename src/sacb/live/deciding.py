@@ -4,11 +4,11 @@ import hashlib
 import secrets
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Array, Ints
+from sacb.arrays import Array
 from sacb.live import drawing
 from sacb.live.errors import ReusedIdError, RowError
 from sacb.live.learning.learner import Learner
@@ -69,40 +69,34 @@ class Decider:
     def _draw(
         self, state: StoreState, request: Request, ids: list[str], rows: list[int], random_states: Array
     ) -> Iterator[NewDecision]:
-        setup = state.setup
-        size = max(_MAX_CELLS // max(len(request.eligible.arms) * (request.slots or 1), 1), 1)
+        setup, slots = state.setup, request.slots or 1
+        size = max(_MAX_CELLS // max(len(request.eligible.arms) * slots, 1), 1)
         for start in range(0, len(rows), size):
-            question = _question(request, rows[start : start + size], random_states[start : start + size])
+            some = rows[start : start + size]
+            question = _question(request, some, random_states[start : start + size])
             draws = drawing.draw(setup, question, self._learner.arm_scores(question))
-            drawn = np.take_along_axis(draws.stats, draws.columns[..., None], axis=2)[..., 0]
-            choices, kept = question.allowed.sum(axis=1).tolist(), _kept_stats(setup, draws)
-            in_slots = self._slot_fields(setup, question, draws, drawn) if request.slots else None
-            for place, (row, slate) in enumerate(
-                zip(rows[start : start + size], drawn.tolist(), strict=True)
-            ):
-                shared, context = (
-                    (request.units[row], choices[place % len(choices)]),
-                    context_text(request.contexts[row]),
-                )
-                for slot, (id, (arm, probability, _, _)) in enumerate(
-                    zip(request.slot_ids(ids[row]), slate, strict=True)
-                ):
+            arms, probabilities = draws.drawn["arm"].tolist(), draws.drawn["probability"].tolist()
+            choices, kept = draws.choices.tolist(), _kept_stats(setup, draws)
+            in_slots = self._slot_fields(setup, question, draws) if request.slots else [[()]] * len(some)
+            for place, row in enumerate(some):
+                context = context_text(request.contexts[row])
+                for slot, id in enumerate(request.slot_ids(ids[row])):
                     yield NewDecision(
                         id,
                         state.now,
-                        arm,
-                        probability,
+                        arm := arms[place][slot],
+                        probabilities[place][slot],
                         setup.arm_costs.item(arm),
-                        *shared,
+                        request.units[row],
+                        choices[place],
                         kept[place, slot].tobytes(),
                         context,
-                        *in_slots[place][slot] if in_slots else (),
+                        *in_slots[place][slot],
                     )
 
-    def _slot_fields(
-        self, setup: Setup, question: Question, draws: drawing.Draws, drawn: Array
-    ) -> list[list[tuple[int, float, int]]]:
+    def _slot_fields(self, setup: Setup, question: Question, draws: drawing.Draws) -> list[list[Any]]:
         """Each decision's slot, its overlap, and whether it is taken for unseen should it stay silent."""
+        drawn = draws.drawn
         in_every_slot = np.take_along_axis(draws.stats["probability"], draws.columns[:, None, :], axis=2)
         overlaps = in_every_slot.min(axis=1) / drawn["probability"]
         chances = self._learner.positions.silence_chances(drawn["estimate"] + setup.arm_costs[drawn["arm"]])
@@ -145,15 +139,15 @@ def _repeats(request: Request, row: int, stored: NewDecision) -> bool:
 def _question(request: Request, rows: list[int], random_states: Array) -> Question:
     (arms, allowed, _), slots = request.eligible, request.slots or 1
     allowed = allowed.take(rows, axis=0) if len(allowed) > 1 else allowed
-    counts: Ints = allowed.sum(axis=1)
-    if counts.min() < slots:
+    counts = allowed.sum(axis=1).tolist()
+    if min(counts) < slots:
         wanted = "one arm that is" if slots == 1 else f"{slots} arms, one for each slot, that are"
-        raise RowError(f"eligible must list at least {wanted} not retired", rows[counts.argmin()])
+        raise RowError(f"eligible must list at least {wanted} not retired", rows[counts.index(min(counts))])
     return Question([request.contexts[row] for row in rows], arms, allowed, slots, random_states)
 
 
 def _kept_stats(setup: Setup, draws: drawing.Draws) -> Array:
-    """Of a catalogue, only the arm drawn and the likeliest, so that a stored decision does not grow with it."""
+    """Of a catalogue, only the arm drawn and the likeliest, so that a decision does not grow with it."""
     if not setup.is_catalogue or draws.stats.shape[2] <= _KEPT_ARMS:
         return draws.stats
     order = -draws.stats["probability"]

@@ -17,10 +17,15 @@ _OWN_STREAM = np.uint64(0x5851F42D4C957F2D)
 
 
 class Draws(NamedTuple):
-    """The ARM_STATS (n, S, A) of the arms in question in each slot, and which `columns` (n, S) were drawn."""
+    """The ARM_STATS (n, S, A) of the arms in question in each slot, and which `columns` (n, S) were drawn.
+
+    `drawn` has the stats of those, and `choices` each row's number of eligible arms.
+    """
 
     stats: Array
     columns: Ints
+    drawn: Array
+    choices: Ints
 
 
 def draw(setup: Setup, question: Question, scores: ArmScores) -> Draws:
@@ -29,8 +34,9 @@ def draw(setup: Setup, question: Question, scores: ArmScores) -> Draws:
         scores = scores._replace(knows=scores.knows & False, chosen=np.full_like(scores.chosen, -1))
     floor, spread = (0.0, setup.spread) if setup.floor is None else (setup.floor, 0.0)
     stats, streams = np.empty(scores.weights.shape, ARM_STATS), question.random_states ^ _OWN_STREAM
-    _draw_rows(question.arms, question.allowed, *scores, floor, spread, streams, stats)
-    return Draws(stats, scores.chosen)
+    drawn, choices = np.empty(scores.chosen.shape, ARM_STATS), np.empty(len(stats), dtype=np.int64)
+    _draw_rows(question.arms, question.allowed, *scores, floor, spread, streams, stats, drawn, choices)
+    return Draws(stats, scores.chosen, drawn, choices)
 
 
 @kernel
@@ -46,8 +52,10 @@ def _draw_rows(
     spread: float,
     streams: Array,
     stats: Array,
+    drawn: Array,
+    choices: Ints,
 ) -> None:
-    """Fill `stats`, and overwrite `chosen` and `weights`.
+    """Fill the last three, and overwrite `chosen` and `weights`.
 
     With K eligible arms the floor is f = min(floor + spread / K, 1/K), and the slate is wholly random with
     the chance Kf. An arm that is newer than the model gets 1/K of the rest, or in a slate only the floor.
@@ -70,15 +78,13 @@ def _draw_rows(
                 arm.probability = min(least + (1 - count * least) * share, 1.0) if own[column] else 0.0
                 arm.estimate = estimates[row, column] if knows[column] else math.nan
                 arm.sd = deviations[row, column] if knows[column] else math.inf
-        left = weights[row, 0]
-        if slots == 1:
+        if slots == 1 or slate[0] < 0 or randomness.bits(stream) * 2.0**-randomness.BITS < count * least:
+            left = weights[row, 0]
             for column in range(len(arms)):
-                left[column] = stats[row, 0, column].probability
-        elif slate[0] < 0 or randomness.bits(stream) * 2.0**-randomness.BITS < count * least:
-            for column in range(len(arms)):
-                left[column] = own[column]
-        else:
-            continue
+                left[column] = stats[row, 0, column].probability if slots == 1 else own[column]
+            for slot in range(slots):
+                slate[slot] = randomness.draw(stream, left)
+                left[slate[slot]] = 0.0
+        choices[row] = count
         for slot in range(slots):
-            slate[slot] = randomness.draw(stream, left)
-            left[slate[slot]] = 0.0
+            drawn[row, slot] = stats[row, slot, slate[slot]]

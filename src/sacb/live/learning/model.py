@@ -210,9 +210,8 @@ class Model:
             chosen, weights, *moments = hosting.scores(self.policy, x, places, allowed, slots, random_states)
             return ArmScores(knows, weights, moments[0], moments[1], chosen)
         shape, own = (len(x), len(arms)), np.ascontiguousarray(allowed[:, knows])
-        found = ArmScores(
-            knows, np.ones((len(x), slots, len(arms))), *np.zeros((2, *shape)), np.full((len(x), slots), -1)
-        )
+        weights, unchosen = np.ones((len(x), slots, len(arms))), np.full((len(x), slots), -1)
+        found = ArmScores(knows, weights, np.zeros(shape), np.zeros(shape), unchosen)
         if knows.sum() < slots:
             return found
         # The policy needs enough arms, even where only arms newer than the model are eligible.

@@ -70,7 +70,7 @@ class SQLiteFile:
     """One for each file, since the system's locks belong to a process and not to a connection."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._log = path, f"{path}-wal"
+        self._path, self._name, self._log = path, str(path), f"{path}-wal"
         self._pool = ProcessLocal(_Pool(path), _Pool.renewed)
         weakref.finalize(self, _close_abandoned, self._pool)
 
@@ -129,7 +129,7 @@ class SQLiteFile:
 
     def _current_inode(self) -> int:
         try:
-            return self._path.stat().st_ino
+            return os.stat(self._name).st_ino  # noqa: PTH116  It is on every call, and a `Path` is slower.
         except OSError as error:
             raise OutageError(f"{self._path} cannot be reached: {error.strerror}") from error
 
