@@ -48,9 +48,9 @@ SOFTNESS = 0.01
 JUMP_RATE = 0.05
 
 # With a catalogue. Hyperpriors: each level of shared linear terms, and each of squares or bumps.
-SHARED_LINEAR_VARIANCE = 0.05
+SHARED_LINEAR_VARIANCE = 0.2
 SHARED_CURVE_VARIANCE = 0.005
-# That of the bumps has halved after this many rewards.
+# That of the bumps has halved after this many rewards, and only then may a level of them be left out.
 SHARED_HYPERPRIOR_REWARDS = 3000.0
 # For bumps on both context and attributes, it is at least this share of their levels' mean variance.
 JOINT_BUMP_SHARE = 0.7
@@ -59,9 +59,11 @@ OWN_VARIANCE = 0.03
 OWN_SLOPE_VARIANCE = 0.01
 # The arms' own parts keep half of a plain policy's hyperpriors when the attributes explain this variance.
 EXPLAINED_VARIANCE = 0.05
+# Beyond this many arms, they keep less in proportion.
+CAUTIOUS_ARMS = 30
 # Beyond one for each slot, this many of the screen's best arms are scored exactly, and this many others.
 SHORT_LIST = 3
-VISITORS = 2
-# JUMP_RATE among more than 100 arms.
+VISITORS = 4
+# RIVAL_BONUS and JUMP_RATE among more than 100 arms.
+CROWDED_RIVAL_BONUS = 0.9
 CROWDED_JUMP_RATE = 0.01
-CAUTIOUS_ARMS = 50

@@ -31,7 +31,7 @@ def settings(floor: float, has_many_arms: bool = False) -> Array:
         time=constants.TIME_BONUS,
         softness=constants.SOFTNESS,
         jump_rate=constants.CROWDED_JUMP_RATE if has_many_arms else constants.JUMP_RATE,
-        rival=constants.RIVAL_BONUS,
+        rival=constants.CROWDED_RIVAL_BONUS if has_many_arms else constants.RIVAL_BONUS,
         headroom=constants.HEADROOM,
     )
 

@@ -23,6 +23,8 @@ from sacb.policies.multiscale.regression import Regression
 
 # Among many arms, each has a constant and slopes of its own: about this many in all, and 4 to 16 for each.
 _OWN_TERMS = 16_000
+# Arms that have gone share own parts once theirs would have more terms than this, to bound a fit's cost.
+_GONE_TERMS = 8192
 
 
 class Items(NamedTuple):
@@ -61,12 +63,14 @@ def fit(
         order = np.argsort(-gains, kind="stable")
         coding, z, gains = coding._replace(columns=coding.columns[order]), z.take(order, 1), gains[order]
     rows, sample = Rows(z, groups, y, weights), with_recent(len(y), novel, radial_basis.CANDIDATES)
-    played, places = np.unique(pulled, return_inverse=True)
+    basis = _own_basis(z[sample], gains, arms)
+    gone = _GONE_TERMS // len(radial_basis.levels(basis))
+    played, places = np.unique(np.where(pulled < 0, pulled % gone - gone, pulled), return_inverse=True)
     joint = joint_fit.fit(
         rows._replace(arm=places),
         attributes,
         terms.fit(rows, attributes, (_stretch(gains), _stretch(attribute_gains)), sample),
-        _own_basis(z[sample], gains, arms),
+        basis,
         arms,
         last.variances,
         last.smooth_noise,
@@ -128,11 +132,11 @@ def _own_basis(z: Floats, gains: Floats, arms: int) -> Basis:
 
 def _for_every_arm(joint: joint_fit.JointFit, played: Ints, factors: Floats) -> tuple[Regression, SharedPart]:
     """The fit has a row for each arm that was `played`, even one that has gone. The rest get the prior."""
-    posterior, (arms, count), is_here = joint.posterior, factors.shape, played >= 0
+    posterior, (arms, count), gone = joint.posterior, factors.shape, played.searchsorted(0)
 
     def spread(values: Floats, prior: Floats | float = 0.0) -> Floats:
-        whole = np.zeros((arms, *values.shape[1:])) + prior
-        whole[played[is_here]] = values[is_here]
+        whole = np.full((arms, *values.shape[1:]), prior)
+        whole[played[gone:]] = values[gone:]
         return whole
 
     loadings = spread(posterior.loadings[:, :, :-1])

@@ -89,11 +89,12 @@ def fit(
         found = _updated(found, expected, explained, freedoms)
         residual = posterior.squares - (norms / prior).sum()
         noise = max((residual + 4) / (max(rows.freedom.sum() - freedoms.sum(), 0) + 4), 1e-6)
+        del posterior  # With thousands of arms, it is among the largest things in memory.
     variances = found + _caution(explained, rewards, arms)
 
-    # For speed, bumps are left out until the next fit: shared ones if the rewards have not raised their
+    # For speed, bumps are left out until the next fit: shared ones if many rewards have not raised their
     # variance, and an arm's own if they are too weak to be learned by then.
-    is_kept = variances > _MIN_RISE * expected
+    is_kept = (variances > _MIN_RISE * expected) | (rewards < constants.SHARED_HYPERPRIOR_REWARDS)
     is_kept[LEVELS:] = variances[LEVELS:] * rewards / arms > noise
     is_kept[:PRODUCT_LEVELS] = is_kept[LEVELS : LEVELS + 2] = True
     kept, own_kept = np.flatnonzero(is_kept[terms.term_levels]), np.flatnonzero(is_kept[LEVELS + own_levels])

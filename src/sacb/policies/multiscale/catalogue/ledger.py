@@ -12,7 +12,7 @@ from sacb.policies.multiscale.catalogue.model import FEW_ARMS
 from sacb.policies.multiscale.history import History
 
 _GROUPS = 32
-# Arms that have gone share their own parts beyond this many, which bounds the cost of a fit.
+# Beyond this many, arms that have gone share their numbers.
 _GONE_ARMS = 2048
 
 

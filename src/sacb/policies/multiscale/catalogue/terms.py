@@ -93,7 +93,10 @@ def fit(rows: Rows, attributes: Floats, stretches: tuple[Floats, Floats], sample
 def _products(rows: Rows, attributes: Floats) -> tuple[Ints, Ints]:
     """The products' factors and levels. Of too many, those most correlated with the rewards are kept."""
     columns, linear = np.arange(1 + rows.z.shape[1]), np.arange(1, 1 + attributes.shape[1])
-    first, second = np.concatenate([[0], linear, linear]), np.concatenate([[0], 0 * linear, linear])
+    # The square of a column with two values, such as an indicator, would add nothing.
+    lows, highs = attributes.min(axis=0, initial=np.inf), attributes.max(axis=0, initial=-np.inf)
+    squared = linear[((lows < attributes) & (attributes < highs)).any(axis=0)]
+    first, second = np.concatenate([[0], linear, squared]), np.concatenate([[0], 0 * linear, squared])
     context, pair = (grid.ravel() for grid in np.meshgrid(columns, np.arange(len(first)), indexing="ij"))
     factors = np.column_stack([context, first[pair], second[pair]])
     levels = (factors > 0) @ np.array([1, 2, 2])
