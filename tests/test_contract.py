@@ -110,7 +110,10 @@ def test_a_saved_published_policy_decides_as_it_did(name):
     assert "".join(map(str, policy.play(x, rewards))) == expected
 
 
-@pytest.mark.parametrize("name", ["abse", "knn-ucb", "multiscale", "sacb", "sacb-sampling", "sacb-above-one"])
+@pytest.mark.parametrize(
+    "name",
+    ["abse", "knn-ucb", "multiscale", "multiscale-catalogue", "sacb", "sacb-sampling", "sacb-above-one"],
+)
 def test_a_file_of_format_2_opens_whole(name, tmp_path):
     old = FIXTURES / "policies-2" / f"{name}.sacb"
     policy = sacb.load(old)
