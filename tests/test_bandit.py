@@ -144,7 +144,7 @@ def test_a_refused_call_changes_nothing(create, call, error, message):
     ("settings", "message"),
     [
         ({"arms": ["a", " a"]}, "different names"),
-        ({"arms": [str(arm) for arm in range(101)]}, "100 arms"),
+        ({"arms": [str(arm) for arm in range(10_001)]}, "10,000 arms"),
         ({"features": {"age": "float"}}, "'number' or a 'category'"),
         ({"features": {"Reward": "number"}}, "rename"),
         ({"features": {f"f{n}": "number" for n in range(1001)}}, "at most 1,000 names"),

@@ -130,7 +130,7 @@ def test_a_store_says_which_rows_do_not_count_and_is_never_replaced_by_its_page(
         bandit.decide(bandit.history())
     found = sacb.evaluate(store)
     assert "200 of 400 decisions have no reward" in found.notes[0] and "warm start" in found.notes[1]
-    with pytest.raises(sacb.InputError, match="is a store"):
+    with pytest.raises(sacb.InputError, match="would replace a store"):
         found.report(store)
     assert len(sacb.Bandit.open(store).history()) == 400
 

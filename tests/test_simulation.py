@@ -88,7 +88,7 @@ import sys, sacb
 from numba.core import event
 assert not {"pandas", "matplotlib", "pyarrow", "narwhals"} & set(sys.modules)
 with event.install_recorder("numba:compile") as compiles:
-    sacb.simulate("study-2", ["sacb-published", "uniform"], 100_000, 1)
+    sacb.simulate("study-2", ["sacb-published", "uniform", "multiscale"], 20_000, 1)
     policy = sacb.ABSE.published(2, 1, 100)
     policy.learn([0.5], policy.choose([0.5]), 1.0)
 print(len(compiles.buffer))

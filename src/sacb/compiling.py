@@ -91,6 +91,10 @@ class _TolerantCache(caching.FunctionCache):  # type: ignore[misc]
 
     _impl_class = _Locations
 
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """The file's name tells closures apart. Numba would pickle them, which differs in each process."""
+        return signature, codegen.magic_tuple()
+
     @contextmanager
     def _guard_against_spurious_io_errors(self) -> Iterator[None]:
         """Numba runs every load and save inside this."""

@@ -15,9 +15,8 @@ from sacb.evaluation.cells import codes
 from sacb.evaluation.columns import Role
 from sacb.evaluation.leakage import Leakage
 from sacb.evaluation.log import Log, chosen_features, label_key
-from sacb.live.setup import PROBABILITY_PREFIX
+from sacb.live.setup import FEW_ARMS, PROBABILITY_PREFIX
 from sacb.live.table_input import MISSING_REWARD_ADVICE
-from sacb.policies.multiscale.policy import MAX_ARMS
 from sacb.spelling import name_key
 from sacb.tables import Features, Table
 
@@ -302,9 +301,9 @@ def _require_assignment(table: Table, probability: str | None, randomised: bool)
 
 
 def check_size(table: Table, arms: int, where: str) -> None:
-    if arms > MAX_ARMS:
+    if arms > FEW_ARMS:
         raise InputError(
-            f"{table.source}: {where} has {arms:,} arms, and the limit is {MAX_ARMS}: "
+            f"{table.source}: {where} has {arms:,} arms, and the limit is {FEW_ARMS}: "
             f"check {argument('arm')}, or group them"
         )
     if arms * len(table) > MAX_PREDICTIONS:

@@ -102,6 +102,7 @@ class Loops:
         owner = ".".join(
             part for rule in (weigh, update) for part in (*rule.__module__.split(".")[-2:], rule.__name__)
         )
+        owner += ".picking" * (pick is not None) + ".unbounded" * (not cube)
         self.choose_row = self._without_dispatch("choose_row", kernel(choose_row, owner=owner, nogil=False))
         self.learn_row = self._without_dispatch("learn_row", kernel(learn_row, owner=owner, nogil=False))
         self.choose_rows = kernel(choose_rows, owner=owner)
