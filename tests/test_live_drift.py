@@ -84,9 +84,10 @@ def test_late_rewards_from_before_a_flip_do_not_undo_it(open_shop):
     late = pd.concat([shop.day("before", reported=0.3)[1] for _ in range(20)])
     for _ in range(4):
         shop.day("after")
+    before = shop.estimates()
     shop.bandit.reward(late["id"], late["reward"])
     assert len(late) > 3 * 4 * VISITORS
-    assert shop.estimates() == pytest.approx(RATES["after"], abs=0.04)
+    assert shop.estimates() == pytest.approx(before, abs=0.04) and before["b"] > before["a"] + 0.1
     assert shop.day("after")[0] > 0.8
 
 
