@@ -7,10 +7,12 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import CUSTOMER, OFFERS, Clock, customers, serve, work
+from postgres import PASSWORD
 
 import sacb
 from sacb.live.learning.follower import Follower
@@ -139,6 +141,14 @@ def test_a_copy_is_whole_in_either_direction(bandit, where, tmp_path):
             assert copy.status() == bandit.status() and copy.reward("x", 3, event="order") == 0
             work(copy, 2)
             assert learned(copy) == 206
+
+
+def test_a_store_is_evaluated_by_its_path_or_address(bandit, where, command):
+    assert sacb.evaluate(where).deployed.value == pytest.approx(bandit.history()["reward"].mean())
+    run = command("report", where, "--out", "page.html")
+    assert run.status == 0 and PASSWORD not in run.out + run.err + Path("page.html").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_a_restore_reaches_open_handles_and_reuses_no_id(bandit, where, tmp_path):

@@ -36,11 +36,6 @@ Floor = Annotated[
     float | None,
     typer.Option(metavar="P", help="Each eligible arm's minimum probability. By default 5% in all."),
 ]
-Costs = Annotated[
-    list[str] | None,
-    typer.Option(metavar="ARM=COST", help="What each decision for an arm costs. Repeatable."),
-]
-
 Items = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A table with a row for each arm: its name and attributes."),
@@ -52,13 +47,6 @@ ItemColumn = Annotated[
 
 def _listed(arms: list[str]) -> str:
     return ", ".join(arms) if len(arms) <= FEW_ARMS else f"{', '.join(arms[:3])} and {len(arms) - 3:,} more"
-
-
-def _costs(given: list[str] | None) -> dict[str, Any]:
-    parts = [cost.rpartition("=") for cost in given or ()]
-    if not all(arm for arm, _, _ in parts):
-        raise InputError("write each --cost as ARM=COST, as in coupon=2")
-    return {arm: specs.parse(cost) for arm, _, cost in parts}
 
 
 def _feature(given: str) -> tuple[str, str, Any]:
@@ -91,7 +79,7 @@ def init(
     wait: Wait = None,
     silence: Silence = None,
     floor: Floor = None,
-    cost: Costs = None,
+    cost: options.Costs = None,
     policy: Annotated[str, typer.Option(metavar="SPEC", help="See `sacb list`.")] = "multiscale",
     horizon: Annotated[int | None, options.count_option("For policies other than multiscale.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
@@ -119,7 +107,7 @@ def init(
         if own_bounds is not None:
             bounds[name] = own_bounds
     settings = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor, "horizon": horizon}
-    settings |= {"costs": _costs(cost), "policy": policy, "bounds": bounds, "seed": seed}
+    settings |= {"costs": options.costs(cost), "policy": policy, "bounds": bounds, "seed": seed}
     if bool(arm) == bool(items):
         raise InputError("name the arms with either --arm NAME, once for each, or --items FILE")
     if items:
@@ -161,7 +149,7 @@ def change(
     wait: Wait = None,
     silence: Silence = None,
     floor: Floor = None,
-    cost: Costs = None,
+    cost: options.Costs = None,
 ) -> None:
     """Add or retire an arm, update many from a file, add a feature, or change settings.
 
@@ -169,7 +157,7 @@ def change(
     """
     given = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor}
     settings = {name: value for name, value in given.items() if value is not None}
-    costs = _costs(cost)
+    costs = options.costs(cost)
     # A new arm may come with its own cost.
     own_cost = costs.pop(add_arm, None) if add_arm else None
     if (

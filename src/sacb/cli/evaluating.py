@@ -14,10 +14,6 @@ from sacb.evaluation.result import TooFewRows
 from sacb.evaluation.wording import Wording
 from sacb.live import is_store
 
-Costs = Annotated[
-    list[str] | None,
-    typer.Option("--cost", "--costs", metavar="ARM=AMOUNT", help="What giving an arm costs. Repeatable."),
-]
 Minimise = Annotated[bool, typer.Option("--minimise", "--minimize", help="Lower rewards are better.")]
 Control = Annotated[str | None, typer.Option(metavar="ARM", help="The arm to compare the others with.")]
 Recommendations = Annotated[
@@ -46,7 +42,7 @@ def evaluate(
     ] = None,
     time: Annotated[str | None, options.column_option("When, or in which period, a row was decided.")] = None,
     weight: Annotated[str | None, options.column_option("How many decisions a row stands for.")] = None,
-    cost: Costs = None,
+    cost: options.Costs = None,
     minimise: Minimise = False,
     control: Control = None,
     exclude: options.Exclude = None,
@@ -91,7 +87,7 @@ def evaluate(
             unit=unit,
             time=time,
             weight=weight,
-            costs=_costs(cost),
+            costs=options.costs(cost),
             minimise=minimise,
             control=control,
             exclude=exclude or (),
@@ -176,17 +172,6 @@ def _print(evaluation: sacb.Evaluation) -> None:
         terminal.print_table(headers, words.segment_lines(), text_columns=2)
     for sentence in (words.verdict, *words.findings()):
         terminal.say(sentence)
-
-
-def _costs(written: list[str] | None) -> dict[str, float]:
-    costs = {}
-    for text in written or ():
-        arm, _, amount = text.rpartition("=")
-        try:
-            costs[arm] = float(amount if arm else "")
-        except ValueError:
-            raise InputError(f"--cost takes an arm and a number, such as coupon=2.5, not {text!r}") from None
-    return costs
 
 
 def _check_recommendations(path: Path | None, source: Path, overwrite: bool, *others: Path | None) -> None:

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from sacb.errors import InputError
+
 
 def count(text: str) -> int:
     """A whole number, also as 2e6 or 2,000,000."""
@@ -44,7 +46,22 @@ Out = Annotated[
         metavar="PATH", help="A folder for the plot and its CSV, or the name of a .png, .svg or .pdf."
     ),
 ]
+Costs = Annotated[
+    list[str] | None,
+    typer.Option("--cost", "--costs", metavar="ARM=AMOUNT", help="What giving an arm costs. Repeatable."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Let --out replace existing files.")]
+
+
+def costs(written: list[str] | None) -> dict[str, float]:
+    amounts = {}
+    for text in written or ():
+        arm, _, amount = text.rpartition("=")
+        try:
+            amounts[arm] = float(amount if arm else "")
+        except ValueError:
+            raise InputError(f"--cost takes an arm and a number, such as coupon=2.5, not {text!r}") from None
+    return amounts
 
 
 def as_flag(name: str, value: object) -> str:
