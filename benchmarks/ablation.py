@@ -35,6 +35,18 @@ ABLATIONS = {
     "HEADROOM": (1e3, "skin california"),
     "SOFTNESS": (1e-9, "pricing matern1.5"),
     "JUMP_RATE": (0.0, "comeback"),
+    "SHARED_LINEAR_VARIANCE": (1e-6, "shelf tastes"),
+    "SHARED_CURVE_VARIANCE": (1e-9, "tastes"),
+    "SHARED_HYPERPRIOR_REWARDS": (1e9, "shelf"),
+    "JOINT_BUMP_SHARE": (0.0, "tastes"),
+    "OWN_VARIANCE": (1e-6, "shelf"),
+    "OWN_SLOPE_VARIANCE": (1e-6, "shelf"),
+    "EXPLAINED_VARIANCE": (1e-9, "unrelated"),
+    "CAUTIOUS_ARMS": (1e9, "shelf tastes"),
+    "SHORT_LIST": (0, "tastes"),
+    "VISITORS": (0, "tastes"),
+    "CROWDED_RIVAL_BONUS": (0.0, "tastes"),
+    "CROWDED_JUMP_RATE": (0.05, "shelf"),
 }
 
 

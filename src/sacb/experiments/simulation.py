@@ -16,8 +16,8 @@ from sacb.experiments.runner import CHUNK, Environment, Progress, Rows, compare
 from sacb.problems import Problem
 
 _PILOT_ROWS = 20_000
-# With very many arms, a chunk has this many payoffs.
-_CHUNK_CELLS = 2**22
+# Above this many arms, a chunk has a fixed number of payoffs and not of rows.
+_MANY_ARMS, _CHUNK_CELLS = 500, 2**21
 
 
 def simulate(
@@ -63,7 +63,7 @@ def simulated_environment(given: Problem | str, horizon: int | None) -> Environm
         "horizon", problem.horizon if horizon is None else horizon, 1, arguments.MAX_HORIZON
     )
 
-    chunk = CHUNK if problem.arms <= arguments.MAX_ARMS else _CHUNK_CELLS // problem.arms
+    chunk = CHUNK if problem.arms <= _MANY_ARMS else _CHUNK_CELLS // problem.arms
 
     def attributes(seed: np.random.SeedSequence) -> Any:
         return _instance(problem, _generators(seed)[0]).attributes
