@@ -354,3 +354,24 @@ def test_a_stores_units_are_used(tmp_path):
     assert np.ptp(found.deployed.interval) == pytest.approx(
         2 * 2.093 * levels.std(ddof=1) / 20**0.5, rel=0.25
     )
+
+
+def test_arms_that_came_or_went_are_compared_where_both_were_on_offer(tmp_path):
+    generator, rates = np.random.default_rng(0), {"a": 0.2, "b": 0.3, "c": 0.7}
+    bandit = sacb.Bandit.create(tmp_path / "s.db", ["a", "b"], {}, silence="ignore", floor=0.5, seed=0)
+    for change, count in ((lambda: bandit.add_arm("c"), 2000), (lambda: bandit.retire_arm("c"), 900)):
+        made = bandit.decide([{}] * count)
+        bandit.reward(made["id"], generator.random(count) < made["arm"].map(rates))
+        change()
+    found = sacb.evaluate(bandit)
+    assert found.ranking == ["c", "b", "a"] and found.has_best_arm and found.log.retired == ("c",)
+    assert found.difference("c", "b").value == pytest.approx(0.4, abs=0.08)
+    bandit.configure(costs={"a": 0.1})
+    with pytest.raises(sacb.InputError, match="leave out minimise"):
+        sacb.evaluate(bandit, minimise=True)
+
+
+def test_equal_rewards_and_a_small_cost_prove_no_winner():
+    log = pd.DataFrame({"arm": ["a", "b", "b", "a"] * 50, "reward": 0}).sample(frac=1, random_state=0)
+    found = sacb.evaluate(log, randomised=True, costs={"a": 0.001}, policies=[])
+    assert not found.has_best_arm and 0.01 < found.arms["b"].interval[1] < 0.1

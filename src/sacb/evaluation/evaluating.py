@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from sacb.evaluation.reading import ColumnOptions
 
 _POOR_OVERLAP = 0.98
+_NOT_ALWAYS_OFFERED = "Not every arm was always on offer, so two arms are compared where both were."
 _CONTROL_NAMES = ("control", "holdout", "none")
 
 
@@ -141,6 +142,8 @@ def evaluate(
             names = ", ".join(map(argument, ("costs", "minimise", "control", "policies")))
             raise InputError(f"a catalogue is compared only with random arms, so it takes none of {names}")
         return rows
+    if is_loss and rows.is_net:
+        raise InputError(f"this store's costs come off its rewards, so leave out {argument('minimise')}")
     rows = replace(rows, costs=_costs(rows, costs), minimise=is_loss)
     if len(rows.estimable) < 2:
         raise TooFewRows(rows)
@@ -224,7 +227,7 @@ def _score(fit: Fit, control: str | None, factories: dict[str, PolicyFactory], s
         gain=scorer.gain(fit.rule),
         replays=replays,
         unestimated=unestimated,
-        notes=[*log.notes, *_overlap_notes(arms)],
+        notes=[*log.notes, *_overlap_notes(arms), *[_NOT_ALWAYS_OFFERED] * bool(where_offered)],
         log=log,
         fit=fit,
     )

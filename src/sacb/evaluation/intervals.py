@@ -111,7 +111,9 @@ def _margins(log: Log, target: Target, weights: Floats, differing: Floats) -> Ma
     headrooms = np.array([target.predictions - low, high - target.predictions])
     # √(Σe⁴/Σe²) is the size of the residuals e that dominate the variance: near 1 for rare successes.
     squares = (log.payoffs - target.predictions) ** 2
-    residual = math.sqrt(log.weights @ squares**2 / (log.weights @ squares or 1.0))
+    residual = (
+        1.0 if log.is_constant else math.sqrt(log.weights @ squares**2 / (log.weights @ squares or 1.0))
+    )
     largest_weight = target.weights.max() if log.is_grouped else (target.weights * log.weights).max()
     extra_scores = largest_weight * np.minimum(residual, headrooms @ differing / differing.sum())
     bounds = headrooms @ (differing * unreached(log, target, differing)) / weights.sum()

@@ -40,6 +40,8 @@ class Log:
         costs: What each arm costs, by its position. Empty if nothing does.
         left_out: The reason for each column that is not a feature.
         notes: What a reader should know about how the log was read.
+        is_net: Whether a store has taken costs off the rewards already.
+        retired: The arms that a store no longer offers.
     """
 
     name: str
@@ -69,6 +71,8 @@ class Log:
     left_out: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     is_from_store: bool = False
+    is_net: bool = False
+    retired: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.arms)
@@ -155,9 +159,15 @@ class Log:
         return (self.rewards - self.centre) / self.scale - self.standard_costs[self.arms]
 
     @cached_property
+    def is_constant(self) -> bool:
+        """Equal rewards do not show how far one may differ, so they are taken to be yes/no outcomes."""
+        return bool(self.rewards.min() == self.rewards.max())
+
+    @cached_property
     def payoff_range(self) -> tuple[float, float]:
         """The least and the most that any arm can pay, going by the rewards seen."""
-        ends = (np.array([self.rewards.min(), self.rewards.max()]) - self.centre) / self.scale
+        seen = [self.rewards.min(), self.rewards.max(), *([0, 1] if self.is_constant else [])]
+        ends = (np.array(seen) - self.centre) / self.scale
         return float(ends.min() - self.standard_costs.max()), float(ends.max() - self.standard_costs.min())
 
     def sample(self, count: int) -> Ints:

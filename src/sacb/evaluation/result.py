@@ -99,10 +99,23 @@ class Result:
         """The columns that are not features, with the reason for each."""
         return self.log.left_out
 
-    @property
+    @cached_property
     def ranking(self) -> list[str]:
-        """The arms, from the best estimate to the worst."""
-        return sorted(self.arms, key=lambda name: -self.improvement(self.arms[name]).value)
+        """The arms, from the best estimate to the worst.
+
+        If some were not always on offer, each counts by its worst result against another where both were.
+        """
+        if not self.lifts_where_offered:
+            return sorted(self.arms, key=lambda name: -self.improvement(self.arms[name]).value)
+        log, scorer = self.log, Scorer(self.fit)
+        offered = self.fit.available[:, log.estimable]
+        weights = offered * log.weights[:, None]
+        scores = np.column_stack([scorer.always(arm).scores(log) for arm in log.estimable]) * weights
+        sums, shared = scores.T @ offered, weights.T @ offered
+        is_pair = (shared > 0) & ~np.eye(len(shared), dtype=np.bool_)
+        worst = np.where(is_pair, (sums - sums.T) / np.maximum(shared, 1e-12), np.inf).min(axis=1)
+        order = np.argsort(-np.where(is_pair.any(axis=1), worst, -np.inf), kind="stable")
+        return [log.arm_names[log.estimable[place]] for place in order]
 
     @property
     def best_arm(self) -> str:
@@ -159,14 +172,17 @@ class Result:
         return self._tree[0]
 
     def difference(self, first: object, second: object) -> Estimate:
-        """The first arm's value, less the second's."""
-        scorer, targets = Scorer(self.fit), []
+        """The first arm's value, less the second's, in any rows where both were on offer."""
+        scorer, targets, offered = Scorer(self.fit), [], np.ones(len(self.log), dtype=np.bool_)
         for name in (first, second):
             arm = self.log.position(name, "difference")
             if reason := self.unestimated.get(self.log.arm_names[arm]):
                 raise InputError(f"{name!r} cannot be estimated: {reason}")
             targets.append(scorer.always(arm))
-        return self.improvement(intervals.advantage(self.log, targets[0], targets[1]))
+            if self.log.arm_names[arm] in self.lifts_where_offered:
+                offered &= self.fit.available[:, arm]
+        rows = offered if offered.any() and not offered.all() else None
+        return self.improvement(intervals.advantage(self.log, targets[0], targets[1], rows))
 
     def improvement(self, estimate: Estimate) -> Estimate:
         """A difference, with its sign turned if lower rewards are better."""

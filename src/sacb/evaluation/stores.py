@@ -67,6 +67,8 @@ def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") ->
         left_out={table.find(column): "excluded" for column in options.exclude},
         notes=_unused_row_notes(bandit.status()),
         is_from_store=True,
+        is_net=any(bandit.settings["costs"].values()),
+        retired=tuple(attributes.index.difference(bandit.arms)),
     )
     unit = options.unit or (unit_column if unit_column in others else None)
     if unit is not None and len(log):

@@ -94,7 +94,7 @@ class Wording:
             )
         if not found.features:
             reason = "the log has no features to choose by"
-        elif self._log.rewards.min() == self._log.rewards.max():
+        elif self._log.is_constant:
             reason = "every reward is the same"
         elif gain.interval == (0, 0):
             reason = f"the learned rule gives everyone {self._best}, the best single arm"
@@ -158,7 +158,9 @@ class Wording:
             if not self._log.is_experiment and benefit.interval[1] < 0:
                 further += f" {self._logged.capitalize()} did worse than {always}."
             return Answer(
-                f"Give everyone {self._best}.",
+                f"Bring back {self._best}, which is retired: it did best."
+                if found.best_arm in self._log.retired
+                else f"Give everyone {self._best}.",
                 f"It brings {amount} than “{name}”, its closest rival.",
                 self._sure(lead) + further,
             )
