@@ -21,6 +21,7 @@ from sacb.evaluation.wording import formatted
 from sacb.files import StrPath
 from sacb.plots import evaluation as plots
 from sacb.plots.style import COLOURS
+from sacb.tables.numerals import as_days
 
 _BINS, _PERIODS, _LEADING_ARMS, _SHOWN_CURVES = 8, 12, 15, 4
 # No bin or period has fewer decisions than this.
@@ -162,16 +163,9 @@ class CatalogueEvaluation:
         curves = [(curve.attribute, _plotted(curve)) for curve in self.curves[:_SHOWN_CURVES]]
         timeline = None
         if len(periods := self.over_time()) > 1:
-            times = np.append(
-                periods["start"].to_numpy("datetime64[us]"), periods["end"].to_numpy("datetime64[us]")[-1]
-            )
-            edges, series = (
-                (times - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
-                periods[["value", "low", "high"]],
-            )
-            timeline = embedded(
-                plots.plot_periods(edges, series.to_numpy(), True, f"Lift over {self.baseline}", True)
-            )
+            edges = np.append(as_days(periods["start"]), as_days(periods["end"])[-1])
+            series = periods[["value", "low", "high"]].to_numpy()
+            timeline = embedded(plots.plot_periods(edges, series, True, f"Lift over {self.baseline}", True))
         write_page(path, "catalogue.html", found=self, leaders=leaders, curves=curves, timeline=timeline)
 
     def __str__(self) -> str:

@@ -14,6 +14,7 @@ from sacb.evaluation.result import TooFewRows
 from sacb.live import Bandit
 from sacb.live.setup import CATEGORY, IGNORE, column_name
 from sacb.tables import table_of
+from sacb.tables.numerals import as_days
 
 if TYPE_CHECKING:
     from sacb.evaluation.catalogue import CatalogueEvaluation
@@ -62,7 +63,7 @@ def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") ->
         probabilities=frame["probability"].to_numpy(np.float64),
         has_eligibility=True,
         time_column="time",
-        times=(frame["time"].to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D"),
+        times=as_days(frame["time"]),
         is_dated=True,
         left_out={table.find(column): "excluded" for column in options.exclude},
         notes=_unused_row_notes(bandit.status()),

@@ -1,6 +1,7 @@
 """Numbers and dates as people and spreadsheets write them. Text that is neither reads as NaN."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,5 +82,9 @@ def parse_dates(texts: Texts) -> Floats:
 
 def _days(texts: list[str]) -> Floats:
     dates = [text if ISO_DATE.fullmatch(text) else "" for text in texts]
-    moments = pd.to_datetime(dates, format="ISO8601", utc=True, errors="coerce").tz_localize(None)
+    return as_days(pd.to_datetime(dates, format="ISO8601", utc=True, errors="coerce").tz_localize(None))
+
+
+def as_days(moments: "pd.Index[Any] | pd.Series[Any]") -> Floats:
+    """Times in UTC as days since 1970."""
     return (moments.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
