@@ -78,20 +78,14 @@ def turnover(options):
 
 
 def share_of_best_slate(seed):
-    """On `tastes`, over the last quarter of the decisions. The policy is not told which slot a reward had."""
-    generator = np.random.default_rng(seed)
-    problem = sacb.problem("tastes").for_run(generator)
-    policy, earned, best = sacb.Multiscale(300, 2, attributes=problem.attributes, seed=seed), 0.0, 0.0
-    for start in range(0, STEPS, BATCH):
-        x = problem.draw_contexts(generator, BATCH)
-        means, slates = problem.means(x), policy.choose(x, slots=len(SEEN))
-        shown = np.take_along_axis(means, slates, axis=1) * SEEN
-        policy.learn(
-            x.repeat(len(SEEN), axis=0), slates.ravel(), (generator.random(shown.shape) < shown).ravel()
-        )
-        if start >= 0.75 * STEPS:
-            earned, best = earned + shown.sum(), best + (np.sort(means)[:, ::-1][:, : len(SEEN)] @ SEEN).sum()
-    return earned / best
+    """On `tastes`, from the last checkpoint before the last quarter of the decisions."""
+    problem = sacb.problem(f"tastes:draw={seed}")
+    results = sacb.simulate(problem, "multiscale", STEPS, 1, seed, batch=BATCH, slots=SEEN, workers=1)
+    late = np.searchsorted(results.checkpoints, 0.75 * STEPS) - 1
+    (lost,) = results.regret("multiscale")
+    means = problem.means(problem.draw_contexts(np.random.default_rng(seed), STEPS))
+    best = (-np.sort(-means)[:, : len(SEEN)] @ SEEN).mean()
+    return 1 - (lost[-1] - lost[late]) / (STEPS - results.checkpoints[late]) / best
 
 
 def slots(options):

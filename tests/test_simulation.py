@@ -1,3 +1,4 @@
+import json
 from typing import ClassVar
 
 import numpy as np
@@ -101,3 +102,64 @@ print(len(compiles.buffer))
 def test_a_name_that_starts_with_an_underscore_stays_in_the_legend():
     legend = sacb.simulate("flat", {"_control": "uniform", "b": "fixed"}, 10, 1).plot().axes[0].get_legend()
     assert [text.get_text() for text in legend.get_texts()] == ["_control", "b"]
+
+
+FOUR = sacb.Problem(lambda x: np.tile([0.1, 0.7, 0.3, 0.5], (len(x), 1)))
+
+
+class Slate:
+    learned: ClassVar[list] = []
+
+    def __init__(self, slate=(0, 1)):
+        self.slate = slate
+
+    def choose(self, x, slots):
+        return self.slate
+
+    def learn(self, x, arm, reward):
+        self.learned.append(reward)
+
+
+@pytest.mark.parametrize(
+    ("slots", "loss"), [(2, 1.2 - 0.8), ([1, 0.5], 0.95 - 0.45), ([0.5, 1], 0.95 - 0.75)]
+)
+def test_regret_is_against_the_best_slate(slots, loss):
+    results = sacb.simulate(FOUR, Slate, 100, 1, slots=slots)
+    assert results.regret("Slate")[0] == pytest.approx(loss * results.checkpoints)
+
+
+def test_a_slot_pays_only_if_it_is_seen_and_has_its_own_noise():
+    Slate.learned.clear()
+    sacb.simulate(FOUR, Slate((1, 3)), 4000, 1, batch=7, slots=[1, 0.4])
+    rewards = np.reshape(Slate.learned, (4000, 2))
+    assert rewards.mean(axis=0) == pytest.approx([0.7, 0.2], abs=0.025)
+    assert abs(np.corrcoef(rewards.T)[0, 1]) < 0.05
+
+
+def test_multiscale_fills_slots_itself_and_the_others_one_at_a_time(command):
+    found = sacb.simulate(FOUR, ["multiscale", "uniform"], 2000, 1, batch=20, slots=[1, 0.5]).summary()[
+        "regret"
+    ]
+    assert found["uniform"] == pytest.approx(2000 * (0.95 - 1.5 * 0.4), rel=0.05)
+    assert found["multiscale"] < 0.25 * found["uniform"]
+    line = ["simulate", "flat", "--policy", "fixed:arm=2", "--horizon", 20, "--runs", 1, "--json", "--slots"]
+    lost = [json.loads(command(*line, slots).out)["policies"][0]["regret"] for slots in ("1", "1,1e-9", "4")]
+    assert lost == pytest.approx([3, 3, 0])
+    assert "--slots must be a whole number from 1 to 4" in command(*line, "5").err
+
+
+@pytest.mark.parametrize(
+    ("policy", "slots", "message"),
+    [
+        ("uniform", [1, 0], "above 0"),
+        ("uniform", [100, 60], "from 0 to 1"),
+        ("uniform", [], "from 1 to 4 chances"),
+        (Recorder, 2, r"choose\(x, slots\)"),
+        (Slate((1, 1)), 2, "not 2 distinct arms"),
+        (Slate((1, 4)), 2, "not 2 distinct arms"),
+        (Slate(), 3, "not 3 distinct arms"),
+    ],
+)
+def test_slots_that_cannot_be_filled_are_refused(policy, slots, message):
+    with pytest.raises(sacb.InputError, match=message):
+        sacb.simulate(FOUR, policy, 10, 1, slots=slots)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import sacb
+from sacb import specs
 from sacb.cli import options, terminal
 from sacb.cli.outputs import PlotFiles
 from sacb.cli.users_code import running
@@ -33,6 +34,21 @@ Runs = Annotated[int, options.count_option("Independent runs of each policy.")]
 Batch = Annotated[int, options.count_option("Hold rewards back until this many decisions are made.")]
 
 
+def _slots(text: str) -> Any:
+    parts = [specs.parse(part) for part in text.split(",")]
+    return parts if len(parts) > 1 else parts[0]
+
+
+Slots = Annotated[
+    Any,
+    typer.Option(
+        metavar="N|P,P,...",
+        parser=_slots,
+        help="Show N distinct arms at each step, or give the chance that each slot is seen, as 1,0.6,0.3.",
+    ),
+]
+
+
 def simulate(
     problem: Annotated[
         str, typer.Argument(metavar="[PROBLEM]", help="name, name:key=value or module:name. See: sacb list")
@@ -42,6 +58,7 @@ def simulate(
     runs: Runs = 10,
     seed: options.Seed = 0,
     batch: Batch = 1,
+    slots: Slots = None,
     workers: options.Workers = None,
     as_json: options.AsJson = False,
     out: options.Out = None,
@@ -49,7 +66,8 @@ def simulate(
 ) -> None:
     """Compare policies on a simulated problem.
 
-    All see the same contexts and noise. Regret is the mean reward lost against always choosing the best arm.
+    All see the same contexts and noise. Regret is the mean reward lost against always choosing the best arm,
+    or with --slots the best slate.
 
     Example: sacb simulate power:smoothness=0.7 --policy sacb --policy uniform --horizon 1e6
     """
@@ -62,11 +80,12 @@ def simulate(
             runs,
             seed,
             batch=batch,
+            slots=slots,
             workers=workers,
             progress=progress,
         )
     _report(results, as_json, files)
-    if problem == _DEFAULT_PROBLEM and not policy and not horizon:
+    if problem == _DEFAULT_PROBLEM and not (policy or horizon or slots):
         terminal.note(_DEFAULT_NOTE)
 
 

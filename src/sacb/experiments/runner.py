@@ -18,6 +18,7 @@ from sacb import arguments
 from sacb.arrays import Floats, Ints
 from sacb.compiling import cpu_seconds, kernel
 from sacb.errors import InputError
+from sacb.experiments import slates
 from sacb.experiments.factories import PolicyFactory, play
 from sacb.experiments.results import Results, Run
 from sacb.policies import Policy
@@ -30,6 +31,8 @@ Progress = Callable[[int, int], None]
 
 
 class Rows(NamedTuple):
+    """`means` has shape (n, K). So has `rewards`, or (n, S, K) if there are slots."""
+
     contexts: Floats
     means: Floats
     rewards: Floats
@@ -48,6 +51,8 @@ class Environment:
     categories: tuple[int, ...] = ()
     # The arms' attributes in the run with this seed.
     attributes: Callable[[np.random.SeedSequence], Any] | None = None
+    # The chance that each slot is seen, if there are slots.
+    seen: tuple[float, ...] = ()
 
     @cached_property
     def checkpoints(self) -> Ints:
@@ -55,7 +60,7 @@ class Environment:
 
     def checked_batch(self, batch: int) -> int:
         batch = min(arguments.whole("batch", batch, 1), self.horizon)
-        size = batch * (self.dim + 2 * self.arms) * 16
+        size = batch * (self.dim + (1 + max(len(self.seen), 1)) * self.arms) * 16
         arguments.refuse_large_state(size, f"a batch of {batch:,} steps", "choose a smaller batch")
         return batch
 
@@ -189,7 +194,7 @@ class _ActiveRun:
     """One policy during one run, with its regret and CPU time so far."""
 
     def __init__(self, env: Environment, name: str, policy: Any) -> None:
-        self.name, self.checkpoints = name, env.checkpoints
+        self.name, self.checkpoints, self.seen = name, env.checkpoints, env.seen
         self.policy = policy
         on_cube = getattr(self.policy, "needs_cube", False) and getattr(self.policy, "bounds", None) is None
         self.to_cube = env.to_cube if on_cube else None
@@ -200,9 +205,12 @@ class _ActiveRun:
     def play(self, rows: Rows, batch: int, stop: threading.Event) -> None:
         start = cpu_seconds()
         contexts = self.to_cube(rows.contexts) if self.to_cube else rows.contexts
-        arms = play(self.policy, contexts, rows.rewards, batch, stop)
+        arms = (slates.play if self.seen else play)(self.policy, contexts, rows.rewards, batch, stop)
         self.policy_seconds += cpu_seconds() - start
-        self.total = _add_regret(rows.means, arms, self.steps, self.total, self.checkpoints, self.regret)
+        means = rows.means
+        if self.seen:  # The slate counts as the first of two arms, and the best slate as the second.
+            means, arms = slates.values(means, arms, self.seen), np.zeros(len(arms), dtype=np.int64)
+        self.total = _add_regret(means, arms, self.steps, self.total, self.checkpoints, self.regret)
         self.steps += len(arms)
         self.seconds += cpu_seconds() - start
 

@@ -1,7 +1,7 @@
 """Comparing policies on a problem with known payoffs."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from sacb import arguments, problems
 from sacb.arrays import Floats
 from sacb.errors import InputError
+from sacb.experiments import slates
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.rank_map import RankMap
 from sacb.experiments.results import Results
@@ -16,8 +17,8 @@ from sacb.experiments.runner import CHUNK, Environment, Progress, Rows, compare
 from sacb.problems import Problem
 
 _PILOT_ROWS = 20_000
-# Above this many arms, a chunk has a fixed number of payoffs and not of rows.
-_MANY_ARMS, _CHUNK_CELLS = 500, 2**21
+# If a row has more rewards than this, a chunk has a fixed number of rewards and not of rows.
+_MANY_CELLS, _CHUNK_CELLS = 500, 2**21
 
 
 def simulate(
@@ -28,6 +29,7 @@ def simulate(
     seed: int = 0,
     *,
     batch: int = 1,
+    slots: int | Sequence[float] | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Results:
@@ -41,10 +43,12 @@ def simulate(
             `categories` and `attributes`.
         horizon: Steps in a run. By default the problem's own.
         batch: Rewards are held back until this many decisions have been made.
+        slots: Each step shows this many distinct arms. A list such as [1, 0.6, 0.3] also gives the chance
+            that each slot is seen. Regret is then against the best slate.
         workers: By default one for each core. The results do not depend on it.
         progress: Called periodically with the steps done and the total.
     """
-    env = simulated_environment(problem, horizon)
+    env = simulated_environment(problem, horizon, slots)
     return compare(
         env, policy_factories(policies), runs=runs, seed=seed, batch=batch, workers=workers, progress=progress
     )
@@ -57,13 +61,14 @@ def as_problem(given: Problem | str) -> Problem:
     return problem
 
 
-def simulated_environment(given: Problem | str, horizon: int | None) -> Environment:
+def simulated_environment(given: Problem | str, horizon: int | None, slots: Any = None) -> Environment:
     problem = as_problem(given)
     steps = arguments.whole(
         "horizon", problem.horizon if horizon is None else horizon, 1, arguments.MAX_HORIZON
     )
-
-    chunk = CHUNK if problem.arms <= _MANY_ARMS else _CHUNK_CELLS // problem.arms
+    seen = slates.seen_chances(slots, problem.arms)
+    cells = problem.arms * max(len(seen), 1)
+    chunk = CHUNK if cells <= _MANY_CELLS else max(_CHUNK_CELLS // cells, 1)
 
     def attributes(seed: np.random.SeedSequence) -> Any:
         return _instance(problem, _generators(seed)[0]).attributes
@@ -77,7 +82,10 @@ def simulated_environment(given: Problem | str, horizon: int | None) -> Environm
             current = instance.at_time(np.arange(start, end) / steps) if instance.drifting else instance
             contexts = current.draw_contexts(for_contexts, end - start)
             means = current.means(contexts)
-            yield Rows(contexts, means, current.draw_rewards_at(for_noise, contexts, means))
+            if seen:
+                yield Rows(contexts, means, slates.draw_rewards(current, for_noise, contexts, means, seen))
+            else:
+                yield Rows(contexts, means, current.draw_rewards_at(for_noise, contexts, means))
 
     return Environment(
         problem.name,
@@ -88,6 +96,7 @@ def simulated_environment(given: Problem | str, horizon: int | None) -> Environm
         _cube_map(problem),
         problem.categories,
         None if problem.attributes is None else attributes,
+        seen,
     )
 
 
