@@ -25,6 +25,10 @@ class Bilinear(WithAttributes):
     def factors(self, x):
         return np.insert(x, 0, 1, axis=1), np.insert(np.hstack([self.items, self.items**2]), 0, 1, axis=1)
 
+    def terms(self, x, arms):
+        contexts, items = self.factors(x)
+        return np.einsum("ni,nj->nij", contexts, items[arms]).reshape(len(x), -1)
+
     def decide(self, x):
         terms = np.einsum("ni,kj->nkij", *self.factors(x)).reshape(len(x), self.arms, -1)
         covariance = np.linalg.inv(self.precision)
@@ -32,10 +36,43 @@ class Bilinear(WithAttributes):
         return (terms @ (covariance @ self.sums) + bonuses).argmax(axis=1)
 
     def observe(self, x, arms, rewards):
-        contexts, items = self.factors(x)
-        terms = np.einsum("ni,nj->nij", contexts, items[arms]).reshape(len(x), -1)
+        terms = self.terms(x, arms)
         self.precision += terms.T @ terms
         self.sums += rewards @ terms
+
+
+class Hybrid(Bilinear):
+    """Hybrid LinUCB: the same shared terms, and a constant for each arm, which is eliminated from the fit."""
+
+    alpha, own_ridge = 0.5, 30.0
+
+    def start(self):
+        super().start()
+        self.pulls, self.own_sums = np.full(self.arms, self.own_ridge), np.zeros(self.arms)
+        self.term_sums = np.zeros((self.arms, len(self.sums)))
+
+    def decide(self, x):
+        centres = self.term_sums / self.pulls[:, None]
+        covariance = np.linalg.inv(self.precision - centres.T @ self.term_sums)
+        coefficients = covariance @ (self.sums - self.own_sums @ centres)
+        terms = np.einsum("ni,kj->nkij", *self.factors(x)).reshape(len(x), self.arms, -1) - centres
+        variances = np.einsum("nki,nki->nk", terms @ covariance, terms) + 1 / self.pulls
+        means = terms @ coefficients + self.own_sums / self.pulls
+        return (means + self.alpha * np.sqrt(variances)).argmax(axis=1)
+
+    def observe(self, x, arms, rewards):
+        super().observe(x, arms, rewards)
+        np.add.at(self.pulls, arms, 1)
+        np.add.at(self.own_sums, arms, rewards)
+        np.add.at(self.term_sums, arms, self.terms(x, arms))
+
+    def replace(self, arms, attributes):
+        """The old arms' constants are eliminated for good, so their rewards still teach the shared terms."""
+        super().replace(arms, attributes)
+        centres = self.term_sums[arms] / self.pulls[arms, None]
+        self.precision -= centres.T @ self.term_sums[arms]
+        self.sums -= self.own_sums[arms] @ centres
+        self.pulls[arms], self.own_sums[arms], self.term_sums[arms] = self.own_ridge, 0, 0
 
 
 class SharedLightGBM(WithAttributes, LightGBM):
@@ -79,4 +116,9 @@ class SharedVowpalWabbit(WithAttributes, VowpalWabbit):
         self.describe(arms)
 
 
-CATALOGUE_PEERS = {"Bilinear": Bilinear, "LightGBM": SharedLightGBM, "VW": SharedVowpalWabbit}
+CATALOGUE_PEERS = {
+    "Bilinear": Bilinear,
+    "Hybrid": Hybrid,
+    "LightGBM": SharedLightGBM,
+    "VW": SharedVowpalWabbit,
+}
