@@ -1,6 +1,7 @@
 """The commands that make and change a bandit's store."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,9 +11,11 @@ from sacb import specs
 from sacb.cli import options, terminal
 from sacb.cli.live import Store, opened
 from sacb.errors import InputError
+from sacb.evaluation.columns import ids_and_times
 from sacb.live import Bandit, table_input
 from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER
-from sacb.tables import read_table
+from sacb.spelling import name_key
+from sacb.tables import Table, read_table
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -57,11 +60,36 @@ def _feature(given: str) -> tuple[str, str, Any]:
     return (name, NUMBER, specs.parse(kind)) if ".." in kind else (name, kind, None)
 
 
+def _attribute_kinds(
+    table: Table, name_column: str, chosen: list[str], categories: list[str]
+) -> dict[str, str]:
+    if chosen:
+        wanted = set(map(table.find, [*chosen, *categories]))
+        left_out = [column for column in table.columns if column not in wanted]
+    else:  # A list of prices or doses looks like serial numbers.
+        left_out = [table.find(name_column), *ids_and_times(table, categories, keep_serial=True)]
+    kinds = table_input.attribute_kinds(table, left_out, categories)
+    terminal.note(f"Attributes: {', '.join(f'{name} ({kind})' for name, kind in kinds.items()) or 'none'}")
+    if others := [column for column in table.columns if column not in (table.find(name_column), *kinds)]:
+        terminal.note(
+            f"Not attributes: {', '.join(others)}. To choose them yourself, give --attribute COLUMN."
+        )
+    elif not kinds:
+        terminal.note(
+            f"If the names are amounts, such as prices, add --attribute {shlex.quote(name_column)}."
+        )
+    return kinds
+
+
 def init(
     store: Store,
     arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An arm. Repeatable.")] = None,
     items: Items = None,
     item_column: ItemColumn = None,
+    attribute: Annotated[
+        list[str] | None,
+        options.column_option("An attribute in --items. By default all but ids and dates. Repeatable."),
+    ] = None,
     attribute_category: Annotated[
         list[str] | None, options.column_option("An attribute whose numbers are only codes. Repeatable.")
     ] = None,
@@ -90,8 +118,6 @@ def init(
 
     Example: sacb init offers.db --arm coupon --arm none --sample customers.csv --wait 24h --silence 0
     """
-    from sacb.evaluation.columns import ids_and_times
-
     kinds, bounds = dict[str, str](), dict[str, Any]()
     if sample:
         table = read_table(sample, decimal=decimal)
@@ -113,12 +139,10 @@ def init(
     if items:
         table = read_table(items, decimal=decimal)
         name_column = item_column or table.columns[0]
-        unwanted = [name_column, *ids_and_times(table, keep=attribute_category or [])]
-        described = table_input.attribute_kinds(table, unwanted, attribute_category or [])
+        described = _attribute_kinds(table, name_column, attribute or [], attribute_category or [])
         arm, settings["attributes"] = table_input.items(table, name_column, described)
-        terminal.note(
-            f"Attributes: {', '.join(f'{name} ({kind})' for name, kind in described.items()) or 'none'}"
-        )
+    elif item_column or attribute or attribute_category:
+        raise InputError("--item-column, --attribute and --attribute-category need --items FILE")
     with Bandit.create(store, arm or [], kinds, **settings) as bandit:
         terminal.say(f"Made {bandit.name}, with the arms {_listed(bandit.arms)}")
         if bandit.features:
@@ -180,6 +204,8 @@ def change(
                     str(name): NUMBER if kind == "float64" else CATEGORY
                     for name, kind in bandit.attributes.dtypes.items()
                 }
+                if len(table.columns) == 1 and name_key(table.columns[0]) not in map(name_key, described):
+                    described = {}  # A bare list of names, whose arms keep their attributes.
                 arms, columns = table_input.items(table, item_column or table.columns[0], described)
                 bandit.update_arms(arms, columns, retire_others=retire_others)
         elif add_feature is not None:

@@ -42,6 +42,9 @@ class Role(NamedTuple):
     times: Times | None = None
 
 
+_SERIAL = Role(ID)
+
+
 def words_of(column: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", column).strip().lower()
 
@@ -68,7 +71,7 @@ def role(table: Table, column: str, max_categories: int = _MAX_GUESSED_CATEGORIE
         return _role_of_text(table, column, max_categories)
     if times.from_numbers(numbers).is_dated:
         return Role(TIME, times=times.from_numbers(numbers))
-    return Role(ID) if _is_serial(numbers) else None
+    return _SERIAL if _is_serial(numbers) else None
 
 
 def ids_in(table: Table, column: str) -> Floats:
@@ -77,12 +80,11 @@ def ids_in(table: Table, column: str) -> Floats:
     return np.where(found < 0, np.nan, found)
 
 
-def ids_and_times(table: Table, keep: Sequence[str]) -> list[str]:
-    """The columns that are not features."""
+def ids_and_times(table: Table, keep: Sequence[str], *, keep_serial: bool = False) -> list[str]:
+    """The columns that are not features. With `keep_serial`, numbers are no id merely for being distinct."""
     wanted = set(map(table.find, keep))
-    return [
-        column for column in table.columns if column not in wanted and role(table, column, MAX_CATEGORIES)
-    ]
+    roles = {column: role(table, column, MAX_CATEGORIES) for column in table.columns if column not in wanted}
+    return [column for column, found in roles.items() if found and not (keep_serial and found is _SERIAL)]
 
 
 def _role_of_text(table: Table, column: str, max_categories: int) -> Role | None:
