@@ -122,6 +122,7 @@ def test_the_lift_over_random_slates_and_its_page(tmp_path):
         bandit.retire_arm("<script>")
         serve(bandit, 30, slots=3)
         found, log = sacb.evaluate(bandit), bandit.log()
+    assert sacb.evaluate(log).even_lift == found.even_lift
     seen = SEEN[log["slot"].to_numpy(int) - 1]
     random = chances(log["taste"].to_numpy()[:, None], np.arange(150)).mean(axis=1)
     truth = (seen * (chances(log["taste"], log["arm"]) - random)).mean()
@@ -153,6 +154,19 @@ def test_the_command_line_takes_a_file_of_items(command):
     assert "The slots are worth 100%" in command("status", "s.db").out
     assert "random slates" in command("evaluate", "s.db", "--out", "found").out
     assert command("report", "s.db", "--overwrite").status == 0
+
+
+def test_a_list_of_prices_is_an_attribute_and_a_list_of_names_changes_none(command):
+    Path("items.csv").write_text("name,price,item_id\n" + "".join(f"p{n},{n},{n + 7}\n" for n in range(60)))
+    Path("prices.csv").write_text("price\n5\n6\n")
+    Path("stock.csv").write_text("name\np3\np4\n")
+    made = command("init", "a.db", "--items", "items.csv", "--silence", "ignore")
+    assert "Attributes: price (number)\nNot attributes: item_id." in made.err
+    assert "p3, p4" in command("change", "a.db", "--items", "stock.csv", "--retire-others").out
+    assert sacb.Bandit.open("a.db").attributes["price"]["p3"] == 3
+    assert "--attribute price" in command("init", "b.db", "--items", "prices.csv", "--silence", "ignore").err
+    command("init", "c.db", "--items", "prices.csv", "--attribute", "price", "--silence", "ignore")
+    assert sacb.Bandit.open("c.db").attributes["price"].to_dict() == {"5": 5, "6": 6}
 
 
 def test_slots_and_items_over_http(tmp_path):

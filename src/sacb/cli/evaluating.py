@@ -1,18 +1,23 @@
 """`sacb evaluate` and `sacb report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import sacb
 from sacb.cli import options, terminal
-from sacb.cli.live import Store, opened
+from sacb.cli.live import opened
 from sacb.cli.outputs import check_writable, save_csv, with_folder
 from sacb.errors import InputError
 from sacb.evaluation.result import TooFewRows
 from sacb.evaluation.wording import Wording
 from sacb.live import is_store
+
+if TYPE_CHECKING:
+    from sacb.evaluation.catalogue import CatalogueEvaluation
+
+_LEADING_ARMS = 10
 
 Minimise = Annotated[bool, typer.Option("--minimise", "--minimize", help="Lower rewards are better.")]
 Control = Annotated[str | None, typer.Option(metavar="ARM", help="The arm to compare the others with.")]
@@ -98,31 +103,32 @@ def evaluate(
             decimal=decimal,
             progress=progress,
         )
-    if is_ordinary := isinstance(evaluation, sacb.Evaluation):
+    _save_recommendations(evaluation, recommendations)
+    if isinstance(evaluation, sacb.Evaluation):
         terminal.note(f"Features: {', '.join(evaluation.features) or 'none'}")
-    if is_ordinary and evaluation.left_out:
-        terminal.note(
-            f"Left out: {', '.join(f'{name} ({why})' for name, why in evaluation.left_out.items())}"
-        )
+        if left_out := evaluation.left_out:
+            terminal.note(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}")
     if page:  # First, since a closed pipe ends the command at its first line of output.
         evaluation.report(with_folder(page))
         terminal.note(f"Wrote {page}")
     if values:
         save_csv(evaluation.summary(), values)
         terminal.note(f"Wrote {values}")
-    _save_recommendations(evaluation, recommendations)
     if as_json:
         terminal.print_json(evaluation.to_dict())
-    elif is_ordinary:
+    elif isinstance(evaluation, sacb.Evaluation):
         _print(evaluation)
     else:
-        terminal.say(str(evaluation))
+        _print_catalogue(evaluation)
     for note in evaluation.notes:
         terminal.note(note)
 
 
 def report(
-    store: Store,
+    store: Annotated[
+        str,
+        typer.Argument(metavar="STORE", help="The bandit's file or address, or a table that it exported."),
+    ],
     out: Annotated[
         Path | None,
         typer.Option(metavar="PAGE", help="The page to write. By default the file's name, as .html."),
@@ -137,11 +143,11 @@ def report(
     """
     from sacb.evaluation.report import write_report
 
-    if Path(store).is_file() and not is_store(store):
-        raise InputError(f"{store} is not a bandit's store: for a table, use sacb evaluate FILE --out PAGE")
-    with opened(store, read_only=True):  # Refuses a missing or damaged store.
-        beside = Path(store).with_suffix(".html") if Path(store).exists() else Path("report.html")
-        page = _output_path(out or beside, "report.html", Path(store), overwrite)
+    if not (is_table := Path(store).is_file() and not is_store(store)):
+        with opened(store, read_only=True):
+            pass  # It refuses a missing or damaged store.
+    beside = Path(store).with_suffix(".html") if Path(store).exists() else Path("report.html")
+    page = _output_path(out or beside, "report.html", Path(store), overwrite)
     _check_recommendations(recommendations, Path(store), overwrite, page)
     found: sacb.Evaluation | TooFewRows
     with terminal.progress_bar("Evaluating") as progress:
@@ -149,11 +155,16 @@ def report(
             found = sacb.evaluate(store, control=control, progress=progress)
         except TooFewRows as too_few:
             found = too_few
+        except InputError as error:
+            if not is_table:
+                raise
+            hint = "For a table that is not a bandit's export, use sacb evaluate FILE --out PAGE"
+            raise InputError(f"{error}. {hint}") from error
     if isinstance(found, TooFewRows):
         write_report(found, with_folder(page))
     else:
-        found.report(with_folder(page))
         _save_recommendations(found, recommendations)
+        found.report(with_folder(page))
     terminal.say(str(found))
     terminal.note(f"Wrote {page}")
 
@@ -172,6 +183,24 @@ def _print(evaluation: sacb.Evaluation) -> None:
         terminal.print_table(headers, words.segment_lines(), text_columns=2)
     for sentence in (words.verdict, *words.findings()):
         terminal.say(sentence)
+
+
+def _print_catalogue(found: "CatalogueEvaluation") -> None:
+    terminal.say(f"{found.log.name}: {len(found.log):,} decisions, which showed {len(found.items):,} arms")
+    leaders = found.items.head(_LEADING_ARMS).itertuples()
+    terminal.print_table(
+        ["Leading arm", "Shown", "In all", "Mean reward"],
+        [[str(arm), f"{shown:,}", *map(terminal.figure, earned)] for arm, shown, *earned in leaders],
+    )
+    if found.slots:
+        terminal.print_table(
+            ["Slot", "Mean reward", "95% interval"],
+            [
+                [str(slot), found.figure(earned.value), " to ".join(map(found.figure, earned.interval))]
+                for slot, earned in found.slots.items()
+            ],
+        )
+    terminal.say(found.verdict)
 
 
 def _check_recommendations(path: Path | None, source: Path, overwrite: bool, *others: Path | None) -> None:

@@ -1,4 +1,4 @@
-"""A store with slots or with very many arms, where no single arm is worth comparing with.
+"""The result for slots or very many arms, where no single arm is worth comparing with.
 
 Its decisions are compared with arms drawn at random from those that were eligible. Such a draw gives each
 of K arms the chance 1/K in every slot, so an arm's logged probability in its slot is all that is needed.
@@ -6,35 +6,22 @@ of K arms the chance 1/K in every slot, so an arm's logged probability in its sl
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sacb.arrays import Floats
-from sacb.evaluation import exports, intervals, lifts
+from sacb.evaluation import attribute_curves, exports, lifts
+from sacb.evaluation.attribute_curves import Curve
 from sacb.evaluation.intervals import Estimate, Target
 from sacb.evaluation.lifts import Lift
-from sacb.evaluation.log import Log
-from sacb.evaluation.report import embedded, write_page
+from sacb.evaluation.log import MIN_ARM_ROWS, Log
+from sacb.evaluation.result import TooFewRows
 from sacb.evaluation.wording import formatted
 from sacb.files import StrPath
-from sacb.plots import evaluation as plots
-from sacb.plots.style import COLOURS
-from sacb.tables.numerals import as_days
 
-_BINS, _PERIODS, _LEADING_ARMS, _SHOWN_CURVES = 8, 12, 15, 4
-# No bin or period has fewer decisions than this.
-_FEWEST = 50
-
-
-class Curve(NamedTuple):
-    """What arms drawn at random earn, by one attribute: a value and an interval for each of its bins."""
-
-    attribute: str
-    points: Floats
-    labels: tuple[str, ...] | None
-    series: Floats
+_PERIODS, _MIN_PERIOD_ROWS, _LEADING_ARMS = 12, 50, 15
 
 
 @dataclass(frozen=True)
@@ -53,15 +40,16 @@ class CatalogueEvaluation:
     log: Log
     _random: Target
     _slots: Floats
-    _attributes: pd.DataFrame
 
     @classmethod
-    def of(cls, log: Log, choices: Floats, slots: Floats, attributes: pd.DataFrame) -> "CatalogueEvaluation":
-        """`choices` is each row's number of eligible arms, and `slots` its slot or 0."""
+    def of(cls, log: Log, choices: Floats, slots: Floats) -> "CatalogueEvaluation":
+        """Takes the parts of a `CatalogueLog`."""
+        if len(log) < 2 * MIN_ARM_ROWS:
+            raise TooFewRows(log)
         weights, slot = log.inverse_probabilities / choices, slots.astype(np.int64)
         means = np.bincount(slot, weights * log.payoffs) / np.maximum(np.bincount(slot, weights), 1e-12)
         random = lifts.target(log, 1 / choices, means[slot])
-        return cls(lifts.earned(log), lifts.lift(log, random), log.notes, log, random, slots, attributes)
+        return cls(lifts.earned(log), lifts.lift(log, random), log.notes, log, random, slots)
 
     @property
     def baseline(self) -> str:
@@ -119,14 +107,14 @@ class CatalogueEvaluation:
     @cached_property
     def curves(self) -> list[Curve]:
         """A curve for each attribute, from the one that makes the clearest difference."""
-        found = [curve for name in self._attributes.columns if len((curve := self._curve(name)).points) > 1]
-        return sorted(found, key=lambda curve: curve.series[:, 2].min() - curve.series[:, 1].max())
+        return attribute_curves.find(self.log, self._random)
 
     def over_time(self) -> pd.DataFrame:
         """The lift in each of up to twelve periods with equally many decisions."""
-        times, lines = self.log.times, []
-        assert times is not None
-        edges = np.unique(np.quantile(times, np.linspace(0, 1, min(len(times) // _FEWEST, _PERIODS) + 1)))
+        times, lines = np.zeros(1) if self.log.times is None else self.log.times, []
+        edges = np.unique(
+            np.quantile(times, np.linspace(0, 1, min(len(times) // _MIN_PERIOD_ROWS, _PERIODS) + 1))
+        )
         period = np.searchsorted(edges[1:-1], times, "right")
         for at in np.unique(period).tolist() if len(edges) > 1 else ():
             lift = lifts.lift(self.log, self._random, period == at)
@@ -159,49 +147,16 @@ class CatalogueEvaluation:
 
     def report(self, path: StrPath) -> None:
         """Write one self-contained HTML page."""
-        leaders = list(self.items.head(_LEADING_ARMS).itertuples())
-        curves = [(curve.attribute, _plotted(curve)) for curve in self.curves[:_SHOWN_CURVES]]
-        timeline = None
-        if len(periods := self.over_time()) > 1:
-            edges = np.append(as_days(periods["start"]), as_days(periods["end"])[-1])
-            series = periods[["value", "low", "high"]].to_numpy()
-            timeline = embedded(plots.plot_periods(edges, series, True, f"Lift over {self.baseline}", True))
-        write_page(path, "catalogue.html", found=self, leaders=leaders, curves=curves, timeline=timeline)
+        from sacb.evaluation import report  # This loads Matplotlib.
+
+        report.write_page(
+            path,
+            "catalogue.html",
+            found=self,
+            leaders=list(self.items.head(_LEADING_ARMS).itertuples()),
+            attribute_curves=report.attribute_pictures(self.curves, self.log.reward_name),
+            timeline=report.lift_picture(self.over_time(), f"Lift over {self.baseline}"),
+        )
 
     def __str__(self) -> str:
         return self.verdict
-
-    def _curve(self, name: str) -> Curve:
-        column = self._attributes[name].iloc[self.log.arms].reset_index(drop=True)
-        is_number = column.dtype == np.float64
-        if not is_number:
-            bins = column.where(column.isin(self._attributes[name].value_counts().index[:_BINS]))
-        elif column.nunique() > _BINS:  # Bins of equally many arms.
-            edges = np.unique(self._attributes[name].quantile(np.linspace(0, 1, _BINS + 1)))
-            bins = pd.cut(column, edges.tolist(), labels=False, include_lowest=True)
-        else:
-            bins = column
-        points, series = [], []
-        for label, members in column.groupby(bins).indices.items():
-            if len(members) >= _FEWEST:
-                weights = np.zeros(len(column))
-                weights[members] = (
-                    self._random.weights[members] * len(column) / self._random.weights[members].sum()
-                )
-                mean = np.full(len(column), np.average(self.log.payoffs, weights=weights))
-                found = intervals.value(self.log, Target(weights, mean, np.zeros(len(column))))
-                series.append((found.value, *found.interval))
-                points.append(
-                    np.average(column.iloc[members], weights=weights[members]) if is_number else label
-                )
-        if is_number:
-            return Curve(name, np.array(points), None, np.array(series))
-        return Curve(name, np.arange(float(len(points))), tuple(map(str, points)), np.array(series))
-
-
-def _plotted(curve: Curve) -> str:
-    means, lows, highs = curve.series.T[..., None]
-    axis = plots.Axis(curve.attribute, curve.points, curve.labels)
-    return embedded(
-        plots.plot_curves(means, lows, highs, axis, {0: ("drawn at random", COLOURS[0])}, "reward")
-    )

@@ -24,7 +24,7 @@ from sacb.live import Bandit, is_store
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from sacb.evaluation.catalogue import CatalogueEvaluation
+    from sacb.evaluation.catalogue_log import CatalogueLog
     from sacb.evaluation.reading import ColumnOptions
 
 _POOR_OVERLAP = 0.98
@@ -104,7 +104,8 @@ def evaluate(
 ) -> Evaluation | Any:
     """Estimate what the logged decisions earned, and what each single arm or a learned rule would have.
 
-    A store with slots or with over 100 arms gives a `CatalogueEvaluation`: its lift over random arms.
+    A store with slots or with over 100 arms gives a `CatalogueEvaluation`: its lift over random arms. So does
+    its `log()`, as a frame or as a file.
 
     Args:
         log: The path of a table, a pandas or Polars frame, a `Bandit`, or the path of its store.
@@ -124,7 +125,9 @@ def evaluate(
             are those of an ordinary experiment.
         progress: Called with the steps done and their total.
     """
-    from sacb.evaluation.reading import ColumnOptions  # This loads the table libraries.
+    # These load the table libraries.
+    from sacb.evaluation.catalogue import CatalogueEvaluation
+    from sacb.evaluation.reading import ColumnOptions
 
     seed = arguments.whole("seed", seed, 0)
     factories = None if policies is None else policy_factories(policies) if policies != [] else {}
@@ -141,7 +144,7 @@ def evaluate(
         if costs or is_loss or control is not None or factories:
             names = ", ".join(map(argument, ("costs", "minimise", "control", "policies")))
             raise InputError(f"a catalogue is compared only with random arms, so it takes none of {names}")
-        return rows
+        return CatalogueEvaluation.of(*rows)
     if is_loss and rows.is_net:
         raise InputError(f"this store's costs come off its rewards, so leave out {argument('minimise')}")
     rows = replace(rows, costs=_costs(rows, costs), minimise=is_loss)
@@ -155,20 +158,22 @@ def evaluate(
     return _score(fit, control, factories, seed)
 
 
-def _read(source: Any, options: "ColumnOptions", decimal: str | None) -> "Log | CatalogueEvaluation":
-    from sacb.evaluation import reading, stores
+def _read(source: Any, options: "ColumnOptions", decimal: str | None) -> "Log | CatalogueLog":
+    from sacb.evaluation import catalogue_log, reading, stores
     from sacb.tables import read_table, table_of
 
     if isinstance(source, Bandit):
         return stores.read(source, options)
     if not isinstance(source, str | os.PathLike):
-        return reading.read(table_of(source), "The log", options)
-    # A pipe can be read only once, so it is never tested for being a store.
-    is_pipe = os.path.exists(source) and not os.path.isfile(source)  # noqa: PTH110, PTH113
-    if not is_pipe and is_store(source):
-        return stores.read(source, options)
-    table = read_table(source, decimal=decimal)
-    return reading.read(table, Path(table.source).name, options)
+        table, name = table_of(source), "The log"
+    else:
+        # A pipe can be read only once, so it is never tested for being a store.
+        is_pipe = os.path.exists(source) and not os.path.isfile(source)  # noqa: PTH110, PTH113
+        if not is_pipe and is_store(source):
+            return stores.read(source, options)
+        table = read_table(source, decimal=decimal)
+        name = Path(table.source).name
+    return (catalogue_log if catalogue_log.is_one(table, options) else reading).read(table, name, options)
 
 
 def _costs(log: Log, costs: Mapping[Any, float] | None) -> tuple[float, ...]:

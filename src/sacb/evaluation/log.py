@@ -11,6 +11,8 @@ from sacb.arrays import Array, Floats, Ints
 from sacb.errors import InputError
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from sacb.tables import Features
 
 # An arm with fewer rows, or fewer units, gets no estimate.
@@ -42,6 +44,7 @@ class Log:
         notes: What a reader should know about how the log was read.
         is_net: Whether a store has taken costs off the rewards already.
         retired: The arms that a store no longer offers.
+        attributes: A store's row for each arm.
     """
 
     name: str
@@ -73,6 +76,7 @@ class Log:
     is_from_store: bool = False
     is_net: bool = False
     retired: tuple[str, ...] = ()
+    attributes: "DataFrame | None" = None
 
     def __len__(self) -> int:
         return len(self.arms)

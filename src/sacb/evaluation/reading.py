@@ -48,9 +48,13 @@ class ColumnOptions:
     weight: str | None
 
 
+def is_export(table: Table) -> bool:
+    """Whether it has the columns of a store's log or history."""
+    return set(table.columns) >= _EXPORTED
+
+
 def read(table: Table, name: str, options: ColumnOptions) -> Log:
-    is_export = set(table.columns) >= _EXPORTED
-    if is_export and not options.randomised:
+    if is_export(table) and not options.randomised:
         options = replace(options, probability=options.probability or "probability")
     given = {key: getattr(options, key) for key in ("arm", "reward", "probability", "weight")}
     named = [table.find(column) for column in given.values() if column is not None]
@@ -59,13 +63,13 @@ def read(table: Table, name: str, options: ColumnOptions) -> Log:
         listed = ", ".join(map(argument, (*given, "unit", "time")))
         raise InputError(f"{listed} must name different columns")
     _require_assignment(table, options.probability, options.randomised)
-    if is_export and "status" in table.columns and np.isnan(table.optional_numbers("reward")).any():
+    if is_export(table) and "status" in table.columns and np.isnan(table.optional_numbers("reward")).any():
         raise InputError(
             f"{table.source} holds decisions without a reward, and skipping them would favour quick rewards: "
             "evaluate the store itself, or an export of only its settled decisions"
         )
     wanted = {table.find(column) for column in (*options.include, *options.categories)}
-    log, roles = _as_written(table, name, options, named, wanted, is_export)
+    log, roles = _as_written(table, name, options, named, wanted)
     clocks = {column: role.times for column, role in roles.items() if role.times is not None}
     keys = {column: role.ids for column, role in roles.items() if role.ids is not None}
     keys |= {column: clock.values for column, clock in clocks.items()} | {"": log.probabilities}
@@ -85,26 +89,22 @@ def read(table: Table, name: str, options: ColumnOptions) -> Log:
 
 
 def _as_written(
-    table: Table, name: str, options: ColumnOptions, named: list[str], wanted: set[str], is_export: bool
+    table: Table, name: str, options: ColumnOptions, named: list[str], wanted: set[str]
 ) -> tuple[Log, dict[str, Role]]:
     """The log in the file's order, and the role of each column that is not a feature."""
     by_arm = probability_columns(table.columns)
     arms, arm_names, notes = _arms(table, options.arm, by_arm)
     check_size(table, len(arm_names), f"column {named[0]!r}")
-    rewards = table.numbers(options.reward, if_missing=MISSING_REWARD_ADVICE)
-    _refuse_rows(table, named[1], rewards, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
+    rewards = rewards_of(table, options.reward)
     probabilities, chances = np.ones(len(table)), None
     if options.probability is not None:
-        probabilities = table.numbers(options.probability)
-        remedy = "is no probability of a chosen arm: it must be above 0 and at most 1"
-        is_impossible = (probabilities < 1 / MAX_WEIGHT) | (probabilities > 1 + 1e-9)
-        _refuse_rows(table, named[2], probabilities, is_impossible, remedy)
+        probabilities = probabilities_of(table, options.probability)
         if set(arm_names) <= set(by_arm):
             arm_names += tuple(sorted(set(by_arm) - set(arm_names)))
             chances = np.column_stack([table.numbers(by_arm[arm]).astype(np.float32) for arm in arm_names])
 
     roles = {column: Role("a probability") for column in by_arm.values()}
-    if is_export and "status" in table.columns:
+    if is_export(table) and "status" in table.columns:
         roles["status"] = Role("an outcome")
     for column in map(table.find, options.exclude):
         roles[column] = (columns.role(table, column) or Role(""))._replace(reason="excluded")
@@ -159,11 +159,24 @@ def _arms(
     return np.array([kept[spellings[label_key(name)][0]] for name in names])[arms], tuple(kept), notes
 
 
+def rewards_of(table: Table, column: str) -> Floats:
+    rewards = table.numbers(column, if_missing=MISSING_REWARD_ADVICE)
+    refuse_rows(table, column, rewards, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
+    return rewards
+
+
+def probabilities_of(table: Table, column: str) -> Floats:
+    values = table.numbers(column)
+    complaint = "is no probability of a chosen arm: it must be above 0 and at most 1"
+    refuse_rows(table, column, values, (values < 1 / MAX_WEIGHT) | (values > 1 + 1e-9), complaint)
+    return values
+
+
 def _weights(table: Table, column: str) -> Floats:
     values = table.numbers(column)
     is_faulty = (values < 0) | (values > MAX_WEIGHT) | (not values.any())
     complaint = f"is no weight: they must be from 0 to {MAX_WEIGHT:g}, and not all 0"
-    _refuse_rows(table, table.find(column), values, is_faulty, complaint)
+    refuse_rows(table, column, values, is_faulty, complaint)
     return values
 
 
@@ -304,7 +317,8 @@ def check_size(table: Table, arms: int, where: str) -> None:
     if arms > FEW_ARMS:
         raise InputError(
             f"{table.source}: {where} has {arms:,} arms, and the limit is {FEW_ARMS}: "
-            f"check {argument('arm')}, or group them"
+            f"check {argument('arm')}, or group them. For a catalogue, evaluate its store, or an export of "
+            "only its settled decisions"
         )
     if arms * len(table) > MAX_PREDICTIONS:
         raise InputError(
@@ -313,10 +327,10 @@ def check_size(table: Table, arms: int, where: str) -> None:
         )
 
 
-def _refuse_rows(table: Table, column: str, values: Floats, faulty: Mask, complaint: str) -> None:
+def refuse_rows(table: Table, column: str, values: Floats, faulty: Mask, complaint: str) -> None:
     if faulty.any():
         row = int(faulty.argmax())
-        raise InputError(f"{table.place(row)}, column {column!r}: {values[row]:g} {complaint}")
+        raise InputError(f"{table.place(row)}, column {table.find(column)!r}: {values[row]:g} {complaint}")
 
 
 def features_of(

@@ -7,10 +7,12 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from sacb.errors import InputError
 from sacb.evaluation import plot_data
+from sacb.evaluation.attribute_curves import Curve
 from sacb.evaluation.intervals import Estimate
 from sacb.evaluation.log import MIN_ARM_ROWS
 from sacb.evaluation.result import LEARNED, Result, TooFewRows
@@ -20,8 +22,10 @@ from sacb.live import is_store
 from sacb.plots import evaluation as plots
 from sacb.plots.page import render
 from sacb.plots.style import COLOURS
+from sacb.tables.numerals import as_days
 
 _CURVED_FEATURES, _ARMS_A_FIGURE, _LISTED_FEATURES, _LISTED_ARMS = 2, 4, 12, 100
+_CURVED_ATTRIBUTES = 4
 
 
 def write_report(found: Result | TooFewRows, path: StrPath) -> None:
@@ -58,18 +62,19 @@ def _contents(found: Result) -> dict[str, Any]:
     if not (choice_matters := found.has_gain or found.has_lift or len(winning) > 1):
         importances.sort(key=lambda importance: -importance.reward)
     return {
-        "values": embedded(plots.plot_values(values, log.reward_name)),
+        "values": _embedded(plots.plot_values(values, log.reward_name)),
         "colours": {names[arm]: colour for arm, colour in colours.items()},
         "neutral": plots.NEUTRAL if len(colours) < np.count_nonzero(log.counts) else None,
         "mapped": [axis.name for axis in axes[:2]],
         "map": winners
-        and embedded(plots.plot_winners(*winners, [_plot_axis(axis) for axis in axes[:2]], colours)),
+        and _embedded(plots.plot_winners(*winners, [_plot_axis(axis) for axis in axes[:2]], colours)),
         "leaders": {names[arm] for arm in winners.arms[winners.populated]} if winners else set(),
         "curves": [
             (axis.name, picture)
             for axis in axes[:_CURVED_FEATURES]
             for picture in _curves(found, axis, colours)
         ],
+        "attribute_curves": attribute_pictures(found.curves, log.reward_name),
         "choice_matters": choice_matters,
         "importances": importances[:_LISTED_FEATURES],
         "timeline": _timeline(found, colours),
@@ -97,7 +102,7 @@ def _timeline(found: Result, colours: dict[int, str]) -> dict[str, str]:
     for name in dict.fromkeys(filter(None, (found.control, found.best_arm))):
         figures[f"The lift over {name}"] = plotted([one.lifts[name] for one in periods], f"Lift over {name}")
     figures["Each arm's share of the decisions"] = shares
-    return {description: embedded(figure) for description, figure in figures.items()}
+    return {description: _embedded(figure) for description, figure in figures.items()}
 
 
 def _curves(found: Result, axis: plot_data.FeatureAxis, colours: dict[int, str]) -> list[str]:
@@ -116,14 +121,35 @@ def _curves(found: Result, axis: plot_data.FeatureAxis, colours: dict[int, str])
     limits = [limit for figure in figures for limit in figure.axes[0].get_ylim()]
     for figure in figures:
         figure.axes[0].set_ylim(min(limits), max(limits))
-    return [embedded(figure) for figure in figures]
+    return [_embedded(figure) for figure in figures]
+
+
+def attribute_pictures(curves: list[Curve], reward_name: str) -> dict[str, str]:
+    pictures = {}
+    for curve in curves[:_CURVED_ATTRIBUTES]:
+        means, lows, highs = curve.series.T[..., None]
+        axis, line = plots.Axis(curve.attribute, curve.points, curve.labels), ("drawn at random", COLOURS[0])
+        pictures[curve.attribute] = _embedded(
+            plots.plot_curves(means, lows, highs, axis, {0: line}, reward_name)
+        )
+    return pictures
+
+
+def lift_picture(periods: pd.DataFrame, title: str) -> str | None:
+    """From each period's start, end, value, low and high. One period makes no picture."""
+    if len(periods) < 2:
+        return None
+    edges = np.append(as_days(periods["start"]), as_days(periods["end"])[-1])
+    return _embedded(
+        plots.plot_periods(edges, periods[["value", "low", "high"]].to_numpy(), True, title, True)
+    )
 
 
 def _plot_axis(axis: plot_data.FeatureAxis) -> plots.Axis:
     return plots.Axis(axis.name, axis.points, axis.labels)
 
 
-def embedded(figure: Figure) -> str:
+def _embedded(figure: Figure) -> str:
     """An SVG data URL. The browser renders its text, so names in any script show, sharp at any width."""
     picture = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sacb"}), warnings.catch_warnings():

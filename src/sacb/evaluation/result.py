@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from sacb.evaluation.intervals import Estimate, Z
 from sacb.evaluation.lifts import Lift
 from sacb.evaluation.log import MIN_ARM_ROWS, MIN_ARM_UNITS, Log
 from sacb.evaluation.segments import Segment
+
+if TYPE_CHECKING:
+    from sacb.evaluation.attribute_curves import Curve
 
 LEARNED, DEPLOYED, EVEN = "learned rule", "as logged", "an even split"
 _PERIODS, _ROWS_A_PERIOD = 12, 200
@@ -170,6 +173,13 @@ class Result:
     def segments(self) -> list[Segment]:
         """The rule in words. Until choosing by the features is shown to help, everyone gets the best arm."""
         return self._tree[0]
+
+    @cached_property
+    def curves(self) -> "list[Curve]":
+        """Reward against each of the arms' attributes, if the log is a store that has any."""
+        from sacb.evaluation import attribute_curves  # This loads pandas.
+
+        return attribute_curves.find(self.log, Scorer(self.fit).even_split())
 
     def difference(self, first: object, second: object) -> Estimate:
         """The first arm's value, less the second's, in any rows where both were on offer."""

@@ -2,27 +2,24 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sacb.errors import InputError, argument
-from sacb.evaluation import columns, reading, units
-from sacb.evaluation.log import MIN_ARM_ROWS, Log
-from sacb.evaluation.result import TooFewRows
+from sacb.evaluation import catalogue_log, columns, reading, units
+from sacb.evaluation.catalogue_log import CatalogueLog
+from sacb.evaluation.log import Log
 from sacb.live import Bandit
 from sacb.live.setup import CATEGORY, IGNORE, column_name
 from sacb.tables import table_of
 from sacb.tables.numerals import as_days
 
-if TYPE_CHECKING:
-    from sacb.evaluation.catalogue import CatalogueEvaluation
-
 _MAX_UNREWARDED_SHARE = 0.02
 
 
-def read(source: Any, options: "reading.ColumnOptions") -> "Log | CatalogueEvaluation":
+def read(source: Any, options: reading.ColumnOptions) -> Log | CatalogueLog:
     """Its features were known before each decision and its probabilities are exact, so it is not tested."""
     if isinstance(source, Bandit):
         return _from_bandit(source, "The bandit", options)
@@ -35,7 +32,7 @@ def _short_name(bandit: Bandit) -> str:
     return Path(bandit.name).name if Path(bandit.name).exists() else bandit.name
 
 
-def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") -> "Log | CatalogueEvaluation":
+def _from_bandit(bandit: Bandit, name: str, options: reading.ColumnOptions) -> Log | CatalogueLog:
     if options.weight is not None or options.time not in (None, "time"):
         raise InputError(f"a store needs neither {argument('weight')} nor {argument('time')}: leave them out")
     frame, kinds = bandit.log(), bandit.features
@@ -70,6 +67,7 @@ def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") ->
         is_from_store=True,
         is_net=any(bandit.settings["costs"].values()),
         retired=tuple(attributes.index.difference(bandit.arms)),
+        attributes=attributes.reindex(arm_names),
     )
     unit = options.unit or (unit_column if unit_column in others else None)
     if unit is not None and len(log):
@@ -77,18 +75,10 @@ def _from_bandit(bandit: Bandit, name: str, options: "reading.ColumnOptions") ->
     if not is_catalogue:
         reading.check_size(table, len(arm_names), "the bandit")
         return replace(log, chances=frame[list(probability_columns.values())].to_numpy(np.float32))
-    from sacb.evaluation.catalogue import CatalogueEvaluation  # This loads Matplotlib.
-
-    if len(log) < 2 * MIN_ARM_ROWS:
-        raise TooFewRows(log)
     slots = (
-        frame[slot_column].to_numpy(np.float64, na_value=0)
-        if slot_column in frame.columns
-        else np.zeros(len(log))
+        frame[slot_column].to_numpy(np.float64, na_value=0) if slot_column in frame else np.zeros(len(log))
     )
-    slates = units.groups_of(frame["id"].where(slots == 0, frame["id"].str.rpartition(":")[0]).to_numpy())
-    log = replace(log, units=slates if log.units is None else units.joined([slates, log.units]))
-    return CatalogueEvaluation.of(log, frame[choices_column].to_numpy(np.float64), slots, attributes)
+    return catalogue_log.of(log, frame[choices_column].to_numpy(np.float64), slots)
 
 
 def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:

@@ -49,7 +49,7 @@ def with_found_units(log: Log, ids: dict[str, Array], others: dict[str, Array]) 
         if _were_randomised_whole(log, joint):
             candidates["all their features"] = joint
     if not candidates:
-        return log if log.is_grouped else _with_copiesjoined(log)
+        return log if log.is_grouped else _with_copies_joined(log)
 
     coarsest = min(candidates, key=lambda name: (candidates[name].max(), name))
     units = joined(list(candidates.values()))
@@ -120,7 +120,7 @@ def joined(groupings: list[Ints]) -> Ints:
     return connected_components(links, directed=False)[1].astype(np.int64)
 
 
-def _with_copiesjoined(log: Log) -> Log:
+def _with_copies_joined(log: Log) -> Log:
     """Where features are coarse, a log that was joined to itself shows only in its counts."""
     lines = joint_codes(len(log), *log.features.values.T, log.arms, log.rewards)
     counts = np.bincount(lines)
