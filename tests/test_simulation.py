@@ -143,9 +143,9 @@ def test_multiscale_fills_slots_itself_and_the_others_one_at_a_time(command):
     assert found["uniform"] == pytest.approx(2000 * (0.95 - 1.5 * 0.4), rel=0.05)
     assert found["multiscale"] < 0.25 * found["uniform"]
     line = ["simulate", "flat", "--policy", "fixed:arm=2", "--horizon", 20, "--runs", 1, "--json", "--slots"]
-    lost = [json.loads(command(*line, slots).out)["policies"][0]["regret"] for slots in ("1", "1,1e-9", "4")]
+    lost = [json.loads(command(*line, slots).out)["policies"][0]["regret"] for slots in ("1", "1,1e-9", "5")]
     assert lost == pytest.approx([3, 3, 0])
-    assert "--slots must be a whole number from 1 to 4" in command(*line, "5").err
+    assert "--slots must be a whole number from 1 to 5" in command(*line, "6").err
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import typer
 
 import sacb
 from sacb import specs
+from sacb.arguments import MAX_ARMS
 from sacb.cli import options, terminal
 from sacb.cli.outputs import PlotFiles
 from sacb.cli.users_code import running
@@ -15,7 +16,8 @@ _DEFAULT_PROBLEM = "power"
 _DEFAULT_SIMULATED = ["multiscale", "sacb", "abse:smoothness=0.5", "abse:smoothness=0.2", "sacb-published"]
 _DEFAULT_NOTE = (
     "Arm 0 pays ½ and arm 1 pays x^β, with β = 0.5. multiscale and sacb are not told β. abse is told the "
-    "right one, and then one too low. sacb-published has the paper's constants, which need far longer runs."
+    "right one, and then one too low. sacb-published has the paper's constants, which need far longer runs. "
+    "The β that sacb finds is that of the payoffs where the arms still compete, near x = ¼, so it is higher."
 )
 _DEFAULT_REPLAYED = ["multiscale", "sacb", "abse"]
 
@@ -73,9 +75,10 @@ def simulate(
     """
     files = PlotFiles(out, "regret", overwrite) if out else None
     with terminal.progress_bar("Simulating") as progress, running([problem, *(policy or ())]):
+        chosen = sacb.problem(problem)
         results = sacb.simulate(
-            problem,
-            policy or _DEFAULT_SIMULATED,
+            chosen,
+            policy or _default_policies(chosen, slots),
             horizon,
             runs,
             seed,
@@ -87,6 +90,13 @@ def simulate(
     _report(results, as_json, files)
     if problem == _DEFAULT_PROBLEM and not (policy or horizon or slots):
         terminal.note(_DEFAULT_NOTE)
+
+
+def _default_policies(problem: sacb.Problem, slots: Any) -> list[str]:
+    """The papers' policies know neither attributes nor slots."""
+    if problem.attributes is None and slots is None:
+        return _DEFAULT_SIMULATED
+    return ["multiscale", "uniform"] if problem.arms <= MAX_ARMS else ["multiscale"]
 
 
 def replay(

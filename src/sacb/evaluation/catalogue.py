@@ -16,12 +16,12 @@ from sacb.evaluation import attribute_curves, exports, lifts
 from sacb.evaluation.attribute_curves import Curve
 from sacb.evaluation.intervals import Estimate, Target
 from sacb.evaluation.lifts import Lift
-from sacb.evaluation.log import MIN_ARM_ROWS, Log
+from sacb.evaluation.log import Log
 from sacb.evaluation.result import TooFewRows
 from sacb.evaluation.wording import formatted
 from sacb.files import StrPath
 
-_PERIODS, _MIN_PERIOD_ROWS, _LEADING_ARMS = 12, 50, 15
+_MIN_ROWS, _PERIODS, _MIN_PERIOD_ROWS, _LEADING_ARMS = 10, 12, 50, 15
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class CatalogueEvaluation:
     @classmethod
     def of(cls, log: Log, choices: Floats, slots: Floats) -> "CatalogueEvaluation":
         """Takes the parts of a `CatalogueLog`."""
-        if len(log) < 2 * MIN_ARM_ROWS:
-            raise TooFewRows(log)
+        if len(log) < _MIN_ROWS:
+            raise TooFewRows(log, _MIN_ROWS)
         weights, slot = log.inverse_probabilities / choices, slots.astype(np.int64)
         means = np.bincount(slot, weights * log.payoffs) / np.maximum(np.bincount(slot, weights), 1e-12)
         random = lifts.target(log, 1 / choices, means[slot])
@@ -73,9 +73,10 @@ class CatalogueEvaluation:
     @property
     def verdict(self) -> str:
         lift = self.even_lift
+        each = "slot" if self._slots.any() else "decision"
         percent = f" ({lift.percent.value:+,.0f}%)" if lift.percent else ""
         return (
-            f"{self.headline}. It earned {self.figure(self.deployed.value)} a decision, a lift of "
+            f"{self.headline}. It earned {self.figure(self.deployed.value)} for each {each}, a lift of "
             f"{self.figure(lift.value, '+')}{percent}. The 95% interval is {self.span(lift.interval)} at one "
             f"look, and {self.span(lift.anytime_interval)} however often you look."
         )

@@ -264,6 +264,6 @@ def _overlap_notes(arms: dict[str, Value]) -> list[str]:
     note = (
         f"Some arms had almost no chance in a share of the rows: {', '.join(poor)}. The log cannot show "
         "what they earn there, so their intervals allow for any reward. For a sharper answer, keep only rows "
-        "in which every arm had a chance, or give each more of one, as a bandit's floor does."
+        "in which every arm had a chance, or give each more of one, as a higher floor does."
     )
     return [note] if poor else []

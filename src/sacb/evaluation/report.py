@@ -14,7 +14,6 @@ from sacb.errors import InputError
 from sacb.evaluation import plot_data
 from sacb.evaluation.attribute_curves import Curve
 from sacb.evaluation.intervals import Estimate
-from sacb.evaluation.log import MIN_ARM_ROWS
 from sacb.evaluation.result import LEARNED, Result, TooFewRows
 from sacb.evaluation.wording import Wording
 from sacb.files import StrPath, replacing
@@ -31,7 +30,7 @@ _CURVED_ATTRIBUTES = 4
 def write_report(found: Result | TooFewRows, path: StrPath) -> None:
     if isinstance(found, TooFewRows):
         counts = dict(sorted(found.counts.items(), key=lambda pair: -pair[1])[:_LISTED_ARMS])
-        write_page(path, "too_few.html", name=found.name, counts=counts, least=MIN_ARM_ROWS)
+        write_page(path, "too_few.html", name=found.name, counts=counts, need=found.need)
     else:
         write_page(
             path, "evaluation.html", found=found, log=found.log, words=Wording(found), **_contents(found)

@@ -259,10 +259,18 @@ class Result:
 
 
 class TooFewRows(InputError):
-    """A log in which no two arms can be compared yet."""
+    """A log in which no two arms can be compared yet, or one that lacks the `least` rows in all."""
 
-    def __init__(self, log: Log) -> None:
-        self.name, self.counts = log.name, log.counts_by_name
+    def __init__(self, log: Log, least: int | None = None) -> None:
+        self.name = log.name
+        if least is not None:
+            self.counts, self.need = {"All arms": len(log)}, f"{least} settled rewards or more"
+            super().__init__(f"{log.name}: a comparison needs {self.need}, and it has {len(log)}")
+            return
+        self.counts, self.need = (
+            log.counts_by_name,
+            f"two arms with {MIN_ARM_ROWS} settled rewards or more each",
+        )
         listed = ", ".join(f"{name!r} has {count:,}" for name, count in list(self.counts.items())[:10])
         remedy = "An arm that was not played cannot be estimated: collect more rows"
         if log.units is not None:

@@ -7,6 +7,9 @@ from sacb.evaluation.intervals import Estimate
 from sacb.evaluation.lifts import Lift
 from sacb.evaluation.result import EVEN, LEARNED, Result
 
+# Among more arms than this, tables list only the leading ones, and no single arm is likely to be proved best.
+_MANY_ARMS, _LISTED_ARMS = 20, 10
+
 
 class Answer(NamedTuple):
     """The first screen of the page, for someone who is no statistician."""
@@ -26,7 +29,9 @@ def formatted(number: float, width: float, sign: str = "") -> str:
 class Wording:
     def __init__(self, found: Result) -> None:
         self._found, self._log = found, found.log
-        widths = [arm.interval[1] - arm.interval[0] for arm in (*found.arms.values(), found.learned)]
+        widths = [
+            arm.interval[1] - arm.interval[0] for arm in (*found.arms.values(), found.learned, found.deployed)
+        ]
         self._width = min(filter(None, widths), default=0.0)
         self._best = f"“{found.best_arm}”"
         self._more, self._less = ("less", "more") if found.log.minimise else ("more", "less")
@@ -57,7 +62,7 @@ class Wording:
     @property
     def on_deployed(self) -> str:
         found = self._found
-        rivals = {f"{EVEN}": found.even_lift} if self._differs_from_even_split else {}
+        rivals = {EVEN: found.even_lift} if self._differs_from_even_split else {}
         if found.control not in (None, self._closest_arm):
             rivals[self._always(str(found.control)) + ", the control"] = found.fair_lifts[str(found.control)]
         rivals[self._always(self._closest_arm) + ", the best single arm"] = found.fair_lifts[
@@ -145,6 +150,17 @@ class Wording:
                 f"That would bring {amount} than always giving {self._best}, the best single arm.",
                 self._sure(found.gain),
             )
+        even = found.improvement(found.even_lift)
+        if (
+            len(found.arms) > _MANY_ARMS
+            and even.anytime_interval[0] > 0
+            and not (found.has_best_arm or self._log.is_experiment)
+        ):
+            return Answer(
+                f"{self._logged.capitalize()} does better than arms drawn at random.",
+                f"It brought {self._amount(even, found.even_lift.percent)} than {EVEN}.",
+                f"{self._sure(even)} It is not yet shown to beat each of the {len(found.arms)} arms.",
+            )
         if benefit.value > 0 and not self._log.is_experiment:
             return Answer(
                 f"Too early to tell: {self._logged} is ahead, but that may be luck.",
@@ -176,7 +192,7 @@ class Wording:
     def value_lines(self) -> list[list[str]]:
         """The cells of a table: name, value, interval, rows, effective rows and overlap."""
         found = self._found
-        named = [(LEARNED.capitalize(), found.learned), *((name, found.arms[name]) for name in found.ranking)]
+        named = [(LEARNED.capitalize(), found.learned), *((name, found.arms[name]) for name in self._listed)]
         return [
             [
                 name,
@@ -206,7 +222,7 @@ class Wording:
     def named_lifts(self) -> list[tuple[str, Lift]]:
         found = self._found
         named = [("Even split", found.even_lift)] if self._differs_from_even_split else []
-        for name in found.ranking:
+        for name in self._listed:
             marks = ["control"] * (name == found.control) + ["where offered"] * (
                 name in found.lifts_where_offered
             )
@@ -216,8 +232,8 @@ class Wording:
     def difference_lines(self) -> list[list[str]]:
         """The two arms, their difference, its interval, and whether the first is better."""
         found = self._found
-        pairs = {(found.best_arm, name): lead for name, lead in found.leads.items()}
-        for name in found.ranking[1:] if found.control not in (None, found.best_arm) else ():
+        pairs = {(found.best_arm, name): lead for name, lead in found.leads.items() if name in self._listed}
+        for name in self._listed[1:] if found.control not in (None, found.best_arm) else ():
             if name != found.control:
                 pairs[name, str(found.control)] = found.difference(name, found.control)
         return [
@@ -257,8 +273,21 @@ class Wording:
         ]
         if found.features and found.more_decisions["gain"] and not found.has_lift:
             sentences.append(self._wait("gain", "the learned rule's gain"))
+        if len(self._listed) < len(found.arms):
+            sentences.append(
+                f"The tables list {len(self._listed)} of {len(found.arms)} arms. The CSV of values has all."
+            )
         return sentences + [
             f"“{name}” cannot be estimated: {why}." for name, why in found.unestimated.items()
+        ]
+
+    @property
+    def _listed(self) -> list[str]:
+        ranking = self._found.ranking
+        if len(ranking) <= _MANY_ARMS:
+            return ranking
+        return [
+            name for place, name in enumerate(ranking) if place < _LISTED_ARMS or name == self._found.control
         ]
 
     @property
@@ -330,5 +359,5 @@ class Wording:
         if not more:
             return ""
         if more > 100 * self._log.decisions:
-            return f"Proving {what} would take over 100 times the decisions so far."
+            return f"If the estimates hold, proving {what} would take over 100 times the decisions so far."
         return f"If the estimates hold, about {more:,} more decisions are likely to prove {what}."
