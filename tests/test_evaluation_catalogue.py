@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import sacb
+from sacb.evaluation.wording import Wording
 
 
 def played(path, arms, slots=None, features=("x",), rows=150, **settings):
@@ -52,6 +53,7 @@ def test_slates_are_never_taken_for_an_ordinary_log(tmp_path):
         (log[["id", "arm", "probability", "slot", "reward"]], {"probability": "probability"}, "holds slates"),
         (log, {"randomised": True}, "leave out randomised"),
         (log, {"control": "0"}, "takes none of"),
+        (log.tail(4), {}, "needs 10 settled rewards or more, and it has 4"),
         (log.assign(choices=1), {}, "is no number of eligible arms"),
     ]:
         with pytest.raises(sacb.InputError, match=message):
@@ -73,3 +75,16 @@ def test_a_few_prices_get_a_curve_too(tmp_path):
     assert curve.series[:, 0] == pytest.approx([0.75, 0.5, 0.25, 0], abs=0.08)
     found.report(page := tmp_path / "page.html")
     assert "The mean reward by price" in page.read_text()
+
+
+def test_among_many_arms_the_answer_is_the_lift_over_random_ones():
+    generator, chances = np.random.default_rng(0), np.append(np.full(27, 0.1 / 27), [0.3] * 3)
+    arms = generator.choice(30, 3000, p=chances)
+    log = pd.DataFrame(
+        {"arm": arms, "reward": (arms >= 27) + generator.normal(0, 0.5, 3000), "p": chances[arms]}
+    )
+    log["p"] *= np.resize([0.9, 1.1], 3000)  # Probabilities that vary are no experiment's.
+    words = Wording(sacb.evaluate(log, probability="p", control=0))
+    assert "better than arms drawn at random" in words.answer.decision
+    names = [line[0] for line in words.value_lines()[1:]]
+    assert len(names) <= 11 and {"0", "27", "28", "29"} <= set(names)

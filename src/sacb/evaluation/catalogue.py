@@ -21,7 +21,7 @@ from sacb.evaluation.result import TooFewRows
 from sacb.evaluation.wording import formatted
 from sacb.files import StrPath
 
-_MIN_ROWS, _PERIODS, _MIN_PERIOD_ROWS, _LEADING_ARMS = 10, 12, 50, 15
+_MIN_ROWS, _LEADING_ARMS = 10, 15
 
 
 @dataclass(frozen=True)
@@ -111,17 +111,11 @@ class CatalogueEvaluation:
         return attribute_curves.find(self.log, self._random)
 
     def over_time(self) -> pd.DataFrame:
-        """The lift in each of up to twelve periods with equally many decisions."""
-        times, lines = np.zeros(1) if self.log.times is None else self.log.times, []
-        edges = np.unique(
-            np.quantile(times, np.linspace(0, 1, min(len(times) // _MIN_PERIOD_ROWS, _PERIODS) + 1))
-        )
-        period = np.searchsorted(edges[1:-1], times, "right")
-        for at in np.unique(period).tolist() if len(edges) > 1 else ():
-            lift = lifts.lift(self.log, self._random, period == at)
-            lines.append(
-                (*pd.to_datetime(edges[at : at + 2], unit="D", utc=True), lift.value, *lift.interval)
-            )
+        """The lift in each of up to twelve periods. A table without dates has none."""
+        lines = []
+        for start, end, rows in self.log.spans() if self.log.is_dated else ():
+            lift = lifts.lift(self.log, self._random, rows)
+            lines.append((*pd.to_datetime([start, end], unit="D", utc=True), lift.value, *lift.interval))
         return pd.DataFrame(lines, columns=["start", "end", "value", "low", "high"])
 
     def summary(self) -> pd.DataFrame:

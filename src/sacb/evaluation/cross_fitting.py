@@ -1,6 +1,5 @@
 """Each arm's predicted payoff in each row, from a model that saw neither the row nor its unit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,14 +8,13 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.evaluation.log import Log
 from sacb.evaluation.reward_model import RewardModel
+from sacb.experiments.runner import Progress
 
 FOLDS = 5
 # The number of rows that another fold's rule also chooses for, to estimate the covariance between folds.
 _SWAP_ROWS = 5_000
 # In time order, a block holds this share of the rows before it.
 _BLOCK_GROWTH, _MIN_BLOCK_ROWS = 0.3, 50
-
-Progress = Callable[[int, int], None]
 
 
 class Rule(NamedTuple):

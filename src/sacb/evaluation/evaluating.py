@@ -11,13 +11,14 @@ import numpy as np
 from sacb import arguments
 from sacb.errors import InputError, argument
 from sacb.evaluation import cross_fitting, intervals, lifts, replay
-from sacb.evaluation.cross_fitting import Fit, Progress, Rule
+from sacb.evaluation.cross_fitting import Fit, Rule
 from sacb.evaluation.doubly_robust import Scorer
 from sacb.evaluation.intervals import Estimate, Target
 from sacb.evaluation.log import MIN_ARM_ROWS, MIN_ARM_UNITS, Log, label_key
 from sacb.evaluation.result import Replay, Result, TooFewRows, Value
 from sacb.evaluation.wording import Wording
 from sacb.experiments.factories import PolicyFactory, policy_factories
+from sacb.experiments.runner import Progress
 from sacb.files import StrPath
 from sacb.live import Bandit, is_store
 

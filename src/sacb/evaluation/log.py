@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Ints
+from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # An arm with fewer rows, or fewer units, gets no estimate.
 MIN_ARM_ROWS, MIN_ARM_UNITS = 5, 2
+_MAX_SPANS, _MIN_SPAN_ROWS = 12, 200
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,22 @@ class Log:
         seen = [self.rewards.min(), self.rewards.max(), *([0, 1] if self.is_constant else [])]
         ends = (np.array(seen) - self.centre) / self.scale
         return float(ends.min() - self.standard_costs.max()), float(ends.max() - self.standard_costs.min())
+
+    def spans(self) -> list[tuple[float, float, Mask]]:
+        """The start, end and rows of runs of about equal length, in days since 1970 or else in rows.
+
+        Rows with no time are in none.
+        """
+        clock = self.times if self.times is not None and self.is_dated else np.arange(float(len(self)))
+        known = clock[~np.isnan(clock)]
+        count = min(max(self.counts.sum() // _MIN_SPAN_ROWS, 1), _MAX_SPANS)
+        starts = np.unique(np.quantile(known, np.arange(count) / count, method="lower"))
+        # The last one ends one tick of the clock after its last row.
+        ticks = np.diff(np.unique(known))
+        ends = np.append(starts[1:], known.max() + (ticks.min() if len(ticks) else 1.0))
+        return [
+            (start, end, (clock >= start) & (clock < end)) for start, end in zip(starts, ends, strict=True)
+        ]
 
     def sample(self, count: int) -> Ints:
         """Up to `count` random decisions, as rows. A row of a grouped log may come many times."""

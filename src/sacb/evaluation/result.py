@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from sacb.evaluation.attribute_curves import Curve
 
 LEARNED, DEPLOYED, EVEN = "learned rule", "as logged", "an even split"
-_PERIODS, _ROWS_A_PERIOD = 12, 200
 _POWER_Z = 0.841621  # The normal distribution's 80% quantile.
 _PREDICTED_ROWS = 50_000
 
@@ -200,31 +199,19 @@ class Result:
 
     @cached_property
     def periods(self) -> list[Period]:
-        """The log cut into runs of about equal length. Rows with no time are in none."""
-        log, scorer = self.log, Scorer(self.fit)
-        clock = log.times if log.times is not None and log.is_dated else np.arange(float(len(log)))
-        known = clock[~np.isnan(clock)]
-        count = min(max(log.counts.sum() // _ROWS_A_PERIOD, 1), _PERIODS)
-        starts = np.unique(np.quantile(known, np.arange(count) / count, method="lower"))
-        # The last period ends one tick of the clock after its last row.
-        ticks = np.diff(np.unique(known))
-        ends = np.append(starts[1:], known.max() + (ticks.min() if len(ticks) else 1.0))
-        runs = [(clock >= start) & (clock < end) for start, end in zip(starts, ends, strict=True)]
+        """The figures for each of the log's spans."""
+        log, scorer, spans = self.log, Scorer(self.fit), self.log.spans()
 
         def by_period(target: intervals.Target) -> list[Lift]:
-            return [lifts.lift(log, target, rows) for rows in runs]
+            return [lifts.lift(log, target, rows) for _, _, rows in spans]
 
         even = by_period(scorer.even_split())
         by_arm = {log.arm_names[arm]: by_period(scorer.always(arm)) for arm in log.estimable}
         found = []
-        for index, rows in enumerate(runs):
+        for index, (start, end, rows) in enumerate(spans):
             sums = np.bincount(log.arms, log.weights * rows, len(log.arm_names))
-            edges, own = (starts[index], ends[index]), {name: by_arm[name][index] for name in by_arm}
-            found.append(
-                Period(
-                    *edges, round(sums.sum()), sums / sums.sum(), lifts.earned(log, rows), even[index], own
-                )
-            )
+            earned, own = lifts.earned(log, rows), {name: by_arm[name][index] for name in by_arm}
+            found.append(Period(start, end, round(sums.sum()), sums / sums.sum(), earned, even[index], own))
         return found
 
     def recommended(self) -> tuple[Ints, Ints]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
+from sacb.experiments.estimates import margin_of_mean
 from sacb.plots.studies import Series
 from sacb.problems import Problem
 from sacb.reproduction.intervals import Interval, Means, by_run, jackknife, ratio
@@ -103,7 +103,7 @@ def _slope(means: Means, policy: str) -> float:
 
 def summary(runs: pd.DataFrame) -> pd.DataFrame:
     """A row for each policy, horizon and width: the mean regret and Student's 95% interval."""
-    mean, half = runs.mean(), stats.t.ppf(0.975, len(runs) - 1) * runs.sem()
+    mean, half = runs.mean(), margin_of_mean(runs.to_numpy())
     rows = pd.DataFrame({"regret": mean, "low": (mean - half).clip(lower=0), "high": mean + half})
     return rows.reset_index()
 
