@@ -9,7 +9,7 @@ import pandas as pd
 
 import sacb
 
-DAYS, VISITORS = 21, 1000
+DAYS, VISITORS = 11, 1000
 generator = np.random.default_rng(0)
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from types import SimpleNamespace
@@ -10,6 +11,8 @@ from sacb.cli import main
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+# Numba, pandas and Matplotlib make so many objects that, by default, collecting takes a tenth of the time.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture

@@ -47,19 +47,6 @@ def test_dask_gives_the_local_numbers(client, expected, tmp_path):
     assert numbers(sacb.sweep(**GRID, out=tmp_path, cluster=client.scheduler.address)) == expected
 
 
-def test_a_worker_killed_part_way_changes_nothing(client, expected, tmp_path):
-    victim, killed_at = min(client.run(os.getpid).values()), []
-
-    def kill_once(done, total):
-        if not killed_at:
-            os.kill(victim, signal.SIGKILL)
-            killed_at.append(done / total)
-
-    assert numbers(sacb.sweep(**GRID, out=tmp_path, client=client, progress=kill_once)) == expected
-    assert killed_at[0] < 0.5
-    assert victim not in client.run(os.getpid, on_error="ignore").values()
-
-
 @pytest.mark.parametrize("killed_on_dask", [False, True])
 def test_a_killed_sweep_resumes_elsewhere(client, expected, tmp_path, killed_on_dask):
     line = "-m sacb sweep --problem study-1 --problem waves --policy sacb-published --policy uniform"
@@ -98,6 +85,20 @@ def test_a_worker_with_other_code_is_refused(client, tmp_path, monkeypatch):
     with pytest.raises(sacb.InputError, match=r"a worker has sacb .* this sweep has another release"):
         sacb.sweep(**GRID, out=tmp_path, client=client)
     assert not any(tmp_path.glob("runs/*"))
+
+
+# This is the last to use the cluster, so that the new worker need not import sacb.
+def test_a_worker_killed_part_way_changes_nothing(client, expected, tmp_path):
+    victim, killed_at = min(client.run(os.getpid).values()), []
+
+    def kill_once(done, total):
+        if not killed_at:
+            os.kill(victim, signal.SIGKILL)
+            killed_at.append(done / total)
+
+    assert numbers(sacb.sweep(**GRID, out=tmp_path, client=client, progress=kill_once)) == expected
+    assert killed_at[0] < 0.5
+    assert victim not in client.run(os.getpid, on_error="ignore").values()
 
 
 def test_a_lost_scheduler_is_one_error(tmp_path):

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from scipy.special import logit
 
 import sacb
+from sacb.problems import matern
 
 
 @pytest.mark.parametrize(
@@ -52,7 +54,10 @@ def test_rewards_average_to_the_payoffs(spec):
     assert (abs(rewards.mean(axis=0) - means[0]) <= 4 * rewards.std(axis=0) / 316 + 1e-3).all()
 
 
-def test_matern_draws_have_the_matern_covariance():
+def test_matern_draws_have_the_matern_covariance(monkeypatch):
+    # A coarser grid is much quicker to draw, and needs a cache of its own.
+    monkeypatch.setattr(matern, "_STEPS", 128)
+    monkeypatch.setattr(matern, "_amplitudes", functools.cache(matern._amplitudes.__wrapped__))
     generator, problem = np.random.default_rng(0), sacb.problem("matern1.5")
     x = 0.85 * generator.random((2000, 2))
     fields = [problem.for_run(generator) for _ in range(60)]

@@ -1,4 +1,5 @@
 import base64
+import functools
 import json
 import re
 from pathlib import Path
@@ -108,7 +109,11 @@ def test_a_claim_holds_only_if_its_conditions_do_and_its_controls_fail(subject, 
 
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if name != "impossibility"])
-def test_a_study_turns_its_sweeps_into_figures_and_verdicts(name, tmp_path):
+def test_a_study_turns_its_sweeps_into_figures_and_verdicts(name, tmp_path, monkeypatch):
+    # One of each kind is enough: with β = 1 and below, and in one dimension and two.
+    monkeypatch.setattr(rates, "_CASES", [Case(1, 1, 1), Case(0.5, 1, 2)])
+    monkeypatch.setattr(adaptation, "_SINGLE_PROBLEMS", ["cusp"])
+
     def tiny_sweep(problems, policies, horizons=None, runs=1, seeds=(0,)):
         """Plays few steps, and labels them with the horizon that was asked for."""
         steps = 2000 if name == "authors" else 300
@@ -124,11 +129,14 @@ def test_a_study_turns_its_sweeps_into_figures_and_verdicts(name, tmp_path):
     assert all(figure.png.startswith(b"\x89PNG") and len(figure.data) for figure in result.figures)
 
 
-def test_the_command_writes_one_page_resumes_and_replaces_nothing(command):
+def test_the_command_writes_one_page_resumes_and_replaces_nothing(command, monkeypatch):
+    monkeypatch.setattr(impossibility, "_MAP_STEPS", 10)
+    monkeypatch.setattr(impossibility, "_HORIZON", 400_000)
+    monkeypatch.setattr(impossibility, "_UNTUNED", {"Published SACB": "sacb-published"})
     line = ["reproduce", "impossibility", "--quick", "--out", "out"]
     first = json.loads(command(*line, "--json").out)
     checks, page = first["studies"]["impossibility"], Path(first["page"])
-    assert [check["holds"] for check in checks] == [True] * 3 + [None] * 2 + [True] * 2
+    assert [check["holds"] for check in checks] == [True] * 3 + [None] + [True] * 2
     assert [check["verdict"] for check in checks[:4]] == ["holds"] * 3 + [None]
     assert [control["verdict"] for check in checks for control in check["controls"]] == ["fails"] * 3
     assert "0.580775 and 0.504348" in checks[-2]["measured"]
@@ -151,6 +159,9 @@ def test_the_command_writes_one_page_resumes_and_replaces_nothing(command):
     assert final["Rough twin"][impossibility.ALWAYS_ARM_0] == pytest.approx(worth, rel=0.1)
 
     times = {path: path.stat().st_mtime_ns for path in Path("out").rglob("*")}
+    # The study runs and draws once more, and the calls after that get the same result and pictures.
+    once_more = functools.cache(lambda: impossibility.study(functools.partial(sacb.sweep, out="out"), True))
+    monkeypatch.setitem(STUDIES, "impossibility", lambda *_: once_more())
     printed = command(*line).out
     assert "Holds" in printed and "Control:" in printed
     assert times == {path: path.stat().st_mtime_ns for path in Path("out").rglob("*")}

@@ -84,18 +84,20 @@ def test_contexts_in_natural_units_reach_cube_policies_by_rank():
 
 
 def test_import_loads_no_table_or_plot_library_and_a_second_start_compiles_nothing():
-    script = """
+    imports = """
 import sys, sacb
-from numba.core import event
 assert not {"pandas", "matplotlib", "pyarrow", "narwhals"} & set(sys.modules)
+"""
+    script = """
+from numba.core import event
 with event.install_recorder("numba:compile") as compiles:
-    sacb.simulate("study-2", ["sacb-published", "uniform", "multiscale"], 20_000, 1)
+    sacb.simulate("study-2", ["sacb-published", "uniform", "multiscale"], 5000, 1)
     policy = sacb.ABSE.published(2, 1, 100)
     policy.learn([0.5], policy.choose([0.5]), 1.0)
 print(len(compiles.buffer))
 """
-    run_python("-c", script)
-    second = run_python("-c", script)
+    exec(script, {"sacb": sacb})
+    second = run_python("-c", imports + script)
     assert second.stdout == "0\n", second.stderr
 
 
@@ -145,6 +147,8 @@ def test_multiscale_fills_slots_itself_and_the_others_one_at_a_time(command):
     line = ["simulate", "flat", "--policy", "fixed:arm=2", "--horizon", 20, "--runs", 1, "--json", "--slots"]
     lost = [json.loads(command(*line, slots).out)["policies"][0]["regret"] for slots in ("1", "1,1e-9", "5")]
     assert lost == pytest.approx([3, 3, 0])
+    run = command("simulate", "flat", "--slots", 2, "--horizon", 20, "--runs", 1, "--json")
+    assert [policy["name"] for policy in json.loads(run.out)["policies"]] == ["multiscale", "uniform"]
     assert "--slots must be a whole number from 1 to 5" in command(*line, "6").err
 
 

@@ -31,13 +31,14 @@ _UNTUNED = {"Calibrated SACB": "sacb", "Published SACB": "sacb-published"}
 _FOUND, _MISSED = 0.3, 0.8
 # In a trade-off, each policy has at least this many times the other's regret on the other's instance.
 _TRADE_OFF = 1.25
+# At a short horizon the search costs more than the bump is worth, and there is no trade-off.
+_HORIZON = 1_000_000
 _MULTISCALE_RUNS = 1
 _MAP_STEPS = 100
 
 
 def study(sweep: Sweep, quick: bool) -> StudyResult:
-    # At a short horizon the search costs more than the bump is worth, and there is no trade-off.
-    horizon, runs = 1_000_000, 4 if quick else 12
+    horizon, runs = _HORIZON, 4 if quick else 12
     untuned = _UNTUNED if quick else _UNTUNED | {"Multiscale": "multiscale"}
     cells = [*sweep(_INSTANCES, _POLICIES | _UNTUNED, horizon, runs).values()]
     if not quick:
