@@ -61,4 +61,6 @@ def reproduce(
                 rows.append([check.claim, check.measured, check.label])
                 rows += [[f"Control: {c.name}", c.measured, f"({c.verdict})"] for c in check.controls]
             terminal.print_table(["Claim", "Measured", "Verdict"], rows, 3)
+    if quick:
+        terminal.note("A quick run has too few runs to settle most claims. For verdicts, leave out --quick.")
     terminal.note(f"Wrote {page}, with its figures and their data beside it.")
