@@ -195,3 +195,33 @@ def test_another_policy_refuses_what_it_cannot_do(tmp_path):
     )
     with pytest.raises(sacb.InputError, match="fills no slots"):
         bandit.decide({"taste": 0}, slots=2)
+
+
+def test_attributes_are_matched_to_arms_by_an_index_that_names_them(tmp_path):
+    prices = pd.Series([1.0, 2.0, 3.0], list("abc"), name="price")
+    bandit = sacb.Bandit.create(tmp_path / "a.db", list("cba"), {}, attributes=prices, silence="ignore")
+    assert bandit.attributes["price"].to_dict() == {"a": 1, "b": 2, "c": 3}
+    bandit.update_arms(["c", "a"], 10 * bandit.attributes.sort_index())
+    assert bandit.attributes["price"].to_dict() == {"a": 10, "b": 2, "c": 30}
+    for names, attributes, message in [
+        (["a", "d"], prices, "has 0 rows for 'd'"),
+        ([7, 3], pd.DataFrame({"price": [1, 2]}, [3, 7]), "in another order"),
+        (["a", "b"], {"price": {"b": 2, "a": 1}}, "a dict of lists"),
+    ]:
+        with pytest.raises(sacb.InputError, match=message):
+            bandit.update_arms(names, attributes)
+
+
+def test_a_stray_cell_does_not_turn_a_numeric_attribute_into_a_category(tmp_path):
+    with pytest.raises(sacb.InputError, match="'about 62'"):
+        sacb.Bandit.create(
+            tmp_path / "a.db", list("ab"), {}, attributes={"price": [9.5, "about 62"]}, silence="ignore"
+        )
+
+
+def test_a_new_item_is_ranked_by_its_cost_too(tmp_path):
+    bandit = create(tmp_path / "a.db", costs=dict.fromkeys(range(0, 150, 3), 0.3))
+    serve(bandit, 10)
+    bandit.update_arms(["free", "dear"], {"style": [0.5, 0.5], "shelf": [None, None]}, costs={"dear": 0.3})
+    estimates = bandit.explain({"taste": 0.5}, ["free", "dear"])["estimate"]
+    assert estimates["free"] - estimates["dear"] == pytest.approx(0.3, abs=0.12)

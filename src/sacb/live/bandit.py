@@ -89,7 +89,7 @@ class Bandit:
         setup = Setup(*given).checked()
         if attributes is not None:
             kinds = arm_attributes.kinds_of(attributes)
-            rows = arm_attributes.rows(attributes, kinds, len(setup.arms))
+            rows = arm_attributes.rows(attributes, kinds, setup.arms)
             setup = setup.changed(attributes=kinds, attribute_rows=rows)
         Model.untrained(setup)  # Raises if the policy refuses the setup.
         require_silence(silence)
@@ -214,7 +214,7 @@ class Bandit:
         with self._changing() as (records, setup):
             if label(name) in setup.positions and label(name) not in setup.retired:
                 raise ExistsError(f"there is an arm {label(name)!r} already")
-            rows = None if attributes is None else arm_attributes.rows([attributes], setup.attributes, 1)
+            rows = None if attributes is None else arm_attributes.rows([attributes], setup.attributes, [name])
             records.save_setup(setup.with_arms([name], rows, None if cost is None else {name: cost}, False))
 
     def update_arms(
@@ -233,9 +233,7 @@ class Bandit:
         """
         listed = validation.ids(names, "an arm's name")
         with self._changing() as (records, setup):
-            rows = (
-                None if attributes is None else arm_attributes.rows(attributes, setup.attributes, len(listed))
-            )
+            rows = None if attributes is None else arm_attributes.rows(attributes, setup.attributes, listed)
             records.save_setup(setup.with_arms(listed, rows, costs, retire_others))
 
     def retire_arm(self, name: Any) -> None:

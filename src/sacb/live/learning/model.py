@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -117,7 +117,7 @@ class Model:
         arms = np.resize(known := np.union1d(setup.active, retired), max(len(known), 2)).tolist()
         shape: dict[str, Any] = {"arms": len(arms), "dim": len(kinds), "seed": 0}
         shape["categories"] = [position for position, kind in enumerate(kinds) if kind == CATEGORY]
-        shape["attributes"] = attributes.as_columns(setup.attributes, described := setup.described(arms))
+        shape["attributes"], described = attributes.for_model(setup, arms), setup.described(arms)
         policy = call_with_accepted(factory, options, horizon=setup.horizon, **shape)
         return cls(
             setup, arms, described, policy, policy if is_multiscale else Multiscale(**shape), tells_past
@@ -165,10 +165,7 @@ class Model:
             place for place, row in enumerate(setup.described(self.arms)) if row != self.described[place]
         ]
         model, arms = self.copied() if new or changed else self, dict(enumerate(self.arms))
-
-        def columns(arms: list[int]) -> Any:
-            return attributes.as_columns(setup.attributes, setup.described(arms))
-
+        columns = partial(attributes.for_model, setup)
         if changed:
             model.reward_model.set_attributes(changed, columns([arms[place] for place in changed]))
         if new:
