@@ -1,5 +1,6 @@
 """How kernels are compiled, cached on disk, and left out of timings."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -122,6 +123,22 @@ class _CompileTimer(threading.local, event.Listener):  # type: ignore[misc]
             self.seconds += time.thread_time()
 
 
+class _CollectorPause(threading.local, event.Listener):  # type: ignore[misc]
+    """A compilation makes millions of objects that live until its end, so collecting them only costs time."""
+
+    def __init__(self) -> None:
+        self._were_enabled: list[bool] = []
+
+    def on_start(self, _: object) -> None:
+        self._were_enabled.append(gc.isenabled())
+        gc.disable()
+
+    def on_end(self, _: object) -> None:
+        if self._were_enabled.pop():
+            gc.enable()
+
+
+event.register("numba:compile", _CollectorPause())
 _compile_timer = _CompileTimer()
 event.register("numba:compiler_lock", _compile_timer)
 
