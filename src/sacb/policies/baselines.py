@@ -32,6 +32,7 @@ class Uniform(CompiledPolicy):
     """Every arm with the same probability."""
 
     name = "uniform"
+    _max_arms = arguments.MAX_CATALOGUE
     takes_missing = True
     loops = Loops(_weigh, _update, cube=False)
 
