@@ -1,4 +1,4 @@
-"""The interface for the packages that run a policy on a user's behalf: `live` and `experiments`.
+"""The interface for the packages that run a policy for a user: `live`, `experiments` and `evaluation`.
 
 A host has checked its input already, so these functions skip the checks of `Policy`'s public methods.
 Contexts are a C-ordered float array (n, d), on the unit cube if the policy `needs_cube`.
@@ -48,6 +48,14 @@ def assume_balanced(policy: Any) -> None:
     Its test of change then need not wait for late rewards.
     """
     policy._assume_balanced()
+
+
+def fit_afresh(policy: Any, contexts: Floats, arms: Ints, rewards: Floats, weights: Floats) -> None:
+    """Make these weighted rows all that a Multiscale without attributes knows. Its hyperparameters stay.
+
+    It takes one refit, where `update` would take about fifteen.
+    """
+    policy._fit_afresh(contexts, arms, rewards, weights)
 
 
 def refit(policy: Policy) -> None:

@@ -3,27 +3,32 @@
 Variances are those of standardised rewards. docs/multiscale.md has the equations in which they stand.
 """
 
-# The model is refitted when the rewards that it remembers have grown by this share.
-REFIT_GROWTH = 0.5
+# The model is refitted when the rewards that it remembers have doubled, or below this many, grown by half.
+EARLY_REWARDS = 2000
 
 # A number with a higher kurtosis is replaced by its rank.
 MAX_KURTOSIS = 4.0
-# A column counts in distances as (its split gain + BASE_GAIN)^¼.
+# In distances, a column counts by its split gain plus this.
 BASE_GAIN = 4.0
 
-# Hyperpriors: the variance of the linear part, that of the bumps, and more for a rarely played arm's bumps.
+# Hyperpriors: the chance that a level of bumps is absent, and that an arm's strength at a level is its own.
+NO_BUMPS_CHANCE = 0.5
+OWN_STRENGTH_CHANCE = 0.05
 LINEAR_VARIANCE = 0.1
 BUMP_VARIANCE = 0.001
-RARE_ARM_VARIANCE = 0.02
-# They have halved once an arm has had this many rewards.
+# What a rarely played arm's bumps gain in variance. It has halved once the arm has had so many rewards.
+RARE_ARM_VARIANCE = 0.01
 HYPERPRIOR_REWARDS = 100.0
 # The hyperprior variance of a category's effect.
 LEVEL_VARIANCE = 0.25
 
-# The forest: the most trees, the rows that a node needs to split, and the splits that it tries.
+# The total of the arms' payoffs is taken to vary by at least this share of its estimate's variance.
+UNRESOLVED_SHARE = 0.1
+
+# The most trees in the forest.
 MAX_TREES = 10
-SPLIT_ROWS = 4
-SPLIT_CANDIDATES = 5
+# A node is not split if its rewards would measure its step with less than this ratio of signal to noise.
+MIN_STEP_SIGNAL = 0.01
 # The trees' errors have at most this variance in common, in units of the noise's. The rest averages out.
 SHARED_VARIANCE = 0.05
 
@@ -37,15 +42,15 @@ COMMON_LOG_ODDS = 2.0
 
 # An index lies z standard deviations above the mean. For an arm with the variance v,
 # z² = BONUS + RIVAL_BONUS ln(v / the least v of any arm) + TIME_BONUS ln(1 + v n / 100).
-BONUS = 0.3
-RIVAL_BONUS = 0.6
-TIME_BONUS = 0.2
-# For a Bernoulli arm, such a standard deviation is at most this share of the way to certain success.
-HEADROOM = 0.25
+BONUS = 0.5
+RIVAL_BONUS = 0.5
+TIME_BONUS = 0.15
+# For a Bernoulli arm, such a standard deviation is at most this share of the room below certain success.
+HEADROOM = 0.3
 # An arm whose index trails by this many standard deviations is half as likely as the leader.
 SOFTNESS = 0.01
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
-JUMP_RATE = 0.05
+JUMP_RATE = 0.04
 
 # With a catalogue. Hyperpriors: each level of shared linear terms, and each of squares or bumps.
 SHARED_LINEAR_VARIANCE = 0.2

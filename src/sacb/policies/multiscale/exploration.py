@@ -57,15 +57,25 @@ def observe(tuning: Record, arms: Array, arm: int, residual: float, steps: int) 
 
 @inlined
 def index(
-    tuning: Record, rewards: Record, mean: float, variance: float, noise: float, surest: float, memory: float
+    tuning: Record,
+    rewards: Record,
+    mean: float,
+    variance: float,
+    noise: float,
+    surest: float,
+    leading: float,
+    memory: float,
 ) -> float:
-    """The upper confidence bound. `surest` is the least variance of any rival, and `noise` the arm's own."""
+    """The upper confidence bound of an arm with its own `noise`.
+
+    Among the eligible arms, `surest` is the least variance and `leading` the highest mean.
+    """
     z_squared = (
         tuning.bonus
         + tuning.rival * math.log(variance / surest)
         + tuning.time * math.log(1 + variance * memory / _TIME_SCALE)
     )
-    upward = likelihood.upward_variance(rewards, mean, variance * noise, tuning.headroom)
+    upward = likelihood.upward_variance(rewards, mean, leading, variance * noise, tuning.headroom)
     return mean + math.sqrt(z_squared * upward)
 
 
@@ -89,14 +99,17 @@ def weigh(
     weights: Floats,
 ) -> None:
     """`estimates` holds each eligible arm's mean and its variance over the noise's, and is overwritten."""
-    best, count, surest = -1, 0, math.inf
+    best, count, surest, leading = -1, 0, math.inf, -math.inf
     for arm in range(len(weights)):
         if eligible[arm]:
             count, surest = count + 1, min(surest, estimates[arm, 1])
+            leading = max(leading, estimates[arm, 0])
     for arm in range(len(weights)):
         if eligible[arm]:
             mean, variance = estimates[arm, 0], estimates[arm, 1]
-            estimates[arm, 0] = index(tuning, rewards, mean, variance, arms[arm].noise, surest, memory)
+            estimates[arm, 0] = index(
+                tuning, rewards, mean, variance, arms[arm].noise, surest, leading, memory
+            )
             if best < 0 or estimates[arm, 0] > estimates[best, 0]:
                 best = arm
     total = 0.0

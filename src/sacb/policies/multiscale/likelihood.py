@@ -104,16 +104,18 @@ def clipping_distance(distances: Floats, weights: Floats) -> float:
 
 
 @inlined
-def upward_variance(likelihood: Record, mean: float, variance: float, headroom: float) -> float:
+def upward_variance(
+    likelihood: Record, mean: float, leading: float, variance: float, headroom: float
+) -> float:
     """The variance of a mean on its upper side, from its `variance` in units of the noise's.
 
-    A rate cannot pass 1. Were that ignored, a hardly known arm would outbid even a leader that never fails.
+    A rate cannot pass 1. Were that ignored, a hardly known arm would outbid even a `leading` mean of 1.
     """
     variance *= likelihood.noise
     if likelihood.distinct != BERNOULLI:
         return variance
     success = (likelihood.success - likelihood.centre) / likelihood.scale
-    most = (headroom * max(success - mean, 0.0)) ** 2
+    most = headroom**2 * max(success - mean, 0.0) * max(success - leading, 0.0)
     return variance * most / (variance + most)
 
 

@@ -33,10 +33,7 @@ class MultiscaleState(NamedTuple):
 @pasted
 def weigh(state: MultiscaleState, x: Floats, eligible: Mask, weights: Floats) -> None:
     progress, estimates = state.progress[0], state.estimates
-    reward_model.set_context(state.model, x)
-    for arm in range(len(weights)):
-        if eligible[arm]:
-            estimates[arm, 0], estimates[arm, 1] = reward_model.estimate(state.model, arm)
+    reward_model.estimate_all(state.model, x, estimates)
     exploration.weigh(
         state.tuning[0],
         state.likelihood[0],
@@ -60,14 +57,14 @@ def rank(
     short_list: Ints,
 ) -> None:
     """See `slates.Rank`."""
-    reward_model.set_context(state.model, x)
-    surest, memory = math.inf, state.progress[0].memory
+    every_arm = state.estimates
+    reward_model.estimate_all(state.model, x, every_arm)
+    surest, leading, memory = math.inf, -math.inf, state.progress[0].memory
     for place in range(len(members)):
-        estimates[place, MEAN], estimates[place, VARIANCE] = reward_model.estimate(
-            state.model, members[place]
-        )
+        mean, variance = every_arm[members[place], 0], every_arm[members[place], 1]
+        estimates[place, MEAN], estimates[place, VARIANCE] = mean, variance
         if place < count:
-            surest = min(surest, estimates[place, VARIANCE])
+            surest, leading = min(surest, variance), max(leading, mean)
     for place in range(count):
         mean, variance, noise = (
             estimates[place, MEAN],
@@ -75,7 +72,7 @@ def rank(
             state.arm_stats[members[place]].noise,
         )
         estimates[place, INDEX] = exploration.index(
-            state.tuning[0], state.likelihood[0], mean, variance, noise, surest, memory
+            state.tuning[0], state.likelihood[0], mean, variance, noise, surest, leading, memory
         )
 
 

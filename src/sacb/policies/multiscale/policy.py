@@ -32,7 +32,7 @@ from sacb.policies.multiscale.catalogue import model as catalogue
 from sacb.policies.multiscale.catalogue import online as catalogue_online
 from sacb.policies.multiscale.catalogue.fitting import Items
 from sacb.policies.multiscale.catalogue.model import FEW_ARMS, CatalogueModel
-from sacb.policies.multiscale.history import History
+from sacb.policies.multiscale.history import ROW, History
 from sacb.policies.multiscale.refitting import Refitter
 
 MAX_ARMS, MAX_DIM = arguments.MAX_CATALOGUE, 1000
@@ -306,6 +306,20 @@ class Multiscale(CompiledPolicy):
         self._arrays = self._refitter.refit(
             history, state.progress.copy(), state.likelihood, state.tuning, arm_stats, self.categories, items
         )
+
+    def _fit_afresh(self, contexts: Floats, arms: Ints, rewards: Floats, weights: Floats) -> None:
+        rows = np.zeros(len(arms), dtype=ROW)
+        rows["arm"], rows["reward"], rows["weight"] = arms, rewards, weights
+        rows["time"] = np.arange(len(arms))
+        fresh, hyperparameters = Multiscale(self.arms, self.dim), self._refitter.hyperparameters
+        self._arrays, self._refitter = fresh._arrays, fresh._refitter
+        self._refitter.hyperparameters = hyperparameters
+        self._arrays.progress["steps"] = self._arrays.progress["clock"] = len(arms)
+        self._arrays.arm_stats["played"] = len(arms)
+        self._arrays.arm_stats["pulls"] = np.bincount(arms, minlength=self.arms)
+        for reward in np.unique(rewards)[: likelihood.MANY]:
+            likelihood.note_value(self._arrays.likelihood[0], reward)
+        self._refit(History(contexts, rows), self._arrays.arm_stats)
 
     def _position(self, feature: int | str) -> int:
         if not isinstance(feature, str):

@@ -130,7 +130,8 @@ class Refitter:
         kept, memory = len(history.rows), history.rows["weight"].sum()
         self.credit = min(self._credit(steps), _SAVED_REFITS * kept)
         # After an early refit the intervals double, until they are back at their usual length.
-        self.interval = max(min(2 * self.interval, constants.REFIT_GROWTH * memory), _MIN_INTERVAL)
+        usual = memory / 2 if memory < constants.EARLY_REWARDS else memory
+        self.interval = max(min(2 * self.interval, usual), _MIN_INTERVAL)
         room = min(int(self.interval), history.capacity - kept)
         self.steps, self.merged = steps, int(history.rows["merged"].sum())
         progress["kept"], progress["memory"], progress["due"], progress["novel"] = (

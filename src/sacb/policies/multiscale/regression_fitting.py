@@ -1,4 +1,4 @@
-"""Fits the smooth part, with each level's prior variance chosen by marginal likelihood (MacKay's updates).
+"""Fits the smooth part, and with it the prior variance of each of its levels.
 
 The sums and inverses are kernels, not BLAS calls, whose threads would compete with the simulator's and whose
 rounding would depend on their number.
@@ -11,7 +11,7 @@ import numpy as np
 
 from sacb.arrays import Floats, Ints
 from sacb.compiling import helper, kernel
-from sacb.policies.multiscale import constants, radial_basis, regression
+from sacb.policies.multiscale import constants, level_variances, radial_basis, regression
 from sacb.policies.multiscale.history import Rows
 from sacb.policies.multiscale.radial_basis import Basis
 from sacb.policies.multiscale.regression import Regression
@@ -19,10 +19,9 @@ from sacb.policies.multiscale.regression import Regression
 # Prior variances for each level of the basis: the constant, the columns, and the bumps from the widest.
 _INITIAL_VARIANCES = np.array([1.0, *[0.1] * (1 + len(radial_basis.SIZES))])
 NO_VARIANCES = np.zeros((0, len(_INITIAL_VARIANCES)))
-_PRIOR_FREEDOM = 0.3
-_MIN_CONSTANT_VARIANCE, _MAX_VARIANCE = 0.1, 3.0
+_MIN_CONSTANT_VARIANCE = 0.1
 _MIN_SIGNAL_TO_NOISE = 1.0
-_UPDATES = 2
+_UPDATES = 3
 BLOCK = 128
 
 
@@ -43,25 +42,20 @@ def fit(rows: Rows, basis: Basis, arms: int, variances: Floats, noise: float) ->
         _sum_products(
             basis, rows, np.flatnonzero(rows.arm == arm), np.empty((count + 1, BLOCK)), terms[0], gram
         )
-    powers = np.maximum(np.bincount(levels, np.einsum("aii->i", grams)[:-1]) / rewards, 0.05)
-    pulls = np.bincount(rows.arm, rows.weight, arms).astype(np.float64)
-    by_level = np.equal.outer(levels, np.arange(len(powers)))
+    powers = _powers(basis, np.einsum("aii->i", grams)[:-1] / rewards)
+    pulls, used = np.bincount(rows.arm, rows.weight, arms), levels[-1] + 1
     coefficients, covariances = np.zeros((arms, count)), np.zeros((arms, count, count))
     variances = np.vstack([variances, np.tile(_INITIAL_VARIANCES, (arms - len(variances), 1))])
     for remaining in range(_UPDATES, -1, -1):
-        prior = (variances[:, : len(powers)] / powers / noise).take(levels, axis=1)
+        prior = variances.take(levels, axis=1) / powers / noise
         squares = solve(grams, prior, np.empty((2, count, count)), coefficients, covariances)
         if remaining:
-            freedoms = np.einsum("ai,il->al", 1 - np.einsum("aii->ai", covariances) / prior, by_level)
-            squared_norms = np.einsum("ai,il->al", coefficients**2, by_level) * powers
-            variances[:, : len(powers)] = _prior_variances(squared_norms, freedoms, pulls)
-            residual = squares - (coefficients**2 / prior).sum()
-            noise = max((residual + 4) / (max(rows.freedom.sum() - freedoms.sum(), 0) + 4), 1e-6)
-    # An arm that is added later gets the prior of one with no rewards.
-    unplayed = _prior_variances(
-        *(np.insert(part, arms, 0, axis=0) for part in (squared_norms, freedoms, pulls))
-    )[-1]
-    unplayed /= powers * noise
+            norms, freedoms, squared_freedoms = _by_level(levels, prior, coefficients, covariances)
+            found = _prior_variances(variances[:, :used], norms / noise, freedoms, squared_freedoms, pulls)
+            # Levels overlap and all move at once, so each goes only half the way.
+            variances[:, :used] = np.sqrt(variances[:, :used] * found[:-1])
+            noise = max((squares - norms.sum() + 4) / (max(rows.freedom.sum() - freedoms.sum(), 0) + 4), 1e-6)
+    unplayed = found[-1, levels] / powers / noise
     # Bumps too weak to be learned before the next fit are left out until then, for speed.
     is_learnable = variances.max(axis=0)[levels] * rewards / arms > _MIN_SIGNAL_TO_NOISE * noise
     kept = np.flatnonzero((levels < 2) | is_learnable)
@@ -70,25 +64,43 @@ def fit(rows: Rows, basis: Basis, arms: int, variances: Floats, noise: float) ->
     covariances, fitted = covariances.take(kept, 1).take(kept, 2), np.empty(len(rows.y))
     _evaluate(basis, coefficients, rows.z, rows.arm, terms[0], fitted)
     # The first term is the constant, so its products with the others are their sums.
-    model = Regression(
-        basis, coefficients, covariances, grams[:, :, 0].take(kept, 1), unplayed[levels[kept]], terms
-    )
+    model = Regression(basis, coefficients, covariances, grams[:, :, 0].take(kept, 1), unplayed[kept], terms)
     return RegressionFit(model, levels[kept], fitted, noise, variances)
 
 
-def _prior_variances(squared_norms: Floats, freedoms: Floats, pulls: Floats) -> Floats:
-    """Each arm's prior variance at each level, shrunk towards that of all arms together."""
-    levels = squared_norms.shape[1]
-    level, halving = np.arange(levels), constants.HYPERPRIOR_REWARDS
-    expected = np.where(level < 2, constants.LINEAR_VARIANCE, constants.BUMP_VARIANCE) / (
-        1 + pulls.mean() / halving
+def _powers(basis: Basis, mean_squares: Floats) -> Floats:
+    """What each term's level adds to a payoff's variance, for each unit of that term's prior variance."""
+    levels, scales = radial_basis.levels(basis), np.ones(len(mean_squares))
+    # A column's stretch is meant for the bumps, and is undone for its slope.
+    scales[1 : 1 + len(basis.stretch)] = basis.stretch**2
+    return np.maximum(np.bincount(levels, mean_squares / scales), 0.05)[levels] * scales
+
+
+def _by_level(levels: Ints, prior: Floats, coefficients: Floats, covariances: Floats) -> Floats:
+    """For each arm and level, the last three arguments of `level_variances.summarise`."""
+    sums = np.empty((3, len(prior), levels[-1] + 1))
+    ends = np.cumsum(np.bincount(levels))
+    for level, own in enumerate(map(slice, [0, *ends], ends)):
+        roots = np.sqrt(prior[:, own])
+        known = np.eye(roots.shape[1]) - covariances[:, own, own] / roots[:, :, None] / roots[:, None, :]
+        norms = ((coefficients[:, own] / roots) ** 2).sum(axis=1)
+        sums[:, :, level] = norms, np.einsum("aii->a", known), np.einsum("aij,aij->a", known, known)
+    return sums
+
+
+def _prior_variances(
+    variances: Floats, norms: Floats, freedoms: Floats, squared_freedoms: Floats, pulls: Floats
+) -> Floats:
+    """Each arm's variance at each level, and last that of an arm with no rewards."""
+    evidence = level_variances.summarise(variances, norms, freedoms, squared_freedoms)
+    blank = np.zeros((1, variances.shape[1]))
+    found = level_variances.average(evidence._make(np.vstack([part, blank]) for part in evidence))
+    # A rarely played arm may have bumps where it has not been tried, though the other arms have none.
+    found[:, 3:] += constants.RARE_ARM_VARIANCE / (
+        1 + np.append(pulls, 0)[:, None] / constants.HYPERPRIOR_REWARDS
     )
-    shared = (squared_norms.sum(axis=0) + _PRIOR_FREEDOM * expected) / (freedoms.sum(axis=0) + _PRIOR_FREEDOM)
-    # A rarely played arm may have bumps, though the other arms have none.
-    own = constants.RARE_ARM_VARIANCE * (level > 2) / (1 + pulls[:, None] / halving)
-    variances = np.clip((squared_norms + shared + own) / (freedoms + 1), 1e-12, _MAX_VARIANCE)
-    variances[:, 0] = np.maximum(variances[:, 0], _MIN_CONSTANT_VARIANCE)
-    return variances
+    found[:, 0] = np.maximum(found[:, 0], _MIN_CONSTANT_VARIANCE)
+    return found
 
 
 @kernel

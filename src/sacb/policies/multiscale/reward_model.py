@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Floats, Ints
+from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import kernel, pasted
 from sacb.policies.multiscale import (
     constants,
+    coupling,
     encoding,
     forest,
     forest_fitting,
@@ -21,7 +22,7 @@ from sacb.policies.multiscale import (
     regression,
     regression_fitting,
 )
-from sacb.policies.multiscale.history import History, Rows, with_length, with_recent
+from sacb.policies.multiscale.history import History, Rows, evenly_spaced, with_length, with_recent
 
 SCRATCH = ("ranks", "z", "terms", "paths")
 
@@ -32,6 +33,7 @@ class RewardModel(NamedTuple):
     effects: level_effects.LevelEffects
     rough: forest.Forest
     levels: Ints  # The level of each of the regression's terms.
+    coupling: Array
 
 
 class Hyperparameters(NamedTuple):
@@ -66,17 +68,20 @@ def fit(
     contexts, pulled, weights = history.contexts, history.rows["arm"].copy(), history.rows["weight"].copy()
     coding = encoding.fit(contexts, with_recent(len(y), novel, encoding.SAMPLE_ROWS), categories, pulled, y)
     rows = Rows(encoding.apply(coding, contexts), pulled, y, weights)
-    stretch = (forest_fitting.column_gains(rows, arms, generator) + constants.BASE_GAIN) ** 0.25
-    basis = radial_basis.fit(
-        rows.z[with_recent(len(y), novel, radial_basis.CANDIDATES)], stretch / stretch.max()
-    )
+    gains = forest_fitting.column_gains(rows, arms, generator) + constants.BASE_GAIN
+    # Columns with at least half of the largest gain count in full, and idle ones hardly at all.
+    stretch = np.minimum(2 * gains / gains.max(), 1.0) ** 0.75
+    basis = radial_basis.fit(rows.z[with_recent(len(y), novel, radial_basis.CANDIDATES)], stretch)
     smooth = regression_fitting.fit(rows, basis, arms, last.variances, last.smooth_noise)
     left = rows._replace(y=y - smooth.fitted)
     merged = history.rows["merged"] > 0
     table, effects = level_effects.fit(contexts, categories, left, merged, earlier, arms, scale, smooth.noise)
     left = left._replace(y=left.y - effects.sum(axis=0))
     rough = forest_fitting.fit(left, arms, last.step_prior, generator)
-    model = RewardModel(coding, smooth.model, table, rough.forest, smooth.levels)
+    model = RewardModel(coding, smooth.model, table, rough.forest, smooth.levels, coupling.none())
+    if len(y):
+        sample = contexts[evenly_spaced(len(y), coupling.SAMPLE_ROWS)]
+        model = model._replace(coupling=coupling.fit(*predict(model, sample, arms), rough.noise))
     found = Hyperparameters(smooth.variances, smooth.noise, rough.step_prior)
     return Fit(model, rows, rough.noise, found, effects, left.y - rough.fitted)
 
@@ -84,6 +89,7 @@ def fit(
 def with_new_arms(model: RewardModel, arms: Ints, count: int) -> RewardModel:
     """A copy with `count` arms, of which these have the prior."""
     return model._replace(
+        coupling=coupling.none(),
         smooth=regression.with_new_arms(model.smooth, arms, count),
         effects=level_effects.with_new_arms(model.effects, arms, count),
         rough=model.rough._replace(
@@ -117,13 +123,22 @@ def mean_of(model: RewardModel, arm: int) -> float:
 
 @pasted
 def estimate(model: RewardModel, arm: int) -> tuple[float, float]:
-    """An arm's mean at the context that was set, and its variance in units of the noise's."""
+    """An arm's own mean at the context that was set, and its variance in units of the noise's."""
     smooth, terms = model.smooth, model.smooth.terms[0]
     mean, variance = forest.posterior(model.rough, arm)
     variance = forest.variance_of_average(model.rough, variance)
     effect, effect_variance = level_effects.posterior(model.effects, arm)
     mean += effect + regression.dot(smooth.coefficients[arm], terms, len(terms))
     return mean, variance + effect_variance + regression.variance(smooth.covariances[arm], terms)
+
+
+@pasted
+def estimate_all(model: RewardModel, x: Floats, estimates: Floats) -> None:
+    """Write every arm's mean and variance at `x`, in the first two columns."""
+    set_context(model, x)
+    for arm in range(len(estimates)):
+        estimates[arm, 0], estimates[arm, 1] = estimate(model, arm)
+    coupling.condition(model.coupling[0], estimates)
 
 
 @pasted
@@ -171,12 +186,17 @@ def pass_on(model: RewardModel, arm: int, move: regression.Move, count: float) -
     forest.learn(model.rough, arm, both.left, count)
 
 
+def predict(model: RewardModel, contexts: Floats, arms: int) -> tuple[Floats, Floats]:
+    """Every arm's mean and variance at each context."""
+    estimates = np.empty((len(contexts), arms, 2))
+    _estimate_rows(model, contexts, estimates)
+    return estimates[:, :, 0], estimates[:, :, 1]
+
+
 @kernel
-def predict(model: RewardModel, contexts: Floats, arms: Ints, means: Floats, variances: Floats) -> None:
+def _estimate_rows(model: RewardModel, contexts: Floats, estimates: Floats) -> None:
     for row in range(len(contexts)):
-        set_context(model, contexts[row])
-        for place in range(len(arms)):
-            means[row, place], variances[row, place] = estimate(model, arms[place])
+        estimate_all(model, contexts[row], estimates[row])
 
 
 @kernel

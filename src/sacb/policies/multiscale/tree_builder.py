@@ -8,7 +8,6 @@ from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import helper, inlined, kernel
 from sacb.policies.core.randomness import BITS, bits
 from sacb.policies.core.state import record_type
-from sacb.policies.multiscale import constants
 from sacb.policies.multiscale.forest import MAX_DEPTH, NODE
 from sacb.policies.multiscale.history import Rows
 
@@ -47,7 +46,7 @@ def grow(
     room = min(2 * bagged, 6 * bagged // least) + 3
     nodes, spans = np.zeros(room, dtype=NODE), np.zeros(room, dtype=_SPAN)
     spans[0] = 0, bagged, bagged, count, 0, 0.0, (rows.weight * rows.y**2).sum() / max(count, 1) + 1e-12
-    tries = constants.SPLIT_CANDIDATES + width // 3
+    tries = 3 + min(width, 10 + width // 3)
     scratch = SplitCandidates(
         np.tile(np.arange(width), -(-tries // width)), np.empty(tries), np.empty((arms, 2, tries + 2))
     )

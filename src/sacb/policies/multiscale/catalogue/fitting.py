@@ -8,6 +8,7 @@ from sacb.arrays import Floats, Ints
 from sacb.policies.core.state import record
 from sacb.policies.multiscale import (
     constants,
+    coupling,
     encoding,
     forest_fitting,
     level_effects,
@@ -92,7 +93,7 @@ def fit(
     factors = terms.arm_factors(joint.terms, encoding.apply(attribute_coding, items.values))
     smooth, shared = _for_every_arm(joint, played, factors)
     model = CatalogueModel(
-        reward_model.RewardModel(coding, smooth, table, rough.forest, joint.own_levels),
+        reward_model.RewardModel(coding, smooth, table, rough.forest, joint.own_levels, coupling.none()),
         joint.terms,
         shared,
         attribute_coding,

@@ -70,10 +70,12 @@ def _set_indexes(
     listed = short_list[: _add_visitors(progress.steps, screening.visitors, count, best, short_list)]
 
     surest = least_shared = math.inf
+    leading = -math.inf
     for place in listed:
         mean, variance = catalogue.estimate(model, members[place])
         surest, least_shared = min(surest, variance), min(least_shared, variance - estimates[place, VARIANCE])
         estimates[place, MEAN], estimates[place, SHARE] = mean, variance
+        leading = max(leading, mean)
     for place in range(len(members)):
         estimates[place, VARIANCE] += max(least_shared, 0.0)
     for place in listed:
@@ -85,6 +87,7 @@ def _set_indexes(
             variance,
             arms[members[place]].noise,
             surest,
+            leading,
             progress.memory,
         )
     lowest = math.inf
