@@ -1,6 +1,7 @@
 """Catalogues: the shared model, arms that come and go, and what callers may give as attributes."""
 
 import copy
+from datetime import date
 from types import SimpleNamespace
 
 import numpy as np
@@ -134,6 +135,15 @@ def test_categories_and_missing_values_are_attributes_too():
     assert policy.predict([]).mean[new] == pytest.approx([0, 1, 2], abs=0.2)
 
 
+@pytest.mark.parametrize("index", [None, ["hat", "cap"]])
+def test_a_named_series_is_a_column_unless_it_is_a_row(index):
+    items = pd.DataFrame({"price": [3.0, 4.0]}, index=index)
+    policy = sacb.Multiscale(2, 1, attributes=items["price"])
+    policy.add_arms(1, items["price"].iloc[:1])
+    policy.add_arms(1, items.iloc[1])
+    assert policy.attributes["price"].tolist() == [3, 4, 3, 4]
+
+
 def test_a_column_of_none_is_a_category():
     policy = sacb.Multiscale(2, 1, attributes={"kind": np.array([None, None]), "price": np.full(2, np.nan)})
     policy = hosting.restored(hosting.saved(policy))
@@ -147,6 +157,8 @@ def test_a_column_of_none_is_a_category():
         (lambda policy: policy.add_arms(1, [[1.0, 2.0]]), "must have 1 columns"),
         (lambda policy: policy.add_arms(1, {"size": [1.0]}), "no column 'a1'"),
         (lambda policy: policy.add_arms(2, [1.0, "n/k"]), "numeric, but has the text 'n/k' in row 1"),
+        (lambda policy: policy.add_arms(1, {"a1": [date(2024, 1, 1)]}), "attribute 'a1' must be"),
+        (lambda policy: policy.add_arms(1, {"a1": {"hat": 1.0}}), "in the arms' order, not a dict"),
         (lambda policy: policy.set_attributes([0], [np.inf]), "must be finite"),
         (lambda policy: policy.set_attributes([1, 1], [0.0, 1.0]), "no arm comes twice"),
         (lambda policy: policy.retire_arms([0, 20]), "numbered from 0 to 19"),

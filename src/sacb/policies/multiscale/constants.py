@@ -61,6 +61,10 @@ OWN_SLOPE_VARIANCE = 0.01
 EXPLAINED_VARIANCE = 0.05
 # Beyond this many arms, they keep less in proportion.
 CAUTIOUS_ARMS = 30
+# The hyperprior of each level of a category's random effect,
+CATEGORY_VARIANCE = 0.02
+# and the log Bayes factor that the effect needs, or it is left out until the next refit.
+CATEGORY_EVIDENCE = 1.0
 # Beyond one for each slot, this many of the screen's best arms are scored exactly, and this many others.
 SHORT_LIST = 3
 VISITORS = 4

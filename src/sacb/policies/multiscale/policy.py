@@ -324,7 +324,7 @@ class Multiscale(CompiledPolicy):
         encoded = catalogue.own_part(self._arrays.model).encoding.columns
         numeric = encoded["feature"][encoded["knots"] > 0].tolist()
         read = [
-            categories.as_numbers(repr(name), column, feature in self.categories, feature in numeric)
+            categories.as_numbers(f"feature {name!r}", column, feature in self.categories, feature in numeric)
             for feature, (name, column) in enumerate(zip(names, columns, strict=True))
         ]
         text = frozenset(feature for feature, (_, is_text) in enumerate(read) if is_text)

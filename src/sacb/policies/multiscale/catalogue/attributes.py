@@ -26,7 +26,7 @@ def first_read(attributes: Any, count: int) -> tuple[Floats, Schema]:
     """Read the attributes that a policy is made with, which fix their names and kinds."""
     if attributes is None:
         return np.zeros((count, 0)), Schema()
-    columns = inputs.named_columns(attributes)
+    columns = _named_columns(attributes, count)
     if columns is None:
         columns = {f"a{place + 1}": column for place, column in enumerate(_unnamed_columns(attributes))}
     names = tuple(map(str, columns))
@@ -41,7 +41,7 @@ def read(attributes: Any, count: int, schema: Schema) -> Floats:
     """Read the attributes of `count` arms. None means that all are missing."""
     if attributes is None:
         return np.full((count, len(schema.names)), np.nan)
-    named = inputs.named_columns(attributes)
+    named = _named_columns(attributes, count, schema.names)
     if not schema.names and named != {}:
         raise InputError("this policy was made without attributes: make it with attributes=...")
     if named is not None:
@@ -60,6 +60,18 @@ def as_columns(values: Floats, schema: Schema) -> Mapping[str, Floats]:
         name: values[:, place].copy().view(kinds.get(place, np.ndarray))
         for place, name in enumerate(schema.names)
     }
+
+
+def _named_columns(attributes: Any, count: int, names: tuple[str, ...] = ()) -> Mapping[Any, Any] | None:
+    """A named series is a column, unless it is one arm's row of a frame, which is named after the arm."""
+    columns, name = inputs.named_columns(attributes), getattr(attributes, "name", None)
+    if isinstance(name, str) and name and hasattr(attributes, "to_frame"):
+        is_row = columns is not None and count == 1 and name_key(name) not in map(name_key, names)
+        columns = columns if is_row else inputs.named_columns(attributes.to_frame())
+    for label, column in (columns or {}).items():
+        if isinstance(column, Mapping):
+            raise InputError(f"attribute {label!r} must be a list of values in the arms' order, not a dict")
+    return columns
 
 
 def _cells(values: Any) -> Any:
@@ -97,7 +109,7 @@ def _as_numbers(columns: list[Any], count: int, schema: Schema) -> Floats:
             for row, cell in enumerate(cells.tolist()):
                 if isinstance(cell, str) and not is_missing(cell):
                     raise InputError(f"attribute {name!r} is numeric, but has the text {cell!r} in row {row}")
-        values[:, place] = categories.as_numbers(repr(name), cells, True, False)[0]
+        values[:, place] = categories.as_numbers(f"attribute {name!r}", cells, True, False)[0]
         if len(refused := np.flatnonzero(abs(values[:, place]) > MAX_MAGNITUDE)):
             raise InputError(f"attribute {name!r} must be finite, but is not in row {refused[0]}")
     return values

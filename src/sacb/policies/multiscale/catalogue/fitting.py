@@ -15,7 +15,7 @@ from sacb.policies.multiscale import (
     reward_model,
     slates,
 )
-from sacb.policies.multiscale.catalogue import joint_fit, ledger, terms
+from sacb.policies.multiscale.catalogue import effects_fitting, joint_fit, ledger, terms
 from sacb.policies.multiscale.catalogue.model import FEW_ARMS, SCREENING, CatalogueModel, SharedPart
 from sacb.policies.multiscale.history import History, Rows, evenly_spaced, with_recent
 from sacb.policies.multiscale.radial_basis import Basis
@@ -66,19 +66,31 @@ def fit(
     basis = _own_basis(z[sample], gains, arms)
     gone = _GONE_TERMS // len(radial_basis.levels(basis))
     played, places = np.unique(np.where(pulled < 0, pulled % gone - gone, pulled), return_inverse=True)
-    joint = joint_fit.fit(
-        rows._replace(arm=places),
-        attributes,
-        terms.fit(rows, attributes, (_stretch(gains), _stretch(attribute_gains)), sample),
-        basis,
-        arms,
-        last.variances,
-        last.smooth_noise,
-    )
+    stretches = _stretch(gains), _stretch(attribute_gains)
+    shared_terms = terms.fit(rows, attributes, stretches, sample)
 
-    # The categories' effects and the forest are each arm's own, so they see no arm that has gone.
+    def fit_jointly(rewards: Floats, spent: float = 0.0) -> joint_fit.JointFit:
+        given = Rows(z, places, rewards, weights), attributes, shared_terms, basis, arms
+        return joint_fit.fit(*given, last.variances, last.smooth_noise, spent)
+
+    joint, encoded = fit_jointly(y), encoding.apply(attribute_coding, items.values)
+    layout = effects_fitting.lay_out(attribute_coding, encoded, stretches, has_tastes=bool(categories))
+    crossed = effects_fitting.fit(
+        Rows(z, pulled, y - joint.shared_fitted, weights),
+        effects_fitting.Side(contexts, categories, z),
+        effects_fitting.Side(values, items.categories, attributes),
+        layout,
+        joint.noise,
+        with_arms=arms > FEW_ARMS,
+    )
+    if crossed:
+        del joint  # With thousands of arms, it is among the largest things in memory.
+        joint = fit_jointly(y - sum(each.fitted for each in crossed), sum(each.freedom for each in crossed))
+    residuals = effects_fitting.settle(crossed, y - joint.fitted, joint.noise)
+
+    # The level effects and the forest are each arm's own, so they see no arm that has gone.
     own = np.flatnonzero(ledger.has_whole_own_part(history, arms))
-    residuals, effects = y - joint.fitted, np.zeros((len(categories), len(y)))
+    effects = np.zeros((len(categories), len(y)))
     left, merged = rows._replace(y=residuals).take(own), history.rows["merged"][own] > 0
     table, effects[:, own] = level_effects.fit(
         contexts[own], categories, left, merged, earlier, ledger.groups(arms), scale, joint.noise
@@ -89,14 +101,14 @@ def fit(
     )
     residuals[own] -= rough.fitted
 
-    factors = terms.arm_factors(joint.terms, encoding.apply(attribute_coding, items.values))
-    smooth, shared = _for_every_arm(joint, played, factors)
+    smooth, shared = _for_every_arm(joint, played, terms.arm_factors(joint.terms, encoded))
     model = CatalogueModel(
         reward_model.RewardModel(coding, smooth, table, rough.forest, joint.own_levels),
         joint.terms,
         shared,
         attribute_coding,
         items.values,
+        effects_fitting.tabulated(crossed, layout, items.values, encoded),
         record(SCREENING, listed=constants.SHORT_LIST, visitors=constants.VISITORS),
         np.zeros(arms, dtype=np.int64),
         np.zeros(slates.SHORT_LIST_ROOM, dtype=np.int64),

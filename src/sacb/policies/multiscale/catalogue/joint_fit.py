@@ -63,14 +63,25 @@ class JointFit(NamedTuple):
     own_sums: Floats
     posterior: Posterior
     fitted: Floats
+    shared_fitted: Floats  # The shared part of that.
     noise: float
     variances: Floats  # What each level adds to a payoff: the shared levels, and then the arms' own.
 
 
 def fit(
-    rows: Rows, attributes: Floats, terms: Terms, basis: Basis, arms: int, last: Floats, noise: float
+    rows: Rows,
+    attributes: Floats,
+    terms: Terms,
+    basis: Basis,
+    arms: int,
+    last: Floats,
+    noise: float,
+    spent: float = 0.0,
 ) -> JointFit:
-    """`rows.arm` counts only those of the `arms` that have rows. It starts from the `last` variances."""
+    """`rows.arm` counts only those of the `arms` that have rows. It starts from the `last` variances.
+
+    Other parts, which were taken from the rewards, have `spent` this many of their degrees of freedom.
+    """
     own_levels, rewards = radial_basis.levels(basis), max(rows.weight.sum(), 1.0)
     sums = _sums(rows, attributes, terms, basis)
     levels = np.concatenate([terms.term_levels, LEVELS + own_levels])
@@ -88,7 +99,7 @@ def fit(
         )
         found = _updated(found, expected, explained, freedoms)
         residual = posterior.squares - (norms / prior).sum()
-        noise = max((residual + 4) / (max(rows.freedom.sum() - freedoms.sum(), 0) + 4), 1e-6)
+        noise = max((residual + 4) / (max(rows.freedom.sum() - spent - freedoms.sum(), 0) + 4), 1e-6)
         del posterior  # With thousands of arms, it is among the largest things in memory.
     variances = found + _caution(explained, rewards, arms)
 
@@ -100,12 +111,21 @@ def fit(
     kept, own_kept = np.flatnonzero(is_kept[terms.term_levels]), np.flatnonzero(is_kept[LEVELS + own_levels])
     terms, basis, sums = terms.take(kept), radial_basis.with_terms(basis, own_kept), sums.take(own_kept, kept)
     prior = (variances / powers / noise)[levels[is_kept[levels]]]
-    posterior, fitted = _solve(sums, prior), np.empty(len(rows.y))
+    posterior, fitted = _solve(sums, prior), np.empty((2, len(rows.y)))
     own, scratch = posterior.own_coefficients(), (np.zeros(len(own_kept)), np.zeros(len(kept)))
     _evaluate(terms, basis, posterior.coefficients, own, rows, attributes, *scratch, fitted)
     own_prior, own_sums = prior[len(kept) :], sums.own[:, 0]
     return JointFit(
-        terms, basis, own_levels[own_kept], own_prior, own_sums, posterior, fitted, noise, found[None]
+        terms,
+        basis,
+        own_levels[own_kept],
+        own_prior,
+        own_sums,
+        posterior,
+        fitted.sum(axis=0),
+        fitted[0],
+        noise,
+        found[None],
     )
 
 
@@ -167,7 +187,7 @@ def _least_powers() -> Floats:
 def _solve(sums: Sums, prior: Floats) -> Posterior:
     count = len(sums.shared) - 1
     roots, whitened, loadings = np.zeros_like(sums.own), np.zeros_like(sums.cross), np.zeros_like(sums.cross)
-    _invert_factors(sums.own, prior[count:], np.empty(sums.own.shape[1:]), roots)
+    invert_factors(sums.own, prior[count:], np.empty(sums.own.shape[1:]), roots)
     transposed, own_covariances = roots.transpose(0, 2, 1).copy(), np.zeros_like(roots)
     _multiply(roots, sums.cross, whitened)
     _multiply(transposed, whitened, loadings)
@@ -248,7 +268,7 @@ def _sum_products(
 
 
 @kernel
-def _invert_factors(grams: Floats, prior: Floats, factor: Floats, inverses: Floats) -> None:
+def invert_factors(grams: Floats, prior: Floats, factor: Floats, inverses: Floats) -> None:
     """Write the inverse of the Cholesky factor of each arm's precision."""
     for arm in range(len(grams)):
         gram, inverse = grams[arm], inverses[arm]
@@ -286,9 +306,10 @@ def _evaluate(
     shared: Floats,
     fitted: Floats,
 ) -> None:
-    for row in range(len(fitted)):
+    """Write each row's shared part to `fitted[0]`, and its arm's own to `fitted[1]`."""
+    for row in range(len(rows.y)):
         regression.expand(basis, rows.z[row], own)
         shared_terms.context_factors(terms, rows.z[row], shared)
         shared_terms.times_attribute_factors(terms, attributes[row], shared)
-        fitted[row] = regression.dot(coefficients, shared, len(shared))
-        fitted[row] += regression.dot(own_coefficients[rows.arm[row]], own, len(own))
+        fitted[0, row] = regression.dot(coefficients, shared, len(shared))
+        fitted[1, row] = regression.dot(own_coefficients[rows.arm[row]], own, len(own))

@@ -3,6 +3,7 @@
 The posterior of the two regressions is exact and joint. Each arm's own regression runs on the rewards as if
 nothing were shared, and also on every shared term. What it leaves of the rewards is then regressed on what it
 leaves of those terms. So a well-known arm hardly depends on the shared part, and a new one wholly does.
+The categories' random effects are a third part, and the regressions see the rewards less those.
 """
 
 import math
@@ -14,7 +15,9 @@ from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, inlined, kernel, pasted
 from sacb.policies.core.state import record_type
 from sacb.policies.multiscale import encoding, regression, reward_model
+from sacb.policies.multiscale.catalogue import random_effects
 from sacb.policies.multiscale.catalogue import terms as shared_terms
+from sacb.policies.multiscale.catalogue.random_effects import RandomEffects
 from sacb.policies.multiscale.catalogue.terms import Terms
 from sacb.policies.multiscale.history import with_length
 from sacb.policies.multiscale.reward_model import RewardModel
@@ -31,6 +34,7 @@ SCRATCH = (
     "expansions",
     "model.attribute_encoding.ranks",
     "model.attribute_encoding.z",
+    *random_effects.SCRATCH,
 )
 SCREENING = record_type(listed="i8", visitors="i8")
 
@@ -52,6 +56,7 @@ class CatalogueModel(NamedTuple):
     shared: SharedPart
     attribute_encoding: encoding.Encoding
     attributes: Floats
+    effects: RandomEffects
     screening: Array
     members: Ints  # Working space for the eligible arms,
     short_list: Ints  # and for the places of those that are scored exactly.
@@ -64,11 +69,13 @@ def own_part(model: RewardModel | CatalogueModel) -> RewardModel:
 def with_attributes(model: CatalogueModel, arms: Ints, values: Floats) -> CatalogueModel:
     """A copy in which these arms have these attributes. Their own parts stay."""
     attributes, factors = model.attributes.copy(), model.shared.arm_factors.copy()
-    attributes[arms] = values
-    factors[arms] = shared_terms.arm_factors(
-        model.shared_terms, encoding.apply(model.attribute_encoding, values)
+    encoded = encoding.apply(model.attribute_encoding, values)
+    attributes[arms], factors[arms] = values, shared_terms.arm_factors(model.shared_terms, encoded)
+    return model._replace(
+        attributes=attributes,
+        shared=model.shared._replace(arm_factors=factors),
+        effects=random_effects.with_attributes(model.effects, arms, values, encoded),
     )
-    return model._replace(attributes=attributes, shared=model.shared._replace(arm_factors=factors))
 
 
 def with_new_arms(model: CatalogueModel, arms: Ints, count: int, values: Floats) -> CatalogueModel:
@@ -86,6 +93,7 @@ def with_new_arms(model: CatalogueModel, arms: Ints, count: int, values: Floats)
         own=own,
         shared=shared,
         attributes=with_length(model.attributes, 0, count, arms),
+        effects=random_effects.with_new_arms(model.effects, arms, count),
         members=np.zeros(count, dtype=np.int64),
     )
     return with_attributes(grown, arms, values)
@@ -103,6 +111,7 @@ def set_context(model: CatalogueModel, x: Floats) -> bool:
     shared_terms.context_factors(model.shared_terms, model.own.encoding.z, shared.vectors[_FACTORS])
     for term in range(len(shared.screen)):
         shared.screen[term] = shared.vectors[_FACTORS, term] * shared.shared_coefficients[term]
+    random_effects.set_context(model.effects, x, model.own.encoding.z)
     return is_beyond
 
 
@@ -132,7 +141,7 @@ def own_estimate(own: RewardModel, is_whole: bool, arm: int) -> tuple[float, flo
 
 @helper
 def screen(model: CatalogueModel, members: Ints, estimates: Floats) -> None:
-    """Write each member's mean, a little out of date, and the variance of its own part alone."""
+    """Write each member's mean, a little out of date, and the variance of its cheaper parts."""
     own, shared, terms = model.own, model.shared, model.own.smooth.terms[0]
     coefficients, covariances = own.smooth.coefficients, own.smooth.covariances
     factors, absorbed, weights = shared.arm_factors, shared.absorbed, shared.screen
@@ -152,6 +161,7 @@ def screen(model: CatalogueModel, members: Ints, estimates: Floats) -> None:
             estimates[place, 0], estimates[place, 1] = mean, max(variance, 1e-18)
     for place in range(len(members)):
         estimates[place, 0] += _single_dot(factors[np.uint32(members[place])], weights)
+    random_effects.add_to_screen(model.effects, members, estimates)
 
 
 @pasted
@@ -171,13 +181,16 @@ def estimate(model: CatalogueModel, arm: int) -> tuple[float, float]:
     mean, variance = own_estimate(model.own, has_few_arms(model), arm)
     terms = _unabsorbed_terms(model.shared, model.own.smooth.terms[0], arm)
     mean += regression.dot(model.shared.shared_coefficients, terms, len(terms))
-    return mean, variance + regression.variance(model.shared.shared_covariance, terms)
+    variance += regression.variance(model.shared.shared_covariance, terms)
+    effect, effect_variance = random_effects.estimate(model.effects, arm)
+    return mean + effect, variance + effect_variance
 
 
 @helper
 def mean_of(model: CatalogueModel, arm: int) -> float:
     terms = _unabsorbed_terms(model.shared, model.own.smooth.terms[0], arm)
     shared = regression.dot(model.shared.shared_coefficients, terms, len(terms))
+    shared += random_effects.estimate(model.effects, arm)[0]
     return shared + own_estimate(model.own, has_few_arms(model), arm)[0]
 
 
@@ -191,7 +204,13 @@ def refresh(shared: SharedPart, arm: int) -> None:
 @helper
 def learn(model: CatalogueModel, x: Floats, arm: int, y: float) -> bool:
     """Learn a reward at the context that was set. Return whether it has a category that the fit lacked."""
-    smooth, shared = model.own.smooth, model.shared
+    smooth, shared, is_new = model.own.smooth, model.shared, False
+    if len(model.effects.effect_table):
+        # The effects take their share of the error, as in one Kalman update of all the parts.
+        is_new = not random_effects.make_cells(model.effects, arm)
+        mean, variance = estimate(model, arm)
+        random_effects.move(model.effects, arm, (y - mean) / (1 + variance), True)
+        y -= random_effects.estimate(model.effects, arm)[0]
     own_terms, gain = smooth.terms[0], smooth.terms[1]
     terms = _unabsorbed_terms(shared, own_terms, arm)
     own_error = y - regression.dot(smooth.coefficients[arm], own_terms, len(own_terms))
@@ -219,11 +238,11 @@ def learn(model: CatalogueModel, x: Floats, arm: int, y: float) -> bool:
     )
     refresh(shared, arm)
     if not has_few_arms(model):
-        return False
+        return is_new
     reach = regression.dot(gain, smooth.term_sums[arm], len(gain)) - regression.dot(
         gain, own_terms, len(gain)
     )
-    return reward_model.learn_later_parts(
+    return is_new | reward_model.learn_later_parts(
         model.own, x, arm, regression.Move(left, left * reach, move.leverage)
     )
 
@@ -232,6 +251,8 @@ def learn(model: CatalogueModel, x: Floats, arm: int, y: float) -> bool:
 def revise(model: CatalogueModel, arm: int, step: float) -> None:
     """Add `step` to a reward that was learned at the context that was set."""
     smooth, shared = model.own.smooth, model.shared
+    leverage = random_effects.estimate(model.effects, arm)[1]
+    step -= random_effects.move(model.effects, arm, step / max(leverage, 1.0), False)
     terms = _unabsorbed_terms(shared, smooth.terms[0], arm)
     own = regression.revise(
         smooth.coefficients[arm],
@@ -283,6 +304,7 @@ def split_by_level(model: CatalogueModel, contexts: Floats, arms: Ints, scales: 
             part = own.smooth.coefficients[arm, term] * terms[term]
             parts[row, own.levels[term]] += part - shared.absorbed[arm, term] * terms[term]
             rest -= part
+        parts[row, 1] += random_effects.estimate(model.effects, arm)[0]
         parts[row, -1] = rest
         for term in range(len(scales)):
             parts[row, scales[term]] += shared.screen[term] * shared.arm_factors[arm, term]
