@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from unittest import mock
 
+import catalogue_categories
 import numpy as np
 from regret import BATCH, compare, maker, world_of
 
@@ -38,11 +39,11 @@ ABLATIONS = {
     "SHARED_LINEAR_VARIANCE": (1e-6, "shelf tastes"),
     "SHARED_CURVE_VARIANCE": (1e-9, "tastes"),
     "SHARED_HYPERPRIOR_REWARDS": (1e9, "shelf"),
-    "JOINT_BUMP_SHARE": (0.0, "tastes"),
     "OWN_VARIANCE": (1e-6, "shelf"),
-    "OWN_SLOPE_VARIANCE": (1e-6, "shelf"),
     "EXPLAINED_VARIANCE": (1e-9, "unrelated"),
     "CAUTIOUS_ARMS": (1e9, "shelf tastes"),
+    "CATEGORY_VARIANCE": (1e-9, "regions"),
+    "CATEGORY_EVIDENCE": (-1e9, "decoys"),
     "SHORT_LIST": (0, "tastes"),
     "VISITORS": (0, "tastes"),
     "CROWDED_RIVAL_BONUS": (0.0, "tastes"),
@@ -70,6 +71,8 @@ def main():
     def regret(problem):
         if problem == "freaks":
             return np.mean([regret_with_freaks(seed) for seed in range(options.runs)])
+        if problem in catalogue_categories.PROBLEMS:
+            return np.mean([catalogue_categories.run(problem, 50 + run)[0] for run in range(options.runs)])
         world = world_of(problem, options.data)
         settings = {"runs": options.runs, "seed": 50, "batch": BATCH, "workers": 1, "progress": None}
         return compare(world, maker("Multiscale", world), **settings).records()[0]["regret"]

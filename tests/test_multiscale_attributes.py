@@ -204,6 +204,15 @@ def test_a_change_of_tastes_is_found_and_followed():
     assert (-x[:, 0] * attributes[arms])[-1000:].mean() > 0.4 and policy.summary().changes
 
 
+def test_a_rise_of_all_rewards_erases_nothing():
+    policy, attributes = taught(150)
+    _, x, pulled, _ = shelf(150, 400, seed=1)
+    policy.learn(x, pulled, 0.3 + attributes[pulled] * x[:, 0] + np.random.default_rng(2).normal(0, 0.3, 400))
+    summary = policy.summary()
+    assert summary.shifts and summary.memory == 1900
+    assert policy.predict([1.0]).mean == pytest.approx(0.3 + attributes, abs=0.15)
+
+
 def test_each_run_gives_its_own_attributes_to_the_policies_that_take_them():
     given = []
 

@@ -52,11 +52,8 @@ SHARED_LINEAR_VARIANCE = 0.2
 SHARED_CURVE_VARIANCE = 0.005
 # That of the bumps has halved after this many rewards, and only then may a level of them be left out.
 SHARED_HYPERPRIOR_REWARDS = 3000.0
-# For bumps on both context and attributes, it is at least this share of their levels' mean variance.
-JOINT_BUMP_SHARE = 0.7
-# Hyperpriors: an arm's own constant, and its own slopes.
+# The hyperprior of an arm's own constant. Its slopes and bumps have BUMP_VARIANCE.
 OWN_VARIANCE = 0.03
-OWN_SLOPE_VARIANCE = 0.01
 # The arms' own parts keep half of a plain policy's hyperpriors when the attributes explain this variance.
 EXPLAINED_VARIANCE = 0.05
 # Beyond this many arms, they keep less in proportion.

@@ -295,8 +295,10 @@ def discounts(
     """
     old, new = (np.bincount(part["arm"], part["weight"], arms) for part in np.split(rows, [-finding.window]))
     sizes = np.where((np.arange(arms) == finding.arm) | (finding.arm == _ALL_ARMS), finding.variance, 0.0)
-    # An arm with too few rewards to show the shift may not have shared it, and every group has such arms.
-    sizes += np.where(are_groups | (new * finding.shift**2 < 2), finding.shift**2, 0.0)
+    # An arm with too few rewards to show the shift may not have shared it. Among many arms only the best are
+    # played, so a change of tastes looks like a fall of all, whereas a rise leaves them the best.
+    is_doubted = finding.shift < 0 if are_groups else new * finding.shift**2 < 2
+    sizes += np.where(is_doubted, finding.shift**2, 0.0)
     if are_linked and finding.arm == _ALL_ARMS:
         old = np.maximum(old, old.sum() / _LINKED_ARMS)
     return 1 / (1 + old * sizes)

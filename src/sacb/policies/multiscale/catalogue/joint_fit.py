@@ -146,18 +146,12 @@ def _hyperpriors(rewards: float) -> Floats:
     expected[:LEVELS] = constants.SHARED_CURVE_VARIANCE
     expected[:4] = 1.0, *[constants.SHARED_LINEAR_VARIANCE] * 3
     expected[PRODUCT_LEVELS:LEVELS] /= 1 + rewards / constants.SHARED_HYPERPRIOR_REWARDS
-    expected[LEVELS : LEVELS + 2] = constants.OWN_VARIANCE, constants.OWN_SLOPE_VARIANCE
+    expected[LEVELS] = constants.OWN_VARIANCE
     return expected
 
 
 def _updated(variances: Floats, expected: Floats, explained: Floats, freedoms: Floats) -> Floats:
-    """MacKay's update, in which the hyperprior counts as one coefficient.
-
-    Narrow bumps can explain all that was played, but only wide ones reach what was not. So each level of
-    bumps on both context and attributes is expected to be about as strong as the others.
-    """
-    expected, joint = expected.copy(), shared_terms.JOINT_LEVELS
-    expected[joint] = np.maximum(expected[joint], constants.JOINT_BUMP_SHARE * variances[joint].mean())
+    """MacKay's update, in which the hyperprior counts as one coefficient."""
     updated = np.minimum((explained + expected) / (freedoms + 1), _MAX_VARIANCE)
     updated[0] = expected[0]
     return updated

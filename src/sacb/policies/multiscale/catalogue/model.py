@@ -141,7 +141,7 @@ def own_estimate(own: RewardModel, is_whole: bool, arm: int) -> tuple[float, flo
 
 @helper
 def screen(model: CatalogueModel, members: Ints, estimates: Floats) -> None:
-    """Write each member's mean, a little out of date, and the variance of its cheaper parts."""
+    """Write each member's mean without its random effects, a little out of date, and its own variance."""
     own, shared, terms = model.own, model.shared, model.own.smooth.terms[0]
     coefficients, covariances = own.smooth.coefficients, own.smooth.covariances
     factors, absorbed, weights = shared.arm_factors, shared.absorbed, shared.screen
@@ -161,7 +161,6 @@ def screen(model: CatalogueModel, members: Ints, estimates: Floats) -> None:
             estimates[place, 0], estimates[place, 1] = mean, max(variance, 1e-18)
     for place in range(len(members)):
         estimates[place, 0] += _single_dot(factors[np.uint32(members[place])], weights)
-    random_effects.add_to_screen(model.effects, members, estimates)
 
 
 @pasted

@@ -12,6 +12,7 @@ from sacb.compiling import helper
 from sacb.policies.core.state import Record
 from sacb.policies.multiscale import exploration, forgetting, likelihood, online, slates
 from sacb.policies.multiscale.catalogue import model as catalogue
+from sacb.policies.multiscale.catalogue import random_effects
 from sacb.policies.multiscale.catalogue.model import CatalogueModel
 from sacb.policies.multiscale.online import MultiscaleState
 from sacb.policies.multiscale.slates import INDEX, MEAN, SHARE, VARIANCE
@@ -64,6 +65,7 @@ def _set_indexes(
     for place in range(len(members)):
         estimates[place, MEAN] = estimates[place, 0]
         estimates[place, INDEX] += math.sqrt(rewards.noise * estimates[place, VARIANCE])
+    random_effects.add_to_screen(model.effects, members, rewards.noise, estimates)
     best = min(screening.listed + slots, count)
     slates.highest(estimates, count, short_list[:best])
     last_screened = estimates[short_list[best - 1], INDEX]

@@ -10,6 +10,7 @@ Cells are found by a hash of their codes, so only those with rewards take room. 
 in units of the noise's variance, and is taken to be independent of the rest of the model.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from sacb.policies.core.state import record_type
 from sacb.policies.multiscale import regression
 from sacb.policies.multiscale.history import with_length
 from sacb.policies.multiscale.radial_basis import Basis
+from sacb.policies.multiscale.slates import INDEX, MEAN, VARIANCE
 
 # In place of a feature or an attribute: none, or the arm itself.
 NONE, ARM = -1, -2
@@ -67,7 +69,7 @@ def keys_of(effect: int, context_codes: Floats, arm_codes: Floats) -> Array:
 
 def codes_of(column: int, values: Floats, arms: Ints) -> Floats:
     """Each row's code in a column of `values`, which may also be NONE or ARM."""
-    return values[:, column] if column >= 0 else arms * float(column == ARM)
+    return values[:, column] if column >= 0 else (arms * (column == ARM)).astype(np.float64)
 
 
 def tastes_of(layout: Layout, encoded: Floats) -> Floats:
@@ -174,18 +176,25 @@ def estimate(effects: RandomEffects, arm: int) -> tuple[float, float]:
 
 
 @helper
-def add_to_screen(effects: RandomEffects, members: Ints, estimates: Floats) -> None:
-    """Add to each member's mean and variance. A taste's variance would cost too much, and is left out."""
+def add_to_screen(effects: RandomEffects, members: Ints, noise: float, estimates: Floats) -> None:
+    """Add each effect to the members' estimates, and its standard deviation too to their indexes.
+
+    A taste's variance would cost too much, and is left out.
+    """
     for index in range(len(effects.effect_table)):
         if effects.effect_table[index].attribute == NONE:
             cell, terms = _cell(effects, index, 0)
             for place in range(len(members)):
-                estimates[place, 0] += regression.dot(cell, effects.taste_terms[members[place]], len(terms))
+                mean = regression.dot(cell, effects.taste_terms[members[place]], len(terms))
+                estimates[place, MEAN] += mean
+                estimates[place, INDEX] += mean
         else:
             for place in range(len(members)):
                 cell, terms = _cell(effects, index, members[place])
-                estimates[place, 0] += _row_times(cell, 0, terms)
-                estimates[place, 1] += _variance(cell, terms)
+                mean, variance = _row_times(cell, 0, terms), _variance(cell, terms)
+                estimates[place, MEAN] += mean
+                estimates[place, VARIANCE] += variance
+                estimates[place, INDEX] += mean + math.sqrt(noise * variance)
 
 
 @helper

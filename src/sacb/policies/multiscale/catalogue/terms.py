@@ -29,7 +29,6 @@ BUMP_LEVELS = (
 )
 LEVELS = PRODUCT_LEVELS + len(BUMP_LEVELS)
 _KINDS = np.array([kind for kind, _ in BUMP_LEVELS])
-JOINT_LEVELS = PRODUCT_LEVELS + np.flatnonzero(_KINDS == BOTH)
 ATTRIBUTE_LEVELS = np.append(np.arange(2, PRODUCT_LEVELS), PRODUCT_LEVELS + np.flatnonzero(_KINDS != CONTEXT))
 # For summaries, the level of an arm's own regression that each level is most like.
 SCALES = np.array([0, 1, 0, 1, 0, 1, 3, 4, 0, 0, 3, 4, 5])
