@@ -41,7 +41,7 @@ ABLATIONS = {
     "SHARED_HYPERPRIOR_REWARDS": (1e9, "shelf"),
     "OWN_VARIANCE": (1e-6, "shelf"),
     "EXPLAINED_VARIANCE": (1e-9, "unrelated"),
-    "CAUTIOUS_ARMS": (1e9, "shelf tastes"),
+    "CAUTIOUS_ARMS": (1e9, "brands"),
     "CATEGORY_VARIANCE": (1e-9, "regions"),
     "CATEGORY_EVIDENCE": (-1e9, "decoys"),
     "SHORT_LIST": (0, "tastes"),

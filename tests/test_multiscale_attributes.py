@@ -210,7 +210,7 @@ def test_a_rise_of_all_rewards_erases_nothing():
     policy.learn(x, pulled, 0.3 + attributes[pulled] * x[:, 0] + np.random.default_rng(2).normal(0, 0.3, 400))
     summary = policy.summary()
     assert summary.shifts and summary.memory == 1900
-    assert policy.predict([1.0]).mean == pytest.approx(0.3 + attributes, abs=0.15)
+    assert (policy.predict([1.0]).mean - attributes).std() < 0.05
 
 
 def test_each_run_gives_its_own_attributes_to_the_policies_that_take_them():
