@@ -15,17 +15,17 @@ from sacb.policies.multiscale import constants
 
 # For each constant: the value that removes its effect or comes near that, and the problems that it is for.
 ABLATIONS = {
-    "REFIT_GROWTH": (3.0, "matern1.5 sparse"),
+    "EARLY_REWARDS": (0, "matern5.5 california"),
     "MAX_KURTOSIS": (0.0, "dense linear"),
     "BASE_GAIN": (1e9, "sparse needle"),
-    "LINEAR_VARIANCE": (1e-6, "linear dense"),
-    "BUMP_VARIANCE": (1e-9, "clicks waves"),
+    "NO_BUMPS_CHANCE": (0.0, "linear flat"),
+    "OWN_STRENGTH_CHANCE": (1.0, "linear waves"),
     "RARE_ARM_VARIANCE": (0.0, "pricing clicks"),
     "HYPERPRIOR_REWARDS": (1e9, "linear flat"),
     "LEVEL_VARIANCE": (1e-9, "towns"),
     "MAX_TREES": (1, "checker california"),
-    "SPLIT_ROWS": (64, "california takagi"),
-    "SPLIT_CANDIDATES": (1, "checker california"),
+    "MIN_STEP_SIGNAL": (0.0, "power waves"),
+    "UNRESOLVED_SHARE": (1e9, "skin sparse"),
     "SHARED_VARIANCE": (1e9, "matern0.5 matern1.5"),
     "OUTLIERS": (1.0, "freaks"),
     "PRIOR_CHANGES": (1e-300, "flip district"),
@@ -36,10 +36,13 @@ ABLATIONS = {
     "HEADROOM": (1e3, "skin california"),
     "SOFTNESS": (1e-9, "pricing matern1.5"),
     "JUMP_RATE": (0.0, "comeback"),
+    "JACKPOT_ODDS": (0.0, "jackpot"),
     "SHARED_LINEAR_VARIANCE": (1e-6, "shelf tastes"),
     "SHARED_CURVE_VARIANCE": (1e-9, "tastes"),
     "SHARED_HYPERPRIOR_REWARDS": (1e9, "shelf"),
     "OWN_VARIANCE": (1e-6, "shelf"),
+    "OWN_CURVE_VARIANCE": (1e-9, "unrelated"),
+    "CAUTION_VARIANCE": (0.0, "unrelated"),
     "EXPLAINED_VARIANCE": (1e-9, "unrelated"),
     "CAUTIOUS_ARMS": (1e9, "brands"),
     "CATEGORY_VARIANCE": (1e-9, "regions"),
@@ -61,6 +64,13 @@ def regret_with_freaks(seed):
     return (policy.play(x[2000:], rewards[2000:], BATCH) == 0).sum()
 
 
+def regret_with_a_jackpot(seed):
+    """One arm pays 1 with a noise of 1, and the other pays 100 once in 25 pulls."""
+    generator = np.random.default_rng(seed)
+    rewards = np.column_stack([generator.normal(1, 1, 8000), 100.0 * (generator.random(8000) < 0.04)])
+    return (sacb.Multiscale(2, 1, seed=seed).play(generator.random((8000, 1)), rewards, BATCH) == 0).sum()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with skin.csv.gz and california.csv.gz")
@@ -71,6 +81,8 @@ def main():
     def regret(problem):
         if problem == "freaks":
             return np.mean([regret_with_freaks(seed) for seed in range(options.runs)])
+        if problem == "jackpot":  # Only one run in several misses it.
+            return np.mean([regret_with_a_jackpot(100 + seed) for seed in range(10 * options.runs)])
         if problem in catalogue_categories.PROBLEMS:
             return np.mean([catalogue_categories.run(problem, 50 + run)[0] for run in range(options.runs)])
         world = world_of(problem, options.data)

@@ -6,6 +6,8 @@ from scipy import optimize, stats
 
 from sacb.policies.core.state import record
 from sacb.policies.multiscale import (
+    constants,
+    coupling,
     encoding,
     exploration,
     forest,
@@ -13,6 +15,7 @@ from sacb.policies.multiscale import (
     forgetting,
     history,
     level_effects,
+    level_variances,
     likelihood,
     radial_basis,
     regression,
@@ -93,6 +96,53 @@ def test_learning_online_gives_the_curves_ridge_posterior():
     )
 
 
+def test_the_evidence_of_equally_known_coefficients_is_recovered_from_their_posterior():
+    measured, precision, variance = np.array([0.3, -0.5, 0.1]), 20.0, 0.2
+    known = precision / (precision + 1 / variance)
+    norm = ((known * measured) ** 2).sum() / variance
+    evidence = level_variances.summarise(*np.array([variance, norm, 3 * known, 3 * known**2]))
+    assert evidence == pytest.approx((3, precision, precision * (measured**2).sum()))
+
+
+def test_a_levels_variance_shrinks_as_the_sum_over_all_accounts_does():
+    measured, precisions = np.array([[0.3, -0.5, 0.1], [0.05, 0.0, -0.1]]), np.array([20.0, 50.0])
+    parts = np.full(2, 3.0), precisions, precisions * (measured**2).sum(axis=1)
+    found = level_variances.average(level_variances.Evidence(*(np.tile(part, (3, 1)).T for part in parts)))
+
+    grid, prior, own = (
+        level_variances.VARIANCES,
+        level_variances.hyperprior(3)[2],
+        constants.OWN_STRENGTH_CHANCE,
+    )
+    sds = np.sqrt(grid + 1 / precisions[:, None])
+    first, second = stats.norm.pdf(measured[:, None], 0, sds[:, :, None]).prod(axis=2)
+    # Both arms have the shared variance, or else their variances are independent.
+    joint_prior = (1 - own) ** 2 * np.diag(prior) + (1 - (1 - own) ** 2) * np.outer(prior, prior)
+    posterior = joint_prior * np.outer(first, second)
+    for arm in range(2):
+        expected = np.average(grid / sds[arm] ** 2, weights=posterior.sum(axis=1 - arm))
+        assert found[arm, 2] / (found[arm, 2] + 1 / precisions[arm]) == pytest.approx(expected)
+
+
+def test_coupled_arms_have_the_gaussian_posterior_given_their_total():
+    means, variances = np.array([0.5, -0.2, 0.4]), np.array([0.01, 2.0, 0.3])
+    estimates, coupled = np.column_stack([means, variances]), coupling.none()
+    coupled[0] = 1.5, 8.0
+    coupling.condition(coupled[0], estimates)
+    covariance = np.linalg.inv(np.diag(1 / variances) + 8.0)
+    assert estimates[:, 0] == pytest.approx(covariance @ (means / variances + 8.0 * 1.5))
+    assert estimates[:, 1] == pytest.approx(covariance.diagonal())
+
+
+def test_arms_are_coupled_only_if_their_total_is_steady():
+    generator = np.random.default_rng(0)
+    payoffs, variances = generator.normal(size=(256, 3)), np.full((256, 3), 1e-4)
+    assert coupling.fit(payoffs, variances, 1.0)["precision"] == 0
+    payoffs[:, 2] = 2 - payoffs[:, :2].sum(axis=1) + generator.normal(0, 0.1, 256)
+    expected = 2, 1 / payoffs.sum(axis=1).var()
+    assert coupling.fit(payoffs, variances, 1.0).item() == pytest.approx(expected, rel=0.02)
+
+
 def test_light_tails_are_standardised_and_heavy_ones_ranked():
     generator = np.random.default_rng(0)
     x = np.column_stack([generator.normal(40, 9, 16_000), generator.lognormal(3, 2, 16_000)])
@@ -128,8 +178,9 @@ def test_the_clipping_distance_solves_its_equation(freaks):
 def test_a_rates_upward_variance_is_bounded_by_its_distance_from_1():
     # The overall rate is 0.2, and rewards are standardised by it.
     rewards = record(likelihood.LIKELIHOOD, distinct=2, success=1, centre=0.2, scale=0.4, noise=1)[0]
-    sds = [0.4 * likelihood.upward_variance(rewards, 1.0, variance, 0.25) ** 0.5 for variance in (1e-6, 1e6)]
-    assert sds == pytest.approx([0.4e-3, 0.25 * (1 - 0.6)], rel=1e-4)
+    # This arm's rate is 0.6, and the leader's 0.9.
+    sds = [0.4 * likelihood.upward_variance(rewards, 1.0, 1.75, v, 0.25) ** 0.5 for v in (1e-6, 1e6)]
+    assert sds == pytest.approx([0.4e-3, 0.25 * (0.4 * 0.1) ** 0.5], rel=1e-4)
 
 
 def test_the_odds_of_a_jump_grow_while_idle_and_follow_the_rewards():

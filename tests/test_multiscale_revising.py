@@ -35,8 +35,9 @@ def test_late_purchases_count_in_full(monkeypatch, is_merged):
     late = (rewards == 1) & (arms == 1) & (times % 2 == 0)
     right, mended = taught(x, arms, rewards, times), taught(x, arms, rewards * ~late, times)
     assert distance(right, mended) > 0.1
+    due = mended._arrays.progress["due"][0]
     hosting.revise(mended, x[late], arms[late], times[late], 0 * rewards[late], rewards[late])
-    assert hosting.needs_refit(mended, np.zeros(0))
+    assert mended._arrays.progress["due"][0] <= max(due - late.sum(), 8000)
     hosting.refit(mended)
     assert distance(right, mended) < (0.05 if is_merged else 0.025)
     rows = mended._history().rows

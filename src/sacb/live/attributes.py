@@ -70,7 +70,7 @@ def _in_order_of(arms: Sequence[str], given: Any) -> Any:
         return given
     if not labels.isin(arms).any():
         return given
-    counts = labels.value_counts().reindex(arms, fill_value=0)
+    counts = labels.value_counts().reindex(list(arms), fill_value=0)
     for arm, count in counts[counts != 1].items():
         raise InputError(f"the index of attributes names the arms, but has {count} rows for {arm!r}")
     return given.set_axis(labels).loc[list(arms)]

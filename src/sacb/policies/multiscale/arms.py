@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
-from sacb.policies.multiscale import exploration, reward_model
+from sacb.policies.multiscale import reward_model
 from sacb.policies.multiscale.catalogue import ledger
 from sacb.policies.multiscale.catalogue import model as catalogue
 from sacb.policies.multiscale.catalogue.fitting import Items
@@ -87,7 +87,7 @@ def _as_many_arms(
         ledger.regrouped(history, count),
         state.progress,
         state.likelihood.copy(),
-        exploration.settings(state.tuning["floor"][0], has_many_arms=True),
+        state.tuning["floor"][0],
         state.arm_stats,
         categories,
         new._replace(values=values),

@@ -14,8 +14,6 @@ BASE_GAIN = 4.0
 # Hyperpriors: the chance that a level of bumps is absent, and that an arm's strength at a level is its own.
 NO_BUMPS_CHANCE = 0.5
 OWN_STRENGTH_CHANCE = 0.05
-LINEAR_VARIANCE = 0.1
-BUMP_VARIANCE = 0.001
 # What a rarely played arm's bumps gain in variance. It has halved once the arm has had so many rewards.
 RARE_ARM_VARIANCE = 0.01
 HYPERPRIOR_REWARDS = 100.0
@@ -43,7 +41,7 @@ COMMON_LOG_ODDS = 2.0
 # An index lies z standard deviations above the mean. For an arm with the variance v,
 # z² = BONUS + RIVAL_BONUS ln(v / the least v of any arm) + TIME_BONUS ln(1 + v n / 100).
 BONUS = 0.5
-RIVAL_BONUS = 0.5
+RIVAL_BONUS = 0.6
 TIME_BONUS = 0.15
 # For a Bernoulli arm, such a standard deviation is at most this share of the room below certain success.
 HEADROOM = 0.3
@@ -51,17 +49,21 @@ HEADROOM = 0.3
 SOFTNESS = 0.01
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
 JUMP_RATE = 0.04
+# Unless rewards are Bernoulli, an arm with n rewards hides a jackpot with odds of JACKPOT_ODDS / (K n).
+JACKPOT_ODDS = 1.0
 
 # With a catalogue. Hyperpriors: each level of shared linear terms, and each of squares or bumps.
 SHARED_LINEAR_VARIANCE = 0.2
 SHARED_CURVE_VARIANCE = 0.005
 # That of the bumps has halved after this many rewards, and only then may a level of them be left out.
 SHARED_HYPERPRIOR_REWARDS = 3000.0
-# The hyperprior of an arm's own constant. Its slopes and bumps have BUMP_VARIANCE.
+# The hyperprior of an arm's own constant, and that of its slopes and of each level of its bumps.
 OWN_VARIANCE = 0.03
-# The arms' own parts keep half of a plain policy's hyperpriors when the attributes explain this variance.
+OWN_CURVE_VARIANCE = 0.001
+# What its constant and slopes gain if attributes explain nothing. It has halved when they explain the next.
+CAUTION_VARIANCE = 0.1
 EXPLAINED_VARIANCE = 0.05
-# Beyond this many arms, they keep less in proportion.
+# Beyond this many arms, they gain less in proportion.
 CAUTIOUS_ARMS = 30
 # The hyperprior of each level of a category's random effect,
 CATEGORY_VARIANCE = 0.02

@@ -1,8 +1,8 @@
 """From estimates to exact probabilities, for kernels.
 
 Each arm's index is an upper confidence bound, and its gap is how far that trails the best index. Its weight
-is s² / (s² + gap²), where s is a small share of the gap's standard deviation, plus the odds that it has
-jumped up. Both terms give a trailing arm about √t pulls: the first near each context, the second anywhere.
+is s² / (s² + gap²), where s is a small share of the gap's standard deviation, plus the odds of an
+upset. Both terms give a trailing arm about √t pulls: the first near each context, the second anywhere.
 """
 
 import math
@@ -13,7 +13,7 @@ from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, likelihood
 
 _SETTINGS = record_type(
-    floor="f8", bonus="f8", time="f8", softness="f8", jump_rate="f8", rival="f8", headroom="f8"
+    floor="f8", bonus="f8", time="f8", softness="f8", jump_rate="f8", jackpot="f8", rival="f8", headroom="f8"
 )
 # `odds` are those of a jump, as of the step `played`. `noise` is the arm's own over that of all, at least 1.
 # An arm `is_new` if it was added since the last refit.
@@ -23,7 +23,7 @@ _TIME_SCALE = 100
 _REACH = 3.0
 
 
-def settings(floor: float, has_many_arms: bool = False) -> Array:
+def settings(floor: float, has_many_arms: bool = False, may_hide_jackpots: bool = False) -> Array:
     return record(
         _SETTINGS,
         floor=floor,
@@ -31,6 +31,7 @@ def settings(floor: float, has_many_arms: bool = False) -> Array:
         time=constants.TIME_BONUS,
         softness=constants.SOFTNESS,
         jump_rate=constants.CROWDED_JUMP_RATE if has_many_arms else constants.JUMP_RATE,
+        jackpot=constants.JACKPOT_ODDS if may_hide_jackpots and not has_many_arms else 0.0,
         rival=constants.CROWDED_RIVAL_BONUS if has_many_arms else constants.RIVAL_BONUS,
         headroom=constants.HEADROOM,
     )
@@ -40,6 +41,12 @@ def settings(floor: float, has_many_arms: bool = False) -> Array:
 def jump_odds(tuning: Record, arms: Array, arm: int, steps: int) -> float:
     """The Shiryaev–Roberts statistic, which grows while an arm is idle."""
     return arms[arm].odds + tuning.jump_rate * (steps - arms[arm].played) / (len(arms) * (steps + 1.0))
+
+
+@inlined
+def upset_odds(tuning: Record, arms: Array, arm: int, steps: int) -> float:
+    """The odds that an arm is far better than it seems: it has jumped up, or has yet to pay its jackpot."""
+    return jump_odds(tuning, arms, arm, steps) + tuning.jackpot / (len(arms) * (arms[arm].pulls + 1.0))
 
 
 def jump_variances(tuning: Record, arms: Array, steps: int) -> Floats:
@@ -118,7 +125,7 @@ def weigh(
         if eligible[arm]:
             gap_squared = (estimates[best, 0] - estimates[arm, 0]) ** 2 / rewards.noise
             variance = estimates[arm, 1] + estimates[best, 1]
-            weights[arm] = weight(tuning, gap_squared, variance, jump_odds(tuning, arms, arm, steps))
+            weights[arm] = weight(tuning, gap_squared, variance, upset_odds(tuning, arms, arm, steps))
             total += weights[arm]
     least = min(tuning.floor, 1 / count)
     for arm in range(len(weights)):

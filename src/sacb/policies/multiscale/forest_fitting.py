@@ -19,8 +19,6 @@ from sacb.policies.multiscale.history import Rows
 from sacb.policies.multiscale.tree_builder import Tree, grow
 
 _MIN_TREES, _BAG = 4, 0.85
-# However smooth the payoffs seem, trees stay fine enough to find out otherwise.
-_MIN_LEAVES = 200
 _VALIDATION_ROWS, _IMPORTANCE_ROWS = 6000, 5000
 # The step prior is the logarithm of the size, the decay and the power. Each has a Gaussian prior and a range.
 StepPrior = tuple[float, ...]
@@ -39,9 +37,11 @@ class ForestFit(NamedTuple):
 def fit(rows: Rows, arms: int, start: StepPrior, generator: np.random.Generator) -> ForestFit:
     # More columns make the trees differ more, and more arms make them cheap beside the curves.
     count = min(max(arms * rows.z.shape[1], _MIN_TREES), constants.MAX_TREES)
-    least = _rows_to_split(start, len(rows.y), arms)
+    # The first tree is always deep, so that fine structure is found however smooth the payoffs have seemed.
+    fewest = 2 + arms // 4
     trees = [
-        grow(rows, generator.random(len(rows.y)) < _BAG, arms, generator, least=least) for _ in range(count)
+        grow(rows, generator.random(len(rows.y)) < _BAG, arms, generator, least=least)
+        for least in [fewest, *[max(_rows_to_split(start, len(rows.y), arms), fewest)] * (count - 1)]
     ]
     totals = [_leaf_totals(tree, rows, rows.weight, arms) for tree in trees]
     # The size is that at a middle scale, so that it can be sought apart from the decay.
@@ -88,8 +88,7 @@ def _rows_to_split(step_prior: StepPrior, rows: int, arms: int) -> int:
     size, decay, _ = step_prior
     # An arm's signal to noise in a node with n rows is n^(1 + decay) times this.
     signal = math.exp(size) * (rows + 1) ** (-2 * decay / 3) / arms
-    learnable = (constants.MIN_STEP_SIGNAL / signal) ** (1 / (1 + decay))
-    return int(max(min(learnable, rows / _MIN_LEAVES), 2 + arms // 4))
+    return int(min((constants.MIN_STEP_SIGNAL / signal) ** (1 / (1 + decay)), rows))
 
 
 def _coordinate_descent(loss: Callable[[StepPrior], tuple[float, float]], start: StepPrior) -> StepPrior:

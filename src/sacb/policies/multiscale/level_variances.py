@@ -18,12 +18,12 @@ _FIRST_BUMPS = 2
 
 
 class Evidence(NamedTuple):
-    """For each arm and level, `count` Gaussian measurements of its coefficients.
+    """For each arm and level, a number of Gaussian `measurements` of its coefficients.
 
     Each has this `precision`, and their squares over their errors' variance add up to `chi_square`.
     """
 
-    count: Floats
+    measurements: Floats
     precision: Floats
     chi_square: Floats
 

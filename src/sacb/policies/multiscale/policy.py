@@ -98,7 +98,7 @@ class Multiscale(CompiledPolicy):
             History.empty(self.dim + has_catalogue * (values.shape[1] + 1)),
             record(online.PROGRESS),
             record(likelihood.LIKELIHOOD),
-            exploration.settings(self.floor, self.arms > FEW_ARMS),
+            self.floor,
             np.zeros(self.arms, dtype=exploration.ARM),
             self.categories,
             Items(values, self._schema.categories) if has_catalogue else None,
@@ -304,7 +304,7 @@ class Multiscale(CompiledPolicy):
         )
         # The counts are copied, so that they still match the old history if the refit is interrupted.
         self._arrays = self._refitter.refit(
-            history, state.progress.copy(), state.likelihood, state.tuning, arm_stats, self.categories, items
+            history, state.progress.copy(), state.likelihood, self.floor, arm_stats, self.categories, items
         )
 
     def _fit_afresh(self, contexts: Floats, arms: Ints, rewards: Floats, weights: Floats) -> None:

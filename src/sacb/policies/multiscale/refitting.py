@@ -9,7 +9,14 @@ import numpy as np
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Array, Floats, Ints
 from sacb.policies.core.state import Record
-from sacb.policies.multiscale import constants, forgetting, likelihood, reward_model, tree_builder
+from sacb.policies.multiscale import (
+    constants,
+    exploration,
+    forgetting,
+    likelihood,
+    reward_model,
+    tree_builder,
+)
 from sacb.policies.multiscale.catalogue import fitting, ledger
 from sacb.policies.multiscale.catalogue.model import CatalogueModel, own_part
 from sacb.policies.multiscale.history import History, Rows
@@ -81,7 +88,7 @@ class Refitter:
         history: History,
         progress: Array,
         rewards: Array,
-        tuning: Array,
+        floor: float,
         arm_stats: Array,
         categories: tuple[int, ...],
         items: fitting.Items | None,
@@ -147,7 +154,7 @@ class Refitter:
             rewards,
             fit.model,
             regions,
-            tuning,
+            exploration.settings(floor, are_groups, rewards["distinct"][0] != likelihood.BERNOULLI),
             arm_stats,
             np.zeros((len(arm_stats), 4)),
         )

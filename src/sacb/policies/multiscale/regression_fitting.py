@@ -43,7 +43,7 @@ def fit(rows: Rows, basis: Basis, arms: int, variances: Floats, noise: float) ->
             basis, rows, np.flatnonzero(rows.arm == arm), np.empty((count + 1, BLOCK)), terms[0], gram
         )
     powers = _powers(basis, np.einsum("aii->i", grams)[:-1] / rewards)
-    pulls, used = np.bincount(rows.arm, rows.weight, arms), levels[-1] + 1
+    pulls, used = np.bincount(rows.arm, rows.weight, arms).astype(np.float64), levels[-1] + 1
     coefficients, covariances = np.zeros((arms, count)), np.zeros((arms, count, count))
     variances = np.vstack([variances, np.tile(_INITIAL_VARIANCES, (arms - len(variances), 1))])
     for remaining in range(_UPDATES, -1, -1):
@@ -94,7 +94,9 @@ def _prior_variances(
     """Each arm's variance at each level, and last that of an arm with no rewards."""
     evidence = level_variances.summarise(variances, norms, freedoms, squared_freedoms)
     blank = np.zeros((1, variances.shape[1]))
-    found = level_variances.average(evidence._make(np.vstack([part, blank]) for part in evidence))
+    found = level_variances.average(
+        level_variances.Evidence(*(np.vstack([part, blank]) for part in evidence))
+    )
     # A rarely played arm may have bumps where it has not been tried, though the other arms have none.
     found[:, 3:] += constants.RARE_ARM_VARIANCE / (
         1 + np.append(pulls, 0)[:, None] / constants.HYPERPRIOR_REWARDS

@@ -59,7 +59,7 @@ def share_out(
     thinning = min(_CROWD / count, 1.0)
     for place in range(count):
         gap_squared = (bar - estimates[place, INDEX]) ** 2 / noise
-        odds = exploration.jump_odds(tuning, arms, members[place], steps)
+        odds = exploration.upset_odds(tuning, arms, members[place], steps)
         variances = thinning * (estimates[place, VARIANCE] + variance)
         estimates[place, SHARE] = exploration.weight(tuning, gap_squared, variances, odds)
     for leader in leaders:

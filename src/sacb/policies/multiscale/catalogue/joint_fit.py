@@ -142,7 +142,7 @@ def _sums(rows: Rows, attributes: Floats, terms: Terms, basis: Basis) -> Sums:
 
 
 def _hyperpriors(rewards: float) -> Floats:
-    expected = np.full(_ALL_LEVELS, constants.BUMP_VARIANCE)
+    expected = np.full(_ALL_LEVELS, constants.OWN_CURVE_VARIANCE)
     expected[:LEVELS] = constants.SHARED_CURVE_VARIANCE
     expected[:4] = 1.0, *[constants.SHARED_LINEAR_VARIANCE] * 3
     expected[PRODUCT_LEVELS:LEVELS] /= 1 + rewards / constants.SHARED_HYPERPRIOR_REWARDS
@@ -158,12 +158,12 @@ def _updated(variances: Floats, expected: Floats, explained: Floats, freedoms: F
 
 
 def _caution(explained: Floats, rewards: float, arms: int) -> Floats:
-    """What the arms' own variances gain: a plain policy's hyperpriors, as far as attributes explain nothing.
+    """What the arms' own variances gain, as far as the attributes explain nothing.
 
     The arms that are played most are alike, so their spread understates that of all arms.
     """
     added = np.zeros(_ALL_LEVELS)
-    added[LEVELS : LEVELS + 2] = constants.LINEAR_VARIANCE
+    added[LEVELS : LEVELS + 2] = constants.CAUTION_VARIANCE
     added[LEVELS + 3 :] = constants.RARE_ARM_VARIANCE
     through_attributes = explained[shared_terms.ATTRIBUTE_LEVELS].sum() / constants.EXPLAINED_VARIANCE
     added /= (1 + rewards / arms / constants.HYPERPRIOR_REWARDS) * (1 + through_attributes**2)
