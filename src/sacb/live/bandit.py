@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sacb import arguments
 from sacb.errors import InputError, argument
 from sacb.files import StrPath
 from sacb.live import attributes as arm_attributes
 from sacb.live import compiling, past_log, status, storage, validation
-from sacb.live.deciding import Decider, Request
-from sacb.live.errors import ExistsError, SuccessesOnlyWarning, UnknownIdError
+from sacb.live.deciding import Decider
+from sacb.live.errors import ExistsError, StoreError, SuccessesOnlyWarning, UnknownIdError
 from sacb.live.learning.learner import Learner, Moment
-from sacb.live.learning.model import Model, can_revise
-from sacb.live.learning.positions import MAX_SLOTS
+from sacb.live.learning.model import Model
+from sacb.live.requests import Request
 from sacb.live.rewards import add_rewards, correct_rewards
 from sacb.live.setup import FEW_ARMS, Setup, label, require_silence
 from sacb.live.storage import Records
@@ -49,7 +48,7 @@ class Bandit:
         # So that no later call waits for the compiler.
         compiling.prepare(setup)
         setup = self._catch_up().setup
-        self._decider.arm_stats(setup, _request(setup, dict.fromkeys(setup.features), None)[0])
+        self._decider.arm_stats(setup, Request.checked(setup, dict.fromkeys(setup.features)))
 
     @classmethod
     def create(
@@ -155,24 +154,23 @@ class Bandit:
             slots: Draw this many distinct arms, in order. A dict then gives a list, and a frame has a row
                 for each slot. Their ids end in ":1", ":2", ...
         """
-        slots = None if slots is None else arguments.whole("slots", slots, 1, MAX_SLOTS)
-        decisions = None
-        while decisions is None:
-            state = self._state()
-            request, is_single = _request(state.setup, context, eligible, id, unit, slots)
-            if slots and not can_revise(state.setup):
-                raise InputError(f"the policy {state.setup.policy} fills no slots: use the default one")
-            count = len(request.contexts) * (slots or 1)
-            self._learner.before_deciding(state, Moment(state.now, count), may_wait=count >= _LARGE_BATCH)
-            _warn_if_unstated(state.setup)
-            decisions = self._decider.decide(state, request)
-        if is_single:
-            return decisions if slots else decisions[0]
-        import pandas as pd
+        return self._decide(
+            [{"context": context, "eligible": eligible, "id": id, "unit": unit, "slots": slots}]
+        )[0]
 
-        index = context.index if isinstance(context, pd.DataFrame) else pd.RangeIndex(len(request.contexts))
-        frame = pd.DataFrame(decisions, index.repeat(slots) if slots else index, Decision._fields)
-        return frame.assign(slot=np.arange(len(frame)) % slots + 1) if slots else frame
+    def decide_each(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
+        """Make several calls of `decide`, each a dict of its arguments, with one commit if none is refused.
+
+        Returns what each call would have returned, or the exception that it would have raised.
+        """
+        try:
+            return self._decide(calls)
+        except Exception as error:
+            if len(calls) <= 1 or isinstance(error, StoreError):
+                return [error] * len(calls)
+        # Nothing was stored. Halving finds the calls at fault, and puts two with the same id in order.
+        half = len(calls) // 2
+        return self.decide_each(calls[:half]) + self.decide_each(calls[half:])
 
     def reward(self, id: Any, reward: Any, *, event: Any = None, skip_expired: bool = False) -> int:
         """Record the reward of one decision or of many, and return how many were new.
@@ -314,10 +312,10 @@ class Bandit:
                     raise UnknownIdError(f"no decision has the id {id!r}")
             return history.arm_table(np.frombuffer(stored.arm_stats, ARM_STATS), self._store.state().setup)
         setup = self._catch_up().setup
-        request, _ = _request(setup, subject, eligible)
+        request = Request.checked(setup, subject, eligible)
         if len(request.contexts) != 1:
             raise InputError("explain takes one context at a time")
-        _warn_if_unstated(setup)
+        _warn_if_unstated(setup, stacklevel=3)
         return history.arm_table(self._decider.arm_stats(setup, request), setup)
 
     def history(self) -> "DataFrame":
@@ -339,6 +337,11 @@ class Bandit:
         self._store.check()
         summary, feed = self._learner.report(Moment(self._state().now))
         return status.describe(self._store, self._state(), summary, feed, self._learner.positions)
+
+    def ping(self) -> None:
+        """Wait and fail as a decision would for want of the store, but write nothing."""
+        with self._store.writing() as records:
+            self._store.state(records)
 
     def back_up(self, path: StrPath) -> None:
         """Copy the store to a new file, while others go on using it."""
@@ -366,6 +369,21 @@ class Bandit:
         self._learner.catch_up(Moment((state := self._state()).now))
         return state
 
+    def _decide(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
+        made = None
+        while made is None:
+            state = self._state()
+            requests = [Request.checked(state.setup, **call) for call in calls]
+            counts = [len(request.contexts) * (request.slots or 1) for request in requests]
+            may_wait = any(count >= _LARGE_BATCH for count in counts)
+            self._learner.before_deciding(state, Moment(state.now, sum(counts)), may_wait=may_wait)
+            _warn_if_unstated(state.setup, stacklevel=4)
+            made = self._decider.decide(state, requests)
+        return [
+            request.answer(decisions, call["context"])
+            for request, decisions, call in zip(requests, made, calls, strict=True)
+        ]
+
     def _record(self, write: Callable[[Records, StoreState], int]) -> int:
         with self._store.writing() as records:
             count = write(records, state := self._state(records))
@@ -382,20 +400,6 @@ class Bandit:
         self._learner.catch_up_if_possible(Moment(state.now))
 
 
-def _request(
-    setup: Setup, context: Any, eligible: Any, id: Any = None, unit: Any = None, slots: int | None = None
-) -> tuple[Request, bool]:
-    """The checked arguments of `decide`, and whether they were for a single context."""
-    contexts, is_single = validation.contexts(context, setup)
-    ids = None if id is None else validation.ids(id)
-    if ids is not None and len(ids) != len(contexts):
-        raise InputError(f"there are {len(ids):,} ids for {len(contexts):,} contexts")
-    allowed = validation.eligibility(eligible, len(contexts), setup)
-    return Request(
-        contexts, allowed, ids, validation.optional_ids(unit, len(contexts), "unit"), slots
-    ), is_single
-
-
-def _warn_if_unstated(setup: Setup) -> None:
+def _warn_if_unstated(setup: Setup, stacklevel: int) -> None:
     if setup.silence is None:
-        warnings.warn(status.unstated_silence(), SuccessesOnlyWarning, stacklevel=3)
+        warnings.warn(status.unstated_silence(), SuccessesOnlyWarning, stacklevel=stacklevel)

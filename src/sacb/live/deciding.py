@@ -2,9 +2,8 @@
 
 import hashlib
 import secrets
-import time
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,28 +12,16 @@ from sacb.live import drawing
 from sacb.live.errors import ReusedIdError, RowError
 from sacb.live.learning.learner import Learner
 from sacb.live.learning.model import Question
+from sacb.live.requests import Request, joined
 from sacb.live.setup import Setup
 from sacb.live.storage import Store
-from sacb.live.storage.schema import Context, NewDecision, StoreState, context_text, parse_contexts
-from sacb.live.validation import Decision, Eligible
+from sacb.live.storage.schema import NewDecision, StoreState, context_text, parse_contexts
+from sacb.live.validation import Decision
 
 # A large batch on a large catalogue is scored in pieces of so many probabilities.
 _MAX_CELLS = 2**19
 # A catalogue's decision is stored with its own arm and so many of the likeliest.
 _KEPT_ARMS = 10
-
-
-class Request(NamedTuple):
-    """The checked arguments of one call. `ids` are the caller's own, if any."""
-
-    contexts: list[Context]
-    eligible: Eligible
-    ids: list[str] | None
-    units: list[str | None]
-    slots: int | None
-
-    def slot_ids(self, id: str) -> list[str]:
-        return [id] if self.slots is None else [f"{id}:{slot}" for slot in range(1, self.slots + 1)]
 
 
 class Decider:
@@ -43,23 +30,29 @@ class Decider:
         # A seed fixes a draw by its decision's number, which is known beforehand only while no calls overlap.
         self._is_alone = True
 
-    def decide(self, state: StoreState, request: Request) -> list[Decision] | None:
-        """A decision for each row and slot, at `state.now`. None if the store has moved on: ask again."""
-        setup, ids = state.setup, request.ids or _new_ids(len(request.contexts))
-        stored = self._find_retries(request) if request.ids else {}
-        if stored:  # One of them may be newer than `state`.
-            setup = self._store.state().setup
-        if new := [row for row, id in enumerate(ids) if request.slot_ids(id)[0] not in stored]:
-            seed = state.setup.seed if self._is_alone else None
-            made = list(
-                self._draw(state, request, ids, new, _random_states(seed, state.last_decision, len(new)))
-            )
-            if not self._store.add_decisions(state, made, must_be_next=seed is not None):
-                self._is_alone &= self._store.state().version != state.version
-                return None
-            stored |= {decision.id: decision for decision in made}
-        ordered = (stored[own] for id in ids for own in request.slot_ids(id))
-        return [Decision(decision.id, setup.arms[decision.arm], decision.probability) for decision in ordered]
+    def decide(self, state: StoreState, requests: Sequence[Request]) -> list[list[Decision]] | None:
+        """Each request's decisions, for each row and slot, stored in one transaction at `state.now`.
+
+        None if the store has moved on: ask again.
+        """
+        stored = self._find_retries([request for request in requests if request.has_own_ids])
+        # One of them may be newer than `state`.
+        arms = (self._store.state() if stored else state).setup.arms
+        seed, made = state.setup.seed if self._is_alone else None, list[NewDecision]()
+        for request in joined(requests):
+            new = [row for row, id in enumerate(request.ids) if request.slot_ids(id)[0] not in stored]
+            random_states = _random_states(seed, state.last_decision + len(made), len(new))
+            made += self._draw(state, request, new, random_states)
+        if len(fresh := {decision.id: decision for decision in made}) < len(made):
+            raise ReusedIdError("two calls have the same id")
+        if made and not self._store.add_decisions(state, made, must_be_next=seed is not None):
+            self._is_alone &= self._store.state().version != state.version
+            return None
+        stored |= fresh
+        return [
+            [Decision(id, arms[stored[id].arm], stored[id].probability) for id in request.decision_ids]
+            for request in requests
+        ]
 
     def arm_stats(self, setup: Setup, request: Request) -> Array:
         """The ARM_STATS of one context as they are now."""
@@ -67,7 +60,7 @@ class Decider:
         return drawing.draw(setup, question, self._learner.arm_scores(question)).stats[0, 0]
 
     def _draw(
-        self, state: StoreState, request: Request, ids: list[str], rows: list[int], random_states: Array
+        self, state: StoreState, request: Request, rows: list[int], random_states: Array
     ) -> Iterator[NewDecision]:
         setup, slots = state.setup, request.slots or 1
         size = max(_MAX_CELLS // max(len(request.eligible.arms) * slots, 1), 1)
@@ -80,7 +73,7 @@ class Decider:
             in_slots = self._slot_fields(setup, question, draws) if request.slots else [[()]] * len(some)
             for place, row in enumerate(some):
                 context = context_text(request.contexts[row])
-                for slot, id in enumerate(request.slot_ids(ids[row])):
+                for slot, id in enumerate(request.slot_ids(request.ids[row])):
                     yield NewDecision(
                         id,
                         state.now,
@@ -106,24 +99,34 @@ class Decider:
             for fields in zip(overlaps.tolist(), is_unseen.astype(int).tolist(), strict=True)
         ]
 
-    def _find_retries(self, request: Request) -> dict[str, NewDecision]:
-        ids, first_rows = request.ids or [], dict[str, int]()
-        # One more slot is looked for, which only a longer slate with the same id has.
-        beyond = request._replace(slots=request.slots and request.slots + 1)
+    def _find_retries(self, requests: list[Request]) -> dict[str, NewDecision]:
+        if not requests:
+            return {}
         with self._store.reading() as records:
-            found = records.find_decisions([own for id in ids for own in beyond.slot_ids(id)])
-        for row, id in enumerate(ids):
-            if first_rows.setdefault(id, row) != row:
-                raise ReusedIdError(f"the id {id!r} is given twice: each decision needs its own", row)
-            stored = [found[own] for own in beyond.slot_ids(id) if own in found]
-            is_whole = [decision.id for decision in stored] == request.slot_ids(id)
-            if stored and not (is_whole and all(_repeats(request, row, decision) for decision in stored)):
-                raise ReusedIdError(
-                    f"the id {id!r} was used for another context, unit, slots or eligible arms: "
-                    "a retry must repeat them, and a new decision needs a new id",
-                    row,
-                )
+            found = records.find_decisions([id for one in requests for id in _longer(one).decision_ids])
+        for request in requests:
+            _check_retries(request, found)
         return found
+
+
+def _longer(request: Request) -> Request:
+    """With one more slot, whose id only a longer slate with the same id has."""
+    return request._replace(slots=request.slots + 1) if request.slots else request
+
+
+def _check_retries(request: Request, found: dict[str, NewDecision]) -> None:
+    longer, first_rows = _longer(request), dict[str, int]()
+    for row, id in enumerate(request.ids):
+        if first_rows.setdefault(id, row) != row:
+            raise ReusedIdError(f"the id {id!r} is given twice: each decision needs its own", row)
+        stored = [found[own] for own in longer.slot_ids(id) if own in found]
+        is_whole = [decision.id for decision in stored] == request.slot_ids(id)
+        if stored and not (is_whole and all(_repeats(request, row, decision) for decision in stored)):
+            raise ReusedIdError(
+                f"the id {id!r} was used for another context, unit, slots or eligible arms: "
+                "a retry must repeat them, and a new decision needs a new id",
+                row,
+            )
 
 
 def _repeats(request: Request, row: int, stored: NewDecision) -> bool:
@@ -153,12 +156,6 @@ def _kept_stats(setup: Setup, draws: drawing.Draws) -> Array:
     order = -draws.stats["probability"]
     np.put_along_axis(order, draws.columns[..., None], -2.0, axis=2)
     return np.take_along_axis(draws.stats, np.argpartition(order, _KEPT_ARMS)[..., :_KEPT_ARMS], axis=2)
-
-
-def _new_ids(count: int) -> list[str]:
-    """A timestamp, so that the index grows at its end, and random digits, so that a restore reuses no id."""
-    prefix, digits = f"d{time.time_ns() // 10**6:011x}", secrets.token_hex(10 * count)
-    return [prefix + digits[start : start + 20] for start in range(0, len(digits), 20)]
 
 
 def _random_states(seed: int | None, first_number: int, count: int) -> Array:

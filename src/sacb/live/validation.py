@@ -42,6 +42,9 @@ class Eligible(NamedTuple):
     allowed: Mask
     listed: list[list[int]] | None
 
+    def mask(self, row: int) -> Mask:
+        return self.allowed[min(row, len(self.allowed) - 1)]
+
     def lists(self, row: int, arm: int) -> bool:
         return self.listed is None or arm in self.listed[min(row, len(self.listed) - 1)]
 

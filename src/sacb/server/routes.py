@@ -1,5 +1,6 @@
 """Each route is one call on the bandit. A route's docstring is its description in the OpenAPI document."""
 
+import asyncio
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -7,8 +8,9 @@ from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from sacb.live import Bandit, Decision
-from sacb.live.errors import RowError
+from sacb.live.errors import OutageError, RowError
 from sacb.server import bodies
+from sacb.server.grouping import Grouper
 from sacb.server.metrics import Metrics
 from sacb.server.replies import reply
 from sacb.server.reporting import Reporter
@@ -21,22 +23,32 @@ PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
     "Cache-Control": "no-store",
 }
+_PROMPT_SECONDS = 2
 
 
 def public(bandit: Bandit) -> APIRouter:
     router = APIRouter(tags=["no token"])
 
+    def ping_once(probes: list[None]) -> list[None]:
+        bandit.ping()
+        return probes
+
+    pings = Grouper(ping_once)
+
     @router.get("/health", response_model=bodies.Health)
-    def health() -> Response:
-        """Answers once the model is loaded, and for as long as the store can be reached."""
-        bandit.features  # noqa: B018  It reads the store.
+    async def health() -> Response:
+        """Answers once the model is loaded, and for as long as the store would promptly take a decision."""
+        try:
+            await asyncio.wait_for(pings.make(None), _PROMPT_SECONDS)
+        except TimeoutError:
+            raise OutageError(f"{bandit.name} has been locked or silent for {_PROMPT_SECONDS} s") from None
         return reply({"status": "ok"})
 
     return router
 
 
 def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
-    router = APIRouter(tags=["either token"])
+    router, deciding_together = APIRouter(tags=["either token"]), Grouper(bandit.decide_each)
 
     def answers(decisions: list[dict[str, Any]], slots: int | None) -> list[dict[str, Any]]:
         metrics.count_decisions(decision["arm"] for decision in decisions)
@@ -47,9 +59,9 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         ]
 
     @router.post("/decide", response_model=bodies.Answer)
-    def decide(body: bodies.DecideOne) -> Response:
+    async def decide(body: bodies.DecideOne) -> Response:
         """Choose an arm for one context, or one for each of its slots."""
-        made = bandit.decide(body.context, body.eligible, id=body.id, unit=body.unit, slots=body.slots)
+        made = await deciding_together.make(vars(body))
         return reply(answers([one._asdict() for one in (made if body.slots else [made])], body.slots)[0])
 
     @router.post("/reward", response_model=bodies.Count)

@@ -1,0 +1,94 @@
+"""The checked arguments of `decide`, and how those of several calls become one batch."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sacb import arguments
+from sacb.errors import InputError
+from sacb.live import validation
+from sacb.live.learning.model import can_revise
+from sacb.live.learning.positions import MAX_SLOTS
+from sacb.live.setup import Setup
+from sacb.live.storage.schema import Context
+from sacb.live.validation import Decision, Eligible
+
+
+class Request(NamedTuple):
+    """The first four have an entry for each row. It `is_single` if it was for one context, not a batch."""
+
+    contexts: list[Context]
+    eligible: Eligible
+    ids: list[str]
+    units: list[str | None]
+    slots: int | None
+    has_own_ids: bool
+    is_single: bool
+
+    @classmethod
+    def checked(
+        cls,
+        setup: Setup,
+        context: Any,
+        eligible: Any = None,
+        id: Any = None,
+        unit: Any = None,
+        slots: int | None = None,
+    ) -> "Request":
+        slots = None if slots is None else arguments.whole("slots", slots, 1, MAX_SLOTS)
+        contexts, is_single = validation.contexts(context, setup)
+        ids = _new_ids(len(contexts)) if id is None else validation.ids(id)
+        if len(ids) != len(contexts):
+            raise InputError(f"there are {len(ids):,} ids for {len(contexts):,} contexts")
+        allowed = validation.eligibility(eligible, len(contexts), setup)
+        units = validation.optional_ids(unit, len(contexts), "unit")
+        if slots and not can_revise(setup):
+            raise InputError(f"the policy {setup.policy} fills no slots: use the default one")
+        return cls(contexts, allowed, ids, units, slots, id is not None, is_single)
+
+    def slot_ids(self, id: str) -> list[str]:
+        return [id] if self.slots is None else [f"{id}:{slot}" for slot in range(1, self.slots + 1)]
+
+    @property
+    def decision_ids(self) -> list[str]:
+        return [own for id in self.ids for own in self.slot_ids(id)]
+
+    def answer(self, decisions: list[Decision], context: Any) -> Any:
+        """What `decide` returns. A frame keeps the index of the `context` that was given."""
+        if self.is_single:
+            return decisions if self.slots else decisions[0]
+        import pandas as pd
+
+        index = context.index if isinstance(context, pd.DataFrame) else pd.RangeIndex(len(self.contexts))
+        frame = pd.DataFrame(decisions, index.repeat(self.slots) if self.slots else index, Decision._fields)
+        return frame.assign(slot=np.arange(len(frame)) % self.slots + 1) if self.slots else frame
+
+
+def joined(requests: Sequence[Request]) -> Iterator[Request]:
+    """One request to draw for, in place of all that score the same arms for as many slots."""
+    alike = defaultdict(list)
+    for request in requests:
+        alike[request.slots, request.eligible.arms.tobytes()].append(request)
+    for parts in alike.values():
+        yield parts[0] if len(parts) == 1 else _concatenated(parts)
+
+
+def _concatenated(parts: list[Request]) -> Request:
+    masks = [part.eligible.mask(row) for part in parts for row in range(len(part.ids))]
+    arms = parts[0].eligible.arms
+    return parts[0]._replace(
+        contexts=[context for part in parts for context in part.contexts],
+        eligible=Eligible(arms, np.array(masks, dtype=np.bool_), None),
+        ids=[id for part in parts for id in part.ids],
+        units=[unit for part in parts for unit in part.units],
+    )
+
+
+def _new_ids(count: int) -> list[str]:
+    """A timestamp, so that the index grows at its end, and random digits, so that a restore reuses no id."""
+    prefix, digits = f"d{time.time_ns() // 10**6:011x}", secrets.token_hex(10 * count)
+    return [prefix + digits[start : start + 20] for start in range(0, len(digits), 20)]
