@@ -94,7 +94,7 @@ def test_late_rewards_from_before_a_flip_do_not_undo_it(open_shop):
 def test_decide_leaves_every_refit_to_a_thread(open_shop, monkeypatch):
     """Here the rewards go straight to the store, so only `decide` can set learning off."""
     shop, refit, threads = open_shop(), sacb.Multiscale._refit, []
-    monkeypatch.setattr(shop.bandit._learner, "after_writing", lambda _: None)
+    monkeypatch.setattr(shop.bandit._learner, "after_writing", lambda *_: None)
     deciding = None
 
     def watched(*arguments):

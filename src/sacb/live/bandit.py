@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, timedelta
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,13 +12,13 @@ import numpy as np
 from sacb.errors import InputError, argument
 from sacb.files import StrPath
 from sacb.live import attributes as arm_attributes
-from sacb.live import compiling, past_log, status, storage, validation
+from sacb.live import compiling, grouping, past_log, status, storage, validation
 from sacb.live.deciding import Decider
-from sacb.live.errors import ExistsError, StoreError, SuccessesOnlyWarning, UnknownIdError
+from sacb.live.errors import ExistsError, SuccessesOnlyWarning, UnknownIdError
 from sacb.live.learning.learner import Learner, Moment
-from sacb.live.learning.model import Model
+from sacb.live.learning.model import Model, can_revise
 from sacb.live.requests import Request
-from sacb.live.rewards import add_rewards, correct_rewards
+from sacb.live.rewards import add_rewards, correct_rewards, reported_rows
 from sacb.live.setup import FEW_ARMS, Setup, label, require_silence
 from sacb.live.storage import Records
 from sacb.live.storage.schema import ARM_STATS, StoreState
@@ -163,14 +164,7 @@ class Bandit:
 
         Returns what each call would have returned, or the exception that it would have raised.
         """
-        try:
-            return self._decide(calls)
-        except Exception as error:
-            if len(calls) <= 1 or isinstance(error, StoreError):
-                return [error] * len(calls)
-        # Nothing was stored. Halving finds the calls at fault, and puts two with the same id in order.
-        half = len(calls) // 2
-        return self.decide_each(calls[:half]) + self.decide_each(calls[half:])
+        return grouping.each(self._decide, calls)
 
     def reward(self, id: Any, reward: Any, *, event: Any = None, skip_expired: bool = False) -> int:
         """Record the reward of one decision or of many, and return how many were new.
@@ -179,31 +173,22 @@ class Bandit:
             event: A name for this part of a decision's reward, such as an order's id, or one for each row.
                 Each event counts once, and a decision's events add up.
         """
-        ids = validation.ids(id)
-        values, events = (
-            validation.numbers(reward, len(ids), "rewards"),
-            validation.optional_ids(event, len(ids), "event"),
-        )
+        return self._reward([{"id": id, "reward": reward, "event": event}], skip_expired)[0]
 
-        def add(records: Records, state: StoreState) -> int:
-            rows = [
-                (id, validation.reward(value, state.setup, row, is_part=event is not None), event)
-                for row, (id, value, event) in enumerate(zip(ids, values, events, strict=True))
-            ]
-            return add_rewards(records, state.setup, state.now, rows, skip_expired)
-
-        return self._record(add)
+    def reward_each(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
+        """As `decide_each`, with each call's `id`, `reward` and any `event`. A thread makes any refit."""
+        return grouping.each(lambda some: self._reward(some, may_refit=False), calls)
 
     def correct(self, id: Any, reward: Any) -> int:
         """Overwrite decisions' whole rewards, even after the wait, and return how many changed."""
         ids = validation.ids(id)
         rows = list(zip(ids, validation.rewards(reward, len(ids), self._store.state().setup), strict=True))
-        return self._record(lambda records, state: correct_rewards(records, state.now, rows))
+        return self._correct(rows)
 
     def void(self, id: Any) -> int:
         """Leave decisions out of learning and evaluation, and return how many changed."""
         rows = [(one, None) for one in validation.ids(id)]
-        return self._record(lambda records, state: correct_rewards(records, state.now, rows))
+        return self._correct(rows)
 
     def add_arm(
         self, name: str, *, cost: float | None = None, attributes: Mapping[str, Any] | None = None
@@ -384,18 +369,29 @@ class Bandit:
             for request, decisions, call in zip(requests, made, calls, strict=True)
         ]
 
-    def _record(self, write: Callable[[Records, StoreState], int]) -> int:
+    def _reward(
+        self, calls: Sequence[Mapping[str, Any]], skip_expired: bool = False, may_refit: bool = True
+    ) -> list[int]:
         with self._store.writing() as records:
-            count = write(records, state := self._state(records))
-        self._learner.after_writing(Moment(state.now))
+            state = self._state(records)
+            rows = [reported_rows(state.setup, **call) for call in calls]
+            is_new = iter(add_rewards(records, state.setup, state.now, list(chain(*rows)), skip_expired))
+        self._learner.after_writing(Moment(state.now), may_refit)
+        return [sum(islice(is_new, len(own))) for own in rows]
+
+    def _correct(self, rows: Sequence[tuple[str, float | None]]) -> int:
+        with self._store.writing() as records:
+            count = correct_rewards(records, now := self._state(records).now, rows)
+        self._learner.after_writing(Moment(now))
         return count
 
     @contextmanager
     def _changing(self) -> Iterator[tuple[Records, Setup]]:
         with self._store.changing() as records:
-            yield records, self._store.state(records).setup
+            yield records, (before := self._store.state(records).setup)
             state = self._state(records)
-            Model.untrained(state.setup)  # Rolls back a setup that the policy refuses.
+            if state.setup.revision != before.revision or not can_revise(before):
+                Model.untrained(state.setup)  # It must be rebuilt, so roll back a setup that it refuses.
         compiling.prepare(state.setup)
         self._learner.catch_up_if_possible(Moment(state.now))
 

@@ -2,12 +2,27 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
 from sacb.errors import argument
+from sacb.live import validation
 from sacb.live.errors import ConflictingRewardError, ExpiredIdError, RewardRangeError, UnknownIdError
 from sacb.live.setup import Setup
 from sacb.live.storage import Records
 from sacb.live.storage.schema import Kind, StoredReward
+
+
+def reported_rows(
+    setup: Setup, id: Any, reward: Any, event: Any = None
+) -> list[tuple[str, float, str | None]]:
+    """The checked arguments of `reward`, as `add_rewards` takes them."""
+    ids = validation.ids(id)
+    values = validation.numbers(reward, len(ids), "rewards")
+    events = validation.optional_ids(event, len(ids), "event")
+    return [
+        (id, validation.reward(value, setup, row, is_part=event is not None), event)
+        for row, (id, value, event) in enumerate(zip(ids, values, events, strict=True))
+    ]
 
 
 def add_rewards(
@@ -16,10 +31,11 @@ def add_rewards(
     now: float,
     rows: Sequence[tuple[str, float, str | None]],
     skip_expired: bool,
-) -> int:
-    """Record each (id, reward, event), and return how many were new."""
+) -> list[bool]:
+    """Record each (id, reward, event), and return for each whether it was new."""
     stored = records.lock_rewards(id for id, _, _ in rows)
-    current, events, new_events, count = dict(stored), _known_events(records, stored, rows), [], 0
+    current, events, new_events = dict(stored), _known_events(records, stored, rows), []
+    is_new = [False] * len(rows)
     for row, (id, reward, event) in enumerate(rows):
         old = _find(current, id, row)
         if _is_repeat(old, id, reward, event, events, row):
@@ -36,7 +52,7 @@ def add_rewards(
                 f"{setup.wait:g}: pass {argument('skip_expired', True)}, or send this one as a correction",
                 row,
             )
-        current[id], count = old._replace(exists=True, value=total), count + 1
+        current[id], is_new[row] = old._replace(exists=True, value=total), True
         if event is None:
             current[id] = current[id]._replace(reported=reward, is_final=True)
         else:
@@ -45,7 +61,7 @@ def add_rewards(
     _check_totals(setup, stored, current, rows)
     records.insert("events", new_events)
     _save(records, Kind.REWARD, now, stored, current)
-    return count
+    return is_new
 
 
 def correct_rewards(records: Records, now: float, rows: Sequence[tuple[str, float | None]]) -> int:

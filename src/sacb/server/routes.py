@@ -48,7 +48,8 @@ def public(bandit: Bandit) -> APIRouter:
 
 
 def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
-    router, deciding_together = APIRouter(tags=["either token"]), Grouper(bandit.decide_each)
+    router = APIRouter(tags=["either token"])
+    decider, rewarder = Grouper(bandit.decide_each), Grouper(bandit.reward_each)
 
     def answers(decisions: list[dict[str, Any]], slots: int | None) -> list[dict[str, Any]]:
         metrics.count_decisions(decision["arm"] for decision in decisions)
@@ -61,13 +62,13 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
     @router.post("/decide", response_model=bodies.Answer)
     async def decide(body: bodies.DecideOne) -> Response:
         """Choose an arm for one context, or one for each of its slots."""
-        made = await deciding_together.make(vars(body))
+        made = await decider.make(vars(body))
         return reply(answers([one._asdict() for one in (made if body.slots else [made])], body.slots)[0])
 
     @router.post("/reward", response_model=bodies.Count)
-    def reward(body: bodies.Reward) -> Response:
+    async def reward(body: bodies.Reward) -> Response:
         """Record a decision's reward. Sending it again is harmless."""
-        metrics.rewards.inc(count := bandit.reward(body.id, body.reward, event=body.event))
+        metrics.rewards.inc(count := await rewarder.make(vars(body)))
         return reply({"count": count})
 
     @router.post("/decide/batch", response_model=bodies.Answers)

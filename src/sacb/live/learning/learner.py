@@ -113,9 +113,9 @@ class Learner:
         with _logging_faults(self._store):
             self.catch_up(moment)
 
-    def after_writing(self, moment: Moment) -> None:
+    def after_writing(self, moment: Moment, may_refit: bool = True) -> None:
         """Learn what was just written, unless another update is running. A thread does any rebuild."""
-        self._try_update(moment, may_refit=True)
+        self._try_update(moment, may_refit)
 
     def before_deciding(self, state: StoreState, moment: Moment, *, may_wait: bool) -> None:
         progress = self._progress.get()

@@ -1,5 +1,6 @@
 """A store in one schema of a PostgreSQL database."""
 
+import re
 import selectors
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,13 @@ _BEGIN_CHANGING = f"{_BEGIN}; LOCK @setup IN EXCLUSIVE MODE"
 # A process waits this long for another's refit, and then makes its own.
 _REFIT_SECONDS, _POLL_SECONDS = 60, 0.05
 _MOST_IDLE = 16
+# Up to so many decisions are stored by one statement, and more by COPY.
+_MOST_AT_ONCE = 256
+# A failed login has no error code, so these are PostgreSQL's and PgBouncer's words for a lasting refusal.
+_REFUSED = re.compile(
+    r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in|permission denied for"
+    r'|(database|role) ".*" does not exist|no such (database|user)'
+)
 # Unlike the default selector, these open no file.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 Connection = psycopg.Connection[Any]
@@ -107,11 +115,14 @@ class PostgresStore(Store):
         self._check_writable()
         with self.reading() as records, suppress(errors.UniqueViolation, errors.DeadlockDetected):
             records.queue(_BEGIN_WRITING)
+            rewound = rewound_from(state, decisions[0].time)
+            if len(decisions) <= _MOST_AT_ONCE and not must_be_next:
+                return records.add_decisions_and_commit(state.version, decisions, rewound)
             version, numbers = records.take_numbers(len(decisions))
             is_next = numbers == list(range(state.last_decision + 1, state.last_decision + 1 + len(numbers)))
             if version != state.version or (must_be_next and not is_next):
                 return False
-            records.add_decisions(numbers, decisions, rewound_from(state, decisions[0].time))
+            records.add_decisions(numbers, decisions, rewound)
             records.queue("COMMIT")
             records.flush()
             return True
@@ -170,7 +181,8 @@ class PostgresStore(Store):
         reason = self._address.without_secrets(error.diag.message_primary or str(error).partition("\n")[0])
         if isinstance(error, psycopg.DataError | errors.ProgramLimitExceeded):
             return InputError(f"PostgreSQL cannot hold this input: {reason}")
-        if isinstance(error, psycopg.OperationalError | errors.ReadOnlySqlTransaction):
+        is_refused = error.sqlstate is None and _REFUSED.search(reason)
+        if isinstance(error, psycopg.OperationalError | errors.ReadOnlySqlTransaction) and not is_refused:
             return OutageError(f"{self.name} cannot be used for now: {reason}")
         return UnusableStoreError(f"{self.name} cannot be used: {reason}")
 

@@ -4,13 +4,14 @@ Transactions do not commit in the order in which they took their numbers, so a r
 is yet to appear. New entries therefore go to an inbox, and get their positions in the journal once committed.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import psycopg
 
 from sacb.live.storage.records import ENTRY_COLUMNS, Records
-from sacb.live.storage.schema import VERSION
+from sacb.live.storage.schema import VERSION, Kind, NewDecision
 
 # Longer lists of rows go by COPY, and longer queues of statements are sent at once.
 _FEW_ROWS, _MOST_QUEUED = 50, 1_000
@@ -27,6 +28,12 @@ _OWN_TABLES = (
 _NUMBERED = (
     "SELECT (SELECT coalesce(max(position), 0) FROM @journal) + row_number() OVER (ORDER BY first, entry), "
     f"{ENTRY_COLUMNS} FROM (SELECT *, min(entry) OVER (PARTITION BY call) AS first FROM entries) AS calls"
+)
+_ADD_DECISIONS = (
+    f"WITH added AS (INSERT INTO @decisions SELECT nextval('@numbers'), {', '.join(NewDecision._fields)}, ? "
+    "FROM json_populate_recordset(NULL::@decisions, ?) WHERE (SELECT version FROM @setup) = ? "
+    f"RETURNING number, time, arm) INSERT INTO @inbox ({ENTRY_COLUMNS}) "
+    f"SELECT {Kind.DECIDE:d}, time, ? - row_number() OVER (), number, arm, 0, NULL, NULL FROM added"
 )
 # The second half of an advisory lock's key. The first is the bandit's.
 _SEALING, _REFITTING = 1, 2
@@ -69,6 +76,15 @@ class PostgresRecords(Records):
             self.queue(query, row)
             if len(self._queued) >= _MOST_QUEUED:
                 self.flush()
+
+    def _insert_many(self, query: str, rows: Sequence[Sequence[Any]]) -> None:
+        """The server takes far longer over a statement than over a row."""
+        marks = f"({', '.join(['%s'] * len(rows[0]))})"
+        for start in range(0, len(rows), _MOST_QUEUED):
+            if start:
+                self.flush()
+            values = ",".join(self._cursor.mogrify(marks, row) for row in rows[start : start + _MOST_QUEUED])
+            self._queued.append(self._qualified(query).replace("(*)", values))
 
     def insert(self, table: str, rows: Sequence[Sequence[Any]], columns: str = "") -> None:
         if len(rows) <= _FEW_ROWS:
@@ -116,6 +132,15 @@ class PostgresRecords(Records):
         """The setup's version, and numbers for so many decisions."""
         query = "SELECT version, ARRAY(SELECT nextval('@numbers') FROM generate_series(1, ?)) FROM @setup"
         return self._execute(query, [count]).fetchall()[0]
+
+    def add_decisions_and_commit(
+        self, version: str, decisions: Sequence[NewDecision], rewound_from: float | None
+    ) -> bool:
+        """Number and store them in one round trip, if the setup is at this version. Return whether it was."""
+        rows = [made._asdict() | {"arm_stats": f"\\x{made.arm_stats.hex()}"} for made in decisions]
+        self.queue(_ADD_DECISIONS, [rewound_from, json.dumps(rows, ensure_ascii=False), version, len(rows)])
+        self.queue("COMMIT")
+        return self.flush(-2).rowcount > 0
 
     def queue_seal(self) -> None:
         """Move the committed entries from the inbox to the journal."""

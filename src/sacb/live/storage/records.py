@@ -43,6 +43,10 @@ class Records(ABC):
     def head(self) -> tuple[str, float, int, float, float]:
         """The fields of a `StoreState` but the setup."""
 
+    def _insert_many(self, query: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Run a statement in which `(*)` stands for the rows, of which there is at least one."""
+        self._execute_many(query.replace("(*)", f"({_marks(len(rows[0]))})"), rows)
+
     def _listed(self, query: str, values: Sequence[Any]) -> Iterator[Any]:
         """The rows of a query in which `(*)` stands for the list of values."""
         for start in range(0, len(values), _LIST_LIMIT):
@@ -69,7 +73,7 @@ class Records(ABC):
 
     def insert(self, table: str, rows: Sequence[Sequence[Any]], columns: str = "") -> None:
         if rows:
-            self._execute_many(f"INSERT INTO @{table} {columns} VALUES ({_marks(len(rows[0]))})", rows)
+            self._insert_many(f"INSERT INTO @{table} {columns} VALUES (*)", rows)
 
     def replace_all(self, source: "Records") -> None:
         """Make this store hold what `source` does. Models that followed its old rows are then rebuilt."""
@@ -135,8 +139,8 @@ class Records(ABC):
         self, kind: Kind, now: float, pairs: Sequence[tuple[StoredReward, StoredReward]]
     ) -> None:
         """Each pair is a decision's reward as it was, and as it is to be."""
-        self._execute_many(
-            "INSERT INTO @rewards VALUES (?, ?, ?, ?) ON CONFLICT (decision) DO UPDATE "
+        self._insert_many(
+            "INSERT INTO @rewards VALUES (*) ON CONFLICT (decision) DO UPDATE "
             "SET value = excluded.value, reported = excluded.reported, is_final = excluded.is_final",
             [(new.decision, new.value, new.reported, int(new.is_final)) for _, new in pairs],
         )
