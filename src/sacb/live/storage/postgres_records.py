@@ -23,6 +23,8 @@ _OWN_TABLES = (
         LIKE @journal, entry BIGINT GENERATED ALWAYS AS IDENTITY, call BIGINT NOT NULL DEFAULT txid_current()
     ) WITH (autovacuum_vacuum_scale_factor = 0, vacuum_truncate = false)""",
     "ALTER TABLE @inbox DROP COLUMN position",
+    # The inbox is nearly empty, but its deleted rows take up pages, which this index saves reading.
+    "CREATE INDEX kinds ON @inbox (kind)",
 )
 # The rows of `entries` with their positions. The entries of a call stay together.
 _NUMBERED = (
@@ -97,8 +99,8 @@ class PostgresRecords(Records):
     def head(self) -> tuple[str, float, int, float, float]:
         row = self._execute(
             "SELECT version, extract(epoch FROM clock_timestamp())::float8, number, time, "
-            "CASE WHEN EXISTS (SELECT FROM @inbox WHERE kind > 0) THEN 'Infinity'::float8 "
-            "ELSE (SELECT max(position) FROM @journal WHERE kind > 0) END "
+            "CASE WHEN (SELECT kind FROM @inbox ORDER BY kind DESC LIMIT 1) > 0 THEN 'Infinity'::float8 "
+            "ELSE (SELECT position FROM @journal WHERE kind > 0 ORDER BY position DESC LIMIT 1) END "
             "FROM @setup LEFT JOIN (SELECT number, time FROM @decisions ORDER BY number DESC LIMIT 1) d "
             "ON true"
         ).fetchall()[0]
@@ -145,7 +147,8 @@ class PostgresRecords(Records):
     def queue_seal(self) -> None:
         """Move the committed entries from the inbox to the journal."""
         self.queue(f"SELECT pg_advisory_xact_lock({self._lock_key(_SEALING)})")
-        self.queue(f"WITH entries AS (DELETE FROM @inbox RETURNING *) INSERT INTO @journal {_NUMBERED}")
+        taken = "DELETE FROM @inbox WHERE kind >= 0 RETURNING *"  # Every row, by way of the index.
+        self.queue(f"WITH entries AS ({taken}) INSERT INTO @journal {_NUMBERED}")
 
     def seal_and_commit(self) -> int:
         """In one round trip, so that a replica that stalls cannot hold the lock."""

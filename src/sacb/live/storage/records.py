@@ -208,7 +208,8 @@ class Records(ABC):
             "slot, overlap FROM (SELECT * FROM @journal WHERE position > ? AND position <= ? "
             "ORDER BY position LIMIT ?) AS j LEFT JOIN @decisions ON number = decision ORDER BY position"
         )
-        rows = self._execute(query, [after, last, entries]).fetchall()
+        # A limit that is no larger than need be keeps PostgreSQL from joining by a scan of all decisions.
+        rows = self._execute(query, [after, last, min(entries, last - after)]).fetchall()
         if rows and (remaining := rows[-1][3]):
             rows += self._execute(query, [rows[-1][0], rows[-1][0] + remaining, remaining]).fetchall()
         # A call is told by where it ends, which still holds once some of its entries have been erased.
