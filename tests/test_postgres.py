@@ -66,6 +66,7 @@ def test_an_outage_is_named_and_then_over(replicas, postgres, command):
     try:
         with pytest.raises(sacb.OutageError) as caught:
             one.decide(CUSTOMER)
+        assert {type(error) for error in one.decide_each([{"context": CUSTOMER}] * 3)} == {sacb.OutageError}
         refused = command("status", postgres.address())
     finally:
         postgres.start()
@@ -75,7 +76,11 @@ def test_an_outage_is_named_and_then_over(replicas, postgres, command):
 
 
 def test_it_works_behind_a_pooler_in_transaction_mode(postgres, tmp_path):
-    with sacb.Bandit.create(postgres.new_address(postgres.start_pooler()), **OFFERS) as bandit:
+    address = postgres.new_address(postgres.start_pooler())
+    for wrong in (address.replace(PASSWORD, "wrong"), address.replace("/postgres?", "/absent?")):
+        with pytest.raises(sacb.InputError, match="cannot be used: "):
+            sacb.Bandit.open(wrong)
+    with sacb.Bandit.create(address, **OFFERS) as bandit:
         with ThreadPoolExecutor(6) as pool:
             list(pool.map(work, [bandit] * 6, [30] * 6))
         bandit.decide(customers(100), unit="gone")
@@ -100,8 +105,8 @@ def test_it_works_behind_a_pooler_in_transaction_mode(postgres, tmp_path):
         "postgresql://shop:{secret}@127.0.0.1:{port}/postgres?bandit=a;b",
     ],
 )
-def test_no_error_shows_the_password(postgres, address):
-    with pytest.raises((sacb.InputError, sacb.OutageError)) as caught:
+def test_a_wrong_address_is_no_outage_and_no_error_shows_the_password(postgres, address):
+    with pytest.raises(sacb.InputError) as caught:
         sacb.Bandit.open(address.format(secret=PASSWORD, port=postgres.port))
     assert PASSWORD not in "".join(traceback.format_exception(caught.value))
 
@@ -110,7 +115,9 @@ def test_what_postgresql_cannot_hold_is_bad_input(replicas):
     for id in ("a\0b", "".join(map(str, range(20_000)))):
         with pytest.raises(sacb.InputError, match="cannot hold"):
             replicas[0].decide(CUSTOMER, id=id)
-    assert replicas[0].status()["decisions"] == 100 and PASSWORD not in repr(replicas[0])
+    refused, made = replicas[0].decide_each([{"context": CUSTOMER, "unit": unit} for unit in ("a\0b", "ab")])
+    assert "cannot hold" in str(refused) and isinstance(made, sacb.Decision)
+    assert replicas[0].status()["decisions"] == 101 and PASSWORD not in repr(replicas[0])
 
 
 def test_without_the_driver_the_extra_is_named(monkeypatch):

@@ -23,6 +23,7 @@ from schemathesis.specs.openapi import checks
 from servers import serving, start
 
 import sacb
+from sacb.server import routes
 from sacb.server.access import Tokens
 from sacb.server.app import create_app
 
@@ -34,12 +35,25 @@ def client_of(store, tokens=None):
     return TestClient(create_app(store, tokens or Tokens()), "http://localhost:8000")
 
 
+def new_store(folder):
+    settings = OFFERS | {"arms": ARMS, "rewards": (0, 100), "wait": 3600}
+    with sacb.Bandit.create(folder / "s.db", **settings, clock=Clock()) as bandit:
+        bandit.decide(CUSTOMER, id="old")
+    return folder / "s.db"
+
+
 @pytest.fixture
 def store(tmp_path):
-    settings = OFFERS | {"arms": ARMS, "rewards": (0, 100), "wait": 60}
-    with sacb.Bandit.create(tmp_path / "s.db", **settings, clock=Clock()) as bandit:
-        bandit.decide(CUSTOMER, id="old")
-    return tmp_path / "s.db"
+    return new_store(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def refusing(tmp_path_factory):
+    """One client for the tests whose calls change nothing."""
+    with client_of(new_store(tmp_path_factory.mktemp("refusing"))) as client:
+        client.post("/decide", json={"context": CUSTOMER, "id": "new"})
+        client.post("/reward", json={"id": "new", "reward": 1})
+        yield client
 
 
 @pytest.fixture
@@ -137,19 +151,17 @@ def test_every_route_on_each_database(where):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_refusal_has_its_status_and_code_and_changes_nothing(client, path, body, status, code, message):
-    client.post("/decide", json={"context": CUSTOMER, "id": "new"})
-    client.post("/reward", json={"id": "new", "reward": 1})
-    before, text = client.get("/status").json(), body if isinstance(body, str) else json.dumps(body)
-    reply = client.post(path, content=text, headers={"Content-Type": "application/json"})
+def test_a_refusal_has_its_status_and_code_and_changes_nothing(refusing, path, body, status, code, message):
+    before, text = refusing.get("/status").json(), body if isinstance(body, str) else json.dumps(body)
+    reply = refusing.post(path, content=text, headers={"Content-Type": "application/json"})
     assert (reply.status_code, reply.json()["code"]) == (status, code) and re.search(
         message, reply.json()["message"]
     )
-    assert client.get("/status").json() == before
+    assert refusing.get("/status").json() == before
 
 
-def test_a_body_with_no_stated_length_is_cut_off_too(client):
-    reply = client.post(
+def test_a_body_with_no_stated_length_is_cut_off_too(refusing):
+    reply = refusing.post(
         "/decide", content=iter([b" " * 2**20] * 5), headers={"Content-Type": "application/json"}
     )
     assert reply.status_code == 413
@@ -161,6 +173,14 @@ def test_an_outage_is_503_and_names_no_place(client, store):
         assert (reply.status_code, reply.json()["code"]) == (503, "outage") and store.name not in reply.text
     moved.rename(store)
     assert client.get("/health").json() == {"status": "ok"}
+
+
+def test_health_notices_a_lock_that_is_held_for_long(client, store, monkeypatch):
+    with closing(sqlite3.connect(store, isolation_level=None)) as db, monkeypatch.context() as patch:
+        patch.setattr(routes, "_PROMPT_SECONDS", 0.05)
+        db.execute("BEGIN IMMEDIATE")
+        assert [client.get("/health").status_code for _ in range(2)] == [503] * 2
+    assert client.get("/health").status_code == 200
 
 
 def test_the_token_that_decides_changes_nothing_and_reads_no_rows(store):
@@ -195,9 +215,9 @@ def test_the_token_that_decides_changes_nothing_and_reads_no_rows(store):
         {"Content-Type": "text/plain"},
     ],
 )
-def test_without_a_token_no_web_page_can_call(client, headers):
-    assert client.post("/decide", json={"context": CUSTOMER}, headers=headers).status_code in (403, 415)
-    assert client.get("/status").json()["decisions"] == 1
+def test_without_a_token_no_web_page_can_call(refusing, headers):
+    assert refusing.post("/decide", json={"context": CUSTOMER}, headers=headers).status_code in (403, 415)
+    assert refusing.get("/status").json()["decisions"] == 2
 
 
 @pytest.mark.parametrize(("token", "host"), [(None, "0.0.0.0"), (None, ""), ("", "127.0.0.1")])
@@ -254,29 +274,27 @@ def test_generated_requests_get_no_5xx_and_no_reply_outside_the_schema(store):
 
 def test_workers_share_a_store_and_sigterm_finishes_the_calls_in_flight(store):
     process, url = start(store, "--workers", 2, SACB_TOKEN="decide")
-    with process, ThreadPoolExecutor(4) as pool, closing(sqlite3.connect(store, isolation_level=None)) as db:
+    client = httpx.Client(base_url=url, headers=DECIDING, timeout=100, verify=False)
+    db = sqlite3.connect(store, isolation_level=None)
+    with process, client, closing(db), ThreadPoolExecutor(6) as pool:
         try:
 
-            def decide(_=None):
-                return httpx.post(
-                    f"{url}/decide", json={"context": CUSTOMER}, headers=DECIDING, timeout=100, verify=False
-                )
+            def decide(context):
+                return client.post("/decide", json={"context": context}).status_code
 
-            assert {reply.status_code for reply in pool.map(decide, range(20))} == {200}
-            counts = re.findall(
-                r"(?m)^sacb_decisions_total.* ([\d.]+)$", httpx.get(f"{url}/metrics", headers=DECIDING).text
-            )
+            assert list(pool.map(decide, [CUSTOMER, CUSTOMER, {}] * 10)) == [200, 200, 400] * 10
+            counts = re.findall(r"(?m)^sacb_decisions_total.* ([\d.]+)$", client.get("/metrics").text)
             assert sum(map(float, counts)) == 20
             db.execute("BEGIN IMMEDIATE")
-            held = pool.submit(decide)
-            time.sleep(1)
+            held = [pool.submit(decide, CUSTOMER) for _ in range(6)]
+            time.sleep(0.5)
         finally:
             process.send_signal(signal.SIGTERM)
-        time.sleep(1)
-        assert not held.done()
+        time.sleep(0.8)
+        assert not any(call.done() for call in held)
         db.execute("ROLLBACK")
-        assert held.result().status_code == 200 and process.wait(60) == 0
-    assert sacb.Bandit.open(store).status()["decisions"] == 22
+        assert [call.result() for call in held] == [200] * 6 and process.wait(60) == 0
+    assert sacb.Bandit.open(store).status()["decisions"] == 27
 
 
 def test_the_examples_of_the_docs_page_run(postgres, tmp_path):
