@@ -178,10 +178,11 @@ class PostgresStore(Store):
             connection.close()
 
     def _translated(self, error: psycopg.Error) -> Exception:
-        reason = self._address.without_secrets(error.diag.message_primary or str(error).partition("\n")[0])
+        message = error.diag.message_primary or str(error).partition("\n")[0]
+        reason = self._address.without_secrets(message)
         if isinstance(error, psycopg.DataError | errors.ProgramLimitExceeded):
             return InputError(f"PostgreSQL cannot hold this input: {reason}")
-        is_refused = error.sqlstate is None and _REFUSED.search(reason)
+        is_refused = error.sqlstate is None and _REFUSED.search(message)
         if isinstance(error, psycopg.OperationalError | errors.ReadOnlySqlTransaction) and not is_refused:
             return OutageError(f"{self.name} cannot be used for now: {reason}")
         return UnusableStoreError(f"{self.name} cannot be used: {reason}")
