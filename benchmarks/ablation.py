@@ -29,6 +29,7 @@ ABLATIONS = {
     "SHARED_VARIANCE": (1e9, "matern0.5 matern1.5"),
     "OUTLIERS": (1.0, "freaks"),
     "PRIOR_CHANGES": (1e-300, "flip district"),
+    "RUN_LENGTH": (1, "occupancy-ordered electricity-ordered"),
     "COMMON_LOG_ODDS": (-5.0, "tide"),
     "BONUS": (0.0, "checker matern1.5"),
     "RIVAL_BONUS": (0.0, "waves linear"),

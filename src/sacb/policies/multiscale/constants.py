@@ -35,6 +35,8 @@ OUTLIERS = 6.0
 
 # The changes of payoffs that are expected before any has been seen.
 PRIOR_CHANGES = 0.002
+# Residuals that are alike within runs of this many rewards count for less as evidence of a change.
+RUN_LENGTH = 32
 # The prior log odds that all arms moved together, against that they changed apart.
 COMMON_LOG_ODDS = 2.0
 

@@ -53,6 +53,7 @@ NO_CHANGE = Finding(0.0, 0, 0.0, 0, 0.0)
 class Regions(NamedTuple):
     region_nodes: Array
     region_totals: Floats  # WEIGHT, SUM, SQUARES and FREEDOM of the residuals, for each node and arm.
+    design_effect: Floats  # One number: how many successive rewards say as much as one independent one.
 
 
 class Changes(NamedTuple):
@@ -102,7 +103,15 @@ def lay_regions(
         tree.leaves,
         np.clip(residuals - records["excess"], -_REACH, _REACH),
     )
-    return Regions(tree.nodes, _totals(records, len(tree.nodes), arms))
+    effect = design_effect(records["residual"][records["merged"] == 0])
+    return Regions(tree.nodes, _totals(records, len(tree.nodes), arms), np.array([effect]))
+
+
+def design_effect(residuals: Floats) -> float:
+    """By batch means. Errors come in runs when one customer, or one spell of weather, lasts a while."""
+    runs = residuals[len(residuals) % constants.RUN_LENGTH :].reshape(-1, constants.RUN_LENGTH)
+    squares = (runs**2).sum()
+    return max((runs.sum(axis=1) ** 2).sum() / squares, 1.0) if squares else 1.0
 
 
 def _totals(rows: Array, nodes: int, arms: int) -> Floats:
@@ -179,6 +188,7 @@ def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) ->
     _search(
         regions.region_nodes,
         regions.region_totals,
+        regions.design_effect[0],
         rows,
         steps,
         hazard,
@@ -195,6 +205,7 @@ def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) ->
 def _search(
     nodes: Array,
     totals: Floats,
+    design_effect: float,
     rows: Array,
     steps: int,
     hazard: float,
@@ -212,7 +223,7 @@ def _search(
         for row in range(len(rows) - window, len(rows) - added):
             _add(recent, rows[row])
         for arm in range(arms):
-            _weigh_arm(nodes, totals, recent, arm, messages, by_arm)
+            _weigh_arm(nodes, totals, design_effect, recent, arm, messages, by_arm)
         # Each window stands for the moments between it and its neighbours.
         log_prior = math.log(min(hazard * window / 2, 0.5))
         null_precision = null_sum = 0.0
@@ -236,7 +247,13 @@ def _search(
 
 @helper
 def _weigh_arm(
-    nodes: Array, totals: Floats, recent: Floats, arm: int, messages: Floats, by_arm: Floats
+    nodes: Array,
+    totals: Floats,
+    design_effect: float,
+    recent: Floats,
+    arm: int,
+    messages: Floats,
+    by_arm: Floats,
 ) -> None:
     """For each size, write an arm's log Bayes factor, and the precision and sum that it gives a shift."""
     for index in range(len(nodes)):
@@ -247,6 +264,7 @@ def _weigh_arm(
             # Noise may be larger here than elsewhere, and a lone outlier must not pass for a change.
             noise = max(whole[SQUARES] / whole[FREEDOM], 1.0)
             variance = max(noise, new[SQUARES] / (3 * new[FREEDOM])) / new[WEIGHT] + noise / old
+            variance *= design_effect
             message[0] = 1 / variance
             message[1] = (new[SUM] / new[WEIGHT] - (whole[SUM] - new[SUM]) / old) / variance
     for size in range(len(_SIZES)):
