@@ -11,6 +11,8 @@ from helpers import Clock
 
 import sacb
 from sacb.live.learning.follower import Follower
+from sacb.live.learning.positions import Positions
+from sacb.live.storage.schema import Call, Kind
 from sacb.server.access import Tokens
 from sacb.server.app import create_app
 
@@ -225,3 +227,24 @@ def test_a_new_item_is_ranked_by_its_cost_too(tmp_path):
     bandit.update_arms(["free", "dear"], {"style": [0.5, 0.5], "shelf": [None, None]}, costs={"dear": 0.3})
     estimates = bandit.explain({"taste": 0.5}, ["free", "dear"])["estimate"]
     assert estimates["free"] - estimates["dear"] == pytest.approx(0.3, abs=0.12)
+
+
+def test_slates_of_different_lengths_for_different_people_give_each_slot_its_worth():
+    positions, seen = Positions.unknown(0.0), [1, 0.6, 0.4, 0.3]
+    for slots, shown, rate in [(2, 50_000, 0.02), (4, 10_000, 0.4)]:
+        for slot, chance in enumerate(seen[:slots], 1):
+            # One entry stands for many, by its overlap.
+            for kind, count, value in [(Kind.DECIDE, shown, None), (Kind.REWARD, shown * rate * chance, 1.0)]:
+                positions = positions.after(
+                    Call(0, kind, 0.0, [], [(slot, slots, count, (0, 0, 0, None, value))])
+                )
+    assert positions.worth == pytest.approx(seen, abs=0.005)
+
+
+def test_the_longest_id_of_a_slate_can_be_rewarded_over_http(tmp_path):
+    create(tmp_path / "a.db").close()
+    with TestClient(create_app(tmp_path / "a.db", Tokens()), "http://localhost") as client:
+        made = client.post("/decide", json={"context": {"taste": 0.5}, "id": "a" * 256, "slots": 10}).json()
+        assert client.post("/reward", json={"id": made["slots"][-1]["id"], "reward": 1}).json() == {
+            "count": 1
+        }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sacb.arrays import Array
+from sacb.errors import InputError
 from sacb.live import drawing
 from sacb.live.errors import ReusedIdError, RowError
 from sacb.live.learning.learner import Learner
@@ -88,14 +89,15 @@ class Decider:
                     )
 
     def _slot_fields(self, setup: Setup, question: Question, draws: drawing.Draws) -> list[list[Any]]:
-        """Each decision's slot, its overlap, and whether it is taken for unseen should it stay silent."""
+        """Each decision's slot, their number, its overlap, and whether it counts as unseen if silent."""
         drawn = draws.drawn
         in_every_slot = np.take_along_axis(draws.stats["probability"], draws.columns[:, None, :], axis=2)
         overlaps = in_every_slot.min(axis=1) / drawn["probability"]
         chances = self._learner.positions.silence_chances(drawn["estimate"] + setup.arm_costs[drawn["arm"]])
         is_unseen = np.random.default_rng(question.random_states).random(chances.shape) >= chances
+        slots = question.slots
         return [
-            list(zip(range(1, question.slots + 1), *fields, strict=True))
+            list(zip(range(1, slots + 1), [slots] * slots, *fields, strict=True))
             for fields in zip(overlaps.tolist(), is_unseen.astype(int).tolist(), strict=True)
         ]
 
@@ -143,6 +145,8 @@ def _question(request: Request, rows: list[int], random_states: Array) -> Questi
     (arms, allowed, _), slots = request.eligible, request.slots or 1
     allowed = allowed.take(rows, axis=0) if len(allowed) > 1 else allowed
     counts = allowed.sum(axis=1).tolist()
+    if request.eligible.listed is None and len(arms) < slots:
+        raise InputError(f"{slots} slots need as many arms in use, but there are {len(arms)}")
     if min(counts) < slots:
         wanted = "one arm that is" if slots == 1 else f"{slots} arms, one for each slot, that are"
         raise RowError(f"eligible must list at least {wanted} not retired", rows[counts.index(min(counts))])

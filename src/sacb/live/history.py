@@ -28,7 +28,7 @@ def decisions(store: Store, state: StoreState, *, settled: bool) -> pd.DataFrame
     frame = pd.concat(pages, ignore_index=True)
     unit, slot, cost, choices = (column_name(n, setup.features) for n in ("unit", "slot", "cost", "choices"))
     unused = [name for name in (unit, slot, cost) if name in frame and not frame[name].any()]
-    return frame.drop(columns=unused + [choices] * (settled and slot in unused and not setup.is_catalogue))
+    return frame.drop(columns=unused + [choices] * (slot in unused and not setup.is_catalogue))
 
 
 def arm_table(stats: Array, setup: Setup) -> pd.DataFrame:
@@ -58,8 +58,7 @@ def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:
         "probability": np.array(cells["probability"], dtype=float),
         "reward": rewards - costs if settled else rewards,
     }
-    if settled:
-        columns[column_name("choices", setup.features)] = np.array(cells["choices"], dtype=np.int64)
+    columns[column_name("choices", setup.features)] = np.array(cells["choices"], dtype=np.int64)
     if settled and not setup.is_catalogue:
         stats = np.frombuffer(b"".join(cells["arm_stats"]), ARM_STATS)
         owners = np.repeat(

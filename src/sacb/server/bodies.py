@@ -15,13 +15,13 @@ def _described_later(name: str) -> WithJsonSchema:
     return WithJsonSchema({"x-bandit": name})
 
 
-Id = (
-    Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)]
-    | Annotated[int, Field(ge=-(2**63), le=2**64)]
-)
+_WholeId = Annotated[int, Field(ge=-(2**63), le=2**64)]
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)] | _WholeId
+# In a slate, each decision's id goes on with its slot.
+DecisionId = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH + len(f":{MAX_SLOTS}"))] | _WholeId
 Arm = Annotated[str | int, _described_later("Arm")]
 Context = Annotated[dict[str, bool | int | float | str | None], _described_later("Context")]
-Ids = Annotated[list[Id], Field(max_length=MAX_BATCH, fail_fast=True)]
+Ids = Annotated[list[DecisionId], Field(max_length=MAX_BATCH, fail_fast=True)]
 
 
 class Request(BaseModel):
@@ -54,7 +54,7 @@ class DecideBatch(Request):
 
 
 class Identified(Request):
-    id: Id = Field(description="A decision's id.")
+    id: DecisionId = Field(description="A decision's id.")
 
 
 class Correction(Identified):

@@ -205,7 +205,7 @@ class Records(ABC):
         """The journal's next calls, each whole, with about so many entries in all."""
         query = (
             "SELECT position, kind, j.time, remaining, decision, j.arm, was_void, earlier, value, "
-            "slot, overlap FROM (SELECT * FROM @journal WHERE position > ? AND position <= ? "
+            "slot, slots, overlap FROM (SELECT * FROM @journal WHERE position > ? AND position <= ? "
             "ORDER BY position LIMIT ?) AS j LEFT JOIN @decisions ON number = decision ORDER BY position"
         )
         # A limit that is no larger than need be keeps PostgreSQL from joining by a scan of all decisions.
@@ -285,7 +285,7 @@ class Records(ABC):
 
 
 def _call(rows: list[Any]) -> Call:
-    slots = [(row[9], row[10], row[4:9]) for row in rows if row[9]]
+    slots = [(row[9], row[10], row[11], row[4:9]) for row in rows if row[9]]
     return Call(rows[-1][0], rows[0][1], rows[0][2], [row[4:9] for row in rows], slots)
 
 

@@ -19,7 +19,8 @@ SCHEMA = (
         number KEY_TYPE PRIMARY KEY, id TEXT NOT NULL UNIQUE, time DOUBLE PRECISION NOT NULL,
         arm INTEGER NOT NULL, probability DOUBLE PRECISION NOT NULL, cost DOUBLE PRECISION NOT NULL,
         unit TEXT, choices INTEGER NOT NULL, arm_stats BYTES_TYPE NOT NULL, context TEXT NOT NULL,
-        slot INTEGER, overlap DOUBLE PRECISION, is_unseen INTEGER, rewound_from DOUBLE PRECISION
+        slot INTEGER, slots INTEGER, overlap DOUBLE PRECISION, is_unseen INTEGER,
+        rewound_from DOUBLE PRECISION
     )""",
     "CREATE INDEX units ON @decisions (unit) WHERE unit IS NOT NULL",
     "CREATE INDEX rewinds ON @decisions (rewound_from) WHERE rewound_from IS NOT NULL",
@@ -76,7 +77,7 @@ class StoreState(NamedTuple):
 
 
 class NewDecision(NamedTuple):
-    """The last three are for a decision in a slot. `live/learning/positions.py` explains them."""
+    """The last four are for a decision in a slot. `live/learning/positions.py` explains them."""
 
     id: str
     time: float
@@ -88,6 +89,7 @@ class NewDecision(NamedTuple):
     arm_stats: bytes
     context: str
     slot: int | None = None
+    slots: int | None = None
     overlap: float | None = None
     is_unseen: int | None = None
 
@@ -120,15 +122,15 @@ class Change(NamedTuple):
 class Call(NamedTuple):
     """The journal's entries from one call, which end at `position`.
 
-    `changes` have the fields of a `Change`. `slots` has the slot, the overlap and the change of each decision
-    that is in a slot.
+    `changes` have the fields of a `Change`. For each decision in a slot, `slots` has that slot, the length
+    of its slate, its overlap and its change.
     """
 
     position: int
     kind: int
     time: float
     changes: list[tuple[int, int, int, float | None, float | None]]
-    slots: Sequence[tuple[int, float, Any]] = ()
+    slots: Sequence[tuple[int, int, float, Any]] = ()
 
 
 class Total(NamedTuple):

@@ -4,7 +4,7 @@ Variances are those of standardised rewards. docs/multiscale.md has the equation
 """
 
 # The model is refitted when the rewards that it remembers have doubled, or below this many, grown by half.
-EARLY_REWARDS = 2000
+EARLY_REWARDS = 6000
 
 # A number with a higher kurtosis is replaced by its rank.
 MAX_KURTOSIS = 4.0
@@ -43,7 +43,7 @@ COMMON_LOG_ODDS = 2.0
 # An index lies z standard deviations above the mean. For an arm with the variance v,
 # z² = BONUS + RIVAL_BONUS ln(v / the least v of any arm) + TIME_BONUS ln(1 + v n / 100).
 BONUS = 0.5
-RIVAL_BONUS = 0.6
+RIVAL_BONUS = 0.5
 TIME_BONUS = 0.15
 # For a Bernoulli arm, such a standard deviation is at most this share of the room below certain success.
 HEADROOM = 0.3

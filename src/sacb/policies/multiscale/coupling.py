@@ -4,8 +4,6 @@ So it is when just one arm is right for each customer. The arms' payoffs then ad
 every context. That total counts as one more Gaussian measurement, whose precision the fitted payoffs decide.
 """
 
-import numpy as np
-
 from sacb.arrays import Array, Floats
 from sacb.compiling import inlined
 from sacb.policies.core.state import Record, record, record_type
@@ -31,8 +29,8 @@ def fit(means: Floats, variances: Floats, noise: float) -> Array:
     spread = totals.var() + errors.mean()
     for _ in range(_UPDATES):
         weights = 1 / (errors + spread)
-        total = np.average(totals, weights=weights)
-        spread = np.average((totals - total) ** 2 + unresolved, weights=weights**2)
+        total = (weights * totals).sum() / weights.sum()
+        spread = (weights**2 * ((totals - total) ** 2 + unresolved)).sum() / (weights**2).sum()
     independent = means.var(axis=0).sum() + unresolved.mean()
     return record(_COUPLING, total=total, precision=noise * max(1 / spread - _MARGIN / independent, 0.0))
 

@@ -22,7 +22,7 @@ _MIN_TREES, _BAG = 4, 0.85
 _VALIDATION_ROWS, _IMPORTANCE_ROWS = 6000, 5000
 # The step prior is the logarithm of the size, the decay and the power. Each has a Gaussian prior and a range.
 StepPrior = tuple[float, ...]
-INITIAL_STEP_PRIOR, _HYPERPRIOR_SDS, _SEARCH_STEPS = (-8.0, 0.8, 0.5), (3.0, 0.5, 0.5), (0.7, 0.2, 0.5)
+INITIAL_STEP_PRIOR, _HYPERPRIOR_SDS, _SEARCH_STEPS = (-5.0, 0.8, 0.5), (3.0, 0.5, 0.5), (0.7, 0.2, 0.5)
 _RANGES = ((-30, 30), (0, 2), (0, 2))
 _RESTART_SIZE = -2.8
 

@@ -10,7 +10,7 @@ from sacb.compiling import inlined, kernel
 
 SIZES = (4, 12, 24, 44)
 # A bump's width, in units of the distance between neighbouring centres.
-_WIDTH = 0.9
+_WIDTH = 0.95
 CANDIDATES = 512
 
 
