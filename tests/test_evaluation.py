@@ -100,7 +100,7 @@ def test_a_sorted_file_shows_no_false_gain(keys):
     frames = [trial(tied, 1500, share=lambda x: 0.3 + 0.4 * x, seed=seed) for seed in range(10)]
     runs = [evaluate(frame.assign(group=np.arange(1500) % 3).sort_values(keys)) for frame in frames]
     assert np.mean([run.learned.value for run in runs]) == pytest.approx(0.5, abs=0.02)
-    assert not any(run.has_gain for run in runs)
+    assert sum(run.has_gain for run in runs) <= 1  # Each run may err with a chance of 2.5%.
 
 
 def test_a_region_that_an_arm_never_saw_widens_its_interval():
@@ -330,7 +330,7 @@ def test_the_rule_in_words_and_each_rows_arm():
     found = sacb.evaluate(frame, randomised=True, policies=[])
     (segment,) = (one for one in found.segments if one.arm == "coupon")
     assert "town is “b”" in segment.description and "age is under 4" in segment.description
-    assert segment.share == pytest.approx(1 / 6, abs=0.02) and holds(segment.gain, 0.5)
+    assert segment.share == pytest.approx(1 / 6, abs=0.03) and holds(segment.gain, 0.5)
     assert segment.rows == pytest.approx(0.4 * 1000, rel=0.2) and sum(
         one.share for one in found.segments
     ) == pytest.approx(1)

@@ -206,6 +206,12 @@ def found_change(late_means, seed=0, late_z=None):
     return forgetting.find_change(regions, records, 1e-6), records
 
 
+def test_rewards_that_come_in_fours_count_as_a_quarter_but_a_change_is_no_run():
+    noise = np.random.default_rng(0).normal(size=64_000)
+    assert forgetting.design_effect(np.repeat(noise[:16_000], 4)) == pytest.approx(4, rel=0.1)
+    assert forgetting.design_effect(noise + np.repeat([-2, 2], 32_000)) == 1
+
+
 def test_noise_is_no_change():
     assert [seed for seed in range(100) if found_change([0, 0], seed)[0].log_odds > 0] == []
 

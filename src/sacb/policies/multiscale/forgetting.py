@@ -108,10 +108,13 @@ def lay_regions(
 
 
 def design_effect(residuals: Floats) -> float:
-    """By batch means. Errors come in runs when one customer, or one spell of weather, lasts a while."""
+    """Errors come in runs when one customer, or one spell of weather, lasts a while.
+
+    Each run is compared only with the next, so that a lasting change of payoffs hardly counts.
+    """
     runs = residuals[len(residuals) % constants.RUN_LENGTH :].reshape(-1, constants.RUN_LENGTH)
     squares = (runs**2).sum()
-    return max((runs.sum(axis=1) ** 2).sum() / squares, 1.0) if squares else 1.0
+    return max((np.diff(runs.sum(axis=1)) ** 2).sum() / 2 / squares, 1.0) if squares else 1.0
 
 
 def _totals(rows: Array, nodes: int, arms: int) -> Floats:
