@@ -205,6 +205,8 @@ def test_attributes_are_matched_to_arms_by_an_index_that_names_them(tmp_path):
     assert bandit.attributes["price"].to_dict() == {"a": 1, "b": 2, "c": 3}
     bandit.update_arms(["c", "a"], 10 * bandit.attributes.sort_index())
     assert bandit.attributes["price"].to_dict() == {"a": 10, "b": 2, "c": 30}
+    bandit.update_arms([907, 15], pd.DataFrame({"sku": [15, 907], "price": [15, 907]}).set_index("sku"))
+    assert bandit.attributes["price"]["907"] == 907
     for names, attributes, message in [
         (["a", "d"], prices, "has 0 rows for 'd'"),
         ([7, 3], pd.DataFrame({"price": [1, 2]}, [3, 7]), "in another order"),

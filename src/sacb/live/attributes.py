@@ -58,11 +58,12 @@ def _in_order_of(arms: Sequence[str], given: Any) -> Any:
     """The rows of a pandas frame or series are found by their labels, if those name the arms."""
     import pandas as pd
 
-    if not isinstance(given, pd.DataFrame | pd.Series) or isinstance(given.index, pd.RangeIndex):
+    if not isinstance(given, pd.DataFrame | pd.Series):
         return given
     labels = pd.Index(map(label, given.index))
     if given.index.name is None and given.index.dtype.kind in "iu":  # These may be mere row numbers.
-        if sorted(labels) == sorted(arms) and list(labels) != list(arms):
+        is_default = given.index.equals(pd.RangeIndex(len(given)))
+        if not is_default and sorted(labels) == sorted(arms) and list(labels) != list(arms):
             raise InputError(
                 "the index of attributes lists the arms in another order: "
                 "name it with rename_axis('arm') to match by it, or drop it to match by position"

@@ -18,7 +18,7 @@ from sacb.live.errors import ExistsError, SuccessesOnlyWarning, UnknownIdError
 from sacb.live.learning.learner import Learner, Moment
 from sacb.live.learning.model import Model, can_revise
 from sacb.live.requests import Request
-from sacb.live.rewards import add_rewards, correct_rewards, reported_rows
+from sacb.live.rewards import add_rewards, correct_rewards, reported_rows, require_apart
 from sacb.live.setup import FEW_ARMS, Setup, label, require_silence
 from sacb.live.storage import Records
 from sacb.live.storage.schema import ARM_STATS, StoreState
@@ -375,6 +375,7 @@ class Bandit:
         with self._store.writing() as records:
             state = self._state(records)
             rows = [reported_rows(state.setup, **call) for call in calls]
+            require_apart(rows)
             is_new = iter(add_rewards(records, state.setup, state.now, list(chain(*rows)), skip_expired))
         self._learner.after_writing(Moment(state.now), may_refit)
         return [sum(islice(is_new, len(own))) for own in rows]

@@ -1,10 +1,11 @@
 """The rules by which rewards enter the store: each counts once, and only a correction takes one back."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from sacb.errors import argument
+from sacb.errors import InputError, argument
 from sacb.live import validation
 from sacb.live.errors import ConflictingRewardError, ExpiredIdError, RewardRangeError, UnknownIdError
 from sacb.live.setup import Setup
@@ -23,6 +24,17 @@ def reported_rows(
         (id, validation.reward(value, setup, row, is_part=event is not None), event)
         for row, (id, value, event) in enumerate(zip(ids, values, events, strict=True))
     ]
+
+
+def require_apart(calls: Sequence[Sequence[tuple[str, float, str | None]]]) -> None:
+    """A range holds for a decision's sum after each call, so calls that differ on one go one by one."""
+    news: dict[str, set[tuple[float, str | None]]] = {}
+    for rows in calls:
+        own = defaultdict(set)
+        for id, value, event in rows:
+            own[id].add((value, event))
+        if any(news.setdefault(id, reports) != reports for id, reports in own.items()):
+            raise InputError("two calls report different rewards for one decision")
 
 
 def add_rewards(

@@ -16,8 +16,6 @@ from sacb.policies.multiscale.slates import INDEX, MEAN, VARIANCE
 PROGRESS = record_type(steps="i8", kept="i8", due="i8", novel="i8", timed="i8", clock="f8", memory="f8")
 # The columns of `arrivals`.
 TIME, WEIGHT, SHIFT = range(3)
-# Between refits, what an arm's noise was counts as this many more rewards.
-_PRIOR_PULLS = 8
 
 
 class MultiscaleState(NamedTuple):
@@ -123,11 +121,6 @@ def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
 def finish(state: MultiscaleState, arm: int, residual: float) -> bool:
     """Weigh a residual as a sign of a jump, and return whether to pause."""
     progress = state.progress[0]
-    stats = state.arm_stats[arm]
-    exploration.observe(
-        state.tuning[0], state.arm_stats, arm, residual / math.sqrt(stats.noise), progress.steps
-    )
-    # A first jackpot must make its arm worth exploring at once, not at the next refit.
-    if state.likelihood[0].distinct == likelihood.MANY:
-        stats.noise = max(stats.noise + (residual**2 - stats.noise) / (stats.pulls + _PRIOR_PULLS), 1.0)
+    residual /= math.sqrt(state.arm_stats[arm].noise)
+    exploration.observe(state.tuning[0], state.arm_stats, arm, residual, progress.steps)
     return progress.steps >= progress.due or progress.steps % forgetting.INTERVAL == 0
