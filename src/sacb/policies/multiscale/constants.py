@@ -51,8 +51,8 @@ HEADROOM = 0.3
 SOFTNESS = 0.01
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
 JUMP_RATE = 0.04
-# Unless rewards are Bernoulli, an arm with n rewards hides a jackpot with odds of JACKPOT_ODDS / (K n).
-JACKPOT_ODDS = 1.0
+# Unless rewards are Bernoulli, an arm with n rewards hides a jackpot with odds of JACKPOT_ODDS / (K² n).
+JACKPOT_ODDS = 2.0
 
 # With a catalogue. Hyperpriors: each level of shared linear terms, and each of squares or bumps.
 SHARED_LINEAR_VARIANCE = 0.2

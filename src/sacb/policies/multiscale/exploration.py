@@ -46,7 +46,7 @@ def jump_odds(tuning: Record, arms: Array, arm: int, steps: int) -> float:
 @inlined
 def upset_odds(tuning: Record, arms: Array, arm: int, steps: int) -> float:
     """The odds that an arm is far better than it seems: it has jumped up, or has yet to pay its jackpot."""
-    return jump_odds(tuning, arms, arm, steps) + tuning.jackpot / (len(arms) * (arms[arm].pulls + 1.0))
+    return jump_odds(tuning, arms, arm, steps) + tuning.jackpot / (len(arms) ** 2 * (arms[arm].pulls + 1.0))
 
 
 def jump_variances(tuning: Record, arms: Array, steps: int) -> Floats:
