@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import pasted
 from sacb.policies.core.state import Record, record_type
-from sacb.policies.multiscale import exploration, forgetting, likelihood, reward_model
+from sacb.policies.multiscale import coupling, exploration, forgetting, likelihood, reward_model
 from sacb.policies.multiscale.history import History
 from sacb.policies.multiscale.slates import INDEX, MEAN, VARIANCE
 
@@ -33,7 +33,14 @@ class MultiscaleState(NamedTuple):
 @pasted
 def weigh(state: MultiscaleState, x: Floats, eligible: Mask, weights: Floats) -> None:
     progress, estimates = state.progress[0], state.estimates
-    reward_model.estimate_all(state.model, x, estimates)
+    reward_model.set_context(state.model, x)
+    # An arm that is not eligible matters only if it tells of the others.
+    is_coupled = state.model.coupling[0].precision > 0
+    for arm in range(len(weights)):
+        if eligible[arm] or is_coupled:
+            estimates[arm, 0], estimates[arm, 1] = reward_model.estimate(state.model, arm)
+    if is_coupled:
+        coupling.condition(state.model.coupling[0], estimates)
     exploration.weigh(
         state.tuning[0],
         state.likelihood[0],

@@ -81,7 +81,7 @@ def fit(
     model = RewardModel(coding, smooth.model, table, rough.forest, smooth.levels, coupling.none())
     if len(y):
         sample = contexts[evenly_spaced(len(y), coupling.SAMPLE_ROWS)]
-        model = model._replace(coupling=coupling.fit(*predict(model, sample, arms), rough.noise))
+        model = model._replace(coupling=coupling.fit(*predict(model, sample), rough.noise))
     found = Hyperparameters(smooth.variances, smooth.noise, rough.step_prior)
     return Fit(model, rows, rough.noise, found, effects, left.y - rough.fitted)
 
@@ -186,9 +186,9 @@ def pass_on(model: RewardModel, arm: int, move: regression.Move, count: float) -
     forest.learn(model.rough, arm, both.left, count)
 
 
-def predict(model: RewardModel, contexts: Floats, arms: int) -> tuple[Floats, Floats]:
+def predict(model: RewardModel, contexts: Floats) -> tuple[Floats, Floats]:
     """Every arm's mean and variance at each context."""
-    estimates = np.empty((len(contexts), arms, 2))
+    estimates = np.empty((len(contexts), len(model.smooth.coefficients), 2))
     _estimate_rows(model, contexts, estimates)
     return estimates[:, :, 0], estimates[:, :, 1]
 

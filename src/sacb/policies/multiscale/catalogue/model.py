@@ -278,7 +278,7 @@ def revise(model: CatalogueModel, arm: int, step: float) -> None:
 def standardised(model: RewardModel | CatalogueModel, contexts: Floats, arms: Ints) -> tuple[Floats, Floats]:
     """These arms' exact means and variances at each context, from either kind of model."""
     if isinstance(model, RewardModel):
-        means, variances = reward_model.predict(model, contexts, len(model.smooth.coefficients))
+        means, variances = reward_model.predict(model, contexts)
         return means.take(arms, axis=1), variances.take(arms, axis=1)
     means, variances = np.empty((2, len(contexts), len(arms)))
     _predict(model, contexts, arms, means, variances)
