@@ -13,10 +13,11 @@ from sacb.policies.multiscale.refitting import Refitter
 
 
 @pytest.mark.parametrize(
-    ("problem", "most"), [("waves", 170), ("sparse", 350), ("pricing", 11_000), ("matern1.5", 350)]
+    ("problem", "runs", "most"),
+    [("waves", 6, 170), ("sparse", 6, 350), ("pricing", 20, 11_000), ("matern1.5", 12, 350)],
 )
-def test_regret(problem, most):
-    assert sacb.simulate(problem, runs=3, batch=20).records()[0]["regret"] < most
+def test_regret(problem, runs, most):
+    assert sacb.simulate(problem, runs=runs, batch=20).records()[0]["regret"] < most
 
 
 def test_it_recovers_when_the_best_arm_starts_unlucky():
