@@ -30,10 +30,10 @@ class RewardModel:
         for rows in filter(len, batches):
             self._is_fitted = True
             weights = np.ones(len(rows)) if log.is_grouped else log.weights[rows] / log.weights[rows].min()
-            rewards = (log.rewards[rows] - log.centre) / log.scale
-            hosting.fit_afresh(self._policy, log.contexts[rows], log.arms[rows], rewards, weights)
+            hosting.fit_afresh(self._policy, log.contexts[rows], log.arms[rows], log.rewards[rows], weights)
 
     def predict(self, contexts: Floats) -> tuple[Floats, Floats]:
         """Each arm's payoff, and the standard deviation of that prediction."""
-        means, deviations = self._policy.predict(contexts)
-        return means - self._log.standard_costs, deviations
+        log, (means, deviations) = self._log, self._policy.predict(contexts)
+        standardised = (means - log.centre) / log.scale if self._is_fitted else means
+        return standardised - log.standard_costs, deviations / log.scale

@@ -8,9 +8,8 @@ import numpy as np
 from sacb.arrays import Array
 from sacb.errors import InputError
 from sacb.live import validation
-from sacb.live.setup import CATEGORY, NUMBER, Setup, column_name, label
+from sacb.live.setup import CATEGORY, NUMBER, Setup, label
 from sacb.policies.core import inputs
-from sacb.policies.multiscale.catalogue.attributes import MAX_ATTRIBUTES
 from sacb.spelling import is_missing
 
 
@@ -39,11 +38,7 @@ def rows(given: Any, kinds: Mapping[str, str], arms: Sequence[str]) -> list[list
 
 
 def for_model(setup: Setup, arms: Sequence[int]) -> dict[str, Array] | None:
-    """These arms' columns. Their cost is one more, so that a new arm is ranked by its net reward."""
-    columns = as_columns(setup.attributes, setup.described(arms))
-    if columns and len(columns) < MAX_ATTRIBUTES:
-        columns[column_name("cost", columns)] = setup.arm_costs[list(arms)]
-    return columns
+    return as_columns(setup.attributes, setup.described(arms))
 
 
 def as_columns(kinds: Mapping[str, str], rows: Sequence[Sequence[Any]]) -> dict[str, Array] | None:

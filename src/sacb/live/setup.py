@@ -19,7 +19,6 @@ from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError, argument
 from sacb.live.errors import ExistsError, RowError
-from sacb.policies.multiscale.catalogue import model as catalogue
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.spelling import is_missing, name_key
 
@@ -36,7 +35,7 @@ _FREE_SETTINGS = {"rewards", "floor"}
 CONFIGURABLE = ("rewards", "wait", "silence", "floor", "costs", "policy", "horizon", "bounds")
 _MAX_ARMS_NAMED = 20
 # Up to this many arms, a decision is stored with the probability of each.
-FEW_ARMS = catalogue.FEW_ARMS
+FEW_ARMS = 100
 
 
 def new_token() -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from sacb import arguments, specs
 from sacb.arrays import Floats
 from sacb.errors import InputError
-from sacb.problems import catalogues, drift, wide
+from sacb.problems import catalogues, drift, shops, wide
 from sacb.problems.bumps import Bumps
 from sacb.problems.hidden_bump import HiddenBump, SmoothInstance
 from sacb.problems.matern import Matern
@@ -192,4 +192,11 @@ PROBLEMS: dict[str, Callable[..., Problem]] = {
     "tastes": catalogues.Tastes,
     "prices": _Prices,
     "unrelated": catalogues.Unrelated,
+    "winner": shops.Winner,
+    "regulars": shops.Regulars,
+    "subjects": shops.Subjects,
+    "weekends": shops.Weekends,
+    "baskets": shops.Baskets,
+    "minutes": shops.Minutes,
+    "loans": shops.Loans,
 }

@@ -12,7 +12,7 @@ from sacb import arguments
 from sacb.arrays import Floats
 from sacb.compiling import kernel
 from sacb.errors import InputError
-from sacb.policies.multiscale.catalogue.attributes import first_read
+from sacb.policies.multiscale.attributes import first_read
 
 # Functions of (x), (x) and (generator, n). In a drifting problem each also takes the times t.
 Payoffs = Callable[..., Any]

@@ -21,7 +21,7 @@ from sacb.live.setup import Setup
 from sacb.live.storage import Records, Store
 from sacb.live.storage.schema import Call, parse_contexts
 from sacb.policies.core import hosting, saving
-from sacb.policies.multiscale.forgetting import INTERVAL
+from sacb.policies.multiscale.change import INTERVAL
 
 PAGE_ROWS = 1_000
 

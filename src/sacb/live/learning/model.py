@@ -23,7 +23,7 @@ from sacb.policies.multiscale.categories import code
 from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 from sacb.policies.multiscale.summary import Summary
 
-_SUPPLIED = (*SUPPLIED, "floor", "attributes")
+_SUPPLIED = (*SUPPLIED, "floor", "attributes", "costs")
 
 
 class Question(NamedTuple):
@@ -50,7 +50,7 @@ class ArmScores(NamedTuple):
 
 
 class Rewards(NamedTuple):
-    """Lessons as the policies take them: with the model's own arms, and rewards less their costs.
+    """Lessons as the policies take them: with the model's own arms. `after` is NaN for a reward that is withdrawn.
 
     A row's time is its decision's number, which unlike the clock also orders the decisions of one batch.
     """
@@ -117,6 +117,7 @@ class Model:
         arms = np.resize(known := np.union1d(setup.active, retired), max(len(known), 2)).tolist()
         shape: dict[str, Any] = {"arms": len(arms), "dim": len(kinds), "seed": 0}
         shape["categories"] = [position for position, kind in enumerate(kinds) if kind == CATEGORY]
+        shape["costs"] = setup.arm_costs[arms]
         shape["attributes"], described = attributes.for_model(setup, arms), setup.described(arms)
         policy = call_with_accepted(factory, options, horizon=setup.horizon, **shape)
         return cls(
@@ -175,26 +176,30 @@ class Model:
             model.reward_model.retire_arms(
                 retired[: np.clip(len(arms) + len(new) - _room(setup), 0, len(new))]
             )
-            arms |= zip(model.reward_model.add_arms(len(new), columns(new)).tolist(), new, strict=True)
+            places = model.reward_model.add_arms(len(new), columns(new), setup.arm_costs[new])
+            arms |= zip(places.tolist(), new, strict=True)
         listed = list(arms.values())
         return replace(model, setup=setup, arms=listed, described=setup.described(listed), is_current=True)
 
     def rewards(self, lessons: Array, x: Floats, times: Floats) -> Rewards:
         """Leaves out the lessons for retired arms that this model has no room for."""
-        arms, costs = self._places[lessons["arm"]], self.setup.arm_costs[lessons["arm"]]
-        return Rewards(x, arms, times, lessons["before"] - costs, lessons["after"] - costs).take(arms >= 0)
+        arms = self._places[lessons["arm"]]
+        return Rewards(x, arms, times, lessons["before"], lessons["after"]).take(arms >= 0)
 
     def needs_refit(self, rewards: Floats) -> bool:
         return any(hosting.needs_refit(policy, rewards) for policy in self._policies)
 
     def learn(self, rewards: Rewards) -> None:
-        for policy in self._policies:
-            hosting.update(
-                policy, self._scaled_for(policy, rewards.x), rewards.arms, rewards.after, rewards.times
-            )
+        x, arms, times, _, earned = rewards
+        hosting.update(self.reward_model, x, arms, earned, times)
+        if self.policy is not self.reward_model:  # Only Multiscale is told the costs.
+            net = earned - self.setup.arm_costs[self.arms][arms]
+            hosting.update(self.policy, self._scaled_for(self.policy, x), arms, net, times)
 
     def revise(self, rewards: Rewards) -> None:
-        hosting.revise(self.reward_model, *rewards)
+        x, arms, times, before, after = rewards
+        values = np.array([before, np.where(np.isnan(after), before, after)])
+        hosting.revise(self.reward_model, x, arms, times, values, 1.0 - np.isnan([before, after]))
 
     def refit(self, _: Rewards) -> None:
         hosting.refit(self.reward_model)
@@ -230,8 +235,11 @@ class Model:
         """The reward model knows the features only as x1, x2, ..."""
         found = self.reward_model.summary()
         names = {f"x{position}": name for position, name in enumerate(self.setup.features, 1)}
-        features = {names.get(key, "the warm start"): share for key, share in found.features.items()}
-        return replace(found, features=features)
+        features, choice = (
+            {names.get(key, "the warm start"): share for key, share in shares.items()}
+            for shares in (found.features, found.choice)
+        )
+        return replace(found, features=features, choice=choice)
 
     def encode(self, contexts: Sequence[Sequence[Any]], is_past: Mask | bool = False) -> Floats:
         """While the model is being replaced, the store may have more features than it, or fewer."""

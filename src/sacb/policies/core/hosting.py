@@ -21,8 +21,7 @@ def scores(
     """Score these `arms` (A,) of a Multiscale, none of them retired, and draw a slate for each context.
 
     `eligible` has shape (n, A) or (1, A). Each row's draw depends on its entry of `random_states` (uint64),
-    and not on the policy's stream. Among more than 32 arms of a catalogue, the means and standard deviations
-    are exact for the chosen arms and their closest rivals, and a quick approximation for the rest.
+    and not on the policy's stream.
     """
     return policy._scores(contexts, arms, eligible, slots, random_states.copy())
 
@@ -32,14 +31,13 @@ def update(policy: Policy, contexts: Floats, arms: Ints, rewards: Floats, times:
     policy._update_at(contexts, arms, rewards, times)
 
 
-def revise(
-    policy: Policy, contexts: Floats, arms: Ints, times: Floats, before: Floats, after: Floats
-) -> None:
-    """Change the rewards that were learned with these times, or withdraw those whose `after` is NaN.
+def revise(policy: Any, contexts: Floats, arms: Ints, times: Floats, rewards: Floats, weights: Floats) -> None:
+    """Change the rows that were learned with these times. A new weight of 0 withdraws a row for good.
 
-    It is for a policy that `can_revise`. It never refits, but may make a refit due with no more rewards.
+    `rewards` and `weights` have shape (2, n): as they were learned, and as they are now. It is for a policy
+    that `can_revise`. It never refits, but may make a refit due with no more rewards.
     """
-    policy._revise(contexts, arms, times, before, after)
+    policy._revise(contexts, arms, times, rewards, weights)
 
 
 def assume_balanced(policy: Any) -> None:

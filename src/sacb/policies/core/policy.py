@@ -194,10 +194,6 @@ class Policy(ABC):
         """Learn from rows whose decisions were made at these times. Only a policy that forgets needs them."""
         self._update(contexts, arms, rewards)
 
-    def _revise(self, contexts: Floats, arms: Ints, times: Floats, before: Floats, after: Floats) -> None:
-        """Change the rewards with these times, or withdraw those whose `after` is NaN, if it `can_revise`."""
-        raise NotImplementedError
-
     def _maintain(self) -> None:  # noqa: B027  Most policies never need it.
         """Grow the arrays or refit, once that is due."""
 

@@ -12,7 +12,7 @@ from sacb.errors import InputError
 from sacb.files import StrPath
 
 FORMAT = "sacb-policy"
-VERSION = 2
+VERSION = 3
 _HEADER = "header.json"
 _ARRAY = "$array"
 

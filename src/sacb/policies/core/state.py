@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sacb.arrays import Array
+from sacb.errors import InputError
 
 # One element of a structured array, whose fields are attributes.
 Record = Any
@@ -45,6 +46,17 @@ def flattened(state: Any) -> dict[str, Array]:
 def replaced(state: State, **arrays: Array) -> State:
     """The state with these arrays in place of those of the same names, at any depth."""
     return _mapped(state, arrays.get, "", set())
+
+
+def restored(state: State, saved: dict[str, Array], unsaved: tuple[str, ...] = ()) -> State:
+    """The state with saved arrays in place of its own, which they must match in kind."""
+    arrays = {}
+    for name, fresh in flattened(state).items():
+        if name not in unsaved:
+            if (saved[name].dtype, saved[name].ndim) != (fresh.dtype, fresh.ndim):
+                raise InputError(f"the saved {name} do not fit the saved settings")
+            arrays[name] = np.ascontiguousarray(saved[name]).view(fresh.dtype)
+    return replaced(state, **arrays)
 
 
 def _mapped(state: Any, function: Callable[[str, Array], Array], path: str, seen: set[str]) -> Any:

@@ -1,79 +1,64 @@
-"""Multiscale's tuning constants. `benchmarks/ablation.py` measures what each is worth.
+"""Multiscale's tuned numbers. `benchmarks/ablation.py` measures what each is worth.
 
-Variances are those of standardised rewards. docs/multiscale.md has the equations in which they stand.
+Variances are on the scale of the link. docs/multiscale.md has the equations in which they stand.
 """
 
-# The model is refitted when the rewards that it remembers have doubled, or below this many, grown by half.
-EARLY_REWARDS = 6000
-
-# A number with a higher kurtosis is replaced by its rank.
+GROWTH = 1.5
 MAX_KURTOSIS = 4.0
-# In distances, a column counts by its split gain plus this.
 BASE_GAIN = 4.0
-
-# Hyperpriors: the chance that a level of bumps is absent, and that an arm's strength at a level is its own.
-NO_BUMPS_CHANCE = 0.5
-OWN_STRENGTH_CHANCE = 0.05
-# What a rarely played arm's bumps gain in variance. It has halved once the arm has had so many rewards.
-RARE_ARM_VARIANCE = 0.01
-HYPERPRIOR_REWARDS = 100.0
-# The hyperprior variance of a category's effect.
-LEVEL_VARIANCE = 0.25
-
-# The total of the arms' payoffs is taken to vary by at least this share of its estimate's variance.
-UNRESOLVED_SHARE = 0.1
-
-# The most trees in the forest.
-MAX_TREES = 10
-# A node is not split if its rewards would measure its step with less than this ratio of signal to noise.
-MIN_STEP_SIGNAL = 0.01
-# The trees' errors have at most this variance in common, in units of the noise's. The rest averages out.
-SHARED_VARIANCE = 0.05
-
-# Huge rewards are clipped until there are this many of them.
+METRIC_POWER = 0.75
+BUMPS = (8, 24, 64, 96)
+ROWS_PER_BUMP = 4
+BUMP_WIDTH = 0.7
+CLOSENESS = 0.5
+OWN_TERMS = 1200
+CONSTANT_VARIANCE = 0.02
+SHARED_VARIANCE = 0.01
+OWN_VARIANCE = 0.02
+PRODUCT_VARIANCE = 0.01
+CELL_VARIANCE = 0.03
+TREE_VARIANCE = 0.005
+DRIFT_VARIANCE = 0.001
+LOADING_VARIANCE = 0.1
+DECAY = 0.5
+SPREAD = 1.8
+LIKELY = 0.7
+EXPLORING = 1.0
+DAMPING = 0.3
+PASSES = 2
+CARRY = 0.5
+TREES = 5
+ROUNDS = 2
+BAG = 0.8
+LEAST = 2
+CHANCE_GAIN = 5.0
+TREE_DOUBT = 0.3
+NOISE_ROWS = 20.0
 OUTLIERS = 6.0
-
-# The changes of payoffs that are expected before any has been seen.
 PRIOR_CHANGES = 0.002
-# Residuals that are alike within runs of this many rewards count for less as evidence of a change.
 RUN_LENGTH = 32
-# The prior log odds that all arms moved together, against that they changed apart.
 COMMON_LOG_ODDS = 2.0
-
-# An index lies z standard deviations above the mean. For an arm with the variance v,
-# z² = BONUS + RIVAL_BONUS ln(v / the least v of any arm) + TIME_BONUS ln(1 + v n / 100).
-BONUS = 0.5
-RIVAL_BONUS = 0.5
-TIME_BONUS = 0.15
-# For a Bernoulli arm, such a standard deviation is at most this share of the room below certain success.
-HEADROOM = 0.3
-# An arm whose index trails by this many standard deviations is half as likely as the leader.
-SOFTNESS = 0.01
-# In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
-JUMP_RATE = 0.04
-# Unless rewards are Bernoulli, an arm with n rewards hides a jackpot with odds of JACKPOT_ODDS / (K² n).
-JACKPOT_ODDS = 2.0
-
-# With a catalogue. Hyperpriors: each level of shared linear terms, and each of squares or bumps.
-SHARED_LINEAR_VARIANCE = 0.2
-SHARED_CURVE_VARIANCE = 0.005
-# That of the bumps has halved after this many rewards, and only then may a level of them be left out.
-SHARED_HYPERPRIOR_REWARDS = 3000.0
-# The hyperprior of an arm's own constant, and that of its slopes and of each level of its bumps.
-OWN_VARIANCE = 0.03
-OWN_CURVE_VARIANCE = 0.001
-# What its constant and slopes gain if attributes explain nothing. It has halved when they explain the next.
-CAUTION_VARIANCE = 0.1
-EXPLAINED_VARIANCE = 0.05
-# Beyond this many arms, they gain less in proportion.
-CAUTIOUS_ARMS = 30
-# The hyperprior of each level of a category's random effect,
-CATEGORY_VARIANCE = 0.02
-# and the log Bayes factor that the effect needs, or it is left out until the next refit.
-CATEGORY_EVIDENCE = 1.0
-# Beyond one for each slot, this many of the screen's best arms are scored exactly, and this many others.
-SHORT_LIST = 3
-VISITORS = 4
-# RIVAL_BONUS and JUMP_RATE among more than 100 arms.
-CROWDED_RIVAL_BONUS = 0.9
-CROWDED_JUMP_RATE = 0.01
+OPTIMISM = 0.5
+SOFTNESS = 0.1
+FORCED = 0.6
+LEAST_CURVATURE = 0.01
+MODE = 0
+COUPLE = 0.98
+VMAX = 30.0
+HEREDITY = 0.1
+TREE_HEREDITY = 0.05
+TREE_OWN = 0.002
+TOP_SPREAD = 2.0
+MEMBER_SPREAD = 1.5
+FIX = None
+LINK = True
+FORCED_CAP = 8.0
+JUMP_RATE = 0.02
+TREE_DECAY = 0.5
+TREE_SPREAD = 3.0
+INFLATE = 1.0
+MIN_STEP_SIGNAL = 0.01
+CHANCE_SLOPE = 1.5
+CLIP = 0.0
+BAND = 1.5
+RIVAL = 0.0

@@ -1,6 +1,6 @@
 """Raw features to a few columns on one scale, whatever their units and their number.
 
-A number with light tails is standardised, and any other becomes its rank, from −½ to ½, by a few quantiles.
+A number with light tails is standardised, and any other becomes its rank, scaled to a variance of 1.
 Each common category, and each feature that is sometimes missing, gets an indicator. Of very many columns,
 those most related to the rewards are kept, and the rest count through their principal components.
 """
@@ -20,8 +20,10 @@ _COLUMN = record_type(feature="i8", first="i8", knots="i8", level="f8", share="f
 _MAX_INDICATORS, _MIN_SHARE = 96, 1 / 64
 _MAX_SEGMENTS, _ROWS_PER_SEGMENT = 16, 1000
 SAMPLE_ROWS = 4096
+# An indicator of half of the rows has a variance of 1.
+_INDICATOR = 2.0
 # Above this many columns, they are reduced to as many: half kept, and half components.
-_MAX_COLUMNS = 128
+MAX_COLUMNS = 128
 
 
 class Encoding(NamedTuple):
@@ -29,10 +31,12 @@ class Encoding(NamedTuple):
     knots: Floats  # Pairs of a value and its code, between which codes are interpolated.
     projection: Floats  # A row for each component. The first columns pass through, and these come after.
     ranks: Floats  # Working space for the columns of one context,
-    z: Floats  # and for what the model sees of them.
+    z: Array  # and for what the model sees of them.
 
 
-def fit(contexts: Floats, sample: Ints, categories: tuple[int, ...], arms: Ints, y: Floats) -> Encoding:
+def fit(
+    contexts: Floats, sample: Ints, categories: tuple[int, ...], arms: Ints, y: Floats, most: int = MAX_COLUMNS
+) -> Encoding:
     """The rows in `sample` set the quantiles and the shares, and all rows set each feature's range."""
     columns, knots, levels, first = [], [np.zeros((0, 2))], [], 0
     segments = min(len(contexts) // _ROWS_PER_SEGMENT + 1, _MAX_SEGMENTS)
@@ -56,29 +60,30 @@ def fit(contexts: Floats, sample: Ints, categories: tuple[int, ...], arms: Ints,
         columns + sorted(levels, key=lambda column: -column[-1])[:_MAX_INDICATORS], dtype=_COLUMN
     )
     width = max(len(table), 1)
-    encoding = Encoding(table, np.concatenate(knots), np.zeros((0, width)), np.zeros(width), np.zeros(width))
-    if width <= _MAX_COLUMNS:
+    scratch = np.zeros(width), np.zeros(width, np.float32)
+    encoding = Encoding(table, np.concatenate(knots), np.zeros((0, width)), *scratch)
+    if width <= most:
         return encoding
-    return _reduced(encoding, apply(encoding, contexts[sample]), arms[sample], y[sample])
+    return _reduced(encoding, apply(encoding, contexts[sample]).astype(float), arms[sample], y[sample], most // 2)
 
 
 def _knots(ordered: Floats, low: float, high: float, segments: int, rows: int) -> Floats:
-    """Pairs of a value and its code. Standardised values get the variance of ranks, 1/12."""
+    """Pairs of a value and its code."""
     centred = (ordered - ordered.mean()) / (high - low)
     variance = (centred**2).mean()
     ends = (np.array([low, high]) - ordered.mean()) / (high - low)
     # The sample may have missed an outlier, which alone would give all the rows a high kurtosis.
     fourth_moment = max((centred**4).mean(), (ends**4).max() / max(rows, len(ordered)))
     if fourth_moment < constants.MAX_KURTOSIS * variance**2:
-        return np.column_stack([[low, high], ends / math.sqrt(12 * variance)])
+        return np.column_stack([[low, high], ends / math.sqrt(variance)])
     knots = np.unique([low, *ordered[np.arange(1, segments) * len(ordered) // segments], high])
     ranks = (ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")) / 2
-    return np.column_stack([knots, ranks / len(ordered) - 0.5])
+    return np.column_stack([knots, math.sqrt(12) * (ranks / len(ordered) - 0.5)])
 
 
-def _reduced(encoding: Encoding, z: Floats, arms: Ints, y: Floats) -> Encoding:
+def _reduced(encoding: Encoding, z: Floats, arms: Ints, y: Floats, kept: int) -> Encoding:
     """A column's score is what a line and a parabola in it explain of each arm's rewards."""
-    scores, kept = np.zeros(z.shape[1]), _MAX_COLUMNS // 2
+    scores = np.zeros(z.shape[1])
     for arm in np.unique(arms):
         own = arms == arm
         for terms in (z[own], z[own] ** 2):
@@ -90,15 +95,15 @@ def _reduced(encoding: Encoding, z: Floats, arms: Ints, y: Floats) -> Encoding:
     directions = np.random.default_rng(0).standard_normal((z.shape[1], kept))
     for _ in range(3):
         directions = np.linalg.qr(z.T @ (z @ directions))[0]
-    # On the whole they get the spread of ranks, and the stronger ones keep their lead.
-    directions *= math.sqrt(1 / 12) / max((z @ directions).std(), 1e-12)
+    # On the whole they get a variance of 1, and the stronger ones keep their lead.
+    directions /= max((z @ directions).std(), 1e-12)
     return encoding._replace(
-        columns=encoding.columns[order], projection=directions.T.copy(), z=np.zeros(2 * kept)
+        columns=encoding.columns[order], projection=directions.T.copy(), z=np.zeros(2 * kept, np.float32)
     )
 
 
 @helper
-def encode(encoding: Encoding, x: Floats, z: Floats) -> bool:
+def encode(encoding: Encoding, x: Floats, z: Array) -> bool:
     """Write a context's columns to `z`. Return whether any number lies beyond the fitted range."""
     columns, knots, ranks = encoding.columns, encoding.knots, encoding.ranks
     is_beyond = False
@@ -107,7 +112,7 @@ def encode(encoding: Encoding, x: Floats, z: Floats) -> bool:
         value = x[column.feature]
         if column.knots == 0:
             matches = math.isnan(value) if math.isnan(column.level) else value == column.level
-            ranks[index] = matches - column.share
+            ranks[index] = _INDICATOR * (matches - column.share)
         elif math.isnan(value):
             ranks[index] = 0.0
         else:
@@ -128,13 +133,14 @@ def encode(encoding: Encoding, x: Floats, z: Floats) -> bool:
     return is_beyond
 
 
-def apply(encoding: Encoding, x: Floats) -> Floats:
-    z = np.empty((len(x), len(encoding.z)))
-    _encode_rows(encoding, x, z)
+def apply(encoding: Encoding, x: Floats) -> Array:
+    z = np.zeros((len(x), len(encoding.z)), np.float32)
+    if len(x) and len(encoding.columns):
+        _encode_rows(encoding, np.ascontiguousarray(x), z)
     return z
 
 
 @kernel
-def _encode_rows(encoding: Encoding, x: Floats, z: Floats) -> None:
+def _encode_rows(encoding: Encoding, x: Floats, z: Array) -> None:
     for row in range(len(x)):
         encode(encoding, x[row], z[row])

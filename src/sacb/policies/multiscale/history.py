@@ -9,104 +9,114 @@ from sacb.policies.core.state import record_type
 
 MAX_ROWS = 2**16
 _MAX_CELLS = 2**23
-# A lighter row is dropped, or else kept at this weight, so that forgetting also makes refits cheaper.
+# A row that forgetting has made lighter is dropped, or else kept at this weight, which makes refits cheaper.
 _MIN_WEIGHT = 0.25
-# `weight` is the number of rewards that a row stands for. `shift` is added to its reward, for changes since
-# that all arms shared. A `merged` row is a mean of old rewards, less their categories' effects.
-# `arrival` is the number of rewards that came before it.
-# `region` and `residual` are for the test of change, which clips residuals. A merged row's `excess` is the
-# mean that was clipped off those of its rewards. Without it, the row would seem to differ from later ones.
+# Beyond this many, arms that have gone share their numbers.
+_GONE_ARMS = 2048
 ROW = record_type(
-    arm="i8",
+    arm="i8",  # Negative once the arm's number has been handed out again.
     reward="f8",
     time="f8",
-    weight="f8",
-    shift="f8",
-    arrival="i8",
-    merged="i8",
-    region="i8",
-    residual="f8",
-    excess="f8",
+    weight="f8",  # The number of rewards that the row stands for: its given weight times its discount.
+    discount="f8",  # What the changes of payoffs since then have left of it.
+    arrival="i8",  # The number of rewards that came before it.
+    merged="i8",  # Whether it is a mean of old rewards.
+    mean="f8",  # The model's latest estimate for it, from which the next refit starts,
+    rough="f8",  # with this part of its predictor from trees and categories,
+    trend="f8",  # and this part from time.
+    region="i8",  # For the test of change,
+    residual="f8",  # which clips residuals.
+    excess="f8",  # The mean that was clipped off a merged row's. Without it, the row would seem to differ.
 )
 
 
-class Rows(NamedTuple):
-    """What a fit sees: encoded contexts, arms, standardised rewards and weights."""
-
-    z: Floats
-    arm: Ints
-    y: Floats
-    weight: Floats
-
-    def take(self, chosen: Ints) -> "Rows":
-        return Rows(self.z[chosen], self.arm[chosen], self.y[chosen], self.weight[chosen])
-
-    def thinned(self, most: int) -> "Rows":
-        return self.take(evenly_spaced(len(self.y), most))
-
-    @property
-    def freedom(self) -> Floats:
-        """What each row adds to the noise's degrees of freedom: a mean of many rewards adds only one."""
-        return np.minimum(self.weight, 1.0)
-
-
 class History(NamedTuple):
-    contexts: Floats
+    contexts: Floats  # Each row is [the features, the arm's attributes at the time of the decision].
     rows: Array
 
     @classmethod
-    def empty(cls, dim: int) -> "History":
-        return cls(np.zeros((0, dim)), np.zeros(0, dtype=ROW))
+    def empty(cls, width: int) -> "History":
+        return cls(np.zeros((0, width)), np.zeros(0, dtype=ROW))
 
     @property
     def capacity(self) -> int:
         return min(MAX_ROWS, _MAX_CELLS // max(self.contexts.shape[1], 1))
 
     def take(self, chosen: Ints | Mask | slice) -> "History":
-        return History(self.contexts[chosen], self.rows[chosen])
+        return History(self.contexts[chosen], _as_words(self.rows)[chosen].view(ROW)[:, 0])
 
-    def joined(self, later: "History") -> "History":
-        return History(
-            np.concatenate([self.contexts, later.contexts]),
-            np.concatenate([self.rows, later.rows], dtype=ROW),
-        )
+    def copy(self) -> "History":
+        return History(self.contexts, _as_words(self.rows).copy().view(ROW)[:, 0])
+
+    def joined(self, *later: "History") -> "History":
+        rows = np.concatenate([_as_words(part.rows) for part in (self, *later)]).view(ROW)[:, 0]
+        return History(np.concatenate([part.contexts for part in (self, *later)]), rows)
 
     def with_room(self, rows: int) -> "History":
         return self.joined(History(np.zeros((rows, self.contexts.shape[1])), np.zeros(rows, dtype=ROW)))
 
     def in_time_order(self) -> "History":
-        times = self.rows["time"]
-        return self if (times[:-1] <= times[1:]).all() else self.take(np.argsort(times, kind="stable"))
+        """A copy."""
+        return self.take(np.argsort(self.rows["time"], kind="stable"))
 
     def without_light_rows(self, generator: np.random.Generator) -> "History":
         """Russian roulette, which keeps every sum of weights the same on average."""
-        if (self.rows["weight"] >= _MIN_WEIGHT).all():
+        weights, discounts = self.rows["weight"], self.rows["discount"]
+        chances = np.minimum(np.maximum(weights, discounts) / _MIN_WEIGHT, 1.0) * (weights > 0)
+        if (chances == 1).all():
             return self
-        kept = self.take(generator.random(len(self.rows)) * _MIN_WEIGHT < self.rows["weight"])
-        kept.rows["weight"] = np.maximum(kept.rows["weight"], _MIN_WEIGHT)
+        kept = self.take(is_kept := generator.random(len(weights)) < chances)
+        kept.rows["weight"] /= chances[is_kept]
+        kept.rows["discount"] /= chances[is_kept]
         return kept
 
-    def merged(
-        self, groups: Ints, rewards: Floats, excess: Floats, generator: np.random.Generator
-    ) -> "History":
-        """A row for each group, with its mean of `rewards`, and a member's context: codes have no mean."""
-        weights, group = self.rows["weight"], np.unique(groups, return_inverse=True)[1]
-        weighted_order = np.argsort(generator.exponential(size=len(weights)) / weights)
-        kept = self.take(weighted_order[np.unique(group[weighted_order], return_index=True)[1]])
-        kept.rows["weight"] = np.bincount(group, weights)
-        kept.rows["reward"] = np.bincount(group, weights * rewards) / kept.rows["weight"]
+    def without_arms(self, arms: Ints) -> "History":
+        """A copy in which these arms' rows belong to arms that have gone."""
+        copy, pulled = self.copy(), self.rows["arm"]
+        is_gone = np.isin(pulled, arms)
+        # The numbers that hold the least weight are taken first, and most of them hold none.
+        held = np.bincount(-1 - pulled[pulled < 0], self.rows["weight"][pulled < 0], _GONE_ARMS)
+        places = np.unique(pulled[is_gone], return_inverse=True)[1] % _GONE_ARMS
+        copy.rows["arm"][is_gone] = -1 - np.argsort(held, kind="stable")[places]
+        return copy
+
+    def merged(self, places: Ints, residuals: Floats, excess: Floats, most: int, generator: np.random.Generator) -> "History":
+        """About `most` rows, each for rewards of one arm that have neighbouring `places`.
+
+        Every arm gets the same number of rows, so one that was seldom played keeps all of its own. A row takes
+        one member's context, since codes have no mean. Its reward is that member's estimate plus the mean
+        residual, since the mean reward would flatten every slope.
+        """
+        weights, arms = self.rows["weight"], np.unique(self.rows["arm"], return_inverse=True)[1]
+        counts, totals = np.bincount(arms), np.bincount(arms, weights)
+        shares = np.arange(1, most + 1)
+        used = np.cumsum(len(counts) - np.sort(counts).searchsorted(shares))
+        each = max(int(used.searchsorted(most, "right")), 1)
+        order = np.lexsort((places, arms))
+        before = np.empty(len(order))
+        before[order] = np.cumsum(weights[order]) - weights[order]
+        along = (before - (np.cumsum(totals) - totals)[arms]) / totals[arms]
+        chunks = arms * each + np.clip(along * each, 0, each - 1).astype(np.int64)
+        group = np.unique(np.where(counts[arms] > each, chunks, -1 - np.arange(len(arms))), return_inverse=True)[1]
+        drawn = np.argsort(generator.exponential(size=len(weights)) / weights)
+        kept = self.take(drawn[np.unique(group[drawn], return_index=True)[1]])
+        kept.rows["weight"], kept.rows["merged"] = np.bincount(group, weights), True
+        kept.rows["reward"] = kept.rows["mean"] + np.bincount(group, weights * residuals) / kept.rows["weight"]
         kept.rows["excess"] = np.bincount(group, weights * excess) / kept.rows["weight"]
-        kept.rows["shift"], kept.rows["merged"] = 0.0, True
         return kept.in_time_order()
 
 
-def with_length(array: Array, axis: int, length: int, cleared: Ints) -> Array:
-    """A copy that zeros make this long along `axis`, and whose `cleared` entries are zero: new arms' are."""
-    grown = np.zeros((*array.shape[:axis], length, *array.shape[axis + 1 :]), dtype=array.dtype)
-    along = grown.swapaxes(0, axis)
-    along[: array.shape[axis]] = array.swapaxes(0, axis)
-    along[cleared] = 0
-    return grown
+def new_rows(arms: Array, rewards: Floats, weights: Floats, times: Array) -> Array:
+    """Rows that have no estimates yet."""
+    rows = np.zeros(len(arms), dtype=ROW)
+    rows["arm"], rows["reward"], rows["weight"], rows["time"] = arms, rewards, weights, times
+    rows["discount"], rows["arrival"], rows["mean"] = 1.0, np.arange(len(arms)), np.nan
+    return rows
+
+
+def _as_words(rows: Array) -> Ints:
+    """NumPy copies plain numbers many times faster than records."""
+    return rows.view(np.int64).reshape(len(rows), len(ROW))
 
 
 def evenly_spaced(count: int, most: int) -> Ints:

@@ -1,86 +1,72 @@
-"""What kind of rewards these are, and their standardised form.
+"""What kind of rewards these are: their link, their standardised form, and what each says about its mean.
 
-Rewards with just two values are Bernoulli, so their mean lies between the two. All others are Gaussian
-once their heavy tails are clipped.
+Rewards with two values have the logit link. Skewed ones that are never negative, such as revenue and counts,
+have the log link and a variance in proportion to mean^1.5. All others have the identity link.
 """
 
 import math
 
 import numpy as np
+from scipy.special import logit
 
 from sacb.arrays import Array, Floats
 from sacb.compiling import inlined, kernel
 from sacb.policies.core.state import Record, record_type
 from sacb.policies.multiscale import constants
-from sacb.policies.multiscale.history import Rows
 
-# `distinct` counts the values seen, up to MANY, and `failure` and `success` are the first two, in order.
-# Rewards are clipped to `low` and `high`, and standardised by `centre` and `scale`. `noise` is the variance
-# that is then left about the model.
+# `distinct` counts the values seen, up to MANY. `least` is the lowest, and `second` the other of the first two.
+# Rewards are clipped to `low` and `high`, and standardised by `centre` and `scale`. `noise` is the standard
+# deviation that they then have about the model.
 LIKELIHOOD = record_type(
-    distinct="i8", failure="f8", success="f8", low="f8", high="f8", centre="f8", scale="f8", noise="f8"
+    link="i8", distinct="i8", least="f8", second="f8", low="f8", high="f8", centre="f8", scale="f8", noise="f8", least_curvature="f8"
 )
-BERNOULLI, MANY = 2, 3
+IDENTITY, LOGIT, LOG = range(3)
+MANY = 3
+# For each link, the variance on its scale that matches a variance of 1 in standardised rewards.
+PRIOR_UNITS = (1.0, 4.0, 2.0)
+# A link's argument is cut here, so that no mean is exactly 0 or 1.
+_MAX_PREDICTOR = 16.0
 
 
 @inlined
 def note_value(likelihood: Record, reward: float) -> bool:
     """Return whether this reward changes their kind, so that the model must be refitted."""
+    is_new = likelihood.distinct < MANY and reward != likelihood.least and reward != likelihood.second
     if likelihood.distinct == 0:
-        likelihood.failure = likelihood.success = reward
-    elif likelihood.distinct == MANY or reward == likelihood.failure or reward == likelihood.success:
-        return False
-    elif likelihood.distinct < BERNOULLI:
-        likelihood.failure, likelihood.success = (
-            min(likelihood.failure, reward),
-            max(likelihood.success, reward),
-        )
-    likelihood.distinct += 1
-    return True
+        likelihood.least, likelihood.second, is_new = reward, reward, True
+    likelihood.distinct += is_new
+    if is_new and likelihood.distinct < MANY:
+        likelihood.second = max(likelihood.second, reward)
+    likelihood.least = min(likelihood.least, reward)
+    return is_new or (likelihood.link == LOG and reward < 0)
 
 
-@kernel
-def note_values(likelihoods: Array, rewards: Floats) -> bool:
-    has_changed = False
-    for reward in rewards:
-        has_changed |= note_value(likelihoods[0], reward)
-    return has_changed
+def note_values(likelihood: Record, rewards: Floats) -> bool:
+    """`note_value` for each of many rewards. Only the lowest few values can matter."""
+    return any([note_value(likelihood, reward) for reward in np.unique(rewards)[:MANY]])  # noqa: C419
 
 
-def changes_kind(likelihood: Record, rewards: Floats) -> bool:
-    """Whether `note_value` would return True for any of these."""
-    known = [likelihood.failure, likelihood.success][: likelihood.distinct]
-    return likelihood.distinct < MANY and not np.isin(rewards, known).all()
-
-
-@inlined
-def standardise(likelihood: Record, reward: float) -> float:
-    return (min(max(reward, likelihood.low), likelihood.high) - likelihood.centre) / likelihood.scale
-
-
-def standardised(likelihood: Record, rewards: Floats, shifts: Floats) -> Floats:
-    clipped = np.clip(rewards, likelihood["low"], likelihood["high"])
-    return (clipped + shifts - likelihood["centre"]) / likelihood["scale"]
-
-
-def fit(likelihood: Record, rows: Array) -> Floats:
-    """Set the clipping and the scale from rows of the history, and return their standardised rewards."""
-    rewards, weights = rows["reward"], rows["weight"]
-    likelihood.low, likelihood.high = -math.inf, math.inf
-    likelihood.centre, likelihood.scale = likelihood.failure, 1.0
-    if likelihood.distinct < BERNOULLI or not len(rows):
-        return np.zeros(len(rows))
-    if likelihood.distinct == MANY:
+def fit(likelihood: Record, rewards: Floats, weights: Floats) -> Floats:
+    """Set the link, the clipping and the scale, and return the standardised rewards."""
+    likelihood.link, likelihood.low, likelihood.high = IDENTITY, -math.inf, math.inf
+    likelihood.centre, likelihood.scale = likelihood.least, 1.0
+    if likelihood.distinct == MANY - 1 and constants.LINK:
+        likelihood.link, likelihood.scale = LOGIT, likelihood.second - likelihood.least
+    elif likelihood.distinct > 1 and len(rewards):
         median = np.median(rewards)
         reach = clipping_distance(abs(rewards - median), weights)
         likelihood.low, likelihood.high = median - reach, median + reach
-    rewards = np.clip(rewards, likelihood.low, likelihood.high) + rows["shift"]
-    # Squares of tiny rewards would vanish, so they are taken in units of the range.
-    unit = np.ptp(rewards) or likelihood.success - likelihood.failure
-    likelihood.centre = np.average(rewards, weights=weights)
-    variance = (weights * ((rewards - likelihood.centre) / unit) ** 2).sum() / np.minimum(weights, 1).sum()
-    likelihood.scale = unit * (math.sqrt(variance) or 1.0)
-    return (rewards - likelihood.centre) / likelihood.scale
+        rewards = np.clip(rewards, likelihood.low, likelihood.high)
+        # Squares of tiny rewards would vanish, so they are taken in units of the range.
+        mean, unit = np.average(rewards, weights=weights), np.ptp(rewards) or 1.0
+        squares = (weights * ((rewards - mean) / unit) ** 2).sum()
+        sd = unit * (math.sqrt(squares / np.minimum(weights, 1).sum()) or 1.0)
+        is_skewed = constants.LINK and likelihood.least >= 0 and 0 < mean < 2 * sd
+        likelihood.link, likelihood.centre, likelihood.scale = (LOG, 0, mean) if is_skewed else (0, mean, sd)
+    y = (rewards - likelihood.centre) / likelihood.scale
+    rate = (weights @ y + 0.5) / (weights.sum() + 1)
+    likelihood.least_curvature = constants.LEAST_CURVATURE * (rate * (1 - rate) if likelihood.link == LOGIT else 1)
+    return y
 
 
 def clipping_distance(distances: Floats, weights: Floats) -> float:
@@ -104,66 +90,63 @@ def clipping_distance(distances: Floats, weights: Floats) -> float:
 
 
 @inlined
-def upward_variance(
-    likelihood: Record, mean: float, leading: float, variance: float, headroom: float
-) -> float:
-    """The variance of a mean on its upper side, from its `variance` in units of the noise's.
-
-    A rate cannot pass 1. Were that ignored, a hardly known arm would outbid even a `leading` mean of 1.
-    """
-    variance *= likelihood.noise
-    if likelihood.distinct != BERNOULLI:
-        return variance
-    success = (likelihood.success - likelihood.centre) / likelihood.scale
-    most = headroom**2 * max(success - mean, 0.0) * max(success - leading, 0.0)
-    return variance * most / (variance + most)
-
-
-def noise_ratios(likelihood: Record, rows: Rows, residuals: Floats, arms: int) -> Floats:
-    """Each arm's noise variance over that of all arms, so that one with rare large rewards is explored more.
-
-    It is at least 1, since an arm that has paid nothing so far may only have been unlucky.
-    """
-    squares = np.bincount(rows.arm, rows.weight * residuals**2, arms)
-    freedom = np.bincount(rows.arm, rows.freedom, arms)
-    if likelihood.distinct < MANY or not squares.any():
-        return np.ones(arms)
-    return np.maximum((squares * freedom.sum() / squares.sum() + 1) / (freedom + 1), 1.0)
-
-
-def noise_sd(likelihood: Record) -> float:
-    """In the rewards' units. It is 0 until two rewards differ."""
-    return float(likelihood.scale * math.sqrt(likelihood.noise)) if likelihood.distinct > 1 else 0.0
+def standardise(likelihood: Record, reward: float) -> float:
+    return (min(max(reward, likelihood.low), likelihood.high) - likelihood.centre) / likelihood.scale
 
 
 @inlined
-def moments(likelihood: Record, mean: float, variance: float) -> tuple[float, float]:
-    """The posterior mean and standard deviation in the rewards' units, from the model's."""
-    mean = likelihood.centre + likelihood.scale * mean
-    if likelihood.distinct < BERNOULLI:  # Until two rewards differ, their scale is unknown.
-        return mean, math.inf
-    if likelihood.distinct == MANY:
-        return mean, likelihood.scale * math.sqrt(likelihood.noise * variance)
-    span = likelihood.success - likelihood.failure
-    overall = min(max((likelihood.centre - likelihood.failure) / span, 1e-6), 1 - 1e-6)
-    # The Bernoulli trials that would measure a rate as well as the model does, at the overall rate or ½.
-    rate = min(overall, 0.5)
-    trials = rate * (1 - rate) * (span / likelihood.scale) ** 2 / (variance * likelihood.noise)
-    # The Beta posterior after those, from a prior of one trial at the overall rate.
-    rate = (trials * min(max((mean - likelihood.failure) / span, 0.0), 1.0) + overall) / (trials + 1)
-    return likelihood.failure + span * rate, span * math.sqrt(rate * (1 - rate) / (trials + 2))
+def mean_of(link: int, predictor: float) -> float:
+    """The inverse link."""
+    if link == IDENTITY:
+        return predictor
+    odds = math.exp(min(max(predictor, -_MAX_PREDICTOR), _MAX_PREDICTOR))
+    return odds if link == LOG else odds / (1 + odds)
 
 
-def all_moments(likelihoods: Array, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """The `moments` of each entry of two tables, which are overwritten."""
-    _overwrite_with_moments(likelihoods, means, variances)
-    return means, variances
+def predictors_of(link: int, means: Floats) -> Floats:
+    """The link, for means that may lie outside its range."""
+    least = math.exp(-_MAX_PREDICTOR)
+    if link == IDENTITY:
+        return means
+    return np.log(np.maximum(means, least)) if link == LOG else logit(np.clip(means, least, 1 - least))
+
+
+@inlined
+def score(likelihood: Record, mean: float, y: float) -> tuple[float, float]:
+    """The slope of the log likelihood in the predictor, and a curvature, both for a dispersion of 1.
+
+    The curvature has the Fisher information as its expectation, but grows with a surprise. So a Newton step
+    is never longer than 2, and needs no line search.
+    """
+    if likelihood.link == IDENTITY:
+        return y - mean, 1.0
+    if likelihood.link == LOG:
+        unit = 1 / math.sqrt(mean)
+        return unit * (y - mean), unit * (mean + max(y, 0.0)) / 2 + likelihood.least_curvature
+    rate = min(max(y, 0.0), 1.0)
+    return y - mean, (mean * (1 - mean) + rate * (1 - mean) ** 2 + (1 - rate) * mean**2) / 2 + likelihood.least_curvature
+
+
+def scores(likelihood: Record, predictors: Floats, y: Floats) -> Floats:
+    """Each row's mean, slope and curvature, with shape (3, n)."""
+    found = np.empty((3, len(y)))
+    if len(y):  # A new policy must not wait for a compilation.
+        _score_rows(likelihood, predictors, y, found)
+    return found
 
 
 @kernel
-def _overwrite_with_moments(likelihoods: Array, means: Floats, variances: Floats) -> None:
-    for row in range(len(means)):
-        for arm in range(means.shape[1]):
-            means[row, arm], variances[row, arm] = moments(
-                likelihoods[0], means[row, arm], variances[row, arm]
-            )
+def _score_rows(likelihood: Record, predictors: Floats, y: Floats, found: Floats) -> None:
+    for row in range(len(y)):
+        found[0, row] = mean_of(likelihood.link, predictors[row])
+        found[1, row], found[2, row] = score(likelihood, found[0, row], y[row])
+
+
+@inlined
+def moments(likelihood: Record, predictor: float, variance: float, jump_odds: float) -> tuple[float, float]:
+    """The estimated mean reward and its standard deviation, in the rewards' units."""
+    link, sd = likelihood.link, math.sqrt(variance)
+    spread = (mean_of(link, predictor + sd) - mean_of(link, predictor - sd)) / 2
+    spread = likelihood.scale * math.sqrt(spread**2 + jump_odds * likelihood.noise**2)
+    # Until two rewards differ, their scale is unknown.
+    return likelihood.centre + likelihood.scale * mean_of(link, predictor), spread if likelihood.distinct > 1 else math.inf

@@ -1,133 +1,165 @@
-"""What Multiscale does between refits: its state, and its kernels."""
+"""What Multiscale does between refits: its state, and the kernels that choose and learn."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.compiling import pasted
+from sacb.compiling import kernel, pasted
 from sacb.policies.core.state import Record, record_type
-from sacb.policies.multiscale import coupling, exploration, forgetting, likelihood, reward_model
+from sacb.policies.multiscale import change, choice, likelihood, model
 from sacb.policies.multiscale.history import History
-from sacb.policies.multiscale.slates import INDEX, MEAN, VARIANCE
+from sacb.policies.multiscale.levels.products import Items
+from sacb.policies.multiscale.model import PREDICTOR, TOTAL_VARIANCE, Model, Work
 
-# Of the `steps` rewards so far, `kept` rows are in the history, and they weigh `memory`. `clock` is the
-# latest time. A refit is `due` at that many steps. `novel` counts the rows since the last refit with a new
-# arm or category, or a number out of range, and `timed` the rows of `arrivals` that have been learned.
-PROGRESS = record_type(steps="i8", kept="i8", due="i8", novel="i8", timed="i8", clock="f8", memory="f8")
-# The columns of `arrivals`.
-TIME, WEIGHT, SHIFT = range(3)
+# Of the `steps` rewards so far, `kept` rows are in the history. `clock` is the latest time. A refit is `due` at
+# that many steps. `novel` counts the rows since the last refit with a new arm or category, or a number out of range.
+PROGRESS = record_type(steps="i8", kept="i8", due="i8", novel="i8", clock="f8")
+# A reward to learn. Its `time` is NaN if it follows the last one. One that was learned before has an
+# `old_weight`, and is then not added to the history.
+LESSON = record_type(arm="i8", reward="f8", time="f8", weight="f8", discount="f8", old_reward="f8", old_weight="f8")
+
+NO_REPORTS = np.zeros((0, 0, 0)), np.zeros((2, 0, 0))
 
 
-class MultiscaleState(NamedTuple):
+class State(NamedTuple):
     progress: Array
     history: History
-    arrivals: Floats  # For the rewards now being learned, if they came with times.
     likelihood: Array
-    model: Any  # A RewardModel, or a catalogue's model, which has kernels of its own.
-    regions: forgetting.Regions
+    model: Model
+    regions: change.Regions
     tuning: Array
     arm_stats: Array
-    estimates: Floats  # Working space for each arm's mean and variance.
+    work: Work
+
+
+class Question(NamedTuple):
+    """The `arms` to score, and working space for them. `eligible` has a row for each context, or one for all."""
+
+    arms: Ints
+    eligible: Mask
+    items: Items  # For each of the policy's arms, and if they differ by context, for each context in turn.
+    estimates: Floats
+    places: Ints
+
+    @classmethod
+    def of(cls, arms: Ints, eligible: Mask, items: Items) -> "Question":
+        return cls(arms, eligible, items, np.empty((len(arms), choice.COLUMNS)), np.empty((4, len(arms)), np.int64))
+
+
+@kernel
+def decide(
+    state: State, question: Question, contexts: Floats, streams: Array, chosen: Ints, probabilities: Floats, moments: Floats
+) -> int:
+    """Draw a slate for each context, with one random stream for all or one for each.
+
+    It reports on as many rows as `probabilities` and `moments` have. It returns the first row with too few eligible arms, or −1.
+    """
+    tuning, rewards, steps, stats = state.tuning[0], state.likelihood[0], state.progress[0].steps, state.arm_stats
+    estimates, eligible, slots = question.estimates, question.eligible, chosen.shape[1]
+    columns, members, order, leaders = question.places[0], question.places[1], question.places[2], question.places[3][:slots]
+    for row in range(len(contexts)):
+        count = choice.eligible_first(question.arms, eligible[min(row, len(eligible) - 1)], columns, members)
+        if count < slots:
+            return row
+        first, is_reported = row * len(stats) % len(question.items.terms), row < len(probabilities)
+        model.set_context(state.model, state.work, contexts[row], False)
+        scored = members[: len(members) if row < moments.shape[1] else count]
+        model.estimate(state.model, state.work, question.items, first, scored, count, estimates)
+        lead = choice.share_out(tuning, rewards, stats, steps, members[:count], estimates, leaders)
+        least, slate = min(tuning.floor, 1 / count), chosen[row]
+        choice.draw(streams[min(row, len(streams) - 1) :], count * least, estimates, leaders, order[:count], slate)
+        for slot in range(slots):
+            slate[slot] = columns[slate[slot]]
+            for place in range(count if is_reported else 0):
+                share = lead if place == leaders[slot] else estimates[place, choice.SHARE]
+                probabilities[row, slot, columns[place]] = least + (1 - count * least) * share
+        for place in range(len(members) if row < moments.shape[1] else 0):
+            jumps = choice.jump_odds(tuning, stats, members[place], steps)
+            mean, sd = likelihood.moments(rewards, estimates[place, PREDICTOR], estimates[place, TOTAL_VARIANCE], jumps)
+            moments[0, row, columns[place]], moments[1, row, columns[place]] = mean - stats[members[place]].cost, sd
+    return -1
+
+
+@kernel
+def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons: Array) -> tuple[int, bool]:
+    """Return how many rows were learned, and whether to pause for a refit or for the next test of change.
+
+    There is an item for each row if they are `by_row`, and else for each arm.
+    """
+    progress, rewards, regions, fitted = state.progress[0], state.likelihood[0], state.regions, state.model
+    for index in range(len(lessons)):
+        lesson, x = lessons[index], contexts[index]
+        item, is_first = index if is_by_row else lesson.arm, lesson.old_weight == 0.0
+        fitted.scalars[0].trend_variance += is_first * fitted.scalars[0].pace
+        is_novel = model.set_context(fitted, state.work, x, True)
+        predictor, variance = model.prepare(fitted, state.work, lesson.arm, items, item)
+        region, trend = change.region_of(regions.nodes, fitted.encoding.z), fitted.scalars[0].trend
+        mean, y = likelihood.mean_of(rewards.link, predictor), likelihood.standardise(rewards, lesson.reward)
+        if is_first and likelihood.note_value(rewards, lesson.reward):
+            progress.due, y = progress.steps, mean  # It may be on another scale, so it waits for the refit.
+        slope, curvature = likelihood.score(rewards, mean, y)
+        old_slope, old_curvature = likelihood.score(rewards, mean, likelihood.standardise(rewards, lesson.old_reward))
+        unit = lesson.discount / regions.dispersions[region, lesson.arm % regions.dispersions.shape[1]]
+        new, old = unit * lesson.weight * curvature, unit * lesson.old_weight * old_curvature
+        step = unit * (lesson.weight * slope - lesson.old_weight * old_slope) / (1 + max(new, old) * variance)
+        model.learn(fitted, state.work, lesson.arm, items.columns[item], step, max(new - old, 0.0))
+        if is_first:
+            row = _keep(state, x, items.attributes[item], lesson)
+            row.mean, row.trend, row.region = rewards.centre + rewards.scale * mean, trend, region
+            row.rough = model.rough_part(fitted, state.work, lesson.arm, items.columns[item])
+            change.observe(regions.totals, row, (y - mean) / rewards.noise)
+            choice.observe(state.tuning[0], state.arm_stats, lesson.arm, min(row.weight, 1.0) * row.residual, progress.steps)
+            progress.novel += is_novel or state.arm_stats[lesson.arm].is_new
+            if progress.steps >= progress.due or progress.steps % change.INTERVAL == 0:
+                return index + 1, True
+    return len(lessons), False
 
 
 @pasted
-def weigh(state: MultiscaleState, x: Floats, eligible: Mask, weights: Floats) -> None:
-    progress, estimates = state.progress[0], state.estimates
-    reward_model.set_context(state.model, x)
-    # An arm that is not eligible matters only if it tells of the others.
-    is_coupled = state.model.coupling[0].precision > 0
-    for arm in range(len(weights)):
-        if eligible[arm] or is_coupled:
-            estimates[arm, 0], estimates[arm, 1] = reward_model.estimate(state.model, arm)
-    if is_coupled:
-        coupling.condition(state.model.coupling[0], estimates)
-    exploration.weigh(
-        state.tuning[0],
-        state.likelihood[0],
-        state.arm_stats,
-        progress.steps,
-        progress.memory,
-        estimates,
-        eligible,
-        weights,
-    )
-
-
-@pasted
-def rank(
-    state: MultiscaleState,
-    x: Floats,
-    members: Ints,
-    count: int,
-    slots: int,
-    estimates: Floats,
-    short_list: Ints,
-) -> None:
-    """See `slates.Rank`."""
-    every_arm = state.estimates
-    reward_model.estimate_all(state.model, x, every_arm)
-    surest, leading, memory = math.inf, -math.inf, state.progress[0].memory
-    for place in range(len(members)):
-        mean, variance = every_arm[members[place], 0], every_arm[members[place], 1]
-        estimates[place, MEAN], estimates[place, VARIANCE] = mean, variance
-        if place < count:
-            surest, leading = min(surest, variance), max(leading, mean)
-    for place in range(count):
-        mean, variance, noise = (
-            estimates[place, MEAN],
-            estimates[place, VARIANCE],
-            state.arm_stats[members[place]].noise,
-        )
-        estimates[place, INDEX] = exploration.index(
-            state.tuning[0], state.likelihood[0], mean, variance, noise, surest, leading, memory
-        )
-
-
-@pasted
-def keep(state: MultiscaleState, x: Floats, arm: int, reward: float) -> Record:
+def _keep(state: State, x: Floats, attributes: Floats, lesson: Record) -> Record:
     """Add a reward to the history, and return its row."""
     progress = state.progress[0]
     # The history is full only if a refit was interrupted. Its last row then gives way.
     progress.kept = min(progress.kept, len(state.history.rows) - 1)
-    row = state.history.rows[progress.kept]
-    for axis in range(len(x)):
-        state.history.contexts[progress.kept, axis] = x[axis]
-    row.arm, row.reward, row.time, row.weight, row.shift = arm, reward, progress.clock + 1, 1.0, 0.0
-    if progress.timed < len(state.arrivals):
-        arrival = state.arrivals[progress.timed]
-        row.time, row.weight, row.shift = arrival[TIME], arrival[WEIGHT], arrival[SHIFT]
-        progress.timed += 1
+    row, context = state.history.rows[progress.kept], state.history.contexts[progress.kept]
+    for axis in range(len(context)):
+        context[axis] = x[axis] if axis < len(x) else attributes[axis - len(x)]
+    row.arm, row.reward, row.arrival = lesson.arm, lesson.reward, progress.steps
+    row.weight, row.discount = lesson.weight * lesson.discount, lesson.discount
+    row.time = progress.clock + 1 if math.isnan(lesson.time) else lesson.time
     progress.clock = max(progress.clock, row.time) if progress.steps else row.time
-    row.arrival = progress.steps
     progress.steps += 1
     progress.kept += 1
-    progress.memory += row.weight
     return row
 
 
-@pasted
-def update(state: MultiscaleState, x: Floats, arm: int, reward: float) -> bool:
-    """Keep a reward and learn it. Pause for a refit, or for the next test of change."""
-    progress, rewards = state.progress[0], state.likelihood[0]
-    row, residual = keep(state, x, arm, reward), 0.0
-    if likelihood.note_value(rewards, reward):
-        progress.due = progress.steps
-    else:
-        y = likelihood.standardise(rewards, reward) + row.shift / rewards.scale
-        is_novel = reward_model.set_context(state.model, x)
-        residual = reward_model.residual(state.model, arm, y) / math.sqrt(rewards.noise)
-        forgetting.observe(state.regions, state.model.encoding.z, row, residual)
-        # The parts learn only whole rewards, so one from before a change waits for the next refit.
-        if row.weight > 0.5:
-            is_novel |= reward_model.learn(state.model, x, arm, y)
-        progress.novel += is_novel or state.arm_stats[arm].is_new
-    return finish(state, arm, row.weight * residual)
+def lessons(arms: Ints, rewards: Floats, times: Floats | float = math.nan, weights: Floats | float = 1.0) -> Array:
+    found = np.zeros(len(arms), LESSON)
+    found["arm"], found["reward"], found["old_reward"] = arms, rewards, rewards
+    found["time"], found["weight"], found["discount"] = times, weights, 1.0
+    return found
 
 
-@pasted
-def finish(state: MultiscaleState, arm: int, residual: float) -> bool:
-    """Weigh a residual as a sign of a jump, and return whether to pause."""
-    progress = state.progress[0]
-    residual /= math.sqrt(state.arm_stats[arm].noise)
-    exploration.observe(state.tuning[0], state.arm_stats, arm, residual, progress.steps)
-    return progress.steps >= progress.due or progress.steps % forgetting.INTERVAL == 0
+def lesson(arm: int, reward: float) -> Array:
+    """`lessons` for one reward, in a tenth of the time."""
+    return np.array([(arm, reward, math.nan, 1.0, 1.0, reward, 0.0)], LESSON)
+
+
+@kernel
+def play(
+    state: State, question: Question, contexts: Floats, rewards: Floats, batch: int, stream: Array, chosen: Ints, lessons: Array, done: int, probabilities: Floats, moments: Floats
+) -> tuple[int, bool]:
+    """Choose and learn from the row `done` on, for all arms. `lessons` has room for one, and the reports for none."""
+    # After a pause within a batch, the rest of that batch has its arms already.
+    decided = (done + batch - 1) // batch * batch
+    for row in range(done, len(contexts)):
+        if row == decided:
+            decided = min(row + batch, len(contexts))
+            decide(state, question, contexts[row:decided], stream, chosen[row:decided], probabilities, moments)
+        lessons[0].arm = chosen[row, 0]
+        lessons[0].reward = lessons[0].old_reward = rewards[row, chosen[row, 0]]
+        if learn(state, question.items, np.bool_(False), contexts[row : row + 1], lessons)[1]:
+            return row + 1, True
+    return len(contexts), False

@@ -10,58 +10,42 @@ from sacb import arguments
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.policies.core import inputs
-from sacb.policies.core.compiled import CompiledPolicy, Loops
 from sacb.policies.core.policy import Options, Policy, Scores
-from sacb.policies.core.state import flattened, record, replaced
-from sacb.policies.multiscale import (
-    categories,
-    exploration,
-    forgetting,
-    format_1,
-    likelihood,
-    online,
-    revising,
-    reward_model,
-    slates,
-    summary,
-)
-from sacb.policies.multiscale.arms import with_new_arms
-from sacb.policies.multiscale.catalogue import attributes as attribute_input
-from sacb.policies.multiscale.catalogue import ledger
-from sacb.policies.multiscale.catalogue import model as catalogue
-from sacb.policies.multiscale.catalogue import online as catalogue_online
-from sacb.policies.multiscale.catalogue.fitting import Items
-from sacb.policies.multiscale.catalogue.model import FEW_ARMS, CatalogueModel
-from sacb.policies.multiscale.history import ROW, History
+from sacb.policies.core.state import record, restored
+from sacb.policies.multiscale import attributes as attribute_input
+from sacb.policies.multiscale import categories, change, choice, likelihood, migration, online, revising, summary
+from sacb.policies.multiscale.fitted import Fitted
+from sacb.policies.multiscale.fitting import Setting
+from sacb.policies.multiscale.history import History, new_rows
+from sacb.policies.multiscale.model import Work
+from sacb.policies.multiscale.online import Question, State
 from sacb.policies.multiscale.refitting import Refitter
 
 MAX_ARMS, MAX_DIM = arguments.MAX_CATALOGUE, 1000
-# Each kind of model has its own kernels, which are compiled when they are first called.
-_LOOPS = Loops(online.weigh, online.update, cube=False)
-_CATALOGUE_LOOPS = Loops(catalogue_online.weigh, catalogue_online.update, cube=False)
-_SCORES = slates.scorer(online.rank)
-_CATALOGUE_SCORES = slates.scorer(catalogue_online.rank, catalogue.estimate)
-_TIMED_ROWS = 2 * forgetting.INTERVAL
+# Attributes that differ by decision are turned into terms for about so many candidates at a time.
+_CANDIDATES = 2**16
 
 
 class Prediction(NamedTuple):
-    """Each arm's predicted mean reward, and the standard deviation of that prediction."""
+    """Each arm's predicted mean reward less its cost, and the standard deviation of that prediction."""
 
     mean: Floats
     sd: Floats
 
 
-class Multiscale(CompiledPolicy):
+class Multiscale(Policy):
     """The default policy: any units, no horizon, no tuning.
 
-    Each arm's payoff is modelled as a sum of parts from constant to rough, and the rewards decide the prior
-    variance of each. They also decide when payoffs have changed, and how much to forget. Features may be
-    skewed, constant or missing (NaN), and `dim` may be 0. `learn` on old rows is a warm start.
+    The reward is modelled as a sum of parts from constant to rough, which the arms share or have on their own,
+    and the rewards decide the prior variance of each. They also decide when payoffs have changed, and how much
+    to forget. Features may be skewed, constant or missing (NaN), and `dim` may be 0. `learn` on old rows is a
+    warm start.
 
     Args:
         attributes: What is known of the arms, as an array, a frame or a dict of columns with a row for each
             arm: numbers, text and missing values. Arms then learn from each other, as far as the rewards
             show that similar ones pay alike.
+        costs: What choosing each arm costs, in the rewards' units. Rewards are given before costs.
         floor: The least probability of each eligible arm, up to an even share. It keeps a log fit
             for later evaluation.
         categories: The positions, or the names in `features`, of features whose numbers are only codes.
@@ -71,9 +55,8 @@ class Multiscale(CompiledPolicy):
     name = "multiscale"
     takes_missing = takes_text = can_revise = True
     _min_dim, _max_arms = 0, MAX_ARMS
-    _arrays: online.MultiscaleState
+    _fitted: Fitted
     _retired: tuple[int, ...] = ()
-    _unsaved = ("arrivals", "estimates", *reward_model.SCRATCH, *catalogue.SCRATCH)
 
     def __init__(
         self,
@@ -81,6 +64,7 @@ class Multiscale(CompiledPolicy):
         dim: int,
         *,
         attributes: Any = None,
+        costs: Any = None,
         floor: float = 0.0,
         categories: Sequence[int | str] = (),
         **options: Unpack[Options],
@@ -92,103 +76,103 @@ class Multiscale(CompiledPolicy):
         listed = [categories] if isinstance(categories, str | int) else categories
         self.categories = tuple(sorted({self._position(feature) for feature in listed}))
         values, self._schema = attribute_input.first_read(attributes, self.arms)
-        has_catalogue = bool(self._schema.names) or self.arms > FEW_ARMS
-        self._refitter = Refitter(forgetting.Changes.none(ledger.groups(self.arms)))
-        self._arrays = self._refitter.refit(
-            History.empty(self.dim + has_catalogue * (values.shape[1] + 1)),
-            record(online.PROGRESS),
-            record(likelihood.LIKELIHOOD),
-            self.floor,
-            np.zeros(self.arms, dtype=exploration.ARM),
-            self.categories,
-            Items(values, self._schema.categories) if has_catalogue else None,
-        )
+        stats, self._refitter = np.zeros(self.arms, choice.ARM), Refitter()
+        stats["cost"] = _numbers("costs", costs, self.arms, -arguments.MAX_MAGNITUDE, default=0.0)
+        self._start(History.empty(self.dim + values.shape[1]), record(online.PROGRESS), np.zeros(0), stats, values)
 
     @property
     def attributes(self) -> Any:
         """Each attribute's column by name, with a category as its codes. None if there are none."""
-        return (
-            attribute_input.as_columns(self._arrays.model.attributes, self._schema)
-            if self._schema.names
-            else None
-        )
+        return attribute_input.as_columns(self._fitted.attributes, self._schema) or None
+
+    @property
+    def costs(self) -> Floats | None:
+        """Each arm's cost. None if all are 0."""
+        costs = self._fitted.state.arm_stats["cost"]
+        return costs.copy() if costs.any() else None
 
     @property
     def retired(self) -> tuple[int, ...]:
         """The arms that are never chosen, in the order in which `add_arms` will hand out their numbers."""
         return self._retired
 
-    def choose(self, x: Any, eligible: Any = None, *, slots: int | None = None) -> Any:
+    def choose(self, x: Any, eligible: Any = None, *, slots: int | None = None, attributes: Any = None) -> Any:
         """Draw an arm for one context of shape (d,), or an array of arms for a batch (n, d).
 
-        `eligible` lists the arms allowed, or holds one such list for each row. With `slots`, it draws that
-        many distinct arms, the first slot first, with shape (S,) or (n, S).
+        Args:
+            eligible: The arms allowed, or one such list for each row.
+            slots: Draw so many distinct arms, the first slot first, with shape (S,) or (n, S).
+            attributes: Those that differ for this decision, such as today's prices: a dict of some attributes'
+                values for all the arms, each with shape (K,) or (n, K). Give the chosen arm's to `learn`.
         """
-        if slots is None:
-            return Policy.choose(self, x, eligible)
+        if slots is None and attributes is None:
+            return super().choose(x, eligible)
         contexts, single, schema = self._contexts(x)
         stream = self._stream.copy()  # A refused call leaves the stream as it was.
-        chosen = self._slates(contexts, eligible, slots, stream, whole=False).chosen
+        chosen = self._ask(contexts, self._allowed(eligible, contexts), slots, stream, attributes).chosen
         self._stream[:] = stream
         self._keep_schema(schema)
+        if slots is None:
+            return int(chosen[0, 0]) if single else chosen[:, 0]
         return chosen[0] if single else chosen
 
-    def probabilities(self, x: Any, eligible: Any = None, *, slots: int | None = None) -> Floats:
+    def probabilities(self, x: Any, eligible: Any = None, *, slots: int | None = None, attributes: Any = None) -> Floats:
         """What `choose` would draw from now, with shape (K,) or (n, K). Changes nothing.
 
         With `slots`, each arm's probability in each slot, with shape (S, K) or (n, S, K).
         """
-        if slots is None:
-            return super().probabilities(x, eligible)
         contexts, single, _ = self._contexts(x)
-        probabilities = self._slates(contexts, eligible, slots, self._stream.copy(), whole=True).probabilities
-        return probabilities[0] if single else probabilities
+        allowed, stream = self._allowed(eligible, contexts), self._stream.copy()
+        found = self._ask(contexts, allowed, slots, stream, attributes, (True, False)).probabilities
+        found = found[:, 0] if slots is None else found
+        return found[0] if single else found
 
-    def learn(self, x: Any, arms: Any, rewards: Any, *, times: Any = None) -> None:
+    def predict(self, x: Any, *, attributes: Any = None) -> Prediction:
+        """Each arm's mean reward and its uncertainty, with shape (K,) or (n, K). Changes nothing."""
+        contexts, single, _ = self._contexts(x)
+        everyone = np.ones((1, self.arms), np.bool_)
+        _, _, means, sds = self._ask(contexts, everyone, None, self._stream.copy(), attributes, (False, True))
+        return Prediction(means[0], sds[0]) if single else Prediction(means, sds)
+
+    def learn(self, x: Any, arms: Any, rewards: Any, *, times: Any = None, weights: Any = None, attributes: Any = None) -> None:
         """Learn the reward of one decision or of many.
 
         Args:
             times: When each decision was made, as numbers in any one unit, such as seconds. A late reward
                 then counts at its decision's time. By default, rewards count in the order of learning.
+            weights: How many rewards each row stands for: a part of one, or many of which it is the mean.
+            attributes: Those that the chosen arms had at their decisions, where they differ from today's:
+                a dict of some attributes' values, with one for each row.
         """
-        if times is None:
+        if times is None and weights is None and attributes is None:
             super().learn(x, arms, rewards)
             return
         contexts, pulled, earned, schema = self._checked_rewards(x, arms, rewards)
-        when = inputs.times(times, len(pulled))
+        when = np.nan if times is None else inputs.times(times, len(pulled))
+        lessons = online.lessons(pulled, earned, when, _numbers("weights", weights, len(pulled), 0.0, default=1.0))
+        values = attribute_input.changed(self._fitted.attributes[pulled], attributes, self._schema)
         self._keep_schema(schema)
-        self._update_at(contexts, pulled, earned, when)
+        counts = lessons["weight"] > 0
+        self._learn(contexts[counts], lessons[counts], None if attributes is None else values[counts])
         self._has_learned = True
-
-    def predict(self, x: Any) -> Prediction:
-        """Each arm's mean reward and its uncertainty, with shape (K,) or (n, K). Changes nothing."""
-        contexts, single, _ = self._contexts(x)
-        state = self._arrays
-        means, variances = catalogue.standardised(state.model, contexts, np.arange(self.arms))
-        variances += exploration.jump_variances(state.tuning[0], state.arm_stats, state.progress["steps"][0])
-        means, deviations = likelihood.all_moments(state.likelihood, means, variances)
-        return Prediction(means[0], deviations[0]) if single else Prediction(means, deviations)
 
     def add_arm(self) -> int:
         """Add an arm, of which nothing is known yet, and return its number."""
         return int(self.add_arms(1)[0])
 
-    def add_arms(self, count: int, attributes: Any = None) -> Ints:
+    def add_arms(self, count: int, attributes: Any = None, costs: Any = None) -> Ints:
         """Add arms that have no rewards yet, and return their numbers. Those of retired arms are used first.
 
-        `attributes` has a row for each, and is by default all missing. Only passing 100 arms causes a refit.
+        `attributes` has a row for each, and is by default all missing.
         """
         count = arguments.whole("count", count, 0)
-        new = Items(attribute_input.read(attributes, count, self._schema), self._schema.categories)
         reused, grown = self._retired[:count], copy.copy(self)
         grown.arms = arguments.whole("arms", self.arms + count - len(reused), 2, MAX_ARMS)
+        values = attribute_input.read(attributes, count, self._schema)
+        costs = _numbers("costs", costs, count, -arguments.MAX_MAGNITUDE, default=0.0)
         arms = np.array([*reused, *range(self.arms, grown.arms)], dtype=np.int64)
         if count:
-            grown._retired = self._retired[count:]
-            grown._allocate_scratch()
-            grown._arrays, grown._refitter = with_new_arms(
-                self._arrays, self._refitter, arms, new, self.categories
-            )
+            grown._retired, grown._fitted = self._retired[count:], self._fitted.with_new_arms(arms, values, costs)
             # One step, so that Ctrl-C leaves the policy with all of the new arms or none of them.
             vars(self).update(vars(grown))
         return arms
@@ -197,81 +181,95 @@ class Multiscale(CompiledPolicy):
         """Change these arms' attributes. Each keeps its own part, and its past rewards keep the old ones."""
         changed = inputs.distinct_arms(arms, self.arms)
         values = attribute_input.read(attributes, len(changed), self._schema)
-        if self._schema.names:
-            self._arrays = self._arrays._replace(
-                model=catalogue.with_attributes(self._arrays.model, changed, values)
-            )
+        self._fitted = self._fitted.with_attributes(changed, values, self.arms)
 
     def retire_arms(self, arms: Any) -> None:
         """Never choose these arms again. Their late rewards count until `add_arms` reuses their numbers."""
         self._retired = tuple(
             dict.fromkeys([*self._retired, *inputs.distinct_arms(arms, self.arms).tolist()])
         )
-        self._allocate_scratch()
+        self._fitted.question.eligible[0, list(self._retired)] = False
 
     def summary(self) -> summary.Summary:
-        """Which scale is winning, which features matter, how much it remembers, and when payoffs changed."""
+        """Which features decide the choice and which predict the reward, at what scale, and what it remembers."""
         names = self.features or [f"x{feature + 1}" for feature in range(self.dim)]
-        return summary.summarise(self._arrays, self._history(), self._refitter.changes, names)
+        return summary.summarise(self._fitted, self._refitter.changes, names)
 
     def __repr__(self) -> str:
-        settings = self.settings | {"attributes": list(self._schema.names) or None}
+        costs = None if self.costs is None else self.costs.tolist()
+        settings = self.settings | {"attributes": list(self._schema.names) or None, "costs": costs}
         given = ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
         return f"{type(self).__name__}({given})"
 
-    @property
-    def loops(self) -> Loops:  # type: ignore[override]
-        return _CATALOGUE_LOOPS if type(self._arrays.model) is CatalogueModel else _LOOPS
-
-    def _scores(
-        self, contexts: Floats, arms: Ints, eligible: Mask, slots: int, streams: Array, whole: bool = True
-    ) -> Scores:
-        scores = _CATALOGUE_SCORES if type(self._arrays.model) is CatalogueModel else _SCORES
-        return scores(self._arrays, contexts, arms, eligible, slots, streams, whole)
-
-    def _slates(self, contexts: Floats, eligible: Any, slots: int, stream: Array, whole: bool) -> Scores:
-        allowed = self._in_use(inputs.eligibility(eligible, self.arms, len(contexts)))
-        slots = arguments.whole("slots", slots, 1, self.arms)
-        return self._scores(contexts, np.arange(self.arms), allowed, slots, stream, whole)
-
-    def _allocate_scratch(self) -> None:
-        super()._allocate_scratch()
-        self._all_arms[list(self._retired)] = False
+    def _allowed(self, eligible: Any, contexts: Floats) -> Mask:
+        return self._in_use(inputs.eligibility(eligible, self.arms, len(contexts)))
 
     def _in_use(self, eligible: Mask) -> Mask:
-        if self._retired and not (eligible := eligible & self._all_arms).any(axis=1).all():
+        if self._retired and not (eligible := eligible & self._fitted.question.eligible).any(axis=1).all():
             raise InputError("all eligible arms are retired: list another, or add one with add_arms")
         return eligible
 
+    def _ask(
+        self, contexts: Floats, eligible: Mask, slots: int | None, stream: Array, attributes: Any = None, reported: tuple[bool, bool] = (False, False)
+    ) -> Scores:
+        fitted, slots = self._fitted, 1 if slots is None else arguments.whole("slots", slots, 1, self.arms)
+        if attributes is None or not len(contexts):
+            return fitted.scores(contexts, fitted.question.arms, eligible, slots, stream, None, reported)
+        today = np.broadcast_to(fitted.attributes, (len(contexts), *fitted.attributes.shape))
+        values, parts = attribute_input.changed(today, attributes, self._schema), []
+        for start in range(0, len(contexts), step := _CANDIDATES // self.arms):
+            rows = slice(start, start + step)
+            items = fitted.describer.items(np.concatenate(values[rows]))
+            allowed = eligible[rows] if len(eligible) > 1 else eligible
+            parts.append(fitted.scores(contexts[rows], fitted.question.arms, allowed, slots, stream, items, reported))
+        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _scores(self, contexts: Floats, arms: Ints, eligible: Mask, slots: int, streams: Array) -> Scores:
+        return self._fitted.scores(contexts, arms, eligible, slots, streams)
+
     def _choose_row(self, row: Floats) -> int:
-        if len(self._retired) == self.arms:
+        if not arguments.all_within(row, -arguments.MAX_MAGNITUDE, arguments.MAX_MAGNITUDE):
             return -1
-        return CompiledPolicy._choose_row(self, row)
+        state, question, chosen = *self._fitted[:2], np.full((1, 1), -1)
+        online.decide(state, question, row[None].copy(), self._stream, chosen, *online.NO_REPORTS)
+        return chosen.item()
 
     def _choose(self, contexts: Floats, eligible: Mask) -> Ints:
-        return super()._choose(contexts, self._in_use(eligible))
+        return self._ask(contexts, self._in_use(eligible), None, self._stream).chosen[:, 0]
 
     def _weights(self, contexts: Floats, eligible: Mask) -> Floats:
-        return super()._weights(contexts, self._in_use(eligible))
+        found = self._ask(contexts, self._in_use(eligible), None, self._stream.copy(), None, (True, False))
+        return found.probabilities[:, 0]
 
     def _play(self, contexts: Floats, rewards: Floats, batch: int, arms: Ints) -> None:
-        self._in_use(self._all_arms[None])
-        super()._play(contexts, rewards, batch, arms)
+        self._in_use(self._fitted.question.eligible)
+        done, given = 0, (contexts, rewards, batch, self._stream, arms.reshape(-1, 1), online.lesson(0, 0.0))
+        while done < len(arms):
+            done, paused = online.play(*self._fitted[:2], *given, done, *online.NO_REPORTS)
+            if paused:
+                self._maintain()
 
-    def _history(self) -> History:
-        return self._arrays.history.take(slice(self._arrays.progress["kept"][0]))
+    def _learn_row(self, row: Floats, arm: int, reward: float) -> bool:
+        if is_plain := arguments.all_within(row, -arguments.MAX_MAGNITUDE, arguments.MAX_MAGNITUDE):
+            self._learn(row[None].copy(), online.lesson(arm, reward))
+        return is_plain
+
+    def _update(self, contexts: Floats, arms: Ints, rewards: Floats) -> None:
+        self._learn(contexts, online.lessons(arms, rewards))
 
     def _update_at(self, contexts: Floats, arms: Ints, rewards: Floats, times: Floats) -> None:
+        self._learn(contexts, online.lessons(arms, rewards, times))
+
+    def _learn(self, contexts: Floats, lessons: Array, attributes: Floats | None = None) -> None:
         done = 0
-        while done < len(arms):
-            # A refit may find a change, which alters the weights of the rows after it.
-            weights, shifts = self._refitter.changes.applied_to(
-                times[done:][:_TIMED_ROWS], arms[done:][:_TIMED_ROWS]
-            )
-            rows = slice(done, done + len(weights))
-            self._arrays.progress["timed"] = 0
-            state = self._arrays._replace(arrivals=np.column_stack([times[rows], weights, shifts]))
-            count, paused = self.loops.learn_rows(contexts[rows], arms[rows], rewards[rows], 0, state)
+        while done < len(lessons):
+            # The kernel pauses within so many rows. A refit may then find a change, and describes arms anew.
+            fitted, rows = self._fitted, slice(done, done + change.INTERVAL)
+            part, changes = lessons[rows], self._refitter.changes
+            if len(changes.times):
+                part["discount"] = changes.applied_to(part["time"], part["arm"])
+            items = fitted.question.items if attributes is None else fitted.describer.items(attributes[rows])
+            count, paused = online.learn(fitted.state, items, attributes is not None, contexts[rows], part)
             done += count
             if paused:
                 self._maintain()
@@ -279,47 +277,51 @@ class Multiscale(CompiledPolicy):
     def _assume_balanced(self) -> None:
         self._refitter.is_balanced = True
 
-    def _revise(self, contexts: Floats, arms: Ints, times: Floats, before: Floats, after: Floats) -> None:
-        revising.revise(self._arrays, self._refitter.changes, contexts, arms, times, before, after)
+    def _revise(self, contexts: Floats, arms: Ints, times: Floats, rewards: Floats, weights: Floats) -> None:
+        lessons = online.lessons(arms, rewards[1], times, weights[1])
+        lessons["old_reward"], lessons["old_weight"] = rewards[0], weights[0]
+        lessons["discount"] = self._refitter.changes.applied_to(times, arms)
+        revising.revise(self._fitted, contexts, lessons)
 
     def _needs_refit(self, rewards: Floats) -> bool:
-        progress = self._arrays.progress[0]
+        state = self._fitted.state
+        steps, _, due, *_ = state.progress.item()
         # The next test of change may call for a refit, which then comes one interval later.
-        earliest = (progress["steps"] // forgetting.INTERVAL + 2) * forgetting.INTERVAL
-        is_due = progress["steps"] + len(rewards) >= min(progress["due"], earliest)
-        return is_due or likelihood.changes_kind(self._arrays.likelihood[0], rewards)
+        earliest = (steps // change.INTERVAL + 2) * change.INTERVAL
+        return steps + len(rewards) >= min(due, earliest) or likelihood.note_values(state.likelihood.copy()[0], rewards)
 
     def _maintain(self) -> None:
-        if self._arrays.progress["steps"][0] >= self._arrays.progress["due"][0]:
-            self._refit(self._history(), self._arrays.arm_stats)
+        state = self._fitted.state
+        if state.progress["steps"][0] >= state.progress["due"][0]:
+            self._refit(self._fitted.history, state.progress, state.likelihood, state.arm_stats, self._fitted.attributes)
         else:
-            self._refitter.review(self._arrays)
+            self._refitter.review(state)
 
-    def _refit(self, history: History, arm_stats: Array) -> None:
-        state = self._arrays
-        items = (
-            Items(state.model.attributes, self._schema.categories)
-            if type(state.model) is CatalogueModel
-            else None
-        )
-        # The counts are copied, so that they still match the old history if the refit is interrupted.
-        self._arrays = self._refitter.refit(
-            history, state.progress.copy(), state.likelihood, self.floor, arm_stats, self.categories, items
-        )
+    def _start(self, history: History, progress: Array, values: Floats, stats: Array, attributes: Floats) -> None:
+        """Fit rows that have no estimates yet. `values` are those that their rewards took."""
+        rewards = record(likelihood.LIKELIHOOD, scale=1)
+        likelihood.note_values(rewards[0], values)
+        stats["played"] = progress["steps"]
+        self._refit(history, progress, rewards, stats, attributes)
+
+    def _refit(self, history: History, progress: Array, rewards: Array, stats: Array, attributes: Floats) -> None:
+        # The records are copied, so that they still match the old model if the refit is interrupted.
+        progress, rewards, stats, refitter = progress.copy(), rewards.copy(), stats.copy(), copy.copy(self._refitter)
+        setting = Setting(attributes, self.categories, self._schema.categories, lambda x: self._fitted.leading_means(x))
+        history, fit = refitter.refit(history, progress[0], rewards[0], setting)
+        items, eligible, stats["is_new"] = fit.describer.items(attributes), np.ones((1, self.arms), np.bool_), False
+        eligible[0, list(self._retired)] = False
+        work, tuning = Work.of(fit.model, items), choice.settings(self.floor)
+        state = State(progress, history, rewards, fit.model, fit.regions, tuning, stats, work)
+        question = Question.of(np.arange(self.arms), eligible, items)
+        vars(self).update(_fitted=Fitted(state, question, fit.describer, fit.own_prior, fit.families), _refitter=refitter)
 
     def _fit_afresh(self, contexts: Floats, arms: Ints, rewards: Floats, weights: Floats) -> None:
-        rows = np.zeros(len(arms), dtype=ROW)
-        rows["arm"], rows["reward"], rows["weight"] = arms, rewards, weights
-        rows["time"] = np.arange(len(arms))
-        fresh, hyperparameters = Multiscale(self.arms, self.dim), self._refitter.hyperparameters
-        self._arrays, self._refitter = fresh._arrays, fresh._refitter
-        self._refitter.hyperparameters = hyperparameters
-        self._arrays.progress["steps"] = self._arrays.progress["clock"] = len(arms)
-        self._arrays.arm_stats["played"] = len(arms)
-        self._arrays.arm_stats["pulls"] = np.bincount(arms, minlength=self.arms)
-        for reward in np.unique(rewards)[: likelihood.MANY]:
-            likelihood.note_value(self._arrays.likelihood[0], reward)
-        self._refit(History(contexts, rows), self._arrays.arm_stats)
+        history = History(contexts, new_rows(arms, rewards, weights, np.arange(len(arms))))
+        stats, self._refitter = np.zeros(self.arms, choice.ARM), Refitter(strengths=self._refitter.strengths)
+        stats["pulls"] = np.bincount(arms, minlength=self.arms)
+        progress = record(online.PROGRESS, steps=len(arms), clock=len(arms))
+        self._start(history, progress, rewards, stats, self._fitted.attributes)
 
     def _position(self, feature: int | str) -> int:
         if not isinstance(feature, str):
@@ -335,7 +337,7 @@ class Multiscale(CompiledPolicy):
         return super()._contexts(x)
 
     def _encode(self, columns: Sequence[Any], names: Sequence[Any]) -> tuple[Floats, frozenset[int]]:
-        encoded = catalogue.own_part(self._arrays.model).encoding.columns
+        encoded = self._fitted.state.model.encoding.columns
         numeric = encoded["feature"][encoded["knots"] > 0].tolist()
         read = [
             categories.as_numbers(f"feature {name!r}", column, feature in self.categories, feature in numeric)
@@ -349,23 +351,27 @@ class Multiscale(CompiledPolicy):
         self.categories = tuple(sorted({*self.categories, *schema.text}))
 
     def _state(self) -> dict[str, Any]:
-        shapes = {
-            name: array.shape for name, array in flattened(self._arrays).items() if name in self._unsaved
-        }
         arms = {"retired": self._retired, "attribute_categories": self._schema.categories}
-        return super()._state() | {"refitter": self._refitter.saved(), "shapes": shapes} | arms
+        return {"arrays": self._fitted.saved(), "refitter": self._refitter.saved()} | arms
 
     def _restore(self, state: dict[str, Any]) -> None:
-        if "refitter" not in state:
-            history = format_1.restore(state, self._arrays)
-            self._refitter.interval = float(history.rows["weight"].sum())
-            self._refit(history, self._arrays.arm_stats)
-            return
-        super()._restore(state)
-        self._refitter = Refitter.restored(state["refitter"])
-        fresh = flattened(self._arrays)
-        scratch = {name: np.zeros(shape, fresh[name].dtype) for name, shape in state["shapes"].items()}
-        self._arrays = replaced(self._arrays, **scratch)
         self._retired = tuple(state.get("retired", ()))
         self._schema = self._schema._replace(categories=tuple(state.get("attribute_categories", ())))
-        self._allocate_scratch()
+        if "arrays" in state:
+            self._fitted, self._refitter = restored(self._fitted, state["arrays"]), Refitter.restored(state["refitter"])
+            return
+        history, steps, clock, pulls, values, self._refitter = migration.read(state)
+        stats, attributes = self._fitted.state.arm_stats, self._fitted.attributes
+        stats["pulls"] = pulls
+        self._start(history, record(online.PROGRESS, steps=steps, clock=clock), values, stats, attributes)
+        # A second sweep lets the smooth and the rough parts settle what is whose.
+        fitted = self._fitted.state
+        self._refit(self._fitted.history, fitted.progress, fitted.likelihood, stats, attributes)
+
+
+def _numbers(name: str, given: Any, count: int, least: float, default: float) -> Floats:
+    """One for each of `count`, from as many or from one for all."""
+    values = arguments.floats(name, default if given is None else given)
+    if values.shape not in ((), (1,), (count,)) or not arguments.all_within(values.reshape(-1), least, arguments.MAX_MAGNITUDE):
+        raise InputError(f"{name} must be {count} finite numbers{', none below 0' * (least == 0)}")
+    return np.broadcast_to(values, count)

@@ -1,73 +1,46 @@
-"""Changes or withdraws rewards that were learned already, at about the cost of learning them.
+"""Changes the rewards or the weights of rows that were learned already, at about the cost of learning them.
 
-A reward is found by its time, so each must have its own. The history is changed exactly, and the next refit
-starts from it. Until then the model's means move by the change, and its variances stay as they are.
+A row is found by its time, so each must have its own. The history is changed exactly, and the next refit starts
+from it. Until then the model takes a step along the change in the row's score.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from sacb.arrays import Array, Floats, Ints
-from sacb.compiling import kernel
-from sacb.policies.multiscale import forgetting, likelihood, reward_model
-from sacb.policies.multiscale.catalogue import ledger
-from sacb.policies.multiscale.catalogue import model as catalogue
-from sacb.policies.multiscale.online import MultiscaleState
+from sacb.policies.core.state import Record
+from sacb.policies.multiscale import change, encoding, likelihood, online
+from sacb.policies.multiscale.fitted import Fitted
 
 
-def revise(
-    state: MultiscaleState,
-    changes: forgetting.Changes,
-    contexts: Floats,
-    arms: Ints,
-    times: Floats,
-    before: Floats,
-    after: Floats,
-) -> None:
-    """`after` is NaN for a reward that is withdrawn. A large change brings the next refit forward."""
-    progress, rewards = state.progress[0], state.likelihood[0]
-    rows, is_withdrawn = state.history.rows[: progress["kept"]], np.isnan(after)
-    places = _places(rows, times)
+def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
+    """A lesson whose new weight is 0 is withdrawn. A large change brings the next refit forward."""
+    state, history = fitted.state, fitted.history
+    progress, rewards, rows = state.progress[0], state.likelihood[0], history.rows
+    places = _places(rows, lessons["time"])
     is_kept = places >= 0
-    is_merged = ~is_kept & (times < rows["time"][rows["merged"] == 0].min(initial=math.inf))
-    # A reward that is neither was dropped for its low weight, and the rows kept in its place stand for it.
-    weights, shifts = changes.applied_to(times, arms)
-    weights *= is_merged
-    weights[is_kept] = rows["weight"][places[is_kept]]
+    is_merged = ~is_kept & (lessons["time"] < rows["time"][rows["merged"] == 0].min(initial=math.inf))
+    # A row that is neither was dropped for its low weight, and the rows kept in its place stand for it.
+    lessons["discount"] *= is_merged
+    lessons["discount"][is_kept] = rows["discount"][places[is_kept]]
+    attributes, is_here = fitted.attributes[lessons["arm"]], np.ones(len(places), np.bool_)
+    attributes[is_kept] = history.contexts[places[is_kept], contexts.shape[1] :]
+    # The arm's number may have been handed out again. The row then changes only in the history.
+    is_here[is_kept] = rows["arm"][places[is_kept]] >= 0
+    changes_kind = likelihood.note_values(rewards, lessons["reward"][lessons["weight"] > 0])
+    online.learn(state, fitted.describer.items(attributes[is_here]), True, contexts[is_here], lessons[is_here])
+    np.subtract.at(state.arm_stats["pulls"], lessons["arm"][is_here & (lessons["weight"] == 0)], 1)
 
-    old, new = (likelihood.standardised(rewards, values, shifts) for values in (before, after))
-    regions, predictions = np.empty(len(arms), dtype=np.int64), np.empty(len(arms))
-    move_means, is_here = _move_means, np.ones(len(arms), dtype=np.bool_)
-    if isinstance(state.model, catalogue.CatalogueModel):
-        # The arm's number may have been handed out again. The reward then changes only in the history.
-        move_means = _move_catalogue_means
-        is_here[is_kept] = ledger.arms_of(state.history.take(places[is_kept])) >= 0
-    nodes, groups = state.regions.region_nodes, state.regions.region_totals.shape[1]
-    move_means(state.model, nodes, contexts, arms, old, new, weights * is_here, regions, predictions)
-    steps = np.where(is_withdrawn, predictions, new) - old
-    noise_sd = math.sqrt(rewards["noise"])
-    forgetting.revise(state.regions, rows, places[is_kept], steps[is_kept] / noise_sd, is_withdrawn[is_kept])
-    rows["reward"][places[is_kept]] = np.where(is_withdrawn, before, after)[is_kept]
     if is_merged.any():
-        cells = regions * groups + arms % groups
-        moved, amounts = _spread(rows, groups, cells[is_merged], (weights * steps)[is_merged])
-        rows["reward"][moved] += amounts * rewards["scale"]
-        forgetting.revise(
-            state.regions, rows, moved, amounts / noise_sd, np.zeros(len(moved), dtype=np.bool_)
-        )
-
-    np.subtract.at(state.arm_stats["pulls"], arms[is_withdrawn & is_here], 1)
-    progress["memory"] -= weights[is_withdrawn & is_kept].sum()
+        places[is_merged] = _nearest_merged(fitted, contexts[is_merged], lessons["arm"][is_merged])
+    _change_rows(rows, places[places >= 0], lessons[places >= 0], rewards, state.regions.totals)
     # A change counts as the rewards whose noise adds up to it. It is not clipped, so a freak counts in full.
-    target = np.where(is_withdrawn, rewards["centre"] + rewards["scale"] * predictions, after)
-    size = np.minimum(abs(target - before) / (rewards["scale"] * noise_sd), 1e6) ** 2
-    sooner = math.ceil((weights * np.maximum(size, 1.0)).sum())
-    if likelihood.note_values(state.likelihood, after[~is_withdrawn]):
-        sooner = progress["due"]
-    progress["due"] = max(progress["due"] - sooner, progress["steps"])
+    targets = np.where(lessons["weight"] > 0, lessons["reward"], rewards.centre)
+    sizes = np.minimum(abs(targets - lessons["old_reward"]) / (rewards.scale * rewards.noise), 1e6) ** 2
+    sooner = progress.due if changes_kind else math.ceil(lessons["discount"] @ np.maximum(sizes, 1.0))
+    progress.due = max(progress.due - sooner, progress.steps)
 
 
 def _places(rows: Array, times: Floats) -> Ints:
@@ -78,39 +51,28 @@ def _places(rows: Array, times: Floats) -> Ints:
     return np.array([places.get(time, -1) for time in times.tolist()], dtype=np.int64)
 
 
-def _spread(rows: Array, arms: int, cells: Ints, amounts: Floats) -> tuple[Ints, Floats]:
-    """The merged rows, and what each gains if an amount is shared by those with its arm and region."""
-    merged = np.flatnonzero(rows["merged"])
-    known, own = np.unique(rows["region"][merged] * arms + rows["arm"][merged], return_inverse=True)
-    is_known = np.isin(cells, known)
-    sums = np.bincount(known.searchsorted(cells[is_known]), amounts[is_known], len(known))
-    return merged, (sums / np.bincount(own, rows["weight"][merged], len(known)))[own]
+def _nearest_merged(fitted: Fitted, contexts: Floats, arms: Ints) -> Ints:
+    """The merged row of each arm that is nearest to each context, or −1 if the arm has none."""
+    history, coding, places = fitted.history, fitted.state.model.encoding, np.full(len(arms), -1)
+    for arm in np.unique(arms):
+        if len(own := np.flatnonzero((history.rows["merged"] == 1) & (history.rows["arm"] == arm))):
+            tree = KDTree(encoding.apply(coding, history.contexts[own]))
+            places[arms == arm] = own[tree.query(encoding.apply(coding, contexts[arms == arm]))[1]]
+    return places
 
 
-def _mover(parts: Any) -> Callable[..., None]:
-    """The kernel for a kind of model, from the module that has its `parts`."""
-    set_context, columns, mean_of, revise = parts.set_context, parts.columns, parts.mean_of, parts.revise
-
-    def move_means(
-        model: Any,
-        region_nodes: Array,
-        contexts: Floats,
-        arms: Ints,
-        old: Floats,
-        new: Floats,
-        weights: Floats,
-        regions: Ints,
-        predictions: Floats,
-    ) -> None:
-        """Also writes each row's region and its prediction, which a withdrawn reward is changed to."""
-        for row in range(len(arms)):
-            set_context(model, contexts[row])
-            regions[row] = forgetting.region_of(region_nodes, columns(model))
-            predictions[row] = mean_of(model, arms[row])
-            step = weights[row] * ((predictions[row] if math.isnan(new[row]) else new[row]) - old[row])
-            revise(model, arms[row], step)
-
-    return kernel(move_means, owner=parts.__name__)
-
-
-_move_means, _move_catalogue_means = _mover(reward_model), _mover(catalogue)
+def _change_rows(rows: Array, places: Ints, lessons: Array, rewards: Record, totals: Floats) -> None:
+    """Also keeps the `totals` of the test of change in step."""
+    changed, which = np.unique(places, return_inverse=True)
+    part, new, old = rows[changed], *(lessons["discount"] * lessons[name] for name in ("weight", "old_weight"))
+    totals -= change.totals(part, totals.shape)
+    weights = np.maximum(part["weight"] + np.bincount(which, new - old), 0.0)
+    own = part["reward"][which]
+    steps = np.bincount(which, new * (lessons["reward"] - own) - old * (lessons["old_reward"] - own))
+    part["reward"] += steps / np.maximum(weights, 1.0)
+    part["weight"], is_single = weights, part["merged"][which] == 0
+    part["reward"][which[is_single]], part["weight"][which[is_single]] = lessons["reward"][is_single], new[is_single]
+    clipped = np.clip(part["reward"], rewards.low, rewards.high)
+    part["residual"] = change.clipped((clipped - part["mean"]) / (rewards.scale * rewards.noise) - part["excess"])
+    totals += change.totals(part, totals.shape)
+    rows[changed] = part

@@ -1,24 +1,23 @@
 """What a Multiscale policy has learned, in a few numbers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from sacb.arrays import Floats, Ints
-from sacb.policies.multiscale import likelihood, reward_model
-from sacb.policies.multiscale.catalogue import ledger, terms
-from sacb.policies.multiscale.catalogue import model as catalogue
-from sacb.policies.multiscale.forgetting import Changes
+from sacb.arrays import Floats
+from sacb.policies.multiscale import encoding, likelihood
+from sacb.policies.multiscale.change import Changes
+from sacb.policies.multiscale.fitted import Fitted
 from sacb.policies.multiscale.history import History, evenly_spaced
-from sacb.policies.multiscale.online import MultiscaleState
+from sacb.policies.multiscale.levels import curves
 
 SCALES = ("constant", "linear", "very wide", "wide", "medium", "narrow", "rough")
+# For each family of smooth terms, its place in SCALES.
+_SCALE_OF_FAMILY = np.array([0, 0, 1, 2, 2, 3, 4, 5])
 # Context matters only if it moves the predictions by more than this share of the noise's variance.
 _NOTICEABLE = 0.002
 _SUMMARISED_CELLS = 30_000
-# In a catalogue, the features' shares are those of the arms with the most rewards.
-_SUMMARISED_ARMS = 8
 
 
 @dataclass(frozen=True)
@@ -29,11 +28,14 @@ class Summary:
         noise: The standard deviation of a reward about its prediction.
         scale: The scale that moves the predictions most, or "constant" if the context hardly does.
         scales: Each scale's share of the variation that the context causes in predictions.
-        features: Each feature's share of the change in predictions when it is shuffled, largest first.
+        features: What predicts the reward: each feature's share of the change in predictions when it is
+            shuffled, largest first.
+        choice: What the choice depends on: each feature's share of the reward that is lost when the best arm
+            is picked with that feature shuffled, largest first. All are 0 if one arm suits everyone.
         memory: How many rewards the model still rests on, after all that it has forgotten.
         changes: When the payoffs changed so that older rewards were discounted. These are the `times` given
             to `learn`, or else counts of rewards. The latest 64 changes and shifts are kept.
-        shifts: When all arms' rewards moved together.
+        shifts: When all arms' rewards moved together, faster than the trend had so far.
     """
 
     rewards: tuple[int, ...]
@@ -41,6 +43,7 @@ class Summary:
     scale: str
     scales: dict[str, float]
     features: dict[str, float]
+    choice: dict[str, float]
     memory: float
     changes: tuple[float, ...]
     shifts: tuple[float, ...]
@@ -55,60 +58,72 @@ class Summary:
         changed = f"Payoffs last changed at {latest}" if latest else "No change of payoffs was found"
         return (
             f"{sum(self.rewards):,} rewards, noise {self.noise:.3g}. The winning scale is {self.scale}.\n"
-            f"Scales: {listed(self.scales)}\nFeatures: {listed(self.features)}\n"
+            f"Scales: {listed(self.scales)}\n"
+            f"Features that decide the choice: {listed(self.choice)}\n"
+            f"Features that predict the reward: {listed(self.features)}\n"
             f"Memory: {self.memory:,.0f} rewards. {changed}."
         )
 
 
-def summarise(state: MultiscaleState, history: History, changes: Changes, names: Sequence[str]) -> Summary:
-    model, pulls = state.model, state.arm_stats["pulls"]
+def summarise(fitted: Fitted, changes: Changes, names: Sequence[str]) -> Summary:
+    history, rewards = fitted.history, fitted.state.likelihood[0]
     sample = history.take(evenly_spaced(len(history.rows), _SUMMARISED_CELLS // max(len(names), 30)))
-    if isinstance(model, catalogue.CatalogueModel):
-        sample = sample.take(ledger.arms_of(sample) >= 0)
-        contexts, arms = sample.contexts[:, : len(names)].copy(), ledger.arms_of(sample)
-        parts, leading = (
-            np.zeros((len(arms), len(SCALES))),
-            np.argsort(-pulls, kind="stable")[:_SUMMARISED_ARMS],
-        )
-        catalogue.split_by_level(model, contexts, arms, terms.SCALES[model.shared_terms.term_levels], parts)
-    else:
-        contexts, arms = sample.contexts, sample.rows["arm"].copy()
-        parts, leading = np.zeros((len(arms), len(SCALES))), np.arange(len(pulls))
-        reward_model.split_by_level(model, contexts, arms, parts)
-    scale, scales = scale_shares(parts, arms, state.likelihood["noise"][0])
-    features = dict.fromkeys(names, 0.0)
-    if scale != SCALES[0]:
-        features = feature_shares(contexts, names, lambda x: catalogue.standardised(model, x, leading)[0])
+    sample = sample.take(sample.rows["arm"] >= 0)
+    contexts = sample.contexts[:, : len(names)].copy()
+    means = fitted.leading_means(contexts)
+    scale, scales = SCALES[0], {name: float(name == SCALES[0]) for name in SCALES}
+    changed = lost = np.zeros(len(names))
+    if len(means) and means.var(axis=0).max() > _NOTICEABLE * rewards.noise**2:
+        variances = _variances_by_scale(fitted, sample, len(names))
+        scale, scales = SCALES[variances.argmax()], dict(zip(SCALES, _shares(variances).tolist(), strict=True))
+        changed, lost = _shuffling_effects(fitted, contexts, means)
+    is_change = (changes.discounts < 1).any(axis=1)
     return Summary(
-        rewards=tuple(pulls.tolist()),
-        noise=likelihood.noise_sd(state.likelihood[0]),
+        rewards=tuple(fitted.state.arm_stats["pulls"].tolist()),
+        noise=float(rewards.scale * rewards.noise) if rewards.distinct >= likelihood.MANY - 1 else 0.0,
         scale=scale,
         scales=scales,
-        features=features,
-        memory=float(state.progress["memory"][0]),
-        changes=tuple(changes.times[(changes.discounts < 1).any(axis=1)].tolist()),
-        shifts=tuple(changes.times[changes.shifts != 0].tolist()),
+        features=_ranked(names, changed),
+        # A loss that the rewards so far could not have shown is no dependence.
+        choice=_ranked(names, lost * (lost > rewards.noise / np.sqrt(len(history.rows) + 1) / 2)),
+        memory=float(history.rows["weight"].sum()),
+        changes=tuple(changes.times[is_change].tolist()),
+        shifts=tuple(changes.times[~is_change].tolist()),
     )
 
 
-def scale_shares(parts: Floats, arms: Ints, noise: float) -> tuple[str, dict[str, float]]:
-    """`parts` holds each scale's part of each row's prediction."""
-    variances = np.zeros(len(SCALES))
+def _variances_by_scale(fitted: Fitted, sample: History, dim: int) -> Floats:
+    """How much each scale's part of the predictor varies between the contexts of one arm."""
+    model, arms = fitted.state.model, sample.rows["arm"]
+    terms = curves.apply(model.basis, encoding.apply(model.encoding, sample.contexts))
+    pairs, described = model.products.pairs, fitted.describer.items(sample.contexts[:, dim:].copy()).terms
+    coefficients = np.tile(model.baseline, (len(arms), 1))
+    np.add.at(coefficients.T, pairs[:, 0], (described[:, pairs[:, 1]] * model.products.means).T)
+    is_of_scale, variances = _SCALE_OF_FAMILY[fitted.families][:, None] == np.arange(len(SCALES)), 0.0
     for arm in np.unique(arms):
-        variances += parts[arms == arm].var(axis=0) * np.mean(arms == arm)
-    if variances.sum() <= _NOTICEABLE * noise:
-        return SCALES[0], {name: float(name == SCALES[0]) for name in SCALES}
-    return SCALES[variances.argmax()], dict(zip(SCALES, (variances / variances.sum()).tolist(), strict=True))
+        own, block = arms == arm, model.blocks[arm]
+        coefficients[own, : block["size"]] += model.own_means[block["means"] :][: block["size"]]
+        parts = (terms[own] * coefficients[own]) @ is_of_scale
+        parts[:, 0], parts[:, -1] = 0.0, sample.rows["rough"][own]
+        variances = variances + parts.var(axis=0) * own.sum()
+    return np.asarray(variances, dtype=float)
 
 
-def feature_shares(
-    contexts: Floats, names: Sequence[str], predict: Callable[[Floats], Floats]
-) -> dict[str, float]:
-    means, order = predict(contexts), np.random.default_rng(0).permutation(len(contexts))
-    changes = np.zeros(len(names))
-    for feature in range(len(names)):
+def _shuffling_effects(fitted: Fitted, contexts: Floats, means: Floats) -> Floats:
+    """For each feature when it is shuffled: the squared change in the estimates, and the mean reward lost."""
+    order, effects = np.random.default_rng(0).permutation(len(contexts)), np.zeros((2, contexts.shape[1]))
+    for feature in range(contexts.shape[1]):
         shuffled = contexts.copy()
         shuffled[:, feature] = contexts[order, feature]
-        changes[feature] = ((predict(shuffled) - means) ** 2).sum()
-    shares = changes / (changes.sum() or 1.0)
-    return {names[feature]: float(shares[feature]) for feature in np.argsort(-shares, kind="stable")}
+        misled = fitted.leading_means(shuffled)
+        earned = means[np.arange(len(means)), misled.argmax(axis=1)]
+        effects[:, feature] = ((misled - means) ** 2).sum(), (means.max(axis=1) - earned).mean()
+    return effects
+
+
+def _shares(amounts: Floats) -> Floats:
+    return amounts / (amounts.sum() or 1.0)
+
+
+def _ranked(names: Sequence[str], amounts: Floats) -> dict[str, float]:
+    return {names[place]: float(_shares(amounts)[place]) for place in np.argsort(-amounts, kind="stable")}

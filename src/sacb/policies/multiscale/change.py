@@ -12,12 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, inlined, kernel
 from sacb.policies.core.state import Record, record, record_type
-from sacb.policies.multiscale import constants, tree_builder
-from sacb.policies.multiscale.history import Rows, with_length, with_recent
+from sacb.policies.multiscale import constants
+from sacb.policies.multiscale.history import with_recent
+from sacb.policies.multiscale.levels import splitting
+from sacb.policies.multiscale.levels.splitting import Rows
 
+# Arms whose numbers differ by a multiple of this are tested and discounted together.
+GROUPS = 64
 # The rewards between tests. The shortest window is half as long.
 INTERVAL = 64
 _REGIONS, _TREE_ROWS = 24, 1000
@@ -51,60 +55,55 @@ NO_CHANGE = Finding(0.0, 0, 0.0, 0, 0.0)
 
 
 class Regions(NamedTuple):
-    region_nodes: Array
-    region_totals: Floats  # WEIGHT, SUM, SQUARES and FREEDOM of the residuals, for each node and arm.
+    nodes: Array
+    steps: Floats  # Each node's share of a change's variance.
+    totals: Floats  # WEIGHT, SUM, SQUARES and FREEDOM of the residuals, for each node and group of arms.
+    dispersions: Floats  # For each node and group. See `noise`.
     design_effect: Floats  # One number: how many successive rewards say as much as one independent one.
 
 
 class Changes(NamedTuple):
-    """The changes found so far, oldest first, and what each did to the rewards before it."""
+    """The changes and shifts found so far, oldest first, and what each did to the rewards before it."""
 
     times: Floats
-    shifts: Floats
-    discounts: Floats  # For each change and arm.
+    discounts: Floats  # For each change and group of arms. A shift discounts none.
 
     @classmethod
-    def none(cls, arms: int) -> "Changes":
-        return cls(np.zeros(0), np.zeros(0), np.zeros((0, arms)))
+    def none(cls) -> "Changes":
+        return cls(np.zeros(0), np.zeros((0, GROUPS)))
 
-    def added(self, time: float, shift: float, discounts: Floats) -> "Changes":
-        parts = (
-            np.append(self.times, time),
-            np.append(self.shifts, shift),
-            np.vstack([self.discounts, discounts]),
-        )
-        kept = np.argsort(parts[0], kind="stable")[-_KEPT_CHANGES:]
-        return Changes(*(part[kept] for part in parts))
+    def added(self, time: float, discounts: Floats) -> "Changes":
+        padded = np.append(discounts, np.ones(GROUPS - len(discounts)))
+        times, discounts = np.append(self.times, time), np.vstack([self.discounts, padded])
+        # Shifts give way first, since a late reward needs the changes.
+        kept = np.lexsort((times, (discounts < 1).any(axis=1)))[-_KEPT_CHANGES:]
+        kept = kept[np.argsort(times[kept], kind="stable")]
+        return Changes(times[kept], discounts[kept])
 
-    def with_new_arms(self, arms: Ints, count: int) -> "Changes":
-        discounts = with_length(self.discounts, 1, count, arms)
-        discounts[:, arms] = 1.0
-        return self._replace(discounts=discounts)
-
-    def applied_to(self, times: Floats, arms: Ints) -> tuple[Floats, Floats]:
-        """The weights and shifts of rewards from these times, as if they had been known all along."""
-        arms = arms % self.discounts.shape[1]  # Very many arms are discounted in groups.
-        after = np.searchsorted(self.times, times, "right")
-        discounts = np.vstack([self.discounts, np.ones(self.discounts.shape[1])])
-        weights = np.cumprod(discounts[::-1], axis=0)[::-1]
-        return weights[after, arms], np.cumsum(np.append(self.shifts, 0.0)[::-1])[::-1][after]
+    def applied_to(self, times: Floats, arms: Ints) -> Floats:
+        """The discounts of rewards from these times, as if they had been known all along."""
+        products = np.cumprod(np.vstack([self.discounts, np.ones(GROUPS)])[::-1], axis=0)[::-1]
+        return products[np.searchsorted(self.times, times, "right"), arms % GROUPS]
 
 
-def lay_regions(
-    rows: Rows, residuals: Floats, records: Array, recent: int, arms: int, generator: np.random.Generator
-) -> Regions:
-    """Grow the regions on old and `recent` rows alike, and write each row's region and residual."""
-    in_bag = np.zeros(len(rows.y), dtype=np.bool_)
-    in_bag[with_recent(len(rows.y), recent, _TREE_ROWS)] = True
-    tree = tree_builder.grow(rows, in_bag, arms, generator, least=max(2 * in_bag.sum() // _REGIONS, 16))
+def lay_regions(rows: Rows, recent: int, groups: int, generator: np.random.Generator) -> tuple[Array, Floats, Ints]:
+    """Grow the regions on old and `recent` rows alike. Return their nodes and steps, and each row's region."""
+    if not len(rows.arms):
+        return np.zeros(1, splitting.NODE), np.ones(1), rows.arms
+    in_bag = np.zeros(len(rows.arms), dtype=np.bool_)
+    in_bag[with_recent(len(in_bag), recent, _TREE_ROWS)] = True
+    tree = splitting.grow(rows, in_bag, groups, generator, max(2 * in_bag.sum() // _REGIONS, 16))
     # The steps along a path add up to a variance of about 1.
-    tree.nodes["step"] = 0.3 * np.sqrt(tree.shares)
-    records["region"], records["residual"] = (
-        tree.leaves,
-        np.clip(residuals - records["excess"], -_REACH, _REACH),
-    )
-    effect = design_effect(records["residual"][records["merged"] == 0])
-    return Regions(tree.nodes, _totals(records, len(tree.nodes), arms), np.array([effect]))
+    return tree.nodes, 0.3 * np.sqrt(tree.shares), tree.leaves
+
+
+def regions(nodes: Array, steps: Floats, dispersions: Floats, rows: Array) -> Regions:
+    effect = design_effect(rows["residual"][rows["merged"] == 0])
+    return Regions(nodes, steps, totals(rows, dispersions.shape), dispersions, np.array([effect]))
+
+
+def clipped(residuals: Floats) -> Floats:
+    return np.clip(residuals, -_REACH, _REACH)
 
 
 def design_effect(residuals: Floats) -> float:
@@ -117,40 +116,32 @@ def design_effect(residuals: Floats) -> float:
     return max((np.diff(runs.sum(axis=1)) ** 2).sum() / 2 / squares, 1.0) if squares else 1.0
 
 
-def _totals(rows: Array, nodes: int, arms: int) -> Floats:
-    weights, residuals, cells = rows["weight"], rows["residual"], rows["region"] * arms + rows["arm"]
+def totals(rows: Array, shape: tuple[int, ...]) -> Floats:
+    (nodes, groups, *_), weights, residuals = shape, rows["weight"], rows["residual"]
+    cells = rows["region"] * groups + rows["arm"] % groups
     terms = weights, weights * residuals, weights * residuals**2, np.minimum(weights, 1.0)
-    sums = np.column_stack([np.bincount(cells, term, nodes * arms) for term in terms])
-    return sums.reshape(nodes, arms, 4).astype(np.float64)
+    sums = np.column_stack([np.bincount(cells, term, nodes * groups) for term in terms])
+    return sums.reshape(nodes, groups, 4).astype(np.float64)
 
 
 @inlined
-def region_of(nodes: Array, z: Floats) -> int:
+def region_of(nodes: Array, z: Array) -> int:
     index = 0
     while nodes[index].left:
-        index = nodes[index].left + (z[nodes[index].column] > nodes[index].threshold)
+        index = splitting.child(nodes, index, z)
     return index
 
 
 @inlined
-def observe(regions: Regions, z: Floats, row: Record, residual: float) -> None:
-    """Place a new row, whose residual is in standard deviations of the noise."""
-    row.region, row.residual = region_of(regions.region_nodes, z), min(max(residual, -_REACH), _REACH)
-    _add(regions.region_totals, row)
-
-
-def revise(regions: Regions, rows: Array, places: Ints, steps: Floats, is_withdrawn: Mask) -> None:
-    """Add `steps` to the residuals at `places`, and give the rows that are withdrawn no weight."""
-    totals = regions.region_totals
-    totals -= _totals(rows[places], *totals.shape[:2])
-    rows["residual"][places] = np.clip(rows["residual"][places] + steps, -_REACH, _REACH)
-    rows["weight"][places[is_withdrawn]] = 0.0
-    totals += _totals(rows[places], *totals.shape[:2])
+def observe(totals: Floats, row: Record, residual: float) -> None:
+    """Count a new row, whose residual is in standard deviations of the noise."""
+    row.residual = min(max(residual, -_REACH), _REACH)
+    _add(totals, row)
 
 
 @inlined
 def _add(totals: Floats, row: Record) -> None:
-    sums = totals[row.region, row.arm]
+    sums = totals[row.region, row.arm % totals.shape[1]]
     sums[WEIGHT] += row.weight
     sums[SUM] += row.weight * row.residual
     sums[SQUARES] += row.weight * row.residual**2
@@ -170,13 +161,15 @@ def find_settled_change(regions: Regions, rows: Array, hazard: float) -> Finding
     # The oldest rows are left out, so that one late load of old rewards does not hold up the test for ever.
     unsettled = _SETTLED_MARGIN * np.quantile(lateness[len(rows) // 8 :], _SETTLED_SHARE)
     settled = len(rows) - int(np.clip(unsettled, 0, len(rows)))
-    totals = regions.region_totals - _totals(rows[settled:], *regions.region_totals.shape[:2])
-    finding = find_change(regions._replace(region_totals=totals), rows[:settled], hazard)
+    remaining = regions.totals - totals(rows[settled:], regions.totals.shape)
+    finding = find_change(regions._replace(totals=remaining), rows[:settled], hazard)
     return finding._replace(window=finding.window + len(rows) - settled)
 
 
-def _is_ordered_by_reward(rewards: Floats) -> bool:
+def is_ordered_by_reward(rewards: Floats) -> bool:
     """Whether they come in long runs of one value, as when each batch lists its successes first."""
+    if len(rewards) < 2:
+        return True
     rewards = rewards / (np.ptp(rewards) or 1.0)  # Squares of tiny rewards would vanish.
     return bool((np.diff(rewards) ** 2).mean() <= _ORDERED * 2 * rewards.var())
 
@@ -186,11 +179,12 @@ def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) ->
 
     Given the `steps` so far, a long window is tested only now and then, which keeps a step's cost flat.
     """
-    finding, (nodes, arms, _) = record(_FINDING), regions.region_totals.shape
+    finding, (nodes, arms, _) = record(_FINDING), regions.totals.shape
     scratch = np.zeros((nodes, arms, 4)), np.empty((nodes, 4)), np.empty((len(_SIZES), arms, 3))
     _search(
-        regions.region_nodes,
-        regions.region_totals,
+        regions.nodes,
+        regions.steps,
+        regions.totals,
         regions.design_effect[0],
         rows,
         steps,
@@ -201,12 +195,13 @@ def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) ->
     )
     found = Finding(*finding.item())
     # Where the order has followed the rewards all along, it says nothing of time.
-    return NO_CHANGE if found.window and _is_ordered_by_reward(rows["reward"][: -found.window]) else found
+    return NO_CHANGE if found.window and is_ordered_by_reward(rows["reward"][: -found.window]) else found
 
 
 @kernel
 def _search(
     nodes: Array,
+    node_steps: Floats,
     totals: Floats,
     design_effect: float,
     rows: Array,
@@ -226,7 +221,7 @@ def _search(
         for row in range(len(rows) - window, len(rows) - added):
             _add(recent, rows[row])
         for arm in range(arms):
-            _weigh_arm(nodes, totals, design_effect, recent, arm, messages, by_arm)
+            _weigh_arm(nodes, node_steps, totals, design_effect, recent, arm, messages, by_arm)
         # Each window stands for the moments between it and its neighbours.
         log_prior = math.log(min(hazard * window / 2, 0.5))
         null_precision = null_sum = 0.0
@@ -251,6 +246,7 @@ def _search(
 @helper
 def _weigh_arm(
     nodes: Array,
+    node_steps: Floats,
     totals: Floats,
     design_effect: float,
     recent: Floats,
@@ -273,7 +269,7 @@ def _weigh_arm(
     for size in range(len(_SIZES)):
         explained, determinant = 0.0, 1.0
         for index in range(len(nodes) - 1, -1, -1):
-            left, step = nodes[index].left, nodes[index].step * _SIZES[size]
+            left, step = nodes[index].left, node_steps[index] * _SIZES[size]
             precision, total = messages[index, 0], messages[index, 1]
             if left:
                 precision, total = (
@@ -306,20 +302,14 @@ def _offer(
         best.window, best.variance, best.arm = window, _SIZES[size], arm
 
 
-def discounts(
-    finding: Finding, rows: Array, arms: int, are_groups: bool = False, are_linked: bool = False
-) -> Floats:
-    """The factor by which each arm's rewards from before a change are to be multiplied.
+def discounts(finding: Finding, rows: Array, groups: int) -> Floats:
+    """The factor by which each group's rewards from before a change are to be multiplied.
 
-    After a change of variance v, they are together worth no more than 1 / v rewards. Arms that `are_linked`
-    by a shared part all vouch for it, so if all have changed, their rewards count as those of a few arms.
+    After a change of variance v, they are together worth no more than 1 / v rewards. All arms vouch for the
+    shared terms, so if all have changed, their rewards count as those of a few arms.
     """
-    old, new = (np.bincount(part["arm"], part["weight"], arms) for part in np.split(rows, [-finding.window]))
-    sizes = np.where((np.arange(arms) == finding.arm) | (finding.arm == _ALL_ARMS), finding.variance, 0.0)
-    # An arm with too few rewards to show the shift may not have shared it. Among many arms only the best are
-    # played, so a change of tastes looks like a fall of all, whereas a rise leaves them the best.
-    is_doubted = finding.shift < 0 if are_groups else new * finding.shift**2 < 2
-    sizes += np.where(is_doubted, finding.shift**2, 0.0)
-    if are_linked and finding.arm == _ALL_ARMS:
-        old = np.maximum(old, old.sum() / _LINKED_ARMS)
-    return 1 / (1 + old * sizes)
+    earlier = rows[: -finding.window]
+    old = np.bincount(earlier["arm"] % groups, earlier["weight"], groups)
+    if finding.arm == _ALL_ARMS:
+        return 1 / (1 + np.maximum(old, old.sum() / _LINKED_ARMS) * finding.variance)
+    return 1 / (1 + old * finding.variance * (np.arange(groups) == finding.arm))

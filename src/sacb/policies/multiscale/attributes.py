@@ -113,3 +113,20 @@ def _as_numbers(columns: list[Any], count: int, schema: Schema) -> Floats:
         if len(refused := np.flatnonzero(abs(values[:, place]) > MAX_MAGNITUDE)):
             raise InputError(f"attribute {name!r} must be finite, but is not in row {refused[0]}")
     return values
+
+
+def changed(values: Floats, attributes: Any, schema: Schema) -> Floats:
+    """A copy of `values` (..., attributes), with the columns that are given by name in their place."""
+    named, keys = inputs.named_columns({} if attributes is None else attributes), list(map(name_key, schema.names))
+    if named is None:
+        raise InputError("a decision's attributes must be a dict or a frame of columns")
+    values = values.copy()
+    for name, column in named.items():
+        if name_key(name) not in keys:
+            raise InputError(f"there is no attribute {name!r}: the policy was made with {list(schema.names)}")
+        place, cells = keys.index(name_key(name)), _cells(column)
+        if cells.shape not in (values.shape[:-1], values.shape[1:-1]):
+            raise InputError(f"attribute {name!r} must have shape {values.shape[:-1]}, not {cells.shape}")
+        alone = Schema((schema.names[place],), (0,) * (place in schema.categories))
+        values[..., place] = _as_numbers([cells.ravel()], cells.size, alone).reshape(cells.shape)
+    return values

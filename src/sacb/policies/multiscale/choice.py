@@ -1,0 +1,120 @@
+"""From estimates to exact probabilities. A single choice is a slate with one slot.
+
+The arms with the best optimistic indexes lead the slots. Every other arm is a challenger, weighed by its gap to
+the last leader, and has the same probability in every slot. The challengers lie along a circle, on which the
+slots are evenly spaced points from a random start. None is as long as that spacing, so none gets two slots. A
+slot whose point meets no challenger shows its leader. A floor is the chance of a wholly random slate.
+"""
+
+import math
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.compiling import helper, inlined
+from sacb.policies.core.randomness import BITS, bits
+from sacb.policies.core.state import Record, record, record_type
+from sacb.policies.multiscale import constants, likelihood
+from sacb.policies.multiscale.model import CONTRAST_VARIANCE, PREDICTOR
+
+_SETTINGS = record_type(floor="f8", optimism="f8", softness="f8", forced="f8", forced_cap="f8", jump_rate="f8", rival="f8")
+# `odds` are those of a jump, as of the step `played`. An arm `is_new` if it was added since the last refit.
+ARM = record_type(pulls="i8", played="i8", odds="f8", cost="f8", is_new="i8")
+# Further columns of the estimates, in standardised rewards.
+INDEX, SD, SHARE, COLUMNS = range(3, 7)
+# Residuals count up to this many standard deviations, and a jump is taken to be of one.
+_REACH = 3.0
+
+
+def settings(floor: float) -> Array:
+    tuned = constants.OPTIMISM, constants.SOFTNESS, constants.FORCED, constants.FORCED_CAP, constants.JUMP_RATE, constants.RIVAL
+    return record(_SETTINGS, **dict(zip(_SETTINGS.names, (floor, *tuned), strict=True)))
+
+
+@inlined
+def jump_odds(tuning: Record, arms: Array, arm: int, steps: int) -> float:
+    """The Shiryaev–Roberts statistic: the odds that an arm has jumped up. They grow while it is idle."""
+    return arms[arm].odds + tuning.jump_rate * (steps - arms[arm].played) / (len(arms) * (steps + 1.0))
+
+
+@inlined
+def observe(tuning: Record, arms: Array, arm: int, residual: float, steps: int) -> None:
+    """Multiply the odds by the likelihood ratio of a residual, given in standard deviations of the noise."""
+    odds = jump_odds(tuning, arms, arm, steps) * math.exp(min(residual, _REACH) - 0.5)
+    arms[arm].odds, arms[arm].played = min(odds, 1.0), steps
+    arms[arm].pulls += 1
+
+
+@helper
+def eligible_first(arms: Ints, eligible: Mask, columns: Ints, members: Ints) -> int:
+    """Write the arms with the eligible ones first, and their places in `arms`. Return how many are eligible."""
+    count, last = 0, len(arms)
+    for column in range(len(arms)):
+        if eligible[column]:
+            columns[count], members[count], count = column, arms[column], count + 1
+        else:
+            last -= 1
+            columns[last], members[last] = column, arms[column]
+    return count
+
+
+@helper
+def share_out(
+    tuning: Record, rewards: Record, arms: Array, steps: int, members: Ints, estimates: Floats, leaders: Ints
+) -> float:
+    """Find the leaders, and write each challenger's SHARE of a slot. Return what is left for its leader."""
+    count, filled, surest = len(members), 0, math.inf
+    for place in range(count):
+        surest = min(surest, estimates[place, CONTRAST_VARIANCE])
+    for place in range(count):
+        predictor, cost = estimates[place, PREDICTOR], arms[members[place]].cost / rewards.scale
+        mean = likelihood.mean_of(rewards.link, predictor)
+        sd = likelihood.mean_of(rewards.link, predictor + math.sqrt(estimates[place, CONTRAST_VARIANCE])) - mean
+        index = mean - cost + sd * math.sqrt(tuning.optimism**2 + tuning.rival * math.log(estimates[place, CONTRAST_VARIANCE] / surest))
+        estimates[place, INDEX], estimates[place, SD] = index, sd
+        if filled < len(leaders) or index > estimates[leaders[-1], INDEX]:
+            at = min(filled, len(leaders) - 1)
+            while at > 0 and estimates[leaders[at - 1], INDEX] < index:
+                leaders[at], at = leaders[at - 1], at - 1
+            leaders[at], filled = place, filled + 1
+    bar, variance, total = estimates[leaders[-1], INDEX], estimates[leaders[-1], SD] ** 2, 0.0
+    for place in range(count):
+        gap_squared = max(bar - estimates[place, INDEX], 0.0) ** 2
+        soft = 8 * tuning.softness**2 * (estimates[place, SD] ** 2 + variance) + 1e-100
+        estimates[place, SHARE] = (soft / (soft + gap_squared)) ** 4
+        total += estimates[place, SHARE]
+    # These pulls do not depend on the model, except that a wide gap needs fewer to confirm it.
+    forced = total / len(leaders) * tuning.forced / (count * math.sqrt(steps + 1.0))
+    for place in range(count):
+        gap_squared = ((bar - estimates[place, INDEX]) / rewards.noise) ** 2
+        jumped = jump_odds(tuning, arms, members[place], steps) / (1 + gap_squared / _REACH**2)
+        upset = forced / min(1 + gap_squared, tuning.forced_cap) + jumped
+        estimates[place, SHARE] = min(estimates[place, SHARE] + upset, 1.0)
+    for leader in leaders:
+        estimates[leader, SHARE] = 0.0
+    total = 1.0 * len(leaders)
+    for place in range(count):
+        total += estimates[place, SHARE]
+    for place in range(count):
+        estimates[place, SHARE] /= total
+    return len(leaders) / total
+
+
+@helper
+def draw(stream: Array, random_chance: float, estimates: Floats, leaders: Ints, order: Ints, slate: Ints) -> None:
+    """Write the places in a slate. `order` is working space, with a place for each eligible arm."""
+    count, slots = len(order), len(slate)
+    if bits(stream) * 2.0**-BITS < random_chance:
+        for place in range(count):
+            order[place] = place
+        for slot in range(slots):
+            other = slot + ((bits(stream) * (count - slot)) >> BITS)
+            slate[slot], order[other] = order[other], order[slot]
+        return
+    start = bits(stream) * 2.0**-BITS * slots
+    place, passed = 0, 0.0
+    for turn in range(slots):
+        point, slot = (start % 1.0 + turn) / slots, (turn + np.int64(start)) % slots
+        while place < count and passed + estimates[place, SHARE] <= point:
+            place, passed = place + 1, passed + estimates[place, SHARE]
+        slate[slot] = place if place < count else leaders[slot]

@@ -1,0 +1,92 @@
+"""All of a Multiscale's arrays, and how they answer questions and take on new arms."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.errors import InputError
+from sacb.policies.core.policy import Scores
+from sacb.policies.core.state import flattened
+from sacb.policies.multiscale import model, online, smooth
+from sacb.policies.multiscale.history import History
+from sacb.policies.multiscale.levels.products import Describer, Items
+from sacb.policies.multiscale.online import Question, State
+
+# Bumps are placed by the gaps between so many arms, which have the most rewards.
+_LEADING_ARMS = 32
+
+
+class Fitted(NamedTuple):
+    """A policy replaces this as a whole, so that Ctrl-C leaves it with all of a change or none."""
+
+    state: State
+    question: Question  # About all the arms, of which those in use are eligible.
+    describer: Describer
+    own_prior: Floats  # The variances of a new arm's own terms.
+    families: Ints  # Of the context's terms.
+
+    @property
+    def history(self) -> History:
+        return self.state.history.take(slice(self.state.progress["kept"][0]))
+
+    @property
+    def attributes(self) -> Floats:
+        return self.question.items.attributes
+
+    def saved(self) -> dict[str, Array]:
+        """Working space is zeroed, so that a question leaves no trace."""
+        codings = self.state.model.encoding, self.describer.encoding
+        scratch = [*self.state.work, self.question.estimates, self.question.places]
+        scratch += [array for coding in codings for array in (coding.ranks, coding.z)]
+        return {
+            name: np.zeros_like(array) if any(array is other for other in scratch) else array
+            for name, array in flattened(self).items()
+        }
+
+    def scores(
+        self, contexts: Floats, arms: Ints, eligible: Mask, slots: int, streams: Array, items: Items | None = None, reported: tuple[bool, bool] = (True, True)
+    ) -> Scores:
+        """`reported` says whether the probabilities are wanted, and whether the estimates are."""
+        chosen = np.empty((len(contexts), slots), dtype=np.int64)
+        probabilities = np.zeros((len(contexts) * reported[0], slots, len(arms)))
+        moments = np.empty((2, len(contexts) * reported[1], len(arms)))
+        question = Question.of(arms, eligible, items or self.question.items)
+        row = online.decide(self.state, question, contexts, streams, chosen, probabilities, moments)
+        if row >= 0:
+            count = eligible[min(row, len(eligible) - 1)].sum()
+            raise InputError(f"slots={slots} needs as many eligible arms, but a row has only {count}")
+        return Scores(chosen, probabilities, moments[0], moments[1])
+
+    def leading_means(self, contexts: Floats) -> Floats:
+        """The estimates of the arms with the most rewards, in units of the rewards' scale."""
+        arms = np.argsort(-self.state.arm_stats["pulls"], kind="stable")[:_LEADING_ARMS]
+        everyone, stream = np.ones((1, len(arms)), np.bool_), np.zeros(1, np.uint64)
+        means = self.scores(contexts, arms, everyone, 1, stream, reported=(False, True)).means
+        return means / self.state.likelihood["scale"]
+
+    def with_attributes(self, arms: Ints, values: Floats, count: int) -> "Fitted":
+        """A copy with `count` arms, of which these have these attributes."""
+        parts = [np.resize(part, (count, part.shape[1])) for part in self.question.items]
+        for part, new in zip(parts, self.describer.items(values), strict=True):
+            part[arms] = new
+        eligible = np.resize(self.question.eligible, (1, count))
+        return self._replace(question=Question.of(np.arange(count), eligible, Items(*parts)))
+
+    def with_new_arms(self, arms: Ints, values: Floats, costs: Floats) -> "Fitted":
+        """`arms` are numbers that are handed out again, or that go on from the last."""
+        state, count = self.state, max(len(self.state.arm_stats), arms.max() + 1)
+        stats = np.resize(state.arm_stats, count)
+        stats[arms] = np.zeros(1, stats.dtype)
+        stats["played"][arms], stats["is_new"][arms], stats["cost"][arms] = state.progress["steps"], True, costs
+        size = smooth.own_sizes(np.zeros(1), count, len(self.own_prior))[0]
+        grown = self.with_attributes(arms, values, count)
+        grown.question.eligible[0, arms] = True
+        is_reused = (arms < len(state.arm_stats)).any()
+        return grown._replace(
+            state=state._replace(
+                history=state.history.without_arms(arms) if is_reused else state.history,
+                model=model.with_new_arms(state.model, arms, count, self.own_prior[:size]),
+                arm_stats=stats,
+            )
+        )

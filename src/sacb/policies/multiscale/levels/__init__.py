@@ -1,0 +1,1 @@
+"""The model's terms, with a module for each kind."""

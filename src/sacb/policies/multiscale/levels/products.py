@@ -1,0 +1,150 @@
+"""What arms share through their attributes: a term of the context times a term of the attributes.
+
+The attributes also put the arms in groups, which have columns among the categories' effects. Each category of
+an attribute is a group, and so are the arms that lie nearest to each bump.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints
+from sacb.compiling import helper
+from sacb.policies.multiscale import encoding
+from sacb.policies.multiscale.encoding import Encoding
+from sacb.policies.multiscale.levels import cells, curves
+from sacb.policies.multiscale.levels.curves import ADDITIVE, BUMPS, CONSTANT, LINEAR, Basis, Layout
+
+MAX_COLUMNS, BUMP_SIZES = 32, (6, 16)
+_MAX_PRODUCTS, _MAX_GROUPED = 256, 6
+# The pairs of a family of the context and one of the attributes, in the order in which they get room.
+_PAIRS = (
+    *((CONSTANT, family) for family in (LINEAR, ADDITIVE, BUMPS, BUMPS + 1)),
+    (LINEAR, LINEAR),
+    (ADDITIVE, LINEAR),
+    (LINEAR, ADDITIVE),
+    (BUMPS, BUMPS),
+    (BUMPS + 1, LINEAR),
+    (BUMPS + 1, BUMPS),
+)
+# Exploration sees the products' covariance through this many random directions, which keeps its cost low.
+DIRECTIONS = 8
+
+
+class Products(NamedTuple):
+    pairs: Ints  # Each product's term of the context, and of the attributes.
+    means: Array
+    root: Array  # See `posterior`. It is flat, and its rows have been mixed at random.
+
+
+class Items(NamedTuple):
+    """For each arm or each decision: the attributes, their terms, and their groups' columns."""
+
+    attributes: Floats
+    terms: Array
+    columns: Ints
+
+
+class Describer(NamedTuple):
+    """Turns attributes into terms and groups."""
+
+    encoding: Encoding
+    basis: Basis
+    bump_sizes: Ints  # The last terms are these levels of bumps.
+    grouped: Ints  # The attributes whose categories are groups.
+    keys: Floats  # For each grouping, its groups' codes in order, padded with infinity,
+    key_columns: Ints  # and their columns.
+
+    def items(self, attributes: Floats) -> Items:
+        terms = self.terms(attributes)
+        return Items(np.ascontiguousarray(attributes), terms, self.columns(attributes, terms))
+
+    def terms(self, attributes: Floats) -> Array:
+        if not len(self.encoding.columns):
+            return np.zeros((len(attributes), len(self.basis.gains)), np.float32)
+        return curves.apply(self.basis, encoding.apply(self.encoding, attributes))
+
+    def codes(self, attributes: Floats, terms: Array) -> list[Floats]:
+        """For each grouping, a code for each row's group."""
+        heights = terms / self.basis.gains + self.basis.offsets
+        ends = terms.shape[1] - self.bump_sizes.sum() + np.cumsum(self.bump_sizes)
+        nearest = [heights[:, end - size : end].argmax(axis=1) for end, size in zip(ends, self.bump_sizes, strict=True)]
+        return [*nearest, *attributes.T[self.grouped]]
+
+    def columns(self, attributes: Floats, terms: Array) -> Ints:
+        found = np.empty((len(terms), len(self.keys)), np.int64)
+        for grouping, codes in enumerate(self.codes(attributes, terms)):
+            places = np.minimum(self.keys[grouping].searchsorted(codes), self.keys.shape[1] - 1)
+            is_known = self.keys[grouping, places] == codes
+            found[:, grouping] = np.where(is_known, self.key_columns[grouping, places], cells.NONE)
+        return found
+
+
+def describer(
+    coding: Encoding, attributes: Floats, categories: tuple[int, ...], generator: np.random.Generator
+) -> tuple[Describer, Layout]:
+    """For a sample of attributes. It has no columns for its groups yet."""
+    z = encoding.apply(coding, attributes[: len(attributes) * bool(len(coding.columns))])
+    # Categories are groups already, so bumps measure only numbers.
+    is_number = np.resize(coding.columns["knots"] > 0, z.shape[1]) | bool(len(coding.projection))
+    sizes = list(BUMP_SIZES) if is_number.any() and len(z) else []
+    basis, layout = curves.place(z, 1.0 * is_number, np.ones(len(z)), sizes, generator)
+    bump_sizes = np.bincount(layout.levels)[layout.families >= BUMPS]
+    # A category that only one arm has teaches nothing of the others.
+    counts = [np.unique(attributes[:, place], return_counts=True)[1] for place in categories]
+    recurring = np.argsort([-np.count_nonzero(count > 1) for count in counts], kind="stable")[:_MAX_GROUPED]
+    grouped = np.array(categories, np.int64)[recurring]
+    return Describer(coding, basis, bump_sizes, grouped, np.zeros((0, 1)), np.zeros((0, 1), np.int64)), layout
+
+
+def with_columns(describer: Describer, codes: list[Floats], weights: Floats, most: int) -> tuple[Describer, Ints]:
+    """Give each grouping up to `most` columns. Also returns where each one's start, and where the last end."""
+    found, starts = [], [cells.FIRST_COLUMN]
+    for of_rows in codes:
+        known, places = np.unique(of_rows, return_inverse=True)
+        found.append((known, starts[-1] + cells.columns_by_weight(np.bincount(places, weights), most)))
+        starts.append(starts[-1] + min(len(known), most))
+    shape = len(found), max((len(known) for known, _ in found), default=0) + 1
+    keys, columns = np.full(shape, np.inf), np.full(shape, cells.NONE)
+    for grouping, (known, own) in enumerate(found):
+        keys[grouping, : len(known)], columns[grouping, : len(known)] = np.nan_to_num(known, nan=np.inf), own
+    return describer._replace(keys=keys, key_columns=columns), np.array(starts)
+
+
+def select(context: Layout, attribute: Layout, evidence: Floats) -> tuple[Ints, Ints, Floats]:
+    """The pairs, each one's level, and each level's share of a prior variance for each of its products.
+
+    If the slopes' products are too many, those with the most `evidence` (slopes by slopes) are kept.
+    """
+    pairs, shares = [np.zeros((0, 2), np.int64)], []
+    for families in _PAIRS:
+        sides = [
+            np.flatnonzero(layout.families[layout.levels] == family)
+            for layout, family in zip((context, attribute), families, strict=True)
+        ]
+        found, room = np.stack(np.meshgrid(*sides, indexing="ij"), -1).reshape(-1, 2), _MAX_PRODUCTS - sum(map(len, pairs))
+        if families == (LINEAR, LINEAR):
+            found = found[np.sort(np.argsort(-evidence.ravel(), kind="stable")[:room])]
+        if 0 < len(found) <= room:
+            pairs.append(found)
+            shares.append(
+                math.prod(curves.prior_shares(layout)[layout.levels[side[0]]] for layout, side in zip((context, attribute), sides, strict=True))
+            )
+    return np.concatenate(pairs), np.repeat(np.arange(len(shares)), [len(part) for part in pairs[1:]]), np.array(shares)
+
+
+@helper
+def contract(products: Products, terms: Array, loadings: Array) -> None:
+    """For one context, write the attribute terms' coefficients: first their means, and then each direction."""
+    count, pairs = len(products.means), products.pairs
+    directions = min(count, DIRECTIONS)
+    stretch = math.sqrt(count / max(directions, 1))
+    for row in range(len(loadings)):
+        for term in range(loadings.shape[1]):
+            loadings[row, term] = 0.0
+    for product in range(count):
+        value, term = terms[pairs[product, 0]], pairs[product, 1]
+        loadings[0, term] += value * products.means[product]
+        for direction in range(directions):
+            loadings[1 + direction, term] += stretch * value * products.root[direction * count + product]

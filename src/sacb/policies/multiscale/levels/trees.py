@@ -1,0 +1,226 @@
+"""The rough level: random trees, in which each node adds a Gaussian step to its parent.
+
+Trees are fitted in rounds. A round's trees are averaged, and the next round fits what they leave. A step's
+variance is strength · size^decay, where the size is the node's share of the rows, so the decay plays the part of
+2β/d. Both are chosen to predict the rows outside each tree's bag. A split that explains more than any could by
+chance gets more variance, so one sharp feature is heard however smooth the rest is.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints
+from sacb.compiling import helper, kernel
+from sacb.policies.multiscale import constants
+from sacb.policies.multiscale.levels import splitting
+from sacb.policies.multiscale.levels.cells import FIRST_COLUMN, MEAN, SHARED, VARIANCE
+from sacb.policies.multiscale.levels.splitting import NODE, Rows
+
+MAX_COLUMNS = 32
+_VALIDATION_ROWS, _RELEVANCE_ROWS = 3000, 4000
+# A round's roughness is the log strength of the arms' average step, that of their contrasts, and the decay.
+Roughness = tuple[float, ...]
+_SEARCH_STEPS = (1.0, 1.0, 0.2)
+_PRECISION, _SCORE = range(2)
+
+
+class Forest(NamedTuple):
+    nodes: Array
+    roots: Ints
+    table: Array  # See `cells`.
+
+    @classmethod
+    def empty(cls, columns: int) -> "Forest":
+        return cls(np.zeros(0, NODE), np.zeros(0, np.int64), np.zeros((0, 2, FIRST_COLUMN + columns), np.float32))
+
+
+def usual_roughness() -> Roughness:
+    return math.log(constants.TREE_VARIANCE), math.log(constants.TREE_OWN), constants.TREE_DECAY
+
+
+def with_round(
+    forest: Forest, rows: Rows, tie: float, unit: float, last: Roughness, generator: np.random.Generator
+) -> tuple[Forest, Roughness, Floats]:
+    """Add a round. Also returns its part of each row's predictor and the variance of that, with shape (2, n)."""
+    columns, count = forest.table.shape[2] - FIRST_COLUMN, len(rows.arms)
+    bags = generator.random((constants.TREES, count)) < constants.BAG
+    # The first tree is always deep, so that fine structure is found however smooth the payoffs have seemed.
+    fewest = constants.LEAST + columns // 2
+    usual = max(_rows_to_split(last, unit * rows.precisions.mean() / columns, count), fewest)
+    leasts = [usual if len(forest.roots) else fewest, *[usual] * (len(bags) - 1)]
+    trees = [splitting.grow(rows, bag, columns, generator, least) for bag, least in zip(bags, leasts, strict=True)]
+    ends = np.cumsum([len(tree.nodes) for tree in trees])
+    roots, nodes = np.append(0, ends[:-1]), np.concatenate([tree.nodes.view("u4") for tree in trees]).view(NODE)
+    is_split = nodes["left"] > 0
+    lefts = nodes["left"] + np.repeat(roots, ends - roots) * is_split
+    leaves = np.array([tree.leaves for tree in trees]) + roots[:, None]
+    sums = np.zeros((2, len(nodes), 2, columns))
+    _sum_rows(lefts, leaves, bags, rows.arms, rows.precisions, rows.scores, sums)
+    held_out, in_bag = sums
+    shares = np.concatenate([tree.shares for tree in trees])
+    parts, log_sizes, surprises = _step_scales(in_bag, lefts[is_split], shares, unit)
+    bands = (-log_sizes / constants.BAND).astype(np.int64)
+    log_sizes += math.log(count) / 3  # The strength is that at a middle size, so it can be sought apart from the decay.
+    table, paths = np.zeros((len(nodes), 2, FIRST_COLUMN + columns), np.float32), np.empty_like(sums)
+
+    def fit(roughness: Roughness, evidence: Floats, end: int) -> float:
+        scales = parts[:end] * np.exp(roughness[2] * log_sizes[:end])
+        variances = np.exp(roughness[:2])[:, None] * scales + surprises[:, :end]
+        agreement = np.zeros(end)
+        cost = _fit_steps(lefts[:end], variances, tie, evidence, held_out, *paths, table, agreement)
+        # At sizes that the earlier parts have fitted, residuals in and out of the bag cancel. That is no evidence.
+        return np.maximum(np.bincount(bands[:end], agreement), constants.CLIP).sum() - cost
+
+    tried = min(int(_VALIDATION_ROWS / (count * (1 - constants.BAG))) + 1, len(trees))
+    worth = min(1 / (tried * (1 - constants.BAG)), 1.0)  # Rows outside several bags must not count twice.
+    roughness = _best_roughness(lambda roughness: worth * fit(roughness, in_bag, ends[tried - 1]), last)
+    fit((roughness[0] + constants.INFLATE, roughness[1] + constants.INFLATE, roughness[2]), in_bag + held_out, len(nodes))
+    nodes["left"] = lefts + len(forest.nodes) * is_split
+    joined = np.concatenate([forest.nodes.view("u4"), nodes.view("u4")]).view(NODE)
+    forest = Forest(joined, np.append(forest.roots, roots + len(forest.nodes)), np.concatenate([forest.table, table]))
+    places = leaves * 2 * columns + rows.arms
+    return forest, roughness, np.array([paths[1].ravel()[places + part * columns].mean(axis=0) for part in range(2)])
+
+
+def _rows_to_split(roughness: Roughness, precision: float, rows: int) -> int:
+    """Smaller nodes have steps too small to learn, by the last fit. So smooth payoffs get shallow trees."""
+    # An arm's ratio of signal to noise in a node with n rows is n^(1 + decay) times this.
+    signal = math.exp(max(roughness[:2])) * precision * rows ** (-2 * roughness[2] / 3)
+    return int(min((constants.MIN_STEP_SIGNAL / signal) ** (1 / (1 + roughness[2])), rows / 16))
+
+
+def _step_scales(sums: Floats, lefts: Ints, shares: Floats, unit: float) -> tuple[Floats, Floats, Floats]:
+    """For each node: its part of its split's variance, the split's log size, and the variances for a surprise."""
+    left, right = (np.ascontiguousarray(sums[side].transpose(1, 2, 0)) for side in (lefts, lefts + 1))
+    # Each column measures the difference between the two children.
+    whole = left[0] + right[0] + 1e-100
+    precisions, scores = left[0] * right[0] / whole, (left[1] * right[0] - right[1] * left[0]) / whole
+    total, freedom = precisions.sum(axis=0) + 1e-100, (precisions > 0).sum(axis=0) - 1
+    of_average = scores.sum(axis=0) ** 2 / total
+    of_contrasts = (scores**2 / (precisions + 1e-100)).sum(axis=0) - of_average
+    right_share = shares[lefts + 1] / (shares[lefts] + shares[lefts + 1])
+    log_size = np.log(shares[lefts] * right_share)
+    # The smaller the splits, the more there are, and the more the best of them explains by chance.
+    chance = constants.CHANCE_GAIN - constants.CHANCE_SLOPE * log_size
+    surprise = np.maximum([of_average - chance, of_contrasts - freedom - chance * np.sqrt(np.maximum(freedom, 1))], 0)
+    surprise[0] /= total + 1 / unit
+    surprise[1] /= total - (precisions**2).sum(axis=0) / total + 1 / unit
+    surprise[1] += constants.TREE_HEREDITY * surprise[0]
+    parts, log_sizes, surprises = np.zeros(len(shares)), np.zeros(len(shares)), np.zeros((2, len(shares)))
+    # The smaller child takes the larger part of the difference.
+    for children, part in ((lefts, right_share), (lefts + 1, 1 - right_share)):
+        parts[children], log_sizes[children], surprises[:, children] = unit * part, log_size, part * surprise
+    return parts, log_sizes, surprises
+
+
+def _best_roughness(log_likelihood: Callable[[Roughness], float], start: Roughness) -> Roughness:
+    """A coordinate search for the posterior's mode."""
+    usual, sds = usual_roughness(), (constants.TREE_SPREAD, constants.TREE_SPREAD, 0.4)
+
+    @cache
+    def log_posterior(roughness: Roughness) -> float:
+        prior = sum(((one - centre) / sd) ** 2 for one, centre, sd in zip(roughness, usual, sds, strict=True))
+        return log_likelihood(roughness) - prior / 2 if roughness[2] >= 0 else -math.inf
+
+    # The likelihood is flat where steps are tiny, so the search also tries a larger start.
+    best = max(start, (max(start[0], usual[0] + 3), max(start[1], usual[1] + 3), start[2]), key=log_posterior)
+    for axis in (1, 0, 2):
+        for step in (_SEARCH_STEPS[axis], -_SEARCH_STEPS[axis]):
+            while log_posterior(trial := (*best[:axis], round(best[axis] + step, 6), *best[axis + 1 :])) > log_posterior(best):
+                best = trial
+    return best
+
+
+@kernel
+def _sum_rows(
+    lefts: Ints, leaves: Ints, bags: Array, columns: Ints, precisions: Floats, scores: Floats, sums: Floats
+) -> None:
+    """For the rows out of the bag and in it, and each node, add up each column's precisions and scores."""
+    for tree in range(len(leaves)):
+        for row in range(len(columns)):
+            side = np.int64(bags[tree, row])
+            sums[side, leaves[tree, row], _PRECISION, columns[row]] += precisions[row]
+            sums[side, leaves[tree, row], _SCORE, columns[row]] += scores[row]
+    for side in range(2):
+        for node in range(len(lefts) - 1, -1, -1):
+            for part in range(2 if lefts[node] else 0):
+                for column in range(sums.shape[3]):
+                    left = lefts[node]
+                    sums[side, node, part, column] = sums[side, left, part, column] + sums[side, left + 1, part, column]
+
+
+@kernel
+def _fit_steps(
+    lefts: Ints, variances: Floats, tie: float, sums: Floats, held_out: Floats, messages: Floats, paths: Floats, table: Array, agreement: Floats
+) -> float:
+    """Pass each column's evidence up the trees, and solve each node's steps on the way down.
+
+    `paths` gets the MEAN and VARIANCE of the steps down to each node. They raise the log likelihood of the rows
+    that are `held_out` by each node's `agreement`, less the cost that is returned.
+    """
+    columns, cost = sums.shape[2], 0.0
+    for node in range(len(lefts) - 1, -1, -1):
+        for column in range(columns):
+            precision = score = paths[node, MEAN, column] = paths[node, VARIANCE, column] = 0.0
+            if not lefts[node]:
+                precision, score = sums[node, _PRECISION, column], sums[node, _SCORE, column]
+            for child in range(lefts[node], lefts[node] + (2 if lefts[node] else 0)):
+                step = variances[0, child] + (1 - tie) * variances[1, child]
+                kept = 1 / (1 + step * messages[child, _PRECISION, column])
+                precision += kept * messages[child, _PRECISION, column]
+                score += kept * messages[child, _SCORE, column]
+            messages[node, _PRECISION, column], messages[node, _SCORE, column] = precision, score
+    for node in range(len(lefts)):
+        own, shared = variances[1, node], variances[0, node] - tie * variances[1, node]
+        precision = score = whole = 0.0
+        for column in range(columns):
+            kept = 1 / (1 + own * messages[node, _PRECISION, column])
+            messages[node, _PRECISION, column] *= kept
+            messages[node, _SCORE, column] *= kept
+            messages[node, _SCORE, column] -= messages[node, _PRECISION, column] * paths[node, MEAN, column]
+            precision, score = precision + messages[node, _PRECISION, column], score + messages[node, _SCORE, column]
+            whole += sums[node, _PRECISION, column]
+        table[node, MEAN, SHARED] = step = shared * score / (1 + shared * precision)
+        table[node, VARIANCE, SHARED] = max(shared, 0.0) / (1 + max(shared, 0.0) * whole)
+        for column in range(columns):
+            left_over = messages[node, _SCORE, column] - messages[node, _PRECISION, column] * step
+            table[node, MEAN, FIRST_COLUMN + column] = own * left_over
+            table[node, VARIANCE, FIRST_COLUMN + column] = own / (1 + own * sums[node, _PRECISION, column])
+            for part in range(2):
+                paths[node, part, column] += table[node, part, SHARED] + table[node, part, FIRST_COLUMN + column]
+                if lefts[node]:
+                    paths[lefts[node], part, column] = paths[lefts[node] + 1, part, column] = paths[node, part, column]
+            agreement[node] += (step + own * left_over) * held_out[node, _SCORE, column]
+            cost += (lefts[node] == 0) * paths[node, MEAN, column] ** 2 * held_out[node, _PRECISION, column] / 2
+    return cost
+
+
+def relevance(rows: Rows, columns: int, generator: np.random.Generator) -> Floats:
+    """How much each column counts in distances, up to 1, by what splits on it explain in two shallow trees."""
+    count, gains = len(rows.arms), np.full(rows.z.shape[1], constants.BASE_GAIN)
+    few = Rows(*(np.ascontiguousarray(part[:: count // _RELEVANCE_ROWS + 1]) for part in rows))
+    for _ in range(2 if len(gains) > 1 and count else 0):
+        everyone = np.ones(len(few.arms), np.bool_)
+        tree = splitting.grow(few, everyone, columns, generator, max(8 * columns, len(everyone) // 200))
+        beyond_chance = np.maximum(tree.gains - columns - constants.CHANCE_GAIN, 0)
+        gains += np.bincount(tree.nodes["column"], beyond_chance, len(gains)) / 2
+    return np.minimum(2 * gains / gains.max(), 1) ** constants.METRIC_POWER
+
+
+@helper
+def find_cells(forest: Forest, z: Array, found: Ints) -> int:
+    """Write the nodes on every tree's path to `z`, below its root, and return their number."""
+    nodes, count = forest.nodes, 0
+    # All trees go down a level at a time, so that their reads from memory overlap.
+    for place in range(-len(forest.roots), len(found)):
+        if place == count:
+            break
+        index = forest.roots[place] if place < 0 else found[place]
+        if nodes[index].left:
+            found[count] = splitting.child(nodes, index, z)
+            count += 1
+    return count

@@ -1,0 +1,183 @@
+"""The fitted model, and how kernels read it and teach it between refits.
+
+    predictor = trend + baseline(x) + products(x, attributes) + own(x) + categories(x) + trees(x)
+
+A reward moves each part by its share of the predictor's variance, as in a Kalman filter whose parts are
+independent. The baseline waits for the next refit, since it is the same for all arms.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints
+from sacb.compiling import inlined, pasted
+from sacb.policies.core.state import Record, record, record_type
+from sacb.policies.multiscale import encoding, posterior
+from sacb.policies.multiscale.encoding import Encoding
+from sacb.policies.multiscale.levels import categories, cells, curves, products, splitting, trees
+from sacb.policies.multiscale.levels.categories import Categories
+from sacb.policies.multiscale.levels.cells import MEAN, SHARED, VARIANCE
+from sacb.policies.multiscale.levels.curves import Basis
+from sacb.policies.multiscale.levels.products import Items, Products
+from sacb.policies.multiscale.levels.trees import Forest
+
+# The number of an arm's own terms, where their means and their flat root start, and its columns in the tables.
+BLOCK = record_type(size="i8", means="i8", root="i8", tree_column="i8", category_column="i8")
+# For the context that was set: the `mean` and `variance` that all arms share, and its numbers of cells.
+_CONTEXT = record_type(mean="f8", variance="f8", nodes="i8", categories="i8")
+# `baseline_variance` is that of the baseline at a typical context. `tree_share` is one tree's in a round.
+SCALARS = record_type(
+    trend="f8", trend_variance="f8", pace="f8", baseline_variance="f8", tree_share="f8", tree_doubt="f8"
+)
+# The columns of an estimate. Only the variance of an arm's CONTRAST with the others is worth exploring.
+PREDICTOR, CONTRAST_VARIANCE, TOTAL_VARIANCE = range(3)
+
+
+class Model(NamedTuple):
+    scalars: Array
+    encoding: Encoding
+    basis: Basis
+    baseline: Array
+    blocks: Array
+    own_means: Array
+    own_roots: Array
+    products: Products
+    categories: Categories
+    forest: Forest
+
+
+class Work(NamedTuple):
+    """Working space, which holds what all arms need of the context that was set."""
+
+    context: Array
+    vectors: Array  # The rows _TERMS to _GAIN.
+    loadings: Array
+    cells: Ints  # Of the trees, and of the categories.
+    totals: Array  # The same.
+
+    @classmethod
+    def of(cls, model: Model, items: Items) -> "Work":
+        depth = max(len(model.forest.roots) * splitting.MAX_DEPTH, len(model.categories.features)) + 1
+        return cls(
+            record(_CONTEXT),
+            np.zeros((6, max(len(model.baseline), len(model.products.means), products.DIRECTIONS)), np.float32),
+            np.zeros((1 + products.DIRECTIONS, items.terms.shape[1]), np.float32),
+            np.zeros((2, depth), np.int64),
+            np.zeros((2, 2, max(model.forest.table.shape[2], model.categories.table.shape[2])), np.float32),
+        )
+
+
+_TERMS, _PROJECTED, _PRODUCTS, _PROJECTED_PRODUCTS, _LEADER, _GAIN = range(6)
+_TREES, _CATEGORIES = range(2)
+
+
+@pasted
+def set_context(model: Model, work: Work, x: Floats, is_learning: bool) -> bool:
+    """Return whether the context has a new category, or a number beyond the range seen."""
+    scalars, context, z = model.scalars[0], work.context[0], model.encoding.z
+    terms, totals = work.vectors[_TERMS][: len(model.baseline)], work.totals
+    is_beyond = encoding.encode(model.encoding, x, z)
+    curves.expand(model.basis, z, terms)
+    terms[curves.TREND] = scalars.trend
+    context.nodes = trees.find_cells(model.forest, z, work.cells[_TREES])
+    context.categories, is_new = categories.find_cells(model.categories, x, is_learning, work.cells[_CATEGORIES])
+    cells.add_up(model.forest.table, work.cells[_TREES][: context.nodes], scalars.tree_share, totals[_TREES])
+    cells.add_up(model.categories.table, work.cells[_CATEGORIES][: context.categories], 1.0, totals[_CATEGORIES])
+    context.mean = scalars.trend + posterior.dot(terms, model.baseline)
+    context.variance = scalars.trend_variance + totals[_TREES, VARIANCE, SHARED] + totals[_CATEGORIES, VARIANCE, SHARED]
+    return is_beyond or is_new
+
+
+@inlined
+def _of_cells(totals: Array, block: Record, groups: Ints, part: int) -> tuple[float, float]:
+    """The MEAN or VARIANCE of the trees, and of the categories, that an arm does not share with all."""
+    total = totals[_CATEGORIES, part, block.category_column]
+    for column in groups:
+        total += totals[_CATEGORIES, part, column]
+    return totals[_TREES, part, block.tree_column], total
+
+
+@pasted
+def rough_part(model: Model, work: Work, arm: int, groups: Ints) -> float:
+    """What the trees and the categories add to an arm's predictor."""
+    of_trees, of_categories = _of_cells(work.totals, model.blocks[arm], groups, np.int64(MEAN))
+    return of_trees + of_categories + work.totals[_TREES, MEAN, SHARED] + work.totals[_CATEGORIES, MEAN, SHARED]
+
+
+@pasted
+def _without_products(model: Model, work: Work, arm: int, groups: Ints) -> tuple[float, float, float]:
+    """An arm's predictor, the variance of its own trees, and that of the rest that it does not share with all."""
+    block, terms = model.blocks[arm], work.vectors[_TERMS]
+    mean = work.context[0].mean + posterior.dot(terms[: block.size], model.own_means[block.means :])
+    variance = posterior.variance(model.own_roots[block.root :], terms, block.size, work.vectors[_PROJECTED])
+    of_trees, of_categories = _of_cells(work.totals, block, groups, np.int64(VARIANCE))
+    return mean + rough_part(model, work, arm, groups), of_trees, variance + of_categories
+
+
+@pasted
+def estimate(model: Model, work: Work, items: Items, first: int, arms: Ints, rivals: int, found: Floats) -> None:
+    """Write each arm's estimate at the context. Its item is `first` + arm. The first `rivals` arms compete."""
+    scalars, loadings, leader, best = model.scalars[0], work.loadings, work.vectors[_LEADER], 0
+    directions = min(len(model.products.means), products.DIRECTIONS)
+    products.contract(model.products, work.vectors[_TERMS], loadings)
+    for place in range(len(arms)):
+        item = first + arms[place]
+        mean, of_trees, variance = _without_products(model, work, arms[place], items.columns[item])
+        found[place, PREDICTOR] = mean + posterior.dot(loadings[0], items.terms[item])
+        found[place, CONTRAST_VARIANCE] = variance + scalars.tree_doubt * of_trees
+        found[place, TOTAL_VARIANCE] = variance + of_trees + work.context[0].variance + scalars.baseline_variance
+        if place < rivals and found[place, PREDICTOR] > found[best, PREDICTOR]:
+            best = place
+    # What an arm shares with the leader through its attributes cannot change their order.
+    for direction in range(directions):
+        leader[direction] = posterior.dot(loadings[1 + direction], items.terms[first + arms[best]])
+    for place in range(len(arms) if directions else 0):
+        for direction in range(directions):
+            part = posterior.dot(loadings[1 + direction], items.terms[first + arms[place]])
+            found[place, CONTRAST_VARIANCE] += (part - leader[direction]) ** 2
+            found[place, TOTAL_VARIANCE] += part**2
+
+
+@pasted
+def prepare(model: Model, work: Work, arm: int, items: Items, item: int) -> tuple[float, float]:
+    """The predictor and the sum of its parts' variances, for the arm that is about to `learn`."""
+    pairs, values = model.products.pairs, work.vectors[_PRODUCTS]
+    mean, of_trees, variance = _without_products(model, work, arm, items.columns[item])
+    for product in range(len(pairs)):
+        values[product] = work.vectors[_TERMS, pairs[product, 0]] * items.terms[item, pairs[product, 1]]
+    variance += posterior.variance(model.products.root, values, len(pairs), work.vectors[_PROJECTED_PRODUCTS])
+    return mean + posterior.dot(model.products.means, values), variance + of_trees + work.context[0].variance
+
+
+@pasted
+def learn(model: Model, work: Work, arm: int, groups: Ints, step: float, precision: float) -> None:
+    """Move each part by `step` times its variance, and add `precision` to it."""
+    scalars, context, block, vectors = model.scalars[0], work.context[0], model.blocks[arm], work.vectors
+    scalars.trend += step * scalars.trend_variance
+    scalars.trend_variance /= 1 + precision * scalars.trend_variance
+    means, root = model.own_means[block.means : block.means + block.size], model.own_roots[block.root :]
+    posterior.learn(means, root, vectors[_PROJECTED], step, precision, vectors[_GAIN])
+    shared = model.products
+    posterior.learn(shared.means, shared.root, vectors[_PROJECTED_PRODUCTS], step, precision, vectors[_GAIN])
+    nodes, found = work.cells[_TREES][: context.nodes], work.cells[_CATEGORIES][: context.categories]
+    for column in (np.int64(SHARED), block.tree_column):
+        cells.learn(model.forest.table, nodes, column, step, precision)
+    for column in (np.int64(SHARED), block.category_column):
+        cells.learn(model.categories.table, found, column, step, precision)
+    for column in groups:
+        cells.learn(model.categories.table, found, column, step, precision)
+
+
+def with_new_arms(model: Model, arms: Ints, count: int, prior: Floats) -> Model:
+    """A copy with `count` arms, of which these start afresh. `prior` has the variances of their own terms."""
+    blocks, size = np.resize(model.blocks, count), len(prior)
+    blocks["size"][arms], blocks["tree_column"][arms], blocks["category_column"][arms] = size, cells.NONE, cells.NONE
+    blocks["means"][arms] = len(model.own_means) + size * np.arange(len(arms))
+    blocks["root"][arms] = len(model.own_roots) + size**2 * np.arange(len(arms))
+    roots = np.tile(np.diag(np.sqrt(prior)).ravel(), len(arms))
+    return model._replace(
+        blocks=blocks,
+        own_means=np.concatenate([model.own_means, np.zeros(size * len(arms))], dtype=np.float32),
+        own_roots=np.concatenate([model.own_roots, roots], dtype=np.float32),
+    )

@@ -1,0 +1,41 @@
+"""The rewards' dispersion: their variance over that which the link implies. It may differ by arm and region."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sacb.arrays import Floats, Ints
+from sacb.policies.multiscale import constants
+from sacb.policies.multiscale.likelihood import LOGIT
+
+_PRIOR_ROWS = 2.0
+
+
+class Noise(NamedTuple):
+    link: int
+    y: Floats
+    weights: Floats
+    regions: Ints
+    groups: Ints  # Of arms.
+    shape: tuple[int, int]
+
+    def dispersions(self, slopes: Floats, curvatures: Floats, freedom: float) -> Floats:
+        """For each region and group, after a fit with so many degrees of `freedom`.
+
+        A cell is shrunk towards its group, and that towards all rows. Heavy tails need more rows to be believed.
+        """
+        if self.link == LOGIT or not len(slopes):
+            return np.ones(self.shape)
+        # A mean of many rewards has only one degree of freedom.
+        counts, squares = np.minimum(self.weights, 1.0), self.weights * slopes**2
+        unit, count = np.average(curvatures, weights=counts), counts.sum()
+        squares = squares / unit * count / max(count - freedom, count / 4)
+        overall = (squares.sum() + _PRIOR_ROWS * (self.y.var() or 1.0)) / (count + _PRIOR_ROWS)
+        prior_rows = constants.NOISE_ROWS * max(np.mean((squares / overall) ** 2) / 3, 1.0)
+        cells = self.regions * self.shape[1] + self.groups
+        sums, counts = (
+            np.bincount(cells, part, self.shape[0] * self.shape[1]).reshape(self.shape)
+            for part in (squares, counts * curvatures / unit)
+        )
+        of_groups = (sums.sum(axis=0) + prior_rows * overall) / (counts.sum(axis=0) + prior_rows)
+        return (sums + prior_rows * of_groups) / (counts + prior_rows)

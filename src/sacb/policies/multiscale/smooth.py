@@ -1,0 +1,104 @@
+"""Fits the smooth terms and their variances: the baseline, the products with attributes, and each arm's own."""
+
+import numpy as np
+from scipy import fft
+
+from sacb.arrays import Array, Floats, Ints
+from sacb.policies.multiscale import constants, posterior, variances
+from sacb.policies.multiscale.levels import curves
+from sacb.policies.multiscale.levels.curves import CONSTANT, TREND, Layout
+from sacb.policies.multiscale.levels.products import Products
+from sacb.policies.multiscale.model import BLOCK
+from sacb.policies.multiscale.variances import Evidence
+
+# The products' families follow those of the context.
+FIRST_PRODUCT, FAMILIES = 8, 24
+AVERAGE, CONTRAST = range(2)
+_FLAT = 100.0
+# Arms of one size are solved together, so sizes come from a short ladder.
+_SIZES = np.unique(np.round(2 ** np.arange(0, 9.1, 0.5)).astype(np.int64))
+
+
+def own_sizes(shares: Floats, arms: int, width: int) -> Ints:
+    """Half of the budget of own terms is split evenly among the arms, and half by their `shares` of the rows."""
+    earned = constants.OWN_TERMS * (shares + 1 / arms) / 2
+    return np.minimum(_SIZES[np.maximum(_SIZES.searchsorted(earned, "right") - 1, 0)], width)
+
+
+class SmoothFit:
+    """The design of one refit, with its latest solution. Rows are sorted by arm inside, and arms by size."""
+
+    def __init__(self, arms: Ints, sizes: Ints, layout: Layout, product_levels: Ints, product_shares: Floats, unit: float, strengths: Floats) -> None:
+        """`strengths` are the last fit's variances over their centres, for each side and family."""
+        self.ranks = np.argsort(np.argsort(sizes, kind="stable"), kind="stable")
+        self.order = np.argsort(self.ranks[arms], kind="stable")
+        self.sizes, self.row_ranks = np.sort(sizes), self.ranks[arms][self.order]
+        self.starts = self.row_ranks.searchsorted(np.arange(len(sizes) + 1))
+        self.width = len(layout.levels)
+        self.levels = np.concatenate([layout.levels, len(layout.families) + product_levels])
+        self.families = np.concatenate([layout.families, FIRST_PRODUCT + np.arange(len(product_shares))])
+        is_partial = np.bincount(self.levels, np.arange(len(self.levels)) >= sizes.min()) > 0
+        self.ties = np.where(is_partial, 0.0, 1 / len(sizes))
+        shares = unit * curves.prior_shares(layout)
+        self.centres = np.outer([constants.SHARED_VARIANCE, constants.OWN_VARIANCE], shares)
+        self.centres[:, CONSTANT] = _FLAT, unit * constants.CONSTANT_VARIANCE
+        self.centres[:, TREND] = constants.LOADING_VARIANCE
+        self.centres = np.hstack([self.centres, np.tile(unit * constants.PRODUCT_VARIANCE * product_shares, (2, 1))])
+        self.likely = self.centres * strengths[:, self.families]
+        self.plausible = self.likely.copy()
+
+    def fit(self, terms: Array, precisions: Floats, responses: Floats, updates: int, is_last: bool) -> Floats:
+        """Return each row's fitted value. `terms` are in the order of `order`."""
+        self.system = posterior.equations(terms, precisions[self.order], responses[self.order], self.starts, self.sizes)
+        for update in range(updates + is_last):
+            self.solution = posterior.solve(self.system, self.levels, *self.likely, self.ties)
+            if update < updates:
+                self._update(AVERAGE, self.solution.shared_evidence)
+                self._update(CONTRAST, self.solution.own_evidence)
+        values = terms @ self.solution.shared.astype(np.float32)
+        for block, means in zip(self.system.blocks, self.solution.own, strict=True):
+            rows = slice(self.starts[block.arms[0]], self.starts[block.arms[-1] + 1])
+            own = means.astype(np.float32)[self.row_ranks[rows] - block.arms[0]]
+            values[rows] += np.einsum("ij,ij->i", terms[rows, : means.shape[1]], own)
+        fitted = np.empty(len(values))
+        fitted[self.order] = values
+        return fitted
+
+    def _update(self, side: int, evidence: Evidence) -> None:
+        """The constant, the trend, the context's levels and the products say nothing of each other's strength."""
+        kinds = np.searchsorted([TREND, curves.LINEAR, FIRST_PRODUCT], self.families, "right")
+        for kind in (1, 2, 3) if side == AVERAGE else (0, 1, 2):
+            if (own := kinds == kind).any():
+                part = Evidence(*(sums[own] for sums in evidence))
+                # What moves all the arms' rewards most is also likeliest to move them apart.
+                centres = self.centres[side, own] + (side == CONTRAST and kind == 2) * constants.HEREDITY * self.likely[AVERAGE, own]
+                found = variances.update(self.likely[side, own], part, centres, self.families[own])
+                self.likely[side, own], self.plausible[side, own] = found
+
+    @property
+    def strengths(self) -> Floats:
+        counts = np.bincount(self.families, minlength=FAMILIES)
+        totals = np.array([np.bincount(self.families, part, FAMILIES) for part in self.likely / self.centres])
+        return np.where(counts > 0, totals / np.maximum(counts, 1), 1.0)
+
+    @property
+    def own_prior(self) -> Floats:
+        return self.plausible[CONTRAST, self.levels[: self.width]]
+
+    def own_parts(self, arms: int) -> tuple[Array, Array, Array]:
+        """The blocks of the first `arms`, and all the means and roots."""
+        blocks = np.zeros(len(self.sizes), BLOCK)
+        blocks["size"], squares = self.sizes, self.sizes**2
+        blocks["means"], blocks["root"] = np.cumsum(self.sizes) - self.sizes, np.cumsum(squares) - squares
+        couplings = constants.COUPLE * np.maximum(self.ties - self.likely[AVERAGE] / self.likely[CONTRAST], 0)
+        roots = [part.ravel() for part in posterior.own_roots(self.system, couplings[self.levels], self.own_prior)]
+        means = np.concatenate([part.ravel() for part in self.solution.own], dtype=np.float32)
+        return blocks[self.ranks[:arms]], means, np.concatenate(roots)
+
+    def products(self, pairs: Ints, generator: np.random.Generator) -> Products:
+        own = slice(self.width, None)
+        sds = np.sqrt(self.plausible[AVERAGE, self.levels[own]])
+        root = (posterior.whitening(self.system.gram[own, own], sds) * sds).astype(np.float32)
+        signs = generator.choice(np.array([-1, 1], np.float32), (len(pairs), 1))
+        mixed = fft.dct(signs * root, axis=0, norm="ortho") if len(pairs) else root
+        return Products(pairs, self.solution.shared[own].astype(np.float32), mixed.ravel())
