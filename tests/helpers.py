@@ -75,3 +75,10 @@ def work(bandit, count):
     for _ in range(count):
         decision = bandit.decide(CUSTOMER)
         bandit.reward(decision.id, decision.arm == "none")
+
+
+def refit(policy):
+    """Make a Multiscale refit now."""
+    progress = policy._fitted.state.progress
+    progress["due"] = progress["steps"]
+    policy._maintain()

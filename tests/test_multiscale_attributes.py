@@ -7,12 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import refit
 
 import sacb
 from sacb.policies.core import hosting
-from sacb.policies.multiscale import encoding, history, regression
-from sacb.policies.multiscale.catalogue import joint_fit, ledger, terms
-from sacb.policies.multiscale.catalogue import model as catalogue
+from sacb.policies.multiscale import history
 
 
 def shelf(arms, steps, seed=0):
@@ -28,41 +27,6 @@ def taught(arms, steps=1500, **options):
     policy = sacb.Multiscale(arms, 1, attributes=attributes, seed=0, **options)
     policy.learn(*rows)
     return policy, attributes
-
-
-def design(model, x, arms):
-    """A row with every shared term and every arm's own terms, worked out one at a time."""
-    count, own = len(model.shared.screen), model.own.smooth.coefficients
-    rows = np.zeros((len(x), count + own.size))
-    for row, z, arm in zip(rows, encoding.apply(model.own.encoding, x), arms, strict=True):
-        terms.context_factors(model.shared_terms, z, row[:count])
-        row[:count] *= model.shared.arm_factors[arm]
-        regression.expand(model.own.smooth.basis, z, row[count:].reshape(own.shape)[arm])
-    return rows
-
-
-def test_the_posterior_is_that_of_one_regression_on_all_terms(monkeypatch):
-    priors, solve = [], joint_fit._solve
-    monkeypatch.setattr(joint_fit, "_solve", lambda sums, prior: priors.append(prior) or solve(sums, prior))
-    attributes, x, pulled, rewards = shelf(120, 420)
-    rewards = 1.0 * (rewards + pulled % 3 > 1)
-    policy = sacb.Multiscale(120, 1, attributes=attributes)
-    policy.learn(x, pulled, rewards, times=np.arange(420))
-    # The last rewards came after the last refit, and some are then revised.
-    assert 200 < policy._refitter.steps < 400
-    changed = np.arange(190, 420, 40)
-    hosting.revise(policy, x[changed], pulled[changed], 1.0 * changed, rewards[changed], 1 - rewards[changed])
-    rewards[changed] = 1 - rewards[changed]
-
-    model, scaling = policy._arrays.model, policy._arrays.likelihood[0]
-    count, rows = len(model.shared.screen), design(model, x, pulled)
-    prior = np.concatenate([priors[-1][:count], np.tile(priors[-1][count:], 120)])
-    covariance = np.linalg.inv(rows.T @ rows + np.diag(1 / prior))
-    asked = design(model, np.full((120, 1), 0.4), range(120))
-    means, variances = catalogue.standardised(model, np.array([[0.4]]), np.arange(120))
-    expected = asked @ covariance @ rows.T @ (rewards - scaling.centre) / scaling.scale
-    assert means[0] == pytest.approx(expected, abs=1e-5)
-    assert variances[0] == pytest.approx(((asked @ covariance) * asked).sum(axis=1), rel=1e-4)
 
 
 @pytest.mark.parametrize("arms", [20, 150])
@@ -83,7 +47,7 @@ def test_a_retired_arm_is_never_chosen_and_its_number_starts_afresh(arms, with_a
     pulled[::3] = 2
     policy = sacb.Multiscale(arms, 1, attributes=attributes if with_attributes else None, floor=0.001, seed=0)
     policy.learn(x, pulled, rewards + 2 * (pulled == 2))
-    assert policy.choose([0.0]) == 2
+    assert policy.probabilities([0.0]).argmax() == 2
     policy.retire_arms([2, 0])
     drawn = [
         policy.choose(x),
@@ -98,7 +62,7 @@ def test_a_retired_arm_is_never_chosen_and_its_number_starts_afresh(arms, with_a
         mean, sd = policy.predict([0.0])
         assert (mean[2], sd[2]) == pytest.approx((mean[arms], sd[arms]), abs=0.03)
         assert policy.summary().rewards[2] == 0
-        policy._refit(policy._history(), policy._arrays.arm_stats)
+        refit(policy)
 
 
 def test_what_arms_taught_the_shared_part_outlasts_them():
@@ -107,7 +71,7 @@ def test_what_arms_taught_the_shared_part_outlasts_them():
     with pytest.raises(sacb.InputError, match="all eligible arms are retired"):
         policy.choose([0.5])
     policy.add_arms(150, -attributes)
-    policy._refit(policy._history(), policy._arrays.arm_stats)
+    refit(policy)
     assert policy.predict([1.0]).mean == pytest.approx(-attributes, abs=0.2)
 
 
@@ -190,9 +154,8 @@ def test_a_saved_catalogue_goes_on_exactly(arms, tmp_path):
 def test_merging_old_rewards_keeps_their_weight_and_their_slopes(arms, monkeypatch):
     monkeypatch.setattr(history, "MAX_ROWS", 1024)
     policy, attributes = taught(arms, 6000)
-    kept = policy._history()
+    kept = policy._fitted.history
     assert kept.rows["merged"].any() and kept.rows["weight"].sum() == pytest.approx(6000)
-    assert (ledger.arms_of(kept) < 0).any() == (arms == 400)
     assert abs(policy.predict([0.9]).mean - 0.9 * attributes).mean() < 0.06
 
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import wavy_rows
 
 import sacb
-from sacb.policies.multiscale import encoding, reward_model
+from sacb.policies.multiscale import encoding, model
 from sacb.policies.multiscale.refitting import Refitter
 
 
@@ -26,7 +26,7 @@ def test_an_outlier_that_the_sample_missed_stays_on_the_columns_scale(spread):
     x = 0.1 + spread * np.random.default_rng(0).random((9000, 1))
     x[1] = 1e9
     coding = encoding.fit(x, np.arange(0, 9000, 3), (), np.zeros(9000, int), np.zeros(9000))
-    assert abs(encoding.apply(coding, x)).max() <= 0.5
+    assert abs(encoding.apply(coding, x)).max() <= 3**0.5 + 1e-6
 
 
 @pytest.mark.filterwarnings("error")
@@ -51,7 +51,7 @@ def test_learning_goes_on_within_the_history_after_an_interrupted_refit(monkeypa
         for _ in range(2):
             with pytest.raises(KeyboardInterrupt):
                 policy.play(x, rewards)
-            assert policy._arrays.progress["kept"][0] == len(policy._arrays.history.rows)
+            assert policy._fitted.state.progress["kept"][0] == len(policy._fitted.state.history.rows)
     policy.play(x, rewards)
     summary = policy.summary()
     assert summary.memory == sum(summary.rewards) - 2
@@ -64,7 +64,7 @@ def test_an_interrupted_add_arm_leaves_no_trace(monkeypatch, tmp_path):
     policy = sacb.Multiscale(2, 1, seed=0)
     policy.play(*wavy_rows(2, 1, 100))
     policy.save(tmp_path / "before")
-    monkeypatch.setattr(reward_model, "with_new_arms", interrupt)
+    monkeypatch.setattr(model, "with_new_arms", interrupt)
     with pytest.raises(KeyboardInterrupt):
         policy.add_arm()
     policy.save(tmp_path / "after")
@@ -81,5 +81,5 @@ def test_with_no_features_a_frame_keeps_its_rows_and_a_dict_is_one_row():
 
 def test_a_policy_of_format_1_is_not_refitted_as_often_as_a_new_one():
     policy = sacb.load(Path(__file__).parent / "fixtures/policies-1/multiscale.sacb")
-    progress = policy._arrays.progress[0]
+    progress = policy._fitted.state.progress[0]
     assert progress["due"] == progress["steps"] * 3 // 2

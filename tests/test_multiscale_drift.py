@@ -73,7 +73,7 @@ def test_merged_rows_of_rare_clicks_are_no_change(monkeypatch):
     monkeypatch.setattr(history, "MAX_ROWS", 32_768)
     generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 0)
     policy.learn(np.zeros((70_000, 0)), np.arange(70_000) % 2, generator.random(70_000) < 0.015)
-    assert policy._history().rows["merged"].any()
+    assert policy._fitted.history.rows["merged"].any()
     assert policy.summary().shifts == policy.summary().changes == ()
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import refit
 
 import sacb
 from sacb.policies.core import hosting
@@ -24,6 +25,12 @@ def taught(x, arms, rewards, times):
     return policy
 
 
+def revise(policy, x, arms, times, before, after):
+    """`after` is NaN for a reward that is withdrawn."""
+    rewards = np.array([before, np.where(np.isnan(after), before, after)])
+    hosting.revise(policy, x, arms, times, rewards, 1.0 - np.isnan([before, after]))
+
+
 def distance(one, other):
     return abs(one.predict(GRID).mean - other.predict(GRID).mean).mean()
 
@@ -35,12 +42,12 @@ def test_late_purchases_count_in_full(monkeypatch, is_merged):
     late = (rewards == 1) & (arms == 1) & (times % 2 == 0)
     right, mended = taught(x, arms, rewards, times), taught(x, arms, rewards * ~late, times)
     assert distance(right, mended) > 0.1
-    due = mended._arrays.progress["due"][0]
-    hosting.revise(mended, x[late], arms[late], times[late], 0 * rewards[late], rewards[late])
-    assert mended._arrays.progress["due"][0] <= max(due - late.sum(), 8000)
+    due = mended._fitted.state.progress["due"][0]
+    revise(mended, x[late], arms[late], times[late], 0 * rewards[late], rewards[late])
+    assert mended._fitted.state.progress["due"][0] <= max(due - late.sum(), 8000)
     hosting.refit(mended)
     assert distance(right, mended) < (0.05 if is_merged else 0.025)
-    rows = mended._history().rows
+    rows = mended._fitted.history.rows
     kept = np.average(rows["reward"], weights=rows["weight"] * rows["arm"])
     assert kept == pytest.approx(rewards[arms == 1].mean(), abs=0.01) and rows["merged"].any() == is_merged
 
@@ -49,7 +56,7 @@ def test_a_few_late_purchases_move_the_estimates_with_no_refit():
     x, arms, rewards, times = purchases(7000)
     policy, late = taught(x, arms, rewards, times), np.flatnonzero((rewards == 0) & (arms == 1))[:30]
     before = policy.predict(x).mean.mean(axis=0)
-    hosting.revise(policy, x[late], arms[late], times[late], rewards[late], rewards[late] + 1)
+    revise(policy, x[late], arms[late], times[late], rewards[late], rewards[late] + 1)
     moved = (policy.predict(x).mean.mean(axis=0) - before) / (30 / arms.sum())
     assert (
         moved[0] == 0
@@ -64,9 +71,9 @@ def test_withdrawn_rewards_leave_the_count_and_the_estimates():
     right = taught(x[~tests], arms[~tests], rewards[~tests], times[~tests])
     mended = taught(x, arms, np.where(tests, 1.0, rewards), times)
     assert distance(right, mended) > 0.06
-    hosting.revise(mended, x[tests], arms[tests], times[tests], np.ones(tests.sum()), times[tests] * np.nan)
+    revise(mended, x[tests], arms[tests], times[tests], np.ones(tests.sum()), times[tests] * np.nan)
     assert mended.summary().rewards == right.summary().rewards
-    mended._refit(mended._history(), mended._arrays.arm_stats)
+    refit(mended)
     assert distance(right, mended) < 0.015
 
 
@@ -75,9 +82,9 @@ def test_a_small_change_needs_no_refit_and_a_freak_needs_one():
     rewards = rewards * np.linspace(20, 30, 3000)[np.argsort(x[:, 0])]
     rewards[7] = 99_999
     policy = taught(x, arms, rewards, times)
-    hosting.revise(policy, x[:1], arms[:1], times[:1], rewards[:1], rewards[:1] + 1)
+    revise(policy, x[:1], arms[:1], times[:1], rewards[:1], rewards[:1] + 1)
     assert not hosting.needs_refit(policy, np.zeros(0))
-    hosting.revise(policy, x[7:8], arms[7:8], times[7:8], rewards[7:8], np.array([25.0]))
+    revise(policy, x[7:8], arms[7:8], times[7:8], rewards[7:8], np.array([25.0]))
     assert hosting.needs_refit(policy, np.zeros(0))
     hosting.refit(policy)
     assert policy.summary().noise == pytest.approx(11.5, abs=1)

@@ -15,7 +15,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, inlined, kernel
 from sacb.policies.core.state import Record, record, record_type
-from sacb.policies.multiscale import constants
+from sacb.policies.multiscale import constants, likelihood
 from sacb.policies.multiscale.history import with_recent
 from sacb.policies.multiscale.levels import splitting
 from sacb.policies.multiscale.levels.splitting import Rows
@@ -30,7 +30,8 @@ _SIZES = np.array([0.0, 0.003, 0.03, 0.3, 3.0])
 _SHIFT_VARIANCE = 0.1
 # Residuals are cut at this many standard deviations, alike before and after.
 _REACH = 4.0
-_KEPT_CHANGES = 64
+_SURPRISE = 0.7
+_KEPT_CHANGES, _RANKED_ROWS = 64, 512
 _LINKED_ARMS = 4
 # A moment is tested only after this quantile of the rewards' lateness, times this margin.
 _SETTLED_SHARE, _SETTLED_MARGIN = 0.95, 1.5
@@ -59,14 +60,15 @@ class Regions(NamedTuple):
     steps: Floats  # Each node's share of a change's variance.
     totals: Floats  # WEIGHT, SUM, SQUARES and FREEDOM of the residuals, for each node and group of arms.
     dispersions: Floats  # For each node and group. See `noise`.
+    surprises: Floats  # For each node and group, the log odds that it pays more there than the model thinks.
     design_effect: Floats  # One number: how many successive rewards say as much as one independent one.
 
 
 class Changes(NamedTuple):
-    """The changes and shifts found so far, oldest first, and what each did to the rewards before it."""
+    """The changes found so far, oldest first, and what each did to the rewards before it."""
 
     times: Floats
-    discounts: Floats  # For each change and group of arms. A shift discounts none.
+    discounts: Floats  # For each change and group of arms.
 
     @classmethod
     def none(cls) -> "Changes":
@@ -75,9 +77,7 @@ class Changes(NamedTuple):
     def added(self, time: float, discounts: Floats) -> "Changes":
         padded = np.append(discounts, np.ones(GROUPS - len(discounts)))
         times, discounts = np.append(self.times, time), np.vstack([self.discounts, padded])
-        # Shifts give way first, since a late reward needs the changes.
-        kept = np.lexsort((times, (discounts < 1).any(axis=1)))[-_KEPT_CHANGES:]
-        kept = kept[np.argsort(times[kept], kind="stable")]
+        kept = np.argsort(times, kind="stable")[-_KEPT_CHANGES:]
         return Changes(times[kept], discounts[kept])
 
     def applied_to(self, times: Floats, arms: Ints) -> Floats:
@@ -87,10 +87,10 @@ class Changes(NamedTuple):
 
 
 def lay_regions(rows: Rows, recent: int, groups: int, generator: np.random.Generator) -> tuple[Array, Floats, Ints]:
-    """Grow the regions on old and `recent` rows alike. Return their nodes and steps, and each row's region."""
+    """Grow the regions on old and `recent` rows alike, and on rare arms too. Return their nodes and steps, and each row's region."""
     if not len(rows.arms):
         return np.zeros(1, splitting.NODE), np.ones(1), rows.arms
-    in_bag = np.zeros(len(rows.arms), dtype=np.bool_)
+    in_bag = generator.random(len(rows.arms)) * np.bincount(rows.arms)[rows.arms] * groups < _TREE_ROWS / 2
     in_bag[with_recent(len(in_bag), recent, _TREE_ROWS)] = True
     tree = splitting.grow(rows, in_bag, groups, generator, max(2 * in_bag.sum() // _REGIONS, 16))
     # The steps along a path add up to a variance of about 1.
@@ -99,7 +99,11 @@ def lay_regions(rows: Rows, recent: int, groups: int, generator: np.random.Gener
 
 def regions(nodes: Array, steps: Floats, dispersions: Floats, rows: Array) -> Regions:
     effect = design_effect(rows["residual"][rows["merged"] == 0])
-    return Regions(nodes, steps, totals(rows, dispersions.shape), dispersions, np.array([effect]))
+    sums = totals(rows, dispersions.shape)
+    surprises = _SURPRISE * (sums[:, :, SUM] - _SURPRISE / 2 * sums[:, :, WEIGHT])
+    for node, left in reversed(list(enumerate(nodes["left"].tolist()))):
+        surprises[node] += surprises[left : left + 2 * bool(left)].sum(axis=0)
+    return Regions(nodes, steps, sums, dispersions, surprises, np.array([effect]))
 
 
 def clipped(residuals: Floats) -> Floats:
@@ -132,11 +136,30 @@ def region_of(nodes: Array, z: Array) -> int:
     return index
 
 
-@inlined
-def observe(totals: Floats, row: Record, residual: float) -> None:
+@helper
+def observe(regions: Regions, z: Array, row: Record, residual: float) -> None:
     """Count a new row, whose residual is in standard deviations of the noise."""
-    row.residual = min(max(residual, -_REACH), _REACH)
-    _add(totals, row)
+    row.residual, index, group = min(max(residual, -_REACH), _REACH), 0, row.arm % regions.totals.shape[1]
+    _add(regions.totals, row)
+    while True:
+        regions.surprises[index, group] += row.weight * _SURPRISE * (row.residual - _SURPRISE / 2)
+        if not regions.nodes[index].left:
+            return
+        index = splitting.child(regions.nodes, index, z)
+
+
+@helper
+def surprise_odds(regions: Regions, z: Array, odds: Floats) -> None:
+    """Write each group's highest odds in any node that holds `z`."""
+    index = 0
+    for group in range(regions.surprises.shape[1]):
+        odds[group] = regions.surprises[0, group]
+    while regions.nodes[index].left:
+        index = splitting.child(regions.nodes, index, z)
+        for group in range(regions.surprises.shape[1]):
+            odds[group] = max(odds[group], regions.surprises[index, group])
+    for group in range(regions.surprises.shape[1]):
+        odds[group] = math.exp(min(max(odds[group], -20.0), 20.0))
 
 
 @inlined
@@ -148,6 +171,16 @@ def _add(totals: Floats, row: Record) -> None:
     sums[FREEDOM] += min(row.weight, 1.0)
 
 
+def settled_rows(rows: Array) -> int:
+    """How many of the rows, which are in order of time, are from before the rewards that are still to come."""
+    # Lateness is counted in rewards, so that one wrong time adds only 1 to that of the others.
+    order, lateness = np.argsort(rows["arrival"], kind="stable"), np.zeros(len(rows) + 1)
+    lateness[order] = np.arange(len(rows)) - order
+    # The oldest rows are left out, so that one late load of old rewards does not hold up the test for ever.
+    unsettled = _SETTLED_MARGIN * np.quantile(lateness[len(rows) // 8 :], _SETTLED_SHARE)
+    return len(rows) - int(np.clip(unsettled, 0, len(rows)))
+
+
 def find_settled_change(regions: Regions, rows: Array, hazard: float) -> Finding:
     """The likeliest change among rows in time order, leaving out the latest ones if more are still to come.
 
@@ -155,15 +188,32 @@ def find_settled_change(regions: Regions, rows: Array, hazard: float) -> Finding
     """
     if len(rows) < INTERVAL:
         return NO_CHANGE
-    # Lateness is counted in rewards, so that one wrong time adds only 1 to that of the others.
-    order, lateness = np.argsort(rows["arrival"], kind="stable"), np.empty(len(rows))
-    lateness[order] = np.arange(len(rows)) - order
-    # The oldest rows are left out, so that one late load of old rewards does not hold up the test for ever.
-    unsettled = _SETTLED_MARGIN * np.quantile(lateness[len(rows) // 8 :], _SETTLED_SHARE)
-    settled = len(rows) - int(np.clip(unsettled, 0, len(rows)))
+    settled = settled_rows(rows)
     remaining = regions.totals - totals(rows[settled:], regions.totals.shape)
     finding = find_change(regions._replace(totals=remaining), rows[:settled], hazard)
     return finding._replace(window=finding.window + len(rows) - settled)
+
+
+def find_lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
+    """Whether the estimates, made before these latest rewards, have stopped telling the higher from the lower.
+
+    The regions need an arm's rewards on both sides of a change, and among many arms few have them. This test
+    pools all arms. The residuals' slope in the estimates is 0 if those are right, and −1 if they say nothing.
+    """
+    rows = rows[-_RANKED_ROWS:]
+    if len(rows) < INTERVAL or np.isnan(rows["mean"]).any() or is_ordered_by_reward(rows["reward"]):
+        return NO_CHANGE
+    estimates, earned = (
+        (np.clip(rows[name], rewards.low, rewards.high) - rewards.centre) / rewards.scale for name in ("mean", "reward")
+    )
+    predictors = likelihood.predictors_of(rewards.link, estimates) - rows["trend"] + rows["trend"].mean()
+    means, residuals = likelihood.scores(rewards, predictors, earned)[0], earned - estimates
+    means -= means.mean()
+    # The log likelihood ratio of the slope −1 against −½, since estimates are often somewhat too bold.
+    ratio = -(np.minimum(rows["weight"], 1) * means) @ (residuals + 0.75 * means) / 2
+    ratio /= max(residuals.var(), rewards.noise**2) * design_effect(residuals - residuals.mean())
+    log_odds = ratio + math.log(hazard * len(rows))
+    return Finding(log_odds, len(rows), means.var() / rewards.noise**2, _ALL_ARMS, 0.0) if log_odds > 0 else NO_CHANGE
 
 
 def is_ordered_by_reward(rewards: Floats) -> bool:

@@ -17,7 +17,7 @@ from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, likelihood
 from sacb.policies.multiscale.model import CONTRAST_VARIANCE, PREDICTOR
 
-_SETTINGS = record_type(floor="f8", optimism="f8", softness="f8", forced="f8", forced_cap="f8", jump_rate="f8", rival="f8")
+_SETTINGS = record_type(floor="f8", optimism="f8", softness="f8", forced="f8", forced_cap="f8", headroom="f8", jump_rate="f8", boost="f8")
 # `odds` are those of a jump, as of the step `played`. An arm `is_new` if it was added since the last refit.
 ARM = record_type(pulls="i8", played="i8", odds="f8", cost="f8", is_new="i8")
 # Further columns of the estimates, in standardised rewards.
@@ -26,8 +26,10 @@ INDEX, SD, SHARE, COLUMNS = range(3, 7)
 _REACH = 3.0
 
 
-def settings(floor: float) -> Array:
-    tuned = constants.OPTIMISM, constants.SOFTNESS, constants.FORCED, constants.FORCED_CAP, constants.JUMP_RATE, constants.RIVAL
+def settings(floor: float, link: int) -> Array:
+    # A reward with no ceiling may be a rare jackpot, which takes more pulls to see.
+    forced = constants.FORCED * (1 if link == likelihood.LOGIT else constants.JACKPOT)
+    tuned = constants.OPTIMISM, constants.SOFTNESS, forced, constants.FORCED_CAP, constants.HEADROOM, constants.JUMP_RATE, constants.BOOST
     return record(_SETTINGS, **dict(zip(_SETTINGS.names, (floor, *tuned), strict=True)))
 
 
@@ -60,17 +62,21 @@ def eligible_first(arms: Ints, eligible: Mask, columns: Ints, members: Ints) -> 
 
 @helper
 def share_out(
-    tuning: Record, rewards: Record, arms: Array, steps: int, members: Ints, estimates: Floats, leaders: Ints
+    tuning: Record, rewards: Record, arms: Array, surprises: Floats, steps: int, members: Ints, estimates: Floats, leaders: Ints
 ) -> float:
     """Find the leaders, and write each challenger's SHARE of a slot. Return what is left for its leader."""
-    count, filled, surest = len(members), 0, math.inf
+    count, filled, highest = len(members), 0, -math.inf
     for place in range(count):
-        surest = min(surest, estimates[place, CONTRAST_VARIANCE])
+        highest = max(highest, estimates[place, PREDICTOR])
+    room = tuning.headroom**2 * (1 - likelihood.mean_of(rewards.link, highest))
     for place in range(count):
         predictor, cost = estimates[place, PREDICTOR], arms[members[place]].cost / rewards.scale
         mean = likelihood.mean_of(rewards.link, predictor)
         sd = likelihood.mean_of(rewards.link, predictor + math.sqrt(estimates[place, CONTRAST_VARIANCE])) - mean
-        index = mean - cost + sd * math.sqrt(tuning.optimism**2 + tuning.rival * math.log(estimates[place, CONTRAST_VARIANCE] / surest))
+        if rewards.link == likelihood.LOGIT:
+            # There is little to gain over an arm that is all but sure to succeed.
+            sd /= math.sqrt(1 + sd**2 / (room * (1 - mean)))
+        index = mean - cost + tuning.optimism * sd
         estimates[place, INDEX], estimates[place, SD] = index, sd
         if filled < len(leaders) or index > estimates[leaders[-1], INDEX]:
             at = min(filled, len(leaders) - 1)
@@ -88,7 +94,7 @@ def share_out(
     for place in range(count):
         gap_squared = ((bar - estimates[place, INDEX]) / rewards.noise) ** 2
         jumped = jump_odds(tuning, arms, members[place], steps) / (1 + gap_squared / _REACH**2)
-        upset = forced / min(1 + gap_squared, tuning.forced_cap) + jumped
+        upset = forced * (1 + tuning.boost * surprises[members[place] % len(surprises)]) / min(1 + gap_squared, tuning.forced_cap) + jumped
         estimates[place, SHARE] = min(estimates[place, SHARE] + upset, 1.0)
     for leader in leaders:
         estimates[leader, SHARE] = 0.0

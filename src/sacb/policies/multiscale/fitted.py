@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.errors import InputError
 from sacb.policies.core.policy import Scores
 from sacb.policies.core.state import flattened
 from sacb.policies.multiscale import model, online, smooth
@@ -52,10 +51,7 @@ class Fitted(NamedTuple):
         probabilities = np.zeros((len(contexts) * reported[0], slots, len(arms)))
         moments = np.empty((2, len(contexts) * reported[1], len(arms)))
         question = Question.of(arms, eligible, items or self.question.items)
-        row = online.decide(self.state, question, contexts, streams, chosen, probabilities, moments)
-        if row >= 0:
-            count = eligible[min(row, len(eligible) - 1)].sum()
-            raise InputError(f"slots={slots} needs as many eligible arms, but a row has only {count}")
+        online.decide(self.state, question, contexts, streams, chosen, probabilities, moments)
         return Scores(chosen, probabilities, moments[0], moments[1])
 
     def leading_means(self, contexts: Floats) -> Floats:

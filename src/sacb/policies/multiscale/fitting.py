@@ -15,6 +15,8 @@ from sacb.policies.core.state import Record, record
 from sacb.policies.multiscale import change, constants, encoding, likelihood, smooth
 from sacb.policies.multiscale.history import History, with_recent
 from sacb.policies.multiscale.levels import categories, cells, curves, products, trees, trend
+from sacb.policies.multiscale.levels.categories import Totals
+from sacb.policies.multiscale.levels.cells import MEAN, VARIANCE
 from sacb.policies.multiscale.levels.curves import FIRST_SLOPE
 from sacb.policies.multiscale.levels.products import Describer
 from sacb.policies.multiscale.levels.splitting import Rows
@@ -23,7 +25,7 @@ from sacb.policies.multiscale.noise import Noise
 
 _PLACING_ROWS = 768
 # A small history is cheap to fit, and its estimates are far from settled. It gets up to so many passes.
-_PASS_ROWS, _MAX_PASSES = 2000, 3
+_PASS_ROWS, _MAX_PASSES = 2000, 2
 
 
 class Setting(NamedTuple):
@@ -35,6 +37,8 @@ class Setting(NamedTuple):
     leading_means: Callable[[Floats], Floats]  # The last model's estimates of the leading arms at some contexts.
     strengths: Floats = np.ones((2, smooth.FAMILIES))  # See `SmoothFit`.
     roughness: Sequence[trees.Roughness] = ()  # That of each round of trees, in the last fit.
+    is_balanced: bool = False  # See `Refitter`.
+    totals: Totals = Totals.none()
     recent: int = 0  # The last so many rows came since the last refit,
     novel: int = 0  # and so many since new kinds of customers began to come.
 
@@ -47,6 +51,8 @@ class Fit(NamedTuple):
     roughness: Sequence[trees.Roughness]
     own_prior: Floats
     families: Ints
+    predictors: Floats  # Of each row, with its own reward left in.
+    by_feature: list[tuple[Ints, Floats]]  # For each feature with categories: some rows, and its effect on them.
 
 
 class _Sweep:
@@ -72,12 +78,15 @@ class _Sweep:
         self.is_fresh = link != rewards.link or not 0.25 < scale / rewards.scale < 4 or np.isnan(rows["mean"]).any()
         if self.is_fresh:
             mean = (self.weights @ self.y + (self.link != likelihood.IDENTITY) / 2) / (self.weights.sum() + 1)
-            means, self.rough, self.trend = np.full(len(rows), mean), np.zeros(len(rows)), np.zeros(len(rows))
+            means, (self.trend, self.effects, self.trees) = np.full(len(rows), mean), np.zeros((3, len(rows)))
         else:
             stretch = scale / rewards.scale if self.link == likelihood.IDENTITY else 1.0
             means = (rows["mean"] - rewards.centre) / rewards.scale
-            self.rough, self.trend = stretch * rows["rough"], stretch * rows["trend"]
-        self.predictors = likelihood.predictors_of(self.link, means)
+            self.trend, self.effects, self.trees = (stretch * rows[part] for part in ("trend", "effects", "trees"))
+        # A new row has the trend as it was when its reward came, which the order of rewards may have swayed.
+        self.predictors = likelihood.predictors_of(self.link, means) - self.trend
+        self.trend = trend.by_period(self.trend)
+        self.predictors += self.trend
 
     def run(self) -> Fit:
         count, setting = len(self.y), self.setting
@@ -88,25 +97,25 @@ class _Sweep:
         plain = Rows(self.z, self.rows["arm"] % groups, self.weights, self.weights * self.y)
         nodes, steps, leaves = change.lay_regions(plain, setting.recent, groups, self.generator)
         self.noise = Noise(self.link, self.y, self.weights, leaves, plain.arms, (len(nodes), groups))
-        scalars = record(SCALARS, tree_share=1 / constants.TREES, tree_doubt=constants.TREE_DOUBT)
-        self._fit_trend(scalars[0])
+        scalars = record(SCALARS, tree_share=1 / constants.TREES, tree_doubt=constants.TREE_DOUBT, product_doubt=constants.PRODUCT_DOUBT)
         basis, layout = self._place_curves()
         describer, attribute_layout = self._describe()
         attribute_terms = describer.terms(self.attributes)
         fit, pairs = self._fit_smooth(basis, layout, attribute_terms, attribute_layout)
-        smooth_part, blocks = self.predictors.copy(), fit.own_parts(self.arm_count)
-        describer, effects, arm_columns, variances = self._fit_categories(describer, attribute_terms)
-        forest = self._fit_trees(variances)
+        self._fit_trend(scalars[0], fit)
+        describer, effects, arm_columns, of_effects = self._fit_categories(describer, attribute_terms, fit)
+        blocks = fit.own_parts(self.arm_count)
+        forest, of_trees = self._fit_trees(fit.finest / self.unit)
         blocks[0]["tree_column"] = cells.FIRST_COLUMN + self.tree_columns[: self.arm_count]
         blocks[0]["category_column"] = arm_columns[: self.arm_count]
-        precisions = self._finish(smooth_part, variances)
+        predictors = self.predictors.copy()
+        precisions = self._finish(of_effects, of_trees)
         scalars["baseline_variance"] = self.freedom / (precisions.sum() + 1)
-        scalars["trend_variance"] += 1 / (precisions.sum() + 1)
         baseline = fit.solution.shared[: fit.width].astype(np.float32)
         model = Model(scalars, coding, basis, baseline, *blocks, fit.products(pairs, self.generator), effects, forest)
         self.rows["region"] = leaves
         regions = change.regions(nodes, steps, self.dispersions, self.rows)
-        return Fit(model, describer, regions, fit.strengths, self.roughness, fit.own_prior, layout.families[layout.levels])
+        return Fit(model, describer, regions, fit.strengths, self.roughness, fit.own_prior, layout.families[layout.levels], predictors, self.by_feature)
 
     def _linearised(self) -> tuple[Floats, Floats]:
         """Each row's precision and score at the present predictors."""
@@ -115,15 +124,27 @@ class _Sweep:
         weights = self.weights / self.dispersions[self.noise.regions, self.noise.groups]
         return weights * curvatures, weights * slopes
 
-    def _fit_trend(self, scalars: Record) -> None:
-        precisions, scores = self._linearised()
+    def _fit_trend(self, scalars: Record, fit: smooth.SmoothFit) -> None:
+        """It waits for late rewards, as the test of change does."""
+        precisions, scores = self._without_intercepts(fit)
         before, self.trend = self.trend, np.zeros(len(self.y))
-        if not change.is_ordered_by_reward(self.y):
-            self.trend, scalars.trend_variance, scalars.pace = trend.fit(
-                self.arms, precisions, scores + precisions * before, self.unit
-            )
-            scalars.trend = self.trend[-1]
-        self.predictors = self.predictors + self.trend - before
+        settled = slice(count := len(self.y) if self.setting.is_balanced else change.settled_rows(self.rows))
+        if not change.is_ordered_by_reward(self.y[settled]):
+            rows = self.arms[settled], precisions[settled], (scores + precisions * before)[settled]
+            self.trend[settled], scalars.trend_variance, scalars.pace = trend.fit(*rows, fit.intercept_variance, self.unit)
+            self.trend[count:] = scalars.trend = self.trend[count - 1]
+        self._add_beside_intercepts(self.trend - before, precisions, fit)
+
+    def _without_intercepts(self, fit: smooth.SmoothFit) -> tuple[Floats, Floats]:
+        """For a part that is easily confused with the arms' constants, and so is fitted together with them."""
+        precisions, scores = self._linearised()
+        return precisions, scores + precisions * fit.intercepts[self.arms]
+
+    def _add_beside_intercepts(self, part: Floats, precisions: Floats, fit: smooth.SmoothFit) -> None:
+        before, count = fit.intercepts, len(self.pulls)
+        totals = np.bincount(self.arms, precisions, count) + 1 / fit.intercept_variance
+        fit.intercepts = before - np.bincount(self.arms, precisions * part, count) / totals
+        self.predictors += part + (fit.intercepts - before)[self.arms]
 
     def _place_curves(self) -> tuple[curves.Basis, curves.Layout]:
         """More bumps go where the two best arms are close, since only there does precision change a choice."""
@@ -153,59 +174,89 @@ class _Sweep:
     ) -> tuple[smooth.SmoothFit, Ints]:
         slopes = attribute_terms[:, FIRST_SLOPE:][:, : np.count_nonzero(attribute_layout.families == curves.LINEAR)]
         evidence = ((self.z[:, basis.order].T * (self.weights * (self.y - self.means))) @ slopes) ** 2
-        pairs, *product_levels = products.select(layout, attribute_layout, evidence)
-        if not self.attributes.shape[1]:
-            pairs, product_levels = pairs[:0], [part[:0] for part in product_levels]
+        pairs, *product_levels = products.select(layout, attribute_layout, evidence, self.attributes.shape[1] > 0)
         sizes = smooth.own_sizes(self.pulls / max(self.pulls.sum(), 1), len(self.pulls), len(layout.levels))
         fit = smooth.SmoothFit(self.arms, sizes, layout, *product_levels, self.unit, self.setting.strengths)
         terms = curves.apply(basis, self.z[fit.order], len(pairs))
         terms[:, curves.TREND] = self.trend[fit.order]
         terms[:, fit.width :] = terms[:, pairs[:, 0]] * attribute_terms[fit.order][:, pairs[:, 1]]
-        offsets = self.trend + constants.CARRY * self.rough
-        self.predictors = self.predictors - (1 - constants.CARRY) * self.rough
-        passes = _MAX_PASSES if self.is_fresh else min(_PASS_ROWS // (len(self.y) + 1) + 1, _MAX_PASSES)
-        for turn in range(passes):
+        offsets = self.trend + self.effects
+        self.predictors = self.predictors - self.trees
+        passes = _MAX_PASSES + 1 if self.is_fresh else min(_PASS_ROWS // (len(self.y) + 1) + 1, _MAX_PASSES)
+        for turn in range(passes := passes if len(self.y) else 1):
             precisions, scores = self._linearised()
             responses = self.predictors - offsets + scores / precisions
-            self.predictors = offsets + fit.fit(terms, precisions, responses, -(-constants.PASSES // passes), turn == passes - 1)
+            self.predictors = offsets + fit.fit(terms, precisions, responses, -(-constants.PASSES // passes) * (len(self.y) > 0), turn == passes - 1)
             self.freedom = fit.solution.freedom
         self.predictors -= offsets - self.trend
         return fit, pairs
 
-    def _fit_categories(self, describer: Describer, attribute_terms: Array) -> tuple[Describer, categories.Categories, Ints, Floats]:
+    def _fit_categories(self, describer: Describer, attribute_terms: Array, fit: smooth.SmoothFit) -> tuple[Describer, categories.Categories, Ints, Floats]:
         """Also returns each arm's column, and the variance of each row's effects."""
-        effects, cells_of_rows = categories.lay_out(self.x, self.weights, self.setting.categories)
+        totals, count = self.setting.totals, len(self.y)
+        unmerged = self.weights * (self.rows["merged"] == 0)
+        effects, observed = categories.lay_out(self.x, unmerged, totals, self.setting.categories)
         codes = describer.codes(self.attributes, attribute_terms)
         most = categories.most_columns(effects, len(codes) + 1)
         describer, starts = products.with_columns(describer, codes, self.weights, most)
-        own = cells.columns_by_weight(self.pulls, most if cells_of_rows else 1)
-        columns = np.column_stack([describer.columns(self.attributes, attribute_terms), starts[-1] + own[self.arms]])
-        effects, fitted, variances = categories.fit(
-            effects, cells_of_rows, columns, np.append(starts, starts[-1] + own.max() + 1), *self._linearised(), self.unit
-        )
-        self.predictors += fitted
-        return describer, effects, starts[-1] + own, variances
+        own = starts[-1] + cells.columns_by_weight(self.pulls, most if observed else 1)
+        groups = describer.columns(self.attributes, attribute_terms), describer.items(self.setting.attributes).columns[totals.arms]
+        columns = np.column_stack([np.concatenate(groups), own[np.append(self.arms, totals.arms)]])
+        table, starts = np.zeros((len(effects.codes), 2, own.max() + 1), np.float32), np.append(starts, own.max() + 1)
+        prior = self.unit * constants.CELL_VARIANCE / (len(observed) + 1) / (len(codes) + 1)
+        self.effects = np.zeros(count)
+        if codes:
+            self._fit_groups(table[:1], columns[:count, :-1], starts[:-1], prior, fit)
+        # A total counts as a row of its own, whose other parts are fixed.
+        rewards, expected = ((part - self.rewards.centre) / self.rewards.scale for part in totals[4:])
+        y, weights = np.append(self.y, rewards), np.append(self.weights, totals.weights)
+        predictors = np.append(self.predictors, likelihood.predictors_of(self.link, expected))
+        weights /= np.append(self.dispersions[self.noise.regions, self.noise.groups], np.full(len(rewards), self.dispersions[0].mean()))
+        parts = [np.zeros((2, len(places))) for places, _ in observed]
+        for _ in range(constants.NEWTON):
+            for feature, (places, cell), part in zip(effects.features, observed, parts, strict=True):
+                _, scores, precisions = weights[places] * likelihood.scores(self.rewards, predictors[places], y[places])
+                predictors[places] -= part[MEAN]
+                entries = table[feature["first"] : feature["end"] + 1]
+                part[:] = categories.fit(entries, cell, columns[places], starts, precisions, scores + precisions * part[MEAN], prior)
+                predictors[places] += part[MEAN]
+        self.by_feature = [(places[places < count], part[MEAN, places < count]) for (places, _), part in zip(observed, parts, strict=True)]
+        self.effects, self.predictors, variances = self.effects + predictors[:count] - self.predictors, predictors[:count], np.zeros(len(y))
+        for (places, _), part in zip(observed, parts, strict=True):
+            variances[places] += part[VARIANCE]
+        return describer, effects._replace(table=table), own, variances[:count]
 
-    def _fit_trees(self, variances: Floats) -> trees.Forest:
-        """Adds the trees' variances to those given."""
+    def _fit_groups(self, entries: Array, columns: Ints, starts: Ints, prior: float, fit: smooth.SmoothFit) -> None:
+        """What each group of arms is worth to all customers."""
+        precisions, scores = self._without_intercepts(fit)
+        # With the arms' constants integrated out, one good item does not make a good brand.
+        kept = 1 / (1 + fit.intercept_variance * np.bincount(self.arms, precisions))[self.arms]
+        everyone = np.zeros(len(scores), np.int64)
+        self.effects = categories.fit(entries, everyone, columns, starts, kept * precisions, kept * scores, prior)[MEAN]
+        self._add_beside_intercepts(self.effects, precisions, fit)
+
+    def _fit_trees(self, finest: Floats) -> tuple[trees.Forest, Floats]:
+        """Also returns the variance of each row's part."""
+        self.trees, variances = np.zeros((2, len(self.y)))
         columns = self.tree_columns.max() + 1
         forest = trees.Forest.empty(columns)
-        self.roughness = np.array(self.setting.roughness or [trees.usual_roughness()] * constants.ROUNDS).tolist()
+        usual = trees.usual_roughness(finest)
+        self.roughness = list(self.setting.roughness or [usual] * constants.ROUNDS)
         for turn in range(constants.ROUNDS if len(self.y) > 2 * (constants.LEAST + columns) and self.z.any() else 0):
             rows = Rows(self.z, self.tree_columns[self.arms], *self._linearised())
-            forest, self.roughness[turn], (fitted, variance) = trees.with_round(forest, rows, 1 / len(self.pulls), self.unit, tuple(self.roughness[turn]), self.generator)
+            forest, self.roughness[turn], (fitted, variance) = trees.with_round(forest, rows, 1 / len(self.pulls), self.unit, usual, tuple(self.roughness[turn]), self.generator)
             self.predictors += fitted
+            self.trees += fitted
             variances += variance
-        return forest
+        return forest, variances
 
-    def _finish(self, smooth_part: Floats, variances: Floats) -> Floats:
-        """Take each row's own reward out of its rough part, and write the rows. Return their precisions."""
-        precisions, scores = self._linearised()
-        leverage = precisions * variances / (1 + precisions * variances)
-        self.predictors -= leverage / (1 - leverage) * scores / precisions
-        precisions, rows, rewards = self._linearised()[0], self.rows, self.rewards
-        rows["mean"] = rewards.centre + rewards.scale * self.means
-        rows["rough"], rows["trend"] = self.predictors - smooth_part, self.trend
+    def _finish(self, of_effects: Floats, of_trees: Floats) -> Floats:
+        """Take each row's own reward out of its rough parts, and write the rows. Return their precisions."""
+        scores, rows, rewards = self._linearised()[1], self.rows, self.rewards
+        rows["effects"], rows["trees"] = self.effects - of_effects * scores, self.trees - of_trees * scores
+        self.predictors -= (of_effects + of_trees) * scores
+        precisions = self._linearised()[0]
+        rows["mean"], rows["trend"] = rewards.centre + rewards.scale * self.means, self.trend
         residuals = self.y - self.means
         rewards.noise = math.sqrt((self.weights @ residuals**2 + 1) / (np.minimum(self.weights, 1).sum() + 1))
         rows["residual"] = change.clipped(residuals / rewards.noise - rows["excess"])

@@ -50,9 +50,9 @@ def fit(likelihood: Record, rewards: Floats, weights: Floats) -> Floats:
     """Set the link, the clipping and the scale, and return the standardised rewards."""
     likelihood.link, likelihood.low, likelihood.high = IDENTITY, -math.inf, math.inf
     likelihood.centre, likelihood.scale = likelihood.least, 1.0
-    if likelihood.distinct == MANY - 1 and constants.LINK:
+    if likelihood.distinct == MANY - 1:
         likelihood.link, likelihood.scale = LOGIT, likelihood.second - likelihood.least
-    elif likelihood.distinct > 1 and len(rewards):
+    elif likelihood.distinct == MANY and len(rewards):
         median = np.median(rewards)
         reach = clipping_distance(abs(rewards - median), weights)
         likelihood.low, likelihood.high = median - reach, median + reach
@@ -61,7 +61,7 @@ def fit(likelihood: Record, rewards: Floats, weights: Floats) -> Floats:
         mean, unit = np.average(rewards, weights=weights), np.ptp(rewards) or 1.0
         squares = (weights * ((rewards - mean) / unit) ** 2).sum()
         sd = unit * (math.sqrt(squares / np.minimum(weights, 1).sum()) or 1.0)
-        is_skewed = constants.LINK and likelihood.least >= 0 and 0 < mean < 2 * sd
+        is_skewed = likelihood.least >= 0 and 0 < mean < 2 * sd
         likelihood.link, likelihood.centre, likelihood.scale = (LOG, 0, mean) if is_skewed else (0, mean, sd)
     y = (rewards - likelihood.centre) / likelihood.scale
     rate = (weights @ y + 0.5) / (weights.sum() + 1)

@@ -7,6 +7,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.policies.multiscale import change, likelihood
 from sacb.policies.multiscale.history import History, new_rows
+from sacb.policies.multiscale.levels.categories import Totals
 from sacb.policies.multiscale.refitting import Refitter
 
 
@@ -42,36 +43,22 @@ def _format_2(saved: dict[str, Any]) -> Learned:
     rows = new_rows(arms, old["reward"], old["weight"], old["time"])
     rows["merged"], rows["arrival"] = old["merged"], old["arrival"]
     rows["discount"] = np.where(old["merged"], 1.0, np.minimum(old["weight"], 1.0))
-    history = _with_category_effects(History(contexts.copy(), rows), refitter["level_totals"])
+    history = History(contexts.copy(), rows)
     values = [kind["failure"], kind["success"]][: kind["distinct"]]
     if kind["distinct"] == likelihood.MANY:
         values += [(kind["failure"] + kind["success"]) / 2, *old["reward"][old["merged"] == 0]]
     discounts = refitter["changes"]["discounts"]
-    changes = change.Changes(refitter["changes"]["times"], discounts[:, np.arange(change.GROUPS) % discounts.shape[1]])
+    is_change, columns = (discounts < 1).any(axis=1), np.arange(change.GROUPS) % discounts.shape[1]
+    changes = change.Changes(refitter["changes"]["times"][is_change], discounts[is_change][:, columns])
     kept = {name: refitter[name] for name in ("steps", "interval", "changes_found", "novel_since", "is_balanced")}
     pulls = saved["arm_stats"]["pulls"]
-    return Learned(history, progress["steps"], progress["clock"], pulls, np.array(values), Refitter(changes, **kept))
+    return Learned(history, progress["steps"], progress["clock"], pulls, np.array(values), Refitter(changes, totals=_totals(refitter["level_totals"], rows, len(pulls)), **kept))
 
 
-def _with_category_effects(history: History, totals: dict[str, Array]) -> History:
-    """Merged rows were net of their categories' effects, whose totals were kept by feature, code and arm.
-
-    Each total becomes a row, in the context of one of its arm's merged rows, and takes over some of their weight.
-    """
-    features, generator = np.unique(totals["features"]), np.random.default_rng(0)
-    parts = [history.take(history.rows["merged"] == 0)]
-    for arm in np.unique(history.rows["arm"][history.rows["merged"] == 1]):
-        merged = history.take((history.rows["merged"] == 1) & (history.rows["arm"] == arm))
-        own = {name: column[(totals["arms"] == arm) & (totals["weights"] > 0)] for name, column in totals.items()}
-        whole, count = merged.rows["weight"].sum(), len(own["codes"])
-        added = merged.take(generator.choice(len(merged.rows), count, p=merged.rows["weight"] / whole))
-        added.contexts[np.arange(count), own["features"]] = own["codes"]
-        added.rows["weight"] = own["weights"] / (len(features) + 1)
-        merged.rows["weight"] *= max(1 - added.rows["weight"].sum() / whole, 1 / (len(features) + 1))
-        merged = merged.joined(added)
-        for feature in features:
-            is_own = own["features"] == feature
-            effects = dict(zip(own["codes"][is_own], (own["sums"] / own["weights"])[is_own], strict=True))
-            merged.rows["reward"] += [effects.get(code, 0.0) for code in merged.contexts[:, feature]]
-        parts.append(merged)
-    return parts[0].joined(*parts[1:])
+def _totals(old: dict[str, Array], rows: Array, arms: int) -> Totals:
+    """They were sums of residuals, which are now taken about the mean of each arm's merged rows."""
+    merged = rows[(rows["merged"] == 1) & (rows["arm"] >= 0)]
+    sums, weights = (np.bincount(merged["arm"], merged["weight"] * part, arms) for part in (merged["reward"], 1))
+    expected = (sums / np.maximum(weights, 1e-100))[old["arms"]]
+    rewards = expected + old["sums"] / np.maximum(old["weights"], 1e-100)
+    return Totals.none().added(Totals(old["features"], old["codes"], old["arms"], old["weights"], rewards, expected))

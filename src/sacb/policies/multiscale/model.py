@@ -13,7 +13,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import inlined, pasted
 from sacb.policies.core.state import Record, record, record_type
-from sacb.policies.multiscale import encoding, posterior
+from sacb.policies.multiscale import change, encoding, posterior
 from sacb.policies.multiscale.encoding import Encoding
 from sacb.policies.multiscale.levels import categories, cells, curves, products, splitting, trees
 from sacb.policies.multiscale.levels.categories import Categories
@@ -28,7 +28,7 @@ BLOCK = record_type(size="i8", means="i8", root="i8", tree_column="i8", category
 _CONTEXT = record_type(mean="f8", variance="f8", nodes="i8", categories="i8")
 # `baseline_variance` is that of the baseline at a typical context. `tree_share` is one tree's in a round.
 SCALARS = record_type(
-    trend="f8", trend_variance="f8", pace="f8", baseline_variance="f8", tree_share="f8", tree_doubt="f8"
+    trend="f8", trend_variance="f8", pace="f8", baseline_variance="f8", tree_share="f8", tree_doubt="f8", product_doubt="f8"
 )
 # The columns of an estimate. Only the variance of an arm's CONTRAST with the others is worth exploring.
 PREDICTOR, CONTRAST_VARIANCE, TOTAL_VARIANCE = range(3)
@@ -55,6 +55,7 @@ class Work(NamedTuple):
     loadings: Array
     cells: Ints  # Of the trees, and of the categories.
     totals: Array  # The same.
+    odds: Floats  # For each group of arms.
 
     @classmethod
     def of(cls, model: Model, items: Items) -> "Work":
@@ -65,6 +66,7 @@ class Work(NamedTuple):
             np.zeros((1 + products.DIRECTIONS, items.terms.shape[1]), np.float32),
             np.zeros((2, depth), np.int64),
             np.zeros((2, 2, max(model.forest.table.shape[2], model.categories.table.shape[2])), np.float32),
+            np.zeros(change.GROUPS),
         )
 
 
@@ -99,10 +101,10 @@ def _of_cells(totals: Array, block: Record, groups: Ints, part: int) -> tuple[fl
 
 
 @pasted
-def rough_part(model: Model, work: Work, arm: int, groups: Ints) -> float:
+def rough_parts(model: Model, work: Work, arm: int, groups: Ints) -> tuple[float, float]:
     """What the trees and the categories add to an arm's predictor."""
     of_trees, of_categories = _of_cells(work.totals, model.blocks[arm], groups, np.int64(MEAN))
-    return of_trees + of_categories + work.totals[_TREES, MEAN, SHARED] + work.totals[_CATEGORIES, MEAN, SHARED]
+    return of_trees + work.totals[_TREES, MEAN, SHARED], of_categories + work.totals[_CATEGORIES, MEAN, SHARED]
 
 
 @pasted
@@ -112,7 +114,8 @@ def _without_products(model: Model, work: Work, arm: int, groups: Ints) -> tuple
     mean = work.context[0].mean + posterior.dot(terms[: block.size], model.own_means[block.means :])
     variance = posterior.variance(model.own_roots[block.root :], terms, block.size, work.vectors[_PROJECTED])
     of_trees, of_categories = _of_cells(work.totals, block, groups, np.int64(VARIANCE))
-    return mean + rough_part(model, work, arm, groups), of_trees, variance + of_categories
+    rough = rough_parts(model, work, arm, groups)
+    return mean + rough[0] + rough[1], of_trees, variance + of_categories
 
 
 @pasted
@@ -135,7 +138,7 @@ def estimate(model: Model, work: Work, items: Items, first: int, arms: Ints, riv
     for place in range(len(arms) if directions else 0):
         for direction in range(directions):
             part = posterior.dot(loadings[1 + direction], items.terms[first + arms[place]])
-            found[place, CONTRAST_VARIANCE] += (part - leader[direction]) ** 2
+            found[place, CONTRAST_VARIANCE] += scalars.product_doubt * (part - leader[direction]) ** 2
             found[place, TOTAL_VARIANCE] += part**2
 
 
@@ -162,7 +165,7 @@ def learn(model: Model, work: Work, arm: int, groups: Ints, step: float, precisi
     posterior.learn(shared.means, shared.root, vectors[_PROJECTED_PRODUCTS], step, precision, vectors[_GAIN])
     nodes, found = work.cells[_TREES][: context.nodes], work.cells[_CATEGORIES][: context.categories]
     for column in (np.int64(SHARED), block.tree_column):
-        cells.learn(model.forest.table, nodes, column, step, precision)
+        trees.learn(model.forest, nodes, column, step, precision)
     for column in (np.int64(SHARED), block.category_column):
         cells.learn(model.categories.table, found, column, step, precision)
     for column in groups:

@@ -67,7 +67,9 @@ def decide(
         model.set_context(state.model, state.work, contexts[row], False)
         scored = members[: len(members) if row < moments.shape[1] else count]
         model.estimate(state.model, state.work, question.items, first, scored, count, estimates)
-        lead = choice.share_out(tuning, rewards, stats, steps, members[:count], estimates, leaders)
+        odds = state.work.odds[: state.regions.surprises.shape[1]]
+        change.surprise_odds(state.regions, state.model.encoding.z, odds)
+        lead = choice.share_out(tuning, rewards, stats, odds, steps, members[:count], estimates, leaders)
         least, slate = min(tuning.floor, 1 / count), chosen[row]
         choice.draw(streams[min(row, len(streams) - 1) :], count * least, estimates, leaders, order[:count], slate)
         for slot in range(slots):
@@ -108,8 +110,8 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
         if is_first:
             row = _keep(state, x, items.attributes[item], lesson)
             row.mean, row.trend, row.region = rewards.centre + rewards.scale * mean, trend, region
-            row.rough = model.rough_part(fitted, state.work, lesson.arm, items.columns[item])
-            change.observe(regions.totals, row, (y - mean) / rewards.noise)
+            row.trees, row.effects = model.rough_parts(fitted, state.work, lesson.arm, items.columns[item])
+            change.observe(regions, fitted.encoding.z, row, (y - mean) / rewards.noise)
             choice.observe(state.tuning[0], state.arm_stats, lesson.arm, min(row.weight, 1.0) * row.residual, progress.steps)
             progress.novel += is_novel or state.arm_stats[lesson.arm].is_new
             if progress.steps >= progress.due or progress.steps % change.INTERVAL == 0:

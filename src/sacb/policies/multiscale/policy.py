@@ -1,6 +1,7 @@
 """Multiscale: fits at every scale at once, and forgets as fast as the evidence says."""
 
 import copy
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack
 
@@ -108,9 +109,7 @@ class Multiscale(Policy):
         if slots is None and attributes is None:
             return super().choose(x, eligible)
         contexts, single, schema = self._contexts(x)
-        stream = self._stream.copy()  # A refused call leaves the stream as it was.
-        chosen = self._ask(contexts, self._allowed(eligible, contexts), slots, stream, attributes).chosen
-        self._stream[:] = stream
+        chosen = self._ask(contexts, self._allowed(eligible, contexts), slots, self._stream, attributes).chosen
         self._keep_schema(schema)
         if slots is None:
             return int(chosen[0, 0]) if single else chosen[:, 0]
@@ -173,6 +172,8 @@ class Multiscale(Policy):
         arms = np.array([*reused, *range(self.arms, grown.arms)], dtype=np.int64)
         if count:
             grown._retired, grown._fitted = self._retired[count:], self._fitted.with_new_arms(arms, values, costs)
+            totals = self._refitter.totals
+            grown._refitter = dataclasses.replace(self._refitter, totals=totals.take(~np.isin(totals.arms, arms)))
             # One step, so that Ctrl-C leaves the policy with all of the new arms or none of them.
             vars(self).update(vars(grown))
         return arms
@@ -213,6 +214,8 @@ class Multiscale(Policy):
         self, contexts: Floats, eligible: Mask, slots: int | None, stream: Array, attributes: Any = None, reported: tuple[bool, bool] = (False, False)
     ) -> Scores:
         fitted, slots = self._fitted, 1 if slots is None else arguments.whole("slots", slots, 1, self.arms)
+        for row in np.flatnonzero(eligible.sum(axis=1) < slots):
+            raise InputError(f"slots={slots} needs as many eligible arms, but row {row} has only {eligible[row].sum()}")
         if attributes is None or not len(contexts):
             return fitted.scores(contexts, fitted.question.arms, eligible, slots, stream, None, reported)
         today = np.broadcast_to(fitted.attributes, (len(contexts), *fitted.attributes.shape))
@@ -311,7 +314,7 @@ class Multiscale(Policy):
         history, fit = refitter.refit(history, progress[0], rewards[0], setting)
         items, eligible, stats["is_new"] = fit.describer.items(attributes), np.ones((1, self.arms), np.bool_), False
         eligible[0, list(self._retired)] = False
-        work, tuning = Work.of(fit.model, items), choice.settings(self.floor)
+        work, tuning = Work.of(fit.model, items), choice.settings(self.floor, rewards["link"][0])
         state = State(progress, history, rewards, fit.model, fit.regions, tuning, stats, work)
         question = Question.of(np.arange(self.arms), eligible, items)
         vars(self).update(_fitted=Fitted(state, question, fit.describer, fit.own_prior, fit.families), _refitter=refitter)

@@ -109,11 +109,12 @@ def of_contrasts(own: Floats, shared: Floats, ties: Floats | float) -> Floats:
     return np.array([own[0] - ties * shared[0], own[1] * (1 + 2 * ties), own[2] - ties * shared[2]])
 
 
-def own_roots(system: Equations, couplings: Floats, prior: Floats) -> list[Array]:
+def own_roots(system: Equations, couplings: Floats, prior: Floats, direction: Floats) -> list[Array]:
     """For each block, the R of each arm's coefficients if the baseline were known.
 
     A negative shared variance is no baseline: it lets the other arms' rewards speak for this one. Each term's
-    coupling is minus that variance over its own `prior`, or else 0.
+    coupling is minus that variance over its own `prior`, or else 0. The prior also has one more independent
+    `direction` in which an arm's coefficients may lie.
     """
     tied, sds = system.blocks[0].gram.shape[1], np.sqrt(prior)
     factors = [whitening(block.gram[:, :, : block.gram.shape[1]], sds) for block in system.blocks]
@@ -123,6 +124,10 @@ def own_roots(system: Equations, couplings: Floats, prior: Floats) -> list[Array
     roots = []
     for factor, part in zip(factors, linked, strict=True):
         left = np.eye(factor.shape[1]) - part @ shared @ part.transpose(0, 2, 1)
+        scaled = (direction / sds)[: factor.shape[1]]
+        unseen = factor @ scaled
+        unseen /= np.sqrt(1 + np.maximum(scaled @ scaled - (unseen**2).sum(axis=1, keepdims=True), 0))
+        left += unseen[:, :, None] * unseen[:, None]
         roots.append((np.linalg.cholesky(left, upper=True) @ factor * sds[: factor.shape[1]]).astype(np.float32))
     return roots
 

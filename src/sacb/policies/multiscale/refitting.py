@@ -11,13 +11,13 @@ from threadpoolctl import ThreadpoolController
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Array, Floats
 from sacb.policies.core.state import Record
-from sacb.policies.multiscale import change, constants, encoding, fitting, likelihood, smooth
+from sacb.policies.multiscale import change, constants, fitting, merging, smooth
 from sacb.policies.multiscale.history import History
-from sacb.policies.multiscale.levels import splitting
+from sacb.policies.multiscale.levels.categories import Totals
 from sacb.policies.multiscale.levels.trees import Roughness
 from sacb.policies.multiscale.online import State
 
-_MIN_INTERVAL = 8
+_MIN_INTERVAL = 16
 # An early refit costs a credit for each row. A reward earns this many, and at most 8 refits' worth is saved.
 _CREDITS, _SAVED_REFITS = 4, 8
 
@@ -34,6 +34,7 @@ class Refitter:
     changes: change.Changes = field(default_factory=change.Changes.none)
     strengths: Floats = field(default_factory=lambda: np.ones((2, smooth.FAMILIES)))
     roughness: Sequence[Roughness] = ()
+    totals: Totals = field(default_factory=Totals.none)
     steps: int = 0  # At the last refit.
     interval: float = _MIN_INTERVAL
     credit: float = 0.0
@@ -43,11 +44,11 @@ class Refitter:
     is_balanced: bool = False  # Whether a period's successes and failures are known to come at one pace.
 
     def saved(self) -> dict[str, Any]:
-        return vars(self) | {"changes": self.changes._asdict()}
+        return vars(self) | {"changes": self.changes._asdict(), "totals": self.totals._asdict()}
 
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> "Refitter":
-        return cls(**saved | {"changes": change.Changes(**saved["changes"])})
+        return cls(**saved | {"changes": change.Changes(**saved["changes"]), "totals": Totals(**saved["totals"])})
 
     def _hazard(self, steps: int) -> float:
         return (constants.PRIOR_CHANGES + self.changes_found) / (steps + 1000)
@@ -70,8 +71,6 @@ class Refitter:
         if finding.variance > 0 or (credit > 2 * kept and (is_novel or finding.shift)):
             if is_novel:
                 self.novel_since = rows["time"][-min(4 * novel, steps - self.steps) :].min()
-            if finding.shift and not finding.variance:
-                self.changes = self.changes.added(rows["time"][-finding.window], np.ones(0))
             self.interval = finding.window or change.INTERVAL
             self.credit -= kept
             # Not at once, so that a host can tell beforehand which rewards will be slow to learn.
@@ -87,13 +86,18 @@ class Refitter:
 
         def fitted(history: History) -> fitting.Fit:
             novel = len(history.rows) - int(history.rows["time"].searchsorted(self.novel_since))
-            given = setting._replace(strengths=self.strengths, roughness=self.roughness, recent=steps - self.steps, novel=novel)
+            given = setting._replace(strengths=self.strengths, roughness=self.roughness, is_balanced=self.is_balanced, totals=self.totals, recent=steps - self.steps, novel=novel)
             # More threads would change the rounding, and are slower on matrices this small.
             with _threads().limit(limits=1, user_api="blas"):
                 return fitting.fit(history, rewards, given, generator)
 
         find_change = change.find_change if self.is_balanced else change.find_settled_change
-        history = history.in_time_order().without_light_rows(generator)
+        # A new fit would hide this kind of change, so it is sought in the estimates that the last one made.
+        finding = change.find_lost_ranking(history.rows[len(history.rows) - steps + self.steps :], rewards, self._hazard(steps))
+        history = history.in_time_order()
+        if finding.variance > 0:
+            self._forget(history.rows, finding, min(len(setting.attributes), change.GROUPS))
+        history = history.without_light_rows(generator)
         fit, recent = fitted(history), history.rows[history.rows["merged"].sum() :]
         finding = find_change(fit.regions, recent, self._hazard(steps)) if len(recent) else change.NO_CHANGE
         if finding.variance > 0:
@@ -101,7 +105,7 @@ class Refitter:
             history = history.without_light_rows(generator)
             fit = fitted(history)
         if len(history.rows) > 7 * history.capacity // 8:
-            history = _with_old_rows_merged(history, fit, rewards, len(setting.attributes), generator)
+            history, self.totals = merging.merge_old_rows(history, self.totals, fit, rewards, setting.categories, generator)
         self.strengths, rows, kept = fit.strengths, history.rows, len(history.rows)
         self.roughness = fit.roughness
         self.credit = min(self._credit(steps), _SAVED_REFITS * kept)
@@ -117,26 +121,8 @@ class Refitter:
         discounts, old = change.discounts(finding, rows, groups), rows[: -finding.window]
         old["weight"] *= discounts[old["arm"] % groups]
         old["discount"] *= discounts[old["arm"] % groups]
+        self.totals = self.totals._replace(weights=self.totals.weights * discounts[self.totals.arms % groups])
         self.changes = self.changes.added(rows["time"][-finding.window], discounts)
         self.changes_found += 1
 
 
-def _with_old_rows_merged(
-    history: History, fit: fitting.Fit, rewards: Record, arms: int, generator: np.random.Generator
-) -> History:
-    """Merge each arm's rows within small cells where the estimates agree, but for the latest rows."""
-    count, most = len(history.rows) - 3 * history.capacity // 8, history.capacity // 4
-    old = history.take(slice(count)).copy()
-    rows = old.rows
-    means = (rows["mean"] - rewards.centre) / rewards.scale
-    residuals = (np.clip(rows["reward"], rewards.low, rewards.high) - rewards.centre) / rewards.scale - means
-    # A merged row spans many periods, so all get the same trend.
-    trend = np.average(rows["trend"], weights=rows["weight"])
-    predictors = likelihood.predictors_of(rewards.link, means) + trend - rows["trend"]
-    means = likelihood.scores(rewards, predictors, means)[0]
-    rows["mean"], rows["trend"] = rewards.centre + rewards.scale * means, trend
-    z, groups = encoding.apply(fit.model.encoding, old.contexts), min(arms, change.GROUPS)
-    estimates = splitting.Rows(z, rows["arm"] % groups, rows["weight"].copy(), rows["weight"] * predictors)
-    places = np.argsort(splitting.grow(estimates, np.ones(count, np.bool_), groups, generator, 4).order)
-    merged = old.merged(places, rewards.scale * residuals, residuals / rewards.noise - rows["residual"], most, generator)
-    return merged.joined(history.take(slice(count, None)))

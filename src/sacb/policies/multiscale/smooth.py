@@ -14,7 +14,7 @@ from sacb.policies.multiscale.variances import Evidence
 # The products' families follow those of the context.
 FIRST_PRODUCT, FAMILIES = 8, 24
 AVERAGE, CONTRAST = range(2)
-_FLAT = 100.0
+_FLAT, _ABSENT = 100.0, 1e-9
 # Arms of one size are solved together, so sizes come from a short ladder.
 _SIZES = np.unique(np.round(2 ** np.arange(0, 9.1, 0.5)).astype(np.int64))
 
@@ -42,10 +42,12 @@ class SmoothFit:
         shares = unit * curves.prior_shares(layout)
         self.centres = np.outer([constants.SHARED_VARIANCE, constants.OWN_VARIANCE], shares)
         self.centres[:, CONSTANT] = _FLAT, unit * constants.CONSTANT_VARIANCE
-        self.centres[:, TREND] = constants.LOADING_VARIANCE
+        self.centres[:, TREND] = _ABSENT
         self.centres = np.hstack([self.centres, np.tile(unit * constants.PRODUCT_VARIANCE * product_shares, (2, 1))])
         self.likely = self.centres * strengths[:, self.families]
         self.plausible = self.likely.copy()
+        # An arm that was idle while the trend moved may not have followed it. If it has not, payoffs have changed.
+        self.plausible[CONTRAST, TREND] = constants.BASELINE_DOUBT
 
     def fit(self, terms: Array, precisions: Floats, responses: Floats, updates: int, is_last: bool) -> Floats:
         """Return each row's fitted value. `terms` are in the order of `order`."""
@@ -65,14 +67,14 @@ class SmoothFit:
         return fitted
 
     def _update(self, side: int, evidence: Evidence) -> None:
-        """The constant, the trend, the context's levels and the products say nothing of each other's strength."""
+        """The constant, the context's levels and the products say nothing of each other's strength."""
         kinds = np.searchsorted([TREND, curves.LINEAR, FIRST_PRODUCT], self.families, "right")
-        for kind in (1, 2, 3) if side == AVERAGE else (0, 1, 2):
+        for kind in (2, 3) if side == AVERAGE else (0, 2):
             if (own := kinds == kind).any():
                 part = Evidence(*(sums[own] for sums in evidence))
                 # What moves all the arms' rewards most is also likeliest to move them apart.
                 centres = self.centres[side, own] + (side == CONTRAST and kind == 2) * constants.HEREDITY * self.likely[AVERAGE, own]
-                found = variances.update(self.likely[side, own], part, centres, self.families[own])
+                found = variances.update(self.likely[side, own], part, centres, self.families[own], (side == CONTRAST and kind == 2) * constants.ABSENT)
                 self.likely[side, own], self.plausible[side, own] = found
 
     @property
@@ -80,6 +82,25 @@ class SmoothFit:
         counts = np.bincount(self.families, minlength=FAMILIES)
         totals = np.array([np.bincount(self.families, part, FAMILIES) for part in self.likely / self.centres])
         return np.where(counts > 0, totals / np.maximum(counts, 1), 1.0)
+
+    @property
+    def intercept_variance(self) -> float:
+        return self.likely[CONTRAST, CONSTANT]
+
+    @property
+    def intercepts(self) -> Floats:
+        """Each arm's own."""
+        return np.concatenate([part[:, CONSTANT] for part in self.solution.own])[self.ranks]
+
+    @intercepts.setter
+    def intercepts(self, values: Floats) -> None:
+        for block, part in zip(self.system.blocks, self.solution.own, strict=True):
+            part[:, CONSTANT] = values[np.argsort(self.ranks)[block.arms]]
+
+    @property
+    def finest(self) -> Floats:
+        """The two variances of the context's last family of levels."""
+        return self.likely[:, self.families == self.families[self.levels[self.width - 1]]].sum(axis=1)
 
     @property
     def own_prior(self) -> Floats:
@@ -91,14 +112,18 @@ class SmoothFit:
         blocks["size"], squares = self.sizes, self.sizes**2
         blocks["means"], blocks["root"] = np.cumsum(self.sizes) - self.sizes, np.cumsum(squares) - squares
         couplings = constants.COUPLE * np.maximum(self.ties - self.likely[AVERAGE] / self.likely[CONTRAST], 0)
-        roots = [part.ravel() for part in posterior.own_roots(self.system, couplings[self.levels], self.own_prior)]
+        # An arm that has not been seen where the baseline is high or low may not follow it there.
+        baseline = np.sqrt(constants.BASELINE_DOUBT) * self.solution.shared[: self.width] * (np.arange(self.width) > TREND)
+        roots = [part.ravel() for part in posterior.own_roots(self.system, couplings[self.levels], self.own_prior, baseline)]
         means = np.concatenate([part.ravel() for part in self.solution.own], dtype=np.float32)
         return blocks[self.ranks[:arms]], means, np.concatenate(roots)
 
     def products(self, pairs: Ints, generator: np.random.Generator) -> Products:
         own = slice(self.width, None)
-        sds = np.sqrt(self.plausible[AVERAGE, self.levels[own]])
-        root = (posterior.whitening(self.system.gram[own, own], sds) * sds).astype(np.float32)
+        if not len(pairs):
+            return Products(pairs, np.zeros(0, np.float32), np.zeros(0, np.float32))
+        sds = np.sqrt(self.plausible[AVERAGE, self.levels])
+        root = (posterior.whitening(self.system.gram, sds) * sds)[own, own].astype(np.float32)
         signs = generator.choice(np.array([-1, 1], np.float32), (len(pairs), 1))
-        mixed = fft.dct(signs * root, axis=0, norm="ortho") if len(pairs) else root
+        mixed = fft.dct(signs * root, axis=0, norm="ortho")
         return Products(pairs, self.solution.shared[own].astype(np.float32), mixed.ravel())

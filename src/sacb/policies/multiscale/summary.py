@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sacb.arrays import Floats
+from sacb.arrays import Array, Floats
 from sacb.policies.multiscale import encoding, likelihood
 from sacb.policies.multiscale.change import Changes
 from sacb.policies.multiscale.fitted import Fitted
@@ -18,6 +18,8 @@ _SCALE_OF_FAMILY = np.array([0, 0, 1, 2, 2, 3, 4, 5])
 # Context matters only if it moves the predictions by more than this share of the noise's variance.
 _NOTICEABLE = 0.002
 _SUMMARISED_CELLS = 30_000
+# A shift moves the trend by so many standard deviations of the rewards, within a run of periods.
+_SHIFT, _PERIODS = 0.2, 96
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Summary:
             is picked with that feature shuffled, largest first. All are 0 if one arm suits everyone.
         memory: How many rewards the model still rests on, after all that it has forgotten.
         changes: When the payoffs changed so that older rewards were discounted. These are the `times` given
-            to `learn`, or else counts of rewards. The latest 64 changes and shifts are kept.
-        shifts: When all arms' rewards moved together, faster than the trend had so far.
+            to `learn`, or else counts of rewards. The latest 64 are kept.
+        shifts: When all arms' rewards moved together.
     """
 
     rewards: tuple[int, ...]
@@ -77,7 +79,6 @@ def summarise(fitted: Fitted, changes: Changes, names: Sequence[str]) -> Summary
         variances = _variances_by_scale(fitted, sample, len(names))
         scale, scales = SCALES[variances.argmax()], dict(zip(SCALES, _shares(variances).tolist(), strict=True))
         changed, lost = _shuffling_effects(fitted, contexts, means)
-    is_change = (changes.discounts < 1).any(axis=1)
     return Summary(
         rewards=tuple(fitted.state.arm_stats["pulls"].tolist()),
         noise=float(rewards.scale * rewards.noise) if rewards.distinct >= likelihood.MANY - 1 else 0.0,
@@ -87,8 +88,8 @@ def summarise(fitted: Fitted, changes: Changes, names: Sequence[str]) -> Summary
         # A loss that the rewards so far could not have shown is no dependence.
         choice=_ranked(names, lost * (lost > rewards.noise / np.sqrt(len(history.rows) + 1) / 2)),
         memory=float(history.rows["weight"].sum()),
-        changes=tuple(changes.times[is_change].tolist()),
-        shifts=tuple(changes.times[~is_change].tolist()),
+        changes=tuple(changes.times.tolist()),
+        shifts=_shifts(history.rows[history.rows["merged"] == 0], likelihood.PRIOR_UNITS[rewards.link] ** 0.5),
     )
 
 
@@ -104,7 +105,7 @@ def _variances_by_scale(fitted: Fitted, sample: History, dim: int) -> Floats:
         own, block = arms == arm, model.blocks[arm]
         coefficients[own, : block["size"]] += model.own_means[block["means"] :][: block["size"]]
         parts = (terms[own] * coefficients[own]) @ is_of_scale
-        parts[:, 0], parts[:, -1] = 0.0, sample.rows["rough"][own]
+        parts[:, 0], parts[:, -1] = 0.0, sample.rows["trees"][own] + sample.rows["effects"][own]
         variances = variances + parts.var(axis=0) * own.sum()
     return np.asarray(variances, dtype=float)
 
@@ -119,6 +120,15 @@ def _shuffling_effects(fitted: Fitted, contexts: Floats, means: Floats) -> Float
         earned = means[np.arange(len(means)), misled.argmax(axis=1)]
         effects[:, feature] = ((misled - means) ** 2).sum(), (means.max(axis=1) - earned).mean()
     return effects
+
+
+def _shifts(rows: Array, unit: float) -> tuple[float, ...]:
+    """The steepest moment of each rise or fall of the trend that is large enough."""
+    periods = np.array_split(rows[np.argsort(rows["time"], kind="stable")], min(_PERIODS, len(rows) // 32 + 1))
+    steps = np.diff([period["trend"].mean() if len(period) else 0.0 for period in periods])
+    runs = np.split(np.arange(len(steps)), np.flatnonzero(np.diff(np.sign(steps))) + 1)
+    large = [run for run in runs if abs(steps[run].sum()) > _SHIFT * unit]
+    return tuple(float(periods[run[abs(steps[run]).argmax()] + 1]["time"][0]) for run in large)
 
 
 def _shares(amounts: Floats) -> Floats:

@@ -44,21 +44,23 @@ def _scaled(logarithms: Floats) -> Floats:
     return np.exp(logarithms - logarithms.max(axis=-1, keepdims=True)) + _TINY
 
 
-def posterior(log_likelihoods: Floats, families: Ints) -> Floats:
+def posterior(log_likelihoods: Floats, families: Ints, absent: float = 0.0) -> Floats:
     """For each level, the chance of each of RATIOS between its variance and its centre."""
     steps, likelihoods = _steps(constants.SPREAD), _scaled(log_likelihoods)
     members = _steps(constants.MEMBER_SPREAD)
     from_levels = np.log(likelihoods @ members.T)
     of_families = (families == np.arange(families.max() + 1)[:, None]) @ from_levels
     from_families = np.log(_scaled(of_families) @ steps.T)
-    of_all = -0.5 * (_LOG_RATIOS / constants.TOP_SPREAD) ** 2 + from_families.sum(axis=0)
+    prior = np.exp(-0.5 * (_LOG_RATIOS / constants.TOP_SPREAD) ** 2)
+    prior[0] += prior.sum() * absent
+    of_all = np.log(prior) + from_families.sum(axis=0)
     of_families += np.log(_scaled(of_all - from_families) @ steps)
     chances = likelihoods * (_scaled(of_families[families] - from_levels) @ members)
     return chances / chances.sum(axis=1, keepdims=True)
 
 
-def update(current: Floats, evidence: Evidence, centres: Floats, families: Ints, worth: float = 1) -> Variances:
-    """The next variances, from the `evidence` under the `current` ones. Its log likelihood counts `worth`.
+def update(current: Floats, evidence: Evidence, centres: Floats, families: Ints, absent: float = 0.0) -> Variances:
+    """The next variances, from the `evidence` under the `current` ones.
 
     A level's marginal likelihood is taken to be that of equally well measured coefficients, with its true
     slope and Fisher information at the current variance.
@@ -69,7 +71,7 @@ def update(current: Floats, evidence: Evidence, centres: Floats, families: Ints,
     change = grid - current[:, None]
     growth = 1 + change * precision
     explained = np.maximum(evidence.squared_score, 0)[:, None] * change / growth
-    chances = posterior(worth / 2 * (explained - count * np.log(growth)), families)
+    chances = posterior((explained - count * np.log(growth)) / 2, families, absent)
     # A variance matters through the share of a measurement that it lets through, so that is what is averaged.
     error = (1 - precision * current[:, None]) / precision
     shares = grid / (grid + error)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Ints
+from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import helper
 from sacb.policies.core.state import record_type
 from sacb.policies.multiscale import constants
@@ -18,7 +18,7 @@ from sacb.policies.multiscale.levels.cells import FIRST_COLUMN, MEAN, SHARED, VA
 
 # The most cells of one feature and of all, and the most effects in the table.
 MAX_LEVELS, _MAX_CELLS, _MAX_EFFECTS = 2**14, 2**17, 2**21
-_SPARE = 64
+_SPARE, _MAX_TOTALS = 64, 2**18
 # A feature's codes are sorted from `first` to `fitted`, and newer ones run on to `stop`, at most to `end`.
 _FEATURE = record_type(feature="i8", first="i8", fitted="i8", stop="i8", end="i8")
 
@@ -29,69 +29,93 @@ class Categories(NamedTuple):
     table: Array  # See `cells`.
 
 
-def lay_out(contexts: Floats, weights: Floats, features: tuple[int, ...]) -> tuple[Categories, list[Ints]]:
-    """Cells for the commonest categories, with no table yet. Also each row's cell in each feature, or −1."""
-    records, codes, of_rows, first = np.zeros(len(features), _FEATURE), [np.zeros(1)], [], 1
+class Totals(NamedTuple):
+    """What the merged rewards said of each category and arm. Merged rows are net of these effects."""
+
+    features: Ints
+    codes: Floats
+    arms: Ints
+    weights: Floats
+    rewards: Floats  # Their mean,
+    expected: Floats  # and what it would have been without this feature's effect.
+
+    @classmethod
+    def none(cls) -> "Totals":
+        return cls(*(np.zeros(0, kind) for kind in (np.int64, float, np.int64, float, float, float)))
+
+    def take(self, chosen: Ints | Mask) -> "Totals":
+        return Totals(*(part[chosen] for part in self))
+
+    def added(self, *more: "Totals") -> "Totals":
+        """The lightest give way if there are too many."""
+        every = Totals(*map(np.concatenate, zip(self, *more, strict=True)))
+        every = every.take((every.arms >= 0) & (every.weights > 0) & ~np.isnan(every.codes))
+        every = every.take(np.lexsort(every[:3]))
+        is_first = np.diff(np.column_stack(every[:3]), axis=0, prepend=np.nan).any(axis=1)
+        weights = np.bincount(places := np.cumsum(is_first) - 1, every.weights).astype(float)
+        means = (np.bincount(places, every.weights * part) / weights for part in every[4:])
+        return Totals(*every.take(is_first)[:3], weights, *means).take(np.argsort(-weights, kind="stable")[:_MAX_TOTALS])
+
+
+class Observations(NamedTuple):
+    """The rows and then the totals, for the effects of one feature."""
+
+    places: Ints
+    cells: Ints  # Counted from the feature's first.
+
+
+def lay_out(
+    contexts: Floats, weights: Floats, totals: Totals, features: tuple[int, ...]
+) -> tuple[Categories, list[Observations]]:
+    """Cells for the commonest categories, with no table yet. Rows of weight 0 get no cell."""
+    records, codes, observed, first = np.zeros(len(features), _FEATURE), [np.zeros(1)], [], 1
     for index, feature in enumerate(features):
-        known, places = np.unique(contexts[:, feature], return_inverse=True)
-        mass = np.where(np.isnan(known), 0.0, np.bincount(places, weights, len(known)))
-        most = min(np.count_nonzero(mass), MAX_LEVELS, _MAX_CELLS // len(features))
-        kept, renumbered = np.sort(np.argsort(-mass, kind="stable")[:most]), np.full(len(known), -1)
+        values = np.append(contexts[:, feature], np.where(totals.features == feature, totals.codes, np.nan))
+        places = np.flatnonzero(~np.isnan(values) & ((every := np.append(weights, totals.weights)) > 0))
+        known, which = np.unique(values[places], return_inverse=True)
+        most = min(len(known), MAX_LEVELS, _MAX_CELLS // len(features))
+        kept = np.sort(np.argsort(-np.bincount(which, every[places]), kind="stable")[:most])
+        renumbered = np.full(len(known), -1)
         renumbered[kept] = np.arange(most)
-        of_rows.append(renumbered[places])
+        observed.append(Observations(places[renumbered[which] >= 0], renumbered[which][renumbered[which] >= 0]))
         codes.append(np.append(known[kept], np.zeros(_SPARE + 1)))
         records[index] = feature, first, first + most, first + most, first + most + _SPARE
         first += len(codes[-1])
-    return Categories(records, np.concatenate(codes), np.zeros((0, 2, 0), np.float32)), of_rows
+    return Categories(records, np.concatenate(codes), np.zeros((0, 2, 0), np.float32)), observed
 
 
 def most_columns(categories: Categories, groupings: int) -> int:
     return max(_MAX_EFFECTS // (len(categories.codes) * groupings), 2)
 
 
-def fit(
-    categories: Categories,
-    of_rows: list[Ints],
-    columns: Ints,
-    starts: Ints,
-    precisions: Floats,
-    scores: Floats,
-    unit: float,
-) -> tuple[Categories, Floats, Floats]:
-    """Fit each feature and grouping in turn. Also returns their part of each predictor, and its variance.
+def fit(entries: Array, cell: Ints, columns: Ints, starts: Ints, precisions: Floats, scores: Floats, prior: float) -> Floats:
+    """Fit the `entries` of one feature's cells for each grouping in turn. Return each row's MEAN and VARIANCE.
 
     `columns` has each row's column in each grouping, whose own run from its entry of `starts` to the next.
-    The last grouping is by arm.
     """
-    table = np.zeros((len(categories.codes), 2, starts[-1]), np.float32)
-    fitted, variances, groupings = np.zeros(len(scores)), np.zeros(len(scores)), len(starts) - 1
-    # The smooth terms have each arm's constant already.
-    jobs = [(0, 1, np.zeros(len(scores), np.int64), grouping) for grouping in range(groupings - 1)]
-    for record, cell_of in zip(categories.features, of_rows, strict=True):
-        jobs += [(record["first"], record["end"] + 1, cell_of, grouping) for grouping in range(groupings)]
-    for first, end, cell_of, grouping in jobs:
-        own, entries = slice(starts[grouping], starts[grouping + 1]), table[first:end]
-        rows = np.flatnonzero((cell_of >= 0) & (columns[:, grouping] >= FIRST_COLUMN))
-        shape, cell, column = (own.stop - own.start, end - first), cell_of[rows], columns[rows, grouping] - own.start
+    fitted, zeros = np.zeros((2, len(scores))), np.zeros(len(entries), np.int64)
+    entries[:], priors = 0.0, (cells.Prior(zeros, np.full(len(entries), prior), zeros[:1]),) * 2
+    for start, stop, column in zip(starts[:-1], starts[1:], columns.T, strict=True):
+        rows, shape = np.flatnonzero(column >= FIRST_COLUMN), (stop - start, len(entries))
         weight, score = (
-            np.bincount(column * shape[1] + cell, part[rows], math.prod(shape)).astype(float).reshape(shape)
-            for part in (precisions, scores - precisions * fitted)
+            np.bincount((column[rows] - start) * len(entries) + cell[rows], part[rows], math.prod(shape)).reshape(shape) * 1.0
+            for part in (precisions, scores - precisions * fitted[MEAN])
         )
-        zeros = np.zeros(shape[1], np.int64)
-        prior = cells.Prior(zeros, np.full(shape[1], unit * constants.CELL_VARIANCE / len(jobs)), zeros[:1])
-        average, contrast = cells.fit_variances(weight, score, (prior, prior), 0.0)
+        average, contrast = cells.fit_variances(weight, score, priors, 0.0)
         score = cells.solve(weight, score, average.likely, contrast.likely)[0]
         shared = np.array([average.likely * score.sum(axis=0), 1 / (1 / average.likely + weight.sum(axis=0))])
-        entries[:, MEAN, own], entries[:, VARIANCE, own] = (contrast.likely * score).T, 1 / (1 / contrast.plausible + weight).T
+        entries[:, MEAN, start:stop] = (contrast.likely * score).T
+        # A column that has not been seen where the shared effect is large may not follow it there.
+        doubt = constants.BASELINE_DOUBT * shared[MEAN] ** 2
+        entries[:, VARIANCE, start:stop] = (1 / (1 / contrast.plausible + weight) + doubt / (1 + weight @ doubt)[:, None]).T
         entries[:, :, SHARED] += shared.T
-        fitted[rows] += shared[MEAN, cell] + entries[cell, MEAN, own.start + column]
-        variances[rows] += shared[VARIANCE, cell] + entries[cell, VARIANCE, own.start + column]
-    return categories._replace(table=table), fitted, variances
+        fitted[:, rows] += shared[:, cell[rows]] + entries[cell[rows], :, column[rows]].T
+    return fitted
 
 
 @helper
 def find_cells(categories: Categories, x: Floats, is_learning: bool, found: Ints) -> tuple[int, bool]:
-    """Write a context's cells. Return their number, and whether it has a new category."""
+    """Write a context's cells. Return their number, and whether a category is newer than the fit."""
     codes, count, is_new = categories.codes, 1, False
     found[0] = 0
     for index in range(len(categories.features)):
@@ -106,7 +130,7 @@ def find_cells(categories: Categories, x: Floats, is_learning: bool, found: Ints
                 cell += 1
         if math.isnan(code):
             continue
-        is_new |= cell == record.stop
+        is_new |= cell >= record.fitted
         if is_learning and cell == record.stop:
             if cell == record.end:
                 continue  # The last cell keeps the prior, for all further new categories.

@@ -11,7 +11,7 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper
-from sacb.policies.multiscale import posterior, variances
+from sacb.policies.multiscale import constants, posterior, variances
 from sacb.policies.multiscale.variances import Evidence, Variances
 
 MEAN, VARIANCE = range(2)
@@ -45,7 +45,7 @@ def solve(precisions: Floats, scores: Floats, shared: Floats, own: Floats) -> tu
 
 
 def fit_variances(
-    precisions: Floats, scores: Floats, priors: tuple[Prior, Prior], tie: float, worth: float = 1.0
+    precisions: Floats, scores: Floats, priors: tuple[Prior, Prior], tie: float
 ) -> list[Variances]:
     """Each cell's variances for the columns' average and for their contrasts, as in `posterior`."""
     found = [Variances(*[np.ones(len(prior.families))] * 2) for prior in priors]
@@ -56,7 +56,7 @@ def fit_variances(
             levels, scales, families = priors[side]
             terms = sums[0] * scales, sums[1] * scales**2, sums[2] * scales
             evidence = Evidence(*(np.bincount(levels, term, len(families)) for term in terms))
-            found[side] = variances.update(found[side].likely, evidence, np.ones(len(families)), families, worth)
+            found[side] = variances.update(found[side].likely, evidence, np.ones(len(families)), families, constants.ABSENT * side)
     return [Variances(*(part[prior.levels] * prior.scales for part in one)) for one, prior in zip(found, priors)]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper
-from sacb.policies.multiscale import encoding
+from sacb.policies.multiscale import constants, encoding
 from sacb.policies.multiscale.encoding import Encoding
 from sacb.policies.multiscale.levels import cells, curves
 from sacb.policies.multiscale.levels.curves import ADDITIVE, BUMPS, CONSTANT, LINEAR, Basis, Layout
@@ -112,13 +112,13 @@ def with_columns(describer: Describer, codes: list[Floats], weights: Floats, mos
     return describer._replace(keys=keys, key_columns=columns), np.array(starts)
 
 
-def select(context: Layout, attribute: Layout, evidence: Floats) -> tuple[Ints, Ints, Floats]:
+def select(context: Layout, attribute: Layout, evidence: Floats, has_attributes: bool) -> tuple[Ints, Ints, Floats]:
     """The pairs, each one's level, and each level's share of a prior variance for each of its products.
 
     If the slopes' products are too many, those with the most `evidence` (slopes by slopes) are kept.
     """
     pairs, shares = [np.zeros((0, 2), np.int64)], []
-    for families in _PAIRS:
+    for families in _PAIRS * has_attributes:
         sides = [
             np.flatnonzero(layout.families[layout.levels] == family)
             for layout, family in zip((context, attribute), families, strict=True)
@@ -129,6 +129,7 @@ def select(context: Layout, attribute: Layout, evidence: Floats) -> tuple[Ints, 
         if 0 < len(found) <= room:
             pairs.append(found)
             shares.append(
+                (constants.CURVED if max(families) > LINEAR else 1) *
                 math.prod(curves.prior_shares(layout)[layout.levels[side[0]]] for layout, side in zip((context, attribute), sides, strict=True))
             )
     return np.concatenate(pairs), np.repeat(np.arange(len(shares)), [len(part) for part in pairs[1:]]), np.array(shares)

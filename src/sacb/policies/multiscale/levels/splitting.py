@@ -10,7 +10,8 @@ from sacb.policies.core.randomness import BITS, bits
 from sacb.policies.core.state import record_type
 
 # `left` is 0 in a leaf. A node's two children are neighbours, and come after it.
-NODE = record_type(column="u4", left="u4", threshold="f4")
+# `odds` are its rows over its sibling's, and negative if it is the right child.
+NODE = record_type(column="u4", left="u4", threshold="f4", odds="f4")
 MAX_DEPTH = 32
 # A node's range of the in-bag rows, its range of the out-of-bag rows, and its split's gain.
 _SPAN = record_type(start="i8", stop="i8", other_start="i8", other_stop="i8", depth="i8", gain="f8")

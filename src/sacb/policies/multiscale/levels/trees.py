@@ -16,7 +16,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, kernel
 from sacb.policies.multiscale import constants
-from sacb.policies.multiscale.levels import splitting
+from sacb.policies.multiscale.levels import cells, splitting
 from sacb.policies.multiscale.levels.cells import FIRST_COLUMN, MEAN, SHARED, VARIANCE
 from sacb.policies.multiscale.levels.splitting import NODE, Rows
 
@@ -38,20 +38,21 @@ class Forest(NamedTuple):
         return cls(np.zeros(0, NODE), np.zeros(0, np.int64), np.zeros((0, 2, FIRST_COLUMN + columns), np.float32))
 
 
-def usual_roughness() -> Roughness:
-    return math.log(constants.TREE_VARIANCE), math.log(constants.TREE_OWN), constants.TREE_DECAY
+def usual_roughness(finest: Floats) -> Roughness:
+    """The prior's centre, from the two variances of the finest smooth level."""
+    return *np.log(constants.TREE_VARIANCE * finest).round().tolist(), constants.TREE_DECAY
 
 
 def with_round(
-    forest: Forest, rows: Rows, tie: float, unit: float, last: Roughness, generator: np.random.Generator
+    forest: Forest, rows: Rows, tie: float, unit: float, usual: Roughness, last: Roughness, generator: np.random.Generator
 ) -> tuple[Forest, Roughness, Floats]:
     """Add a round. Also returns its part of each row's predictor and the variance of that, with shape (2, n)."""
     columns, count = forest.table.shape[2] - FIRST_COLUMN, len(rows.arms)
     bags = generator.random((constants.TREES, count)) < constants.BAG
     # The first tree is always deep, so that fine structure is found however smooth the payoffs have seemed.
     fewest = constants.LEAST + columns // 2
-    usual = max(_rows_to_split(last, unit * rows.precisions.mean() / columns, count), fewest)
-    leasts = [usual if len(forest.roots) else fewest, *[usual] * (len(bags) - 1)]
+    least = max(_rows_to_split(last, unit * rows.precisions.mean() / columns, count), fewest)
+    leasts = [least if len(forest.roots) else fewest, *[least] * (len(bags) - 1)]
     trees = [splitting.grow(rows, bag, columns, generator, least) for bag, least in zip(bags, leasts, strict=True)]
     ends = np.cumsum([len(tree.nodes) for tree in trees])
     roots, nodes = np.append(0, ends[:-1]), np.concatenate([tree.nodes.view("u4") for tree in trees]).view(NODE)
@@ -73,12 +74,15 @@ def with_round(
         agreement = np.zeros(end)
         cost = _fit_steps(lefts[:end], variances, tie, evidence, held_out, *paths, table, agreement)
         # At sizes that the earlier parts have fitted, residuals in and out of the bag cancel. That is no evidence.
-        return np.maximum(np.bincount(bands[:end], agreement), constants.CLIP).sum() - cost
+        return np.maximum(np.bincount(bands[:end], agreement), 0).sum() - cost
 
     tried = min(int(_VALIDATION_ROWS / (count * (1 - constants.BAG))) + 1, len(trees))
     worth = min(1 / (tried * (1 - constants.BAG)), 1.0)  # Rows outside several bags must not count twice.
-    roughness = _best_roughness(lambda roughness: worth * fit(roughness, in_bag, ends[tried - 1]), last)
+    roughness = _best_roughness(lambda roughness: worth * fit(roughness, in_bag, ends[tried - 1]), usual, last)
     fit((roughness[0] + constants.INFLATE, roughness[1] + constants.INFLATE, roughness[2]), in_bag + held_out, len(nodes))
+    firsts = lefts[is_split]
+    nodes["odds"][firsts], nodes["odds"][firsts + 1] = shares[firsts] / shares[firsts + 1], -shares[firsts + 1] / shares[firsts]
+    table[:, VARIANCE] /= 1 + abs(nodes["odds"][:, None])
     nodes["left"] = lefts + len(forest.nodes) * is_split
     joined = np.concatenate([forest.nodes.view("u4"), nodes.view("u4")]).view(NODE)
     forest = Forest(joined, np.append(forest.roots, roots + len(forest.nodes)), np.concatenate([forest.table, table]))
@@ -117,9 +121,9 @@ def _step_scales(sums: Floats, lefts: Ints, shares: Floats, unit: float) -> tupl
     return parts, log_sizes, surprises
 
 
-def _best_roughness(log_likelihood: Callable[[Roughness], float], start: Roughness) -> Roughness:
+def _best_roughness(log_likelihood: Callable[[Roughness], float], usual: Roughness, start: Roughness) -> Roughness:
     """A coordinate search for the posterior's mode."""
-    usual, sds = usual_roughness(), (constants.TREE_SPREAD, constants.TREE_SPREAD, 0.4)
+    sds = constants.TREE_SPREAD, constants.TREE_SPREAD, 0.4
 
     @cache
     def log_posterior(roughness: Roughness) -> float:
@@ -127,7 +131,7 @@ def _best_roughness(log_likelihood: Callable[[Roughness], float], start: Roughne
         return log_likelihood(roughness) - prior / 2 if roughness[2] >= 0 else -math.inf
 
     # The likelihood is flat where steps are tiny, so the search also tries a larger start.
-    best = max(start, (max(start[0], usual[0] + 3), max(start[1], usual[1] + 3), start[2]), key=log_posterior)
+    best = max(start, usual, (usual[0] + 3, usual[1] + 3, start[2]), key=log_posterior)
     for axis in (1, 0, 2):
         for step in (_SEARCH_STEPS[axis], -_SEARCH_STEPS[axis]):
             while log_posterior(trial := (*best[:axis], round(best[axis] + step, 6), *best[axis + 1 :])) > log_posterior(best):
@@ -224,3 +228,13 @@ def find_cells(forest: Forest, z: Array, found: Ints) -> int:
             found[count] = splitting.child(nodes, index, z)
             count += 1
     return count
+
+
+@helper
+def learn(forest: Forest, found: Ints, column: int, step: float, precision: float) -> None:
+    """Each node moves against its sibling, since the other levels have their parent's mean right."""
+    for node in found:
+        odds = forest.nodes[node].odds
+        sibling = node + (1 if odds > 0 else -1)
+        forest.table[sibling, MEAN, column] -= abs(odds) * step * forest.table[node, VARIANCE, column]
+    cells.learn(forest.table, found, column, step, precision)

@@ -1,6 +1,6 @@
 """Time as an effect that all arms share: a random walk along the rows, whose pace the rewards choose.
 
-It is fitted beside a free constant for each arm, so a change in which arms are played is no trend.
+It is fitted beside a constant for each arm, so a change in which arms are played is no trend.
 """
 
 import numpy as np
@@ -12,16 +12,28 @@ from sacb.policies.multiscale import constants, variances
 _MAX_PERIODS, _MIN_ROWS = 96, 32
 
 
-def fit(arms: Ints, precisions: Floats, scores: Floats, unit: float) -> tuple[Floats, float, float]:
-    """For rows in order of time: each one's trend, the variance of the last, and the pace."""
-    count = min(len(arms) // _MIN_ROWS, _MAX_PERIODS)
-    if count < 2:
+def _periods(rows: int) -> Ints:
+    return np.arange(rows) * min(rows // _MIN_ROWS, _MAX_PERIODS) // max(rows, 1)
+
+
+def by_period(values: Floats) -> Floats:
+    """Each row's period's mean."""
+    periods = _periods(len(values))
+    return (np.bincount(periods, values) / np.bincount(periods))[periods]
+
+
+def fit(arms: Ints, precisions: Floats, scores: Floats, of_arms: float, unit: float) -> tuple[Floats, float, float]:
+    """For rows in order of time: each one's trend, the variance of the last, and the pace.
+
+    `of_arms` is the prior variance of an arm's constant.
+    """
+    periods = _periods(len(arms))
+    if (count := periods[-1] + 1) < 2:
         return np.zeros(len(arms)), 0.0, 0.0
-    periods = np.arange(len(arms)) * count // len(arms)
     table = sparse.csr_array((precisions, (periods, arms)))
-    of_arms = np.bincount(arms, precisions) + 1 / unit
-    information = np.diag(np.bincount(periods, precisions)) - ((table / of_arms) @ table.T).toarray()
-    score = np.bincount(periods, scores) - table @ (np.bincount(arms, scores) / of_arms)
+    totals = np.bincount(arms, precisions) + 1 / of_arms
+    information = np.diag(np.bincount(periods, precisions)) - ((table / totals) @ table.T).toarray()
+    score = np.bincount(periods, scores) - table @ (np.bincount(arms, scores) / totals)
     # Each period's trend as a sum of steps. Their eigenvectors are measured independently.
     walk = np.tri(count, count - 1, -1)
     walk -= np.average(walk, axis=0, weights=np.bincount(periods, precisions))
