@@ -8,9 +8,9 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Time
 
 import numpy as np
 from ratios import parse_seeds
+from sacb.policies.multiscale.catalogue import effects_fitting
 
 import sacb
-from sacb.policies.multiscale.catalogue import effects_fitting
 
 
 def by_town(payoffs, attributes=None):

@@ -6,7 +6,7 @@ from scipy.special import expit
 
 
 class Hybrid:
-    """Thompson sampling on a logistic or linear model: slopes that all arms share, and smaller ones of their own.
+    """Thompson sampling on a logistic or linear model, with shared slopes and smaller own ones.
 
     Its draws have half of the posterior's standard deviation, which loses less than the whole.
     """
@@ -62,7 +62,9 @@ class Boosted:
     def choose(self, x):
         if not self.count:
             return self.generator.integers(self.arms, size=len(x))
-        means = np.transpose([self.model.predict(self.design(x, arm), num_threads=1) for arm in range(self.arms)])
+        means = np.transpose(
+            [self.model.predict(self.design(x, arm), num_threads=1) for arm in range(self.arms)]
+        )
         means += 1e-9 * self.generator.random(means.shape)  # The trees often ignore the arm.
         gaps = (means.max(axis=1, keepdims=True) - means) / self.sd
         chances = (gaps > 0) / (self.arms + 10 * np.sqrt(self.arms * self.count) * gaps)

@@ -40,7 +40,9 @@ def trial(path):
     for _ in range(6):
         rates = expit(design @ coefficients)
         curvature = design.T * (rates * (1 - rates)) @ design + np.diag(penalties.ravel())
-        coefficients += np.linalg.solve(curvature, (rewards - rates) @ design - penalties.ravel() * coefficients)
+        coefficients += np.linalg.solve(
+            curvature, (rewards - rates) @ design - penalties.ravel() * coefficients
+        )
     shared, *own = coefficients.reshape(penalties.shape)
     return customers.to_numpy(), expit(terms @ np.add(own, shared).T)
 
@@ -88,7 +90,9 @@ def main():
         ratios.append(means / means[1:].min())
         cells = [f"**{mean:,.0f}**" if mean == means.min() else f"{mean:,.0f}" for mean in means]
         print(f"| `{name}` | {ratios[-1][0]:.2f} | {' | '.join(cells)} |", flush=True)
-    print(f"| **Score** | | {' | '.join(f'{geometric_mean(column):.2f}' for column in np.transpose(ratios))} |")
+    print(
+        f"| **Score** | | {' | '.join(f'{geometric_mean(column):.2f}' for column in np.transpose(ratios))} |"
+    )
 
 
 if __name__ == "__main__":

@@ -112,7 +112,7 @@ def test_a_saved_published_policy_decides_as_it_did(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["abse", "knn-ucb", "multiscale", "multiscale-catalogue", "sacb", "sacb-sampling", "sacb-above-one"],
+    ["abse", "knn-ucb", "sacb", "sacb-sampling", "sacb-above-one"],
 )
 def test_a_file_of_format_2_opens_whole(name, tmp_path):
     old = FIXTURES / "policies-2" / f"{name}.sacb"

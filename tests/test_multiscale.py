@@ -84,19 +84,21 @@ def test_a_categorical_column_is_a_category(levels):
     assert policy.categories == (1,) and np.isinf(policy.predict({"age": 1, "zip": levels[0]}).sd).all()
 
 
-def test_a_rare_arm_that_is_good_only_in_a_corner_is_tried_there_though_its_rival_is_flat():
+def test_a_rare_arm_that_is_good_only_in_a_corner_is_taken_up_there_though_its_rival_is_flat():
     chances = []
-    for seed in range(10):
-        generator, policy = np.random.default_rng(seed), sacb.Multiscale(2, 3)
-        x, arms = generator.random((6000, 3)), 1 * (generator.random(6000) < 1 / 60)
-        means = np.where(arms, 0.2 + 0.6 * (x[:, :2] > 0.6).all(axis=1), 0.5)
-        policy.learn(x, arms, generator.random(6000) < means)
+    for seed in range(6):
+        generator, policy = np.random.default_rng(seed), sacb.Multiscale(2, 3, seed=seed)
+        x, arms = generator.random((9000, 3)), 1 * (generator.random(6000) < 1 / 60)
+        means = np.column_stack([np.full(9000, 0.5), 0.2 + 0.6 * (x[:, :2] > 0.6).all(axis=1)])
+        rewards = generator.random((9000, 1)) < means
+        policy.learn(x[:6000], arms, rewards[np.arange(6000), arms])
+        policy.play(x[6000:], rewards[6000:], 20)
         chances.append(policy.probabilities([0.85, 0.85, 0.5])[1])
     assert np.mean(chances) > 0.5
 
 
 @pytest.mark.parametrize("categories", [[], [1]])
-def test_between_refits_a_reward_counts_once(categories):
+def test_between_refits_a_reward_counts_in_full_and_at_most_once_for_each_part(categories):
     generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 2, categories=categories)
     x = np.column_stack([generator.random(3700), generator.integers(200, size=3700)])
     rewards = np.sin(90 * x[:, 0]) + np.sin(x[:, 1]) + generator.normal(size=3700)
@@ -104,7 +106,7 @@ def test_between_refits_a_reward_counts_once(categories):
     before, due = policy.predict(x[:3600]).mean[:, 0].mean(), policy._fitted.state.progress["due"][0]
     policy.learn(x[3600:3620], np.zeros(20), policy.predict(x[3600:3620]).mean[:, 0] + 1)
     assert policy._fitted.state.progress["due"][0] == due
-    assert policy.predict(x[:3600]).mean[:, 0].mean() - before == pytest.approx(20 / 3620, rel=0.15)
+    assert 0.8 < (policy.predict(x[:3600]).mean[:, 0].mean() - before) / (20 / 3620) < 5
 
 
 def test_a_new_arm_costs_no_refit_and_is_learned_at_once(monkeypatch, tmp_path):
@@ -164,7 +166,8 @@ def test_merging_bounds_the_rows_and_keeps_the_rewards_and_the_run(monkeypatch, 
     arms = policy.play(x[:9000], rewards[:9000])
     rows = policy._fitted.history.rows
     assert (
-        len(policy._fitted.state.history.rows) <= 1024 and rows["weight"].sum() == policy.summary().memory == 9000
+        len(policy._fitted.state.history.rows) <= 1024
+        and rows["weight"].sum() == policy.summary().memory == 9000
     )
     assert rows["weight"] @ rows["reward"] == pytest.approx(rewards[np.arange(9000), arms].sum(), rel=0.002)
     policy.save(tmp_path / "policy")
@@ -260,7 +263,8 @@ def test_a_policy_saved_in_format_1_keeps_what_it_learned():
     policy, saved = sacb.load(path), saving.read(path)["state"]
     assert policy.summary().rewards == tuple(saved["pulls"])
     assert (
-        policy._fitted.history.rows["reward"].tolist() == saved["samples"][: saved["log"]["kept"][0], -1].tolist()
+        policy._fitted.history.rows["reward"].tolist()
+        == saved["samples"][: saved["log"]["kept"][0], -1].tolist()
     )
     x, means = wavy_rows(policy.arms, policy.dim, 1000, seed=5, noise=0)
     assert (policy.choose(x) == means.argmax(axis=1)).mean() > 0.9

@@ -12,7 +12,6 @@ from sacb.cli.live import Store
 from sacb.errors import InputError
 from sacb.evaluation.evaluating import evaluate
 from sacb.live import Bandit
-from sacb.live.setup import FEW_ARMS
 
 _TRIAL_ROWS = 400
 
@@ -67,5 +66,4 @@ def compile_kernels(
             bandit.reward(ids, generator.random(_TRIAL_ROWS))
             if spec == "multiscale":
                 evaluate(bandit).report(Path(folder, "report.html"))
-                bandit.update_arms(range(FEW_ARMS))  # A catalogue has kernels of its own.
     terminal.say("Compiled")

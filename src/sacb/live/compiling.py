@@ -12,20 +12,14 @@ _ROWS = 200
 
 
 def prepare(setup: Setup) -> None:
-    _exercise(
-        setup.policy,
-        setup.horizon and min(setup.horizon, _ROWS),
-        bool(setup.attributes or setup.is_catalogue),
-    )
+    _exercise(setup.policy, setup.horizon and min(setup.horizon, _ROWS))
 
 
 @cache
-def _exercise(policy: str, horizon: int | None, has_attributes: bool) -> None:
+def _exercise(policy: str, horizon: int | None) -> None:
     """Take a small model through all that a real one may do."""
     features = {"number": NUMBER, "category": CATEGORY}
     setup = Setup(["a", "b"], features, None, None, None, None, policy, horizon, {"number": (0, 1)}, None)
-    if has_attributes:
-        setup = setup.changed(attributes=features, attribute_rows=[[0.0, "a"], [1.0, "b"]])
     model, generator = Model.untrained(setup), np.random.default_rng(0)
     contexts = [(value, "ab"[value > 0.5]) for value in generator.random(_ROWS).tolist()]
     lessons, times = np.zeros(_ROWS, LESSON), np.arange(_ROWS, dtype=np.float64)

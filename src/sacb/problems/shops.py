@@ -25,7 +25,12 @@ class _Shop(RandomProblem):
     def __init__(self, draw: int | None = None) -> None:
         payoffs = self.first_payoffs(draw)
         super().__init__(
-            payoffs, self._features, self._noise, contexts=self._customers, drifting=self.drifting, horizon=self._steps
+            payoffs,
+            self._features,
+            self._noise,
+            contexts=self._customers,
+            drifting=self.drifting,
+            horizon=self._steps,
         )
 
     @abstractmethod
@@ -40,7 +45,7 @@ class _Shop(RandomProblem):
         return generator.standard_normal((n, self._features))
 
     def _draw_keenness(self, generator: np.random.Generator) -> Payoffs:
-        """A baseline of unit variance, as a column. It has smooth, kinked and stepped ridges, so no model fits it."""
+        """A baseline of unit variance, as a column. Its ridges are smooth, kinked and stepped."""
         shape = self._features, _RIDGES
         directions = generator.standard_normal(shape) * (generator.random(shape) < 0.3)
         offsets, heights = generator.normal(0, 0.5, _RIDGES), generator.standard_normal((_RIDGES, 1))
@@ -116,7 +121,9 @@ class Baskets(_Shop):
 
     def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
         keenness = self._draw_keenness(generator)
-        return lambda x: self._mean_baskets(x) * expit(keenness(x) + _by_arm(x, 0, 0.35 + 0.3 * x[:, 6], 0.25) - 2.5)
+        return lambda x: (
+            self._mean_baskets(x) * expit(keenness(x) + _by_arm(x, 0, 0.35 + 0.3 * x[:, 6], 0.25) - 2.5)
+        )
 
     def draw_rewards_at(self, generator: np.random.Generator, x: Floats, means: Floats) -> Floats:
         baskets, shape = self._mean_baskets(x), (len(x), 1)

@@ -50,7 +50,7 @@ class ArmScores(NamedTuple):
 
 
 class Rewards(NamedTuple):
-    """Lessons as the policies take them: with the model's own arms. `after` is NaN for a reward that is withdrawn.
+    """Lessons as the policies take them, with the model's own arms. A withdrawn one's `after` is NaN.
 
     A row's time is its decision's number, which unlike the clock also orders the decisions of one batch.
     """

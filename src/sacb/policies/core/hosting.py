@@ -31,7 +31,9 @@ def update(policy: Policy, contexts: Floats, arms: Ints, rewards: Floats, times:
     policy._update_at(contexts, arms, rewards, times)
 
 
-def revise(policy: Any, contexts: Floats, arms: Ints, times: Floats, rewards: Floats, weights: Floats) -> None:
+def revise(
+    policy: Any, contexts: Floats, arms: Ints, times: Floats, rewards: Floats, weights: Floats
+) -> None:
     """Change the rows that were learned with these times. A new weight of 0 withdraws a row for good.
 
     `rewards` and `weights` have shape (2, n): as they were learned, and as they are now. It is for a policy

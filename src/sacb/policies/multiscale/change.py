@@ -30,6 +30,9 @@ _SIZES = np.array([0.0, 0.003, 0.03, 0.3, 3.0])
 _SHIFT_VARIANCE = 0.1
 # Residuals are cut at this many standard deviations, alike before and after.
 _REACH = 4.0
+# Residuals that are alike within runs of this many rewards count for less as evidence of a change.
+_RUN_LENGTH = 32
+# A surprise is that an arm pays so many standard deviations more than its estimate.
 _SURPRISE = 0.7
 _KEPT_CHANGES, _RANKED_ROWS = 64, 512
 _LINKED_ARMS = 4
@@ -86,8 +89,10 @@ class Changes(NamedTuple):
         return products[np.searchsorted(self.times, times, "right"), arms % GROUPS]
 
 
-def lay_regions(rows: Rows, recent: int, groups: int, generator: np.random.Generator) -> tuple[Array, Floats, Ints]:
-    """Grow the regions on old and `recent` rows alike, and on rare arms too. Return their nodes and steps, and each row's region."""
+def lay_regions(
+    rows: Rows, recent: int, groups: int, generator: np.random.Generator
+) -> tuple[Array, Floats, Ints]:
+    """Regions for old rows, `recent` ones and rare arms alike: their nodes and steps, and each row's."""
     if not len(rows.arms):
         return np.zeros(1, splitting.NODE), np.ones(1), rows.arms
     in_bag = generator.random(len(rows.arms)) * np.bincount(rows.arms)[rows.arms] * groups < _TREE_ROWS / 2
@@ -115,7 +120,7 @@ def design_effect(residuals: Floats) -> float:
 
     Each run is compared only with the next, so that a lasting change of payoffs hardly counts.
     """
-    runs = residuals[len(residuals) % constants.RUN_LENGTH :].reshape(-1, constants.RUN_LENGTH)
+    runs = residuals[len(residuals) % _RUN_LENGTH :].reshape(-1, _RUN_LENGTH)
     squares = (runs**2).sum()
     return max((np.diff(runs.sum(axis=1)) ** 2).sum() / 2 / squares, 1.0) if squares else 1.0
 
@@ -172,7 +177,7 @@ def _add(totals: Floats, row: Record) -> None:
 
 
 def settled_rows(rows: Array) -> int:
-    """How many of the rows, which are in order of time, are from before the rewards that are still to come."""
+    """How many of these rows, in order of time, are from before the rewards that are still to come."""
     # Lateness is counted in rewards, so that one wrong time adds only 1 to that of the others.
     order, lateness = np.argsort(rows["arrival"], kind="stable"), np.zeros(len(rows) + 1)
     lateness[order] = np.arange(len(rows)) - order
@@ -195,7 +200,7 @@ def find_settled_change(regions: Regions, rows: Array, hazard: float) -> Finding
 
 
 def find_lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
-    """Whether the estimates, made before these latest rewards, have stopped telling the higher from the lower.
+    """Whether the estimates that preceded these rewards have stopped telling the higher from the lower.
 
     The regions need an arm's rewards on both sides of a change, and among many arms few have them. This test
     pools all arms. The residuals' slope in the estimates is 0 if those are right, and −1 if they say nothing.
@@ -204,7 +209,8 @@ def find_lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
     if len(rows) < INTERVAL or np.isnan(rows["mean"]).any() or is_ordered_by_reward(rows["reward"]):
         return NO_CHANGE
     estimates, earned = (
-        (np.clip(rows[name], rewards.low, rewards.high) - rewards.centre) / rewards.scale for name in ("mean", "reward")
+        (np.clip(rows[name], rewards.low, rewards.high) - rewards.centre) / rewards.scale
+        for name in ("mean", "reward")
     )
     predictors = likelihood.predictors_of(rewards.link, estimates) - rows["trend"] + rows["trend"].mean()
     means, residuals = likelihood.scores(rewards, predictors, earned)[0], earned - estimates
@@ -213,7 +219,11 @@ def find_lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
     ratio = -(np.minimum(rows["weight"], 1) * means) @ (residuals + 0.75 * means) / 2
     ratio /= max(residuals.var(), rewards.noise**2) * design_effect(residuals - residuals.mean())
     log_odds = ratio + math.log(hazard * len(rows))
-    return Finding(log_odds, len(rows), means.var() / rewards.noise**2, _ALL_ARMS, 0.0) if log_odds > 0 else NO_CHANGE
+    return (
+        Finding(log_odds, len(rows), means.var() / rewards.noise**2, _ALL_ARMS, 0.0)
+        if log_odds > 0
+        else NO_CHANGE
+    )
 
 
 def is_ordered_by_reward(rewards: Floats) -> bool:

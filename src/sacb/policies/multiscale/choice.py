@@ -1,14 +1,13 @@
 """From estimates to exact probabilities. A single choice is a slate with one slot.
 
-The arms with the best optimistic indexes lead the slots. Every other arm is a challenger, weighed by its gap to
-the last leader, and has the same probability in every slot. The challengers lie along a circle, on which the
-slots are evenly spaced points from a random start. None is as long as that spacing, so none gets two slots. A
-slot whose point meets no challenger shows its leader. A floor is the chance of a wholly random slate.
+The arms with the best optimistic indexes lead the slots. Every other arm is a challenger, weighed by its gap
+to the last leader, and has the same probability in every slot. The challengers lie along a circle, on which
+the slots are evenly spaced points from a random start. None is as long as that spacing, so none gets two
+slots. A slot whose point meets no challenger shows its leader. A floor is the chance of a wholly random
+slate.
 """
 
 import math
-
-import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import helper, inlined
@@ -17,20 +16,25 @@ from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, likelihood
 from sacb.policies.multiscale.model import CONTRAST_VARIANCE, PREDICTOR
 
-_SETTINGS = record_type(floor="f8", optimism="f8", softness="f8", forced="f8", forced_cap="f8", headroom="f8", jump_rate="f8", boost="f8")
+_SETTINGS = record_type(floor="f8", optimism="f8", softness="f8", headroom="f8", forced="f8", jump_rate="f8")
 # `odds` are those of a jump, as of the step `played`. An arm `is_new` if it was added since the last refit.
 ARM = record_type(pulls="i8", played="i8", odds="f8", cost="f8", is_new="i8")
 # Further columns of the estimates, in standardised rewards.
 INDEX, SD, SHARE, COLUMNS = range(3, 7)
-# Residuals count up to this many standard deviations, and a jump is taken to be of one.
+# Residuals and gaps count up to this many standard deviations, and a jump is taken to be of one.
 _REACH = 3.0
 
 
 def settings(floor: float, link: int) -> Array:
-    # A reward with no ceiling may be a rare jackpot, which takes more pulls to see.
-    forced = constants.FORCED * (1 if link == likelihood.LOGIT else constants.JACKPOT)
-    tuned = constants.OPTIMISM, constants.SOFTNESS, forced, constants.FORCED_CAP, constants.HEADROOM, constants.JUMP_RATE, constants.BOOST
-    return record(_SETTINGS, **dict(zip(_SETTINGS.names, (floor, *tuned), strict=True)))
+    return record(
+        _SETTINGS,
+        floor=floor,
+        optimism=constants.OPTIMISM,
+        softness=constants.SOFTNESS,
+        headroom=constants.HEADROOM,
+        forced=constants.FORCED * (1 if link == likelihood.LOGIT else constants.JACKPOT),
+        jump_rate=constants.JUMP_RATE,
+    )
 
 
 @inlined
@@ -49,7 +53,7 @@ def observe(tuning: Record, arms: Array, arm: int, residual: float, steps: int) 
 
 @helper
 def eligible_first(arms: Ints, eligible: Mask, columns: Ints, members: Ints) -> int:
-    """Write the arms with the eligible ones first, and their places in `arms`. Return how many are eligible."""
+    """Write the arms, the eligible first, and their places in `arms`. Return how many are eligible."""
     count, last = 0, len(arms)
     for column in range(len(arms)):
         if eligible[column]:
@@ -62,7 +66,14 @@ def eligible_first(arms: Ints, eligible: Mask, columns: Ints, members: Ints) -> 
 
 @helper
 def share_out(
-    tuning: Record, rewards: Record, arms: Array, surprises: Floats, steps: int, members: Ints, estimates: Floats, leaders: Ints
+    tuning: Record,
+    rewards: Record,
+    arms: Array,
+    surprises: Floats,
+    steps: int,
+    members: Ints,
+    estimates: Floats,
+    leaders: Ints,
 ) -> float:
     """Find the leaders, and write each challenger's SHARE of a slot. Return what is left for its leader."""
     count, filled, highest = len(members), 0, -math.inf
@@ -72,7 +83,10 @@ def share_out(
     for place in range(count):
         predictor, cost = estimates[place, PREDICTOR], arms[members[place]].cost / rewards.scale
         mean = likelihood.mean_of(rewards.link, predictor)
-        sd = likelihood.mean_of(rewards.link, predictor + math.sqrt(estimates[place, CONTRAST_VARIANCE])) - mean
+        sd = (
+            likelihood.mean_of(rewards.link, predictor + math.sqrt(estimates[place, CONTRAST_VARIANCE]))
+            - mean
+        )
         if rewards.link == likelihood.LOGIT:
             # There is little to gain over an arm that is all but sure to succeed.
             sd /= math.sqrt(1 + sd**2 / (room * (1 - mean)))
@@ -94,7 +108,10 @@ def share_out(
     for place in range(count):
         gap_squared = ((bar - estimates[place, INDEX]) / rewards.noise) ** 2
         jumped = jump_odds(tuning, arms, members[place], steps) / (1 + gap_squared / _REACH**2)
-        upset = forced * (1 + tuning.boost * surprises[members[place] % len(surprises)]) / min(1 + gap_squared, tuning.forced_cap) + jumped
+        upset = (
+            forced * (1 + surprises[members[place] % len(surprises)]) / min(1 + gap_squared, _REACH**2)
+            + jumped
+        )
         estimates[place, SHARE] = min(estimates[place, SHARE] + upset, 1.0)
     for leader in leaders:
         estimates[leader, SHARE] = 0.0
@@ -107,7 +124,9 @@ def share_out(
 
 
 @helper
-def draw(stream: Array, random_chance: float, estimates: Floats, leaders: Ints, order: Ints, slate: Ints) -> None:
+def draw(
+    stream: Array, random_chance: float, estimates: Floats, leaders: Ints, order: Ints, slate: Ints
+) -> None:
     """Write the places in a slate. `order` is working space, with a place for each eligible arm."""
     count, slots = len(order), len(slate)
     if bits(stream) * 2.0**-BITS < random_chance:
@@ -120,7 +139,7 @@ def draw(stream: Array, random_chance: float, estimates: Floats, leaders: Ints, 
     start = bits(stream) * 2.0**-BITS * slots
     place, passed = 0, 0.0
     for turn in range(slots):
-        point, slot = (start % 1.0 + turn) / slots, (turn + np.int64(start)) % slots
+        point, slot = (start % 1.0 + turn) / slots, (turn + int(start)) % slots
         while place < count and passed + estimates[place, SHARE] <= point:
             place, passed = place + 1, passed + estimates[place, SHARE]
         slate[slot] = place if place < count else leaders[slot]

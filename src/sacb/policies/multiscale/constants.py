@@ -3,75 +3,49 @@
 Variances are on the scale of the link. docs/multiscale.md has the equations in which they stand.
 """
 
+# The model is refitted when the rewards that it remembers have grown by this factor.
 GROWTH = 1.5
+# A number with a higher kurtosis is replaced by its rank.
 MAX_KURTOSIS = 4.0
-BASE_GAIN = 4.0
-METRIC_POWER = 0.75
-BUMPS = (8, 24, 64, 96)
-ROWS_PER_BUMP = 4
-BUMP_WIDTH = 0.7
-CLOSENESS = 0.5
-OWN_TERMS = 1000
-CONSTANT_VARIANCE = 0.01
-SHARED_VARIANCE = 0.01
-OWN_VARIANCE = 0.02
-PRODUCT_VARIANCE = 0.1
-CELL_VARIANCE = 0.01
-TREE_VARIANCE = 0.7
-DRIFT_VARIANCE = 0.001
-LOADING_VARIANCE = 0.5
-DECAY = 0.3
-SPREAD = 1.8
-LIKELY = 0.7
-EXPLORING = 1.5
-DAMPING = 0.3
-PASSES = 2
-CARRY = 0.0
-TREES = 5
-ROUNDS = 2
-BAG = 0.8
-LEAST = 2
-CHANCE_GAIN = 5.0
-TREE_DOUBT = 0.5
-NOISE_ROWS = 20.0
+# Huge rewards are clipped until there are this many of them.
 OUTLIERS = 6.0
-PRIOR_CHANGES = 0.002
-RUN_LENGTH = 32
-COMMON_LOG_ODDS = 2.0
-OPTIMISM = 0.6
-SOFTNESS = 0.15
-FORCED = 0.25
+# Every reward has at least this share of a typical one's curvature, so a sure one still holds the fit in
+# place.
 LEAST_CURVATURE = 0.01
-MODE = 0
-COUPLE = 0.98
-VMAX = 30.0
+
+# The own terms of all arms together.
+OWN_TERMS = 1000
+# The centre of a level's prior variance, and of a level of products with attributes.
+LEVEL_VARIANCE = 0.015
+PRODUCT_VARIANCE = 0.1
+# Curves have this share of the slopes' prior variance, and bumps this share of the curves'.
+DECAY = 0.3
+# The centre for a level's contrasts gains this share of the variance of its average.
 HEREDITY = 0.3
-TREE_HEREDITY = 0.05
-TREE_OWN = 0.001
-TOP_SPREAD = 2.0
-MEMBER_SPREAD = 1.0
-FIX = None
-LINK = True
-FORCED_CAP = 8.0
-JUMP_RATE = 0.03
-TREE_DECAY = 0.5
-TREE_SPREAD = 2.5
-INFLATE = 1.0
-MIN_STEP_SIGNAL = 0.01
-CHANCE_SLOPE = 1.5
-CLIP = 0.0
-BAND = 1.5
-RIVAL = 0.0
-LIN = 0
-LINC = 1
-NEWTON = 2
-ABSENT = 1.0
-JUMP = 0.5
-BOOST = 0.7
-SUMMED = 0
+# The standard deviation of a step in the hierarchy of log variances.
+SPREAD = 2.0
+
+# Trees are fitted in so many rounds of so many.
+ROUNDS, TREES = 2, 5
+# A large split is a surprise if it explains more than this, in units of the noise's variance.
+CHANCE_GAIN = 5.0
+
+# The changes of payoffs that are expected before any has been seen.
+PRIOR_CHANGES = 0.002
+# The prior log odds that all arms moved together, against that they changed apart.
+COMMON_LOG_ODDS = 2.0
+
+# An index lies so many standard deviations above the estimate.
+OPTIMISM = 0.6
+# A challenger's weight falls with its gap, in units of this share of the gap's standard deviation.
+SOFTNESS = 0.15
+# For a rate, a standard deviation is at most this share of the room below certain success.
 HEADROOM = 0.5
-PRODUCT_DOUBT = 0.4
-MARGINAL = 1.0
-CURVED = 0.3
+# The prior variance of an arm's own slope in what all arms share. It is used only to explore.
 BASELINE_DOUBT = 3.0
+# In step t, the challengers together have a weight of about FORCED / √t, whatever the model believes.
+FORCED = 0.25
+# It is this many times as much if rewards have no ceiling, since an arm may hide a rare jackpot.
 JACKPOT = 4.0
+# In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
+JUMP_RATE = 0.03

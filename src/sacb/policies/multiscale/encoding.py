@@ -35,7 +35,12 @@ class Encoding(NamedTuple):
 
 
 def fit(
-    contexts: Floats, sample: Ints, categories: tuple[int, ...], arms: Ints, y: Floats, most: int = MAX_COLUMNS
+    contexts: Floats,
+    sample: Ints,
+    categories: tuple[int, ...],
+    arms: Ints,
+    y: Floats,
+    most: int = MAX_COLUMNS,
 ) -> Encoding:
     """The rows in `sample` set the quantiles and the shares, and all rows set each feature's range."""
     columns, knots, levels, first = [], [np.zeros((0, 2))], [], 0
@@ -64,7 +69,9 @@ def fit(
     encoding = Encoding(table, np.concatenate(knots), np.zeros((0, width)), *scratch)
     if width <= most:
         return encoding
-    return _reduced(encoding, apply(encoding, contexts[sample]).astype(float), arms[sample], y[sample], most // 2)
+    return _reduced(
+        encoding, apply(encoding, contexts[sample]).astype(float), arms[sample], y[sample], most // 2
+    )
 
 
 def _knots(ordered: Floats, low: float, high: float, segments: int, rows: int) -> Floats:

@@ -44,7 +44,14 @@ class Fitted(NamedTuple):
         }
 
     def scores(
-        self, contexts: Floats, arms: Ints, eligible: Mask, slots: int, streams: Array, items: Items | None = None, reported: tuple[bool, bool] = (True, True)
+        self,
+        contexts: Floats,
+        arms: Ints,
+        eligible: Mask,
+        slots: int,
+        streams: Array,
+        items: Items | None = None,
+        reported: tuple[bool, bool] = (True, True),
     ) -> Scores:
         """`reported` says whether the probabilities are wanted, and whether the estimates are."""
         chosen = np.empty((len(contexts), slots), dtype=np.int64)
@@ -67,14 +74,18 @@ class Fitted(NamedTuple):
         for part, new in zip(parts, self.describer.items(values), strict=True):
             part[arms] = new
         eligible = np.resize(self.question.eligible, (1, count))
-        return self._replace(question=Question.of(np.arange(count), eligible, Items(*parts)))
+        return self._replace(question=Question.of(np.arange(count), eligible, Items._make(parts)))
 
     def with_new_arms(self, arms: Ints, values: Floats, costs: Floats) -> "Fitted":
         """`arms` are numbers that are handed out again, or that go on from the last."""
         state, count = self.state, max(len(self.state.arm_stats), arms.max() + 1)
         stats = np.resize(state.arm_stats, count)
         stats[arms] = np.zeros(1, stats.dtype)
-        stats["played"][arms], stats["is_new"][arms], stats["cost"][arms] = state.progress["steps"], True, costs
+        stats["played"][arms], stats["is_new"][arms], stats["cost"][arms] = (
+            state.progress["steps"],
+            True,
+            costs,
+        )
         size = smooth.own_sizes(np.zeros(1), count, len(self.own_prior))[0]
         grown = self.with_attributes(arms, values, count)
         grown.question.eligible[0, arms] = True

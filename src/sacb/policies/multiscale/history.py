@@ -81,12 +81,14 @@ class History(NamedTuple):
         copy.rows["arm"][is_gone] = -1 - np.argsort(held, kind="stable")[places]
         return copy
 
-    def merged(self, places: Ints, residuals: Floats, excess: Floats, most: int, generator: np.random.Generator) -> "History":
+    def merged(
+        self, places: Ints, residuals: Floats, excess: Floats, most: int, generator: np.random.Generator
+    ) -> "History":
         """About `most` rows, each for rewards of one arm that have neighbouring `places`.
 
-        Every arm gets the same number of rows, so one that was seldom played keeps all of its own. A row takes
-        one member's context, since codes have no mean. Its reward is that member's estimate plus the mean
-        residual, since the mean reward would flatten every slope.
+        Every arm gets the same number of rows, so one that was seldom played keeps all of its own. A row
+        takes one member's context, since codes have no mean. Its reward is that member's estimate plus the
+        mean residual, since the mean reward would flatten every slope.
         """
         weights, arms = self.rows["weight"], np.unique(self.rows["arm"], return_inverse=True)[1]
         counts, totals = np.bincount(arms), np.bincount(arms, weights)
@@ -98,11 +100,15 @@ class History(NamedTuple):
         before[order] = np.cumsum(weights[order]) - weights[order]
         along = (before - (np.cumsum(totals) - totals)[arms]) / totals[arms]
         chunks = arms * each + np.clip(along * each, 0, each - 1).astype(np.int64)
-        group = np.unique(np.where(counts[arms] > each, chunks, -1 - np.arange(len(arms))), return_inverse=True)[1]
+        group = np.unique(
+            np.where(counts[arms] > each, chunks, -1 - np.arange(len(arms))), return_inverse=True
+        )[1]
         drawn = np.argsort(generator.exponential(size=len(weights)) / weights)
         kept = self.take(drawn[np.unique(group[drawn], return_index=True)[1]])
         kept.rows["weight"], kept.rows["merged"] = np.bincount(group, weights), True
-        kept.rows["reward"] = kept.rows["mean"] + np.bincount(group, weights * residuals) / kept.rows["weight"]
+        kept.rows["reward"] = (
+            kept.rows["mean"] + np.bincount(group, weights * residuals) / kept.rows["weight"]
+        )
         kept.rows["excess"] = np.bincount(group, weights * excess) / kept.rows["weight"]
         return kept.in_time_order()
 
@@ -117,7 +123,7 @@ def new_rows(arms: Array, rewards: Floats, weights: Floats, times: Array) -> Arr
 
 def _as_words(rows: Array) -> Ints:
     """NumPy copies plain numbers many times faster than records."""
-    return rows.view(np.int64).reshape(len(rows), len(ROW))
+    return rows.view(np.int64).reshape(len(rows), ROW.itemsize // 8)
 
 
 def evenly_spaced(count: int, most: int) -> Ints:

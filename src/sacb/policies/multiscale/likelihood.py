@@ -9,16 +9,25 @@ import math
 import numpy as np
 from scipy.special import logit
 
-from sacb.arrays import Array, Floats
+from sacb.arrays import Floats
 from sacb.compiling import inlined, kernel
 from sacb.policies.core.state import Record, record_type
 from sacb.policies.multiscale import constants
 
-# `distinct` counts the values seen, up to MANY. `least` is the lowest, and `second` the other of the first two.
-# Rewards are clipped to `low` and `high`, and standardised by `centre` and `scale`. `noise` is the standard
-# deviation that they then have about the model.
+# `distinct` counts the values seen, up to MANY. `least` is the lowest, and `second` the other of the first
+# two. Rewards are clipped to `low` and `high`, and standardised by `centre` and `scale`. `noise` is the
+# standard deviation that they then have about the model.
 LIKELIHOOD = record_type(
-    link="i8", distinct="i8", least="f8", second="f8", low="f8", high="f8", centre="f8", scale="f8", noise="f8", least_curvature="f8"
+    link="i8",
+    distinct="i8",
+    least="f8",
+    second="f8",
+    low="f8",
+    high="f8",
+    centre="f8",
+    scale="f8",
+    noise="f8",
+    least_curvature="f8",
 )
 IDENTITY, LOGIT, LOG = range(3)
 MANY = 3
@@ -65,7 +74,9 @@ def fit(likelihood: Record, rewards: Floats, weights: Floats) -> Floats:
         likelihood.link, likelihood.centre, likelihood.scale = (LOG, 0, mean) if is_skewed else (0, mean, sd)
     y = (rewards - likelihood.centre) / likelihood.scale
     rate = (weights @ y + 0.5) / (weights.sum() + 1)
-    likelihood.least_curvature = constants.LEAST_CURVATURE * (rate * (1 - rate) if likelihood.link == LOGIT else 1)
+    likelihood.least_curvature = constants.LEAST_CURVATURE * (
+        rate * (1 - rate) if likelihood.link == LOGIT else 1
+    )
     return y
 
 
@@ -124,7 +135,9 @@ def score(likelihood: Record, mean: float, y: float) -> tuple[float, float]:
         unit = 1 / math.sqrt(mean)
         return unit * (y - mean), unit * (mean + max(y, 0.0)) / 2 + likelihood.least_curvature
     rate = min(max(y, 0.0), 1.0)
-    return y - mean, (mean * (1 - mean) + rate * (1 - mean) ** 2 + (1 - rate) * mean**2) / 2 + likelihood.least_curvature
+    return y - mean, (
+        mean * (1 - mean) + rate * (1 - mean) ** 2 + (1 - rate) * mean**2
+    ) / 2 + likelihood.least_curvature
 
 
 def scores(likelihood: Record, predictors: Floats, y: Floats) -> Floats:
@@ -149,4 +162,6 @@ def moments(likelihood: Record, predictor: float, variance: float, jump_odds: fl
     spread = (mean_of(link, predictor + sd) - mean_of(link, predictor - sd)) / 2
     spread = likelihood.scale * math.sqrt(spread**2 + jump_odds * likelihood.noise**2)
     # Until two rewards differ, their scale is unknown.
-    return likelihood.centre + likelihood.scale * mean_of(link, predictor), spread if likelihood.distinct > 1 else math.inf
+    return likelihood.centre + likelihood.scale * mean_of(
+        link, predictor
+    ), spread if likelihood.distinct > 1 else math.inf

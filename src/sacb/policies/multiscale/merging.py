@@ -12,9 +12,14 @@ from sacb.policies.multiscale.levels.categories import Totals
 
 
 def merge_old_rows(
-    history: History, totals: Totals, fit: Fit, rewards: Record, categories: tuple[int, ...], generator: np.random.Generator
+    history: History,
+    totals: Totals,
+    fit: Fit,
+    rewards: Record,
+    categories: tuple[int, ...],
+    generator: np.random.Generator,
 ) -> tuple[History, Totals]:
-    """A merged row spans many periods and categories. So it loses their effects, and the totals keep the latter."""
+    """A merged row spans many periods and categories, so it is net of both. Totals keep the categories."""
     count, most = len(history.rows) - 3 * history.capacity // 8, history.capacity // 4
     old = history.take(slice(count)).copy()
     rows, earned = old.rows, np.clip(old.rows["reward"], rewards.low, rewards.high)
@@ -24,7 +29,7 @@ def merge_old_rows(
         return rewards.centre + rewards.scale * likelihood.scores(rewards, predictors, predictors)[0]
 
     parts, effects = [], np.zeros(count)
-    for feature, (places, effect) in zip(categories, fit.by_feature, strict=True):
+    for feature, (places, effect) in zip(categories, fit.effects.by_feature, strict=True):
         own, effect = places[places < count], effect[places < count]
         keys = np.full(len(own), feature), old.contexts[own, feature], rows["arm"][own]
         parts.append(Totals(*keys, weights[own], earned[own], means_at(fit.predictors[own] - effect)))
@@ -34,7 +39,9 @@ def merge_old_rows(
     predictors = fit.predictors[:count] + trend - rows["trend"] - effects
     rows["mean"], rows["trend"], rows["effects"] = means_at(predictors), trend, rows["effects"] - effects
     groups = fit.regions.totals.shape[1]
-    estimates = splitting.Rows(encoding.apply(fit.model.encoding, old.contexts), rows["arm"] % groups, weights, weights * predictors)
+    estimates = splitting.Rows(
+        encoding.apply(fit.model.encoding, old.contexts), rows["arm"] % groups, weights, weights * predictors
+    )
     places = np.argsort(splitting.grow(estimates, np.ones(count, np.bool_), groups, generator, 4).order)
     excess = residuals / (rewards.scale * rewards.noise) - rows["residual"]
     merged = old.merged(places, earned - exact, excess, most, generator)

@@ -1,4 +1,4 @@
-"""Reads what a Multiscale saved in format 1 or 2 had learned. The model is then fitted again from its rows."""
+"""Reads what a Multiscale saved in format 1 or 2 had learned. Its rows are then fitted again."""
 
 from typing import Any, NamedTuple
 
@@ -50,15 +50,28 @@ def _format_2(saved: dict[str, Any]) -> Learned:
     discounts = refitter["changes"]["discounts"]
     is_change, columns = (discounts < 1).any(axis=1), np.arange(change.GROUPS) % discounts.shape[1]
     changes = change.Changes(refitter["changes"]["times"][is_change], discounts[is_change][:, columns])
-    kept = {name: refitter[name] for name in ("steps", "interval", "changes_found", "novel_since", "is_balanced")}
+    kept = {
+        name: refitter[name] for name in ("steps", "interval", "changes_found", "novel_since", "is_balanced")
+    }
     pulls = saved["arm_stats"]["pulls"]
-    return Learned(history, progress["steps"], progress["clock"], pulls, np.array(values), Refitter(changes, totals=_totals(refitter["level_totals"], rows, len(pulls)), **kept))
+    return Learned(
+        history,
+        progress["steps"],
+        progress["clock"],
+        pulls,
+        np.array(values),
+        Refitter(changes, totals=_totals(refitter["level_totals"], rows, len(pulls)), **kept),
+    )
 
 
 def _totals(old: dict[str, Array], rows: Array, arms: int) -> Totals:
     """They were sums of residuals, which are now taken about the mean of each arm's merged rows."""
     merged = rows[(rows["merged"] == 1) & (rows["arm"] >= 0)]
-    sums, weights = (np.bincount(merged["arm"], merged["weight"] * part, arms) for part in (merged["reward"], 1))
+    sums, weights = (
+        np.bincount(merged["arm"], merged["weight"] * part, arms) for part in (merged["reward"], 1)
+    )
     expected = (sums / np.maximum(weights, 1e-100))[old["arms"]]
     rewards = expected + old["sums"] / np.maximum(old["weights"], 1e-100)
-    return Totals.none().added(Totals(old["features"], old["codes"], old["arms"], old["weights"], rewards, expected))
+    return Totals.none().added(
+        Totals(old["features"], old["codes"], old["arms"], old["weights"], rewards, expected)
+    )

@@ -22,14 +22,13 @@ from sacb.policies.multiscale.levels.curves import Basis
 from sacb.policies.multiscale.levels.products import Items, Products
 from sacb.policies.multiscale.levels.trees import Forest
 
-# The number of an arm's own terms, where their means and their flat root start, and its columns in the tables.
+# The number of an arm's own terms, where their means and their flat root start, and its columns in the
+# tables.
 BLOCK = record_type(size="i8", means="i8", root="i8", tree_column="i8", category_column="i8")
 # For the context that was set: the `mean` and `variance` that all arms share, and its numbers of cells.
 _CONTEXT = record_type(mean="f8", variance="f8", nodes="i8", categories="i8")
 # `baseline_variance` is that of the baseline at a typical context. `tree_share` is one tree's in a round.
-SCALARS = record_type(
-    trend="f8", trend_variance="f8", pace="f8", baseline_variance="f8", tree_share="f8", tree_doubt="f8", product_doubt="f8"
-)
+SCALARS = record_type(trend="f8", trend_variance="f8", pace="f8", baseline_variance="f8", tree_share="f8")
 # The columns of an estimate. Only the variance of an arm's CONTRAST with the others is worth exploring.
 PREDICTOR, CONTRAST_VARIANCE, TOTAL_VARIANCE = range(3)
 
@@ -62,7 +61,9 @@ class Work(NamedTuple):
         depth = max(len(model.forest.roots) * splitting.MAX_DEPTH, len(model.categories.features)) + 1
         return cls(
             record(_CONTEXT),
-            np.zeros((6, max(len(model.baseline), len(model.products.means), products.DIRECTIONS)), np.float32),
+            np.zeros(
+                (6, max(len(model.baseline), len(model.products.means), products.DIRECTIONS)), np.float32
+            ),
             np.zeros((1 + products.DIRECTIONS, items.terms.shape[1]), np.float32),
             np.zeros((2, depth), np.int64),
             np.zeros((2, 2, max(model.forest.table.shape[2], model.categories.table.shape[2])), np.float32),
@@ -83,11 +84,17 @@ def set_context(model: Model, work: Work, x: Floats, is_learning: bool) -> bool:
     curves.expand(model.basis, z, terms)
     terms[curves.TREND] = scalars.trend
     context.nodes = trees.find_cells(model.forest, z, work.cells[_TREES])
-    context.categories, is_new = categories.find_cells(model.categories, x, is_learning, work.cells[_CATEGORIES])
+    context.categories, is_new = categories.find_cells(
+        model.categories, x, is_learning, work.cells[_CATEGORIES]
+    )
     cells.add_up(model.forest.table, work.cells[_TREES][: context.nodes], scalars.tree_share, totals[_TREES])
-    cells.add_up(model.categories.table, work.cells[_CATEGORIES][: context.categories], 1.0, totals[_CATEGORIES])
+    cells.add_up(
+        model.categories.table, work.cells[_CATEGORIES][: context.categories], 1.0, totals[_CATEGORIES]
+    )
     context.mean = scalars.trend + posterior.dot(terms, model.baseline)
-    context.variance = scalars.trend_variance + totals[_TREES, VARIANCE, SHARED] + totals[_CATEGORIES, VARIANCE, SHARED]
+    context.variance = (
+        scalars.trend_variance + totals[_TREES, VARIANCE, SHARED] + totals[_CATEGORIES, VARIANCE, SHARED]
+    )
     return is_beyond or is_new
 
 
@@ -103,24 +110,29 @@ def _of_cells(totals: Array, block: Record, groups: Ints, part: int) -> tuple[fl
 @pasted
 def rough_parts(model: Model, work: Work, arm: int, groups: Ints) -> tuple[float, float]:
     """What the trees and the categories add to an arm's predictor."""
-    of_trees, of_categories = _of_cells(work.totals, model.blocks[arm], groups, np.int64(MEAN))
-    return of_trees + work.totals[_TREES, MEAN, SHARED], of_categories + work.totals[_CATEGORIES, MEAN, SHARED]
+    of_trees, of_categories = _of_cells(work.totals, model.blocks[arm], groups, MEAN)
+    return of_trees + work.totals[_TREES, MEAN, SHARED], of_categories + work.totals[
+        _CATEGORIES, MEAN, SHARED
+    ]
 
 
 @pasted
 def _without_products(model: Model, work: Work, arm: int, groups: Ints) -> tuple[float, float, float]:
-    """An arm's predictor, the variance of its own trees, and that of the rest that it does not share with all."""
+    """An arm's predictor, the variance of its own trees, and that of its other unshared parts."""
     block, terms = model.blocks[arm], work.vectors[_TERMS]
     mean = work.context[0].mean + posterior.dot(terms[: block.size], model.own_means[block.means :])
     variance = posterior.variance(model.own_roots[block.root :], terms, block.size, work.vectors[_PROJECTED])
-    of_trees, of_categories = _of_cells(work.totals, block, groups, np.int64(VARIANCE))
+    of_trees, of_categories = _of_cells(work.totals, block, groups, VARIANCE)
     rough = rough_parts(model, work, arm, groups)
     return mean + rough[0] + rough[1], of_trees, variance + of_categories
 
 
 @pasted
-def estimate(model: Model, work: Work, items: Items, first: int, arms: Ints, rivals: int, found: Floats) -> None:
-    """Write each arm's estimate at the context. Its item is `first` + arm. The first `rivals` arms compete."""
+def estimate(
+    model: Model, work: Work, items: Items, first: int, arms: Ints, rivals: int, found: Floats
+) -> None:
+    """Write each arm's estimate at the context. Its item is `first` + arm. The first `rivals` compete."""
+    # Only half of two variances is explored: that of the trees averages out, and the leader shares the other.
     scalars, loadings, leader, best = model.scalars[0], work.loadings, work.vectors[_LEADER], 0
     directions = min(len(model.products.means), products.DIRECTIONS)
     products.contract(model.products, work.vectors[_TERMS], loadings)
@@ -128,8 +140,10 @@ def estimate(model: Model, work: Work, items: Items, first: int, arms: Ints, riv
         item = first + arms[place]
         mean, of_trees, variance = _without_products(model, work, arms[place], items.columns[item])
         found[place, PREDICTOR] = mean + posterior.dot(loadings[0], items.terms[item])
-        found[place, CONTRAST_VARIANCE] = variance + scalars.tree_doubt * of_trees
-        found[place, TOTAL_VARIANCE] = variance + of_trees + work.context[0].variance + scalars.baseline_variance
+        found[place, CONTRAST_VARIANCE] = variance + of_trees / 2
+        found[place, TOTAL_VARIANCE] = (
+            variance + of_trees + work.context[0].variance + scalars.baseline_variance
+        )
         if place < rivals and found[place, PREDICTOR] > found[best, PREDICTOR]:
             best = place
     # What an arm shares with the leader through its attributes cannot change their order.
@@ -138,7 +152,7 @@ def estimate(model: Model, work: Work, items: Items, first: int, arms: Ints, riv
     for place in range(len(arms) if directions else 0):
         for direction in range(directions):
             part = posterior.dot(loadings[1 + direction], items.terms[first + arms[place]])
-            found[place, CONTRAST_VARIANCE] += scalars.product_doubt * (part - leader[direction]) ** 2
+            found[place, CONTRAST_VARIANCE] += (part - leader[direction]) ** 2 / 2
             found[place, TOTAL_VARIANCE] += part**2
 
 
@@ -164,9 +178,9 @@ def learn(model: Model, work: Work, arm: int, groups: Ints, step: float, precisi
     shared = model.products
     posterior.learn(shared.means, shared.root, vectors[_PROJECTED_PRODUCTS], step, precision, vectors[_GAIN])
     nodes, found = work.cells[_TREES][: context.nodes], work.cells[_CATEGORIES][: context.categories]
-    for column in (np.int64(SHARED), block.tree_column):
+    for column in (SHARED, block.tree_column):
         trees.learn(model.forest, nodes, column, step, precision)
-    for column in (np.int64(SHARED), block.category_column):
+    for column in (SHARED, block.category_column):
         cells.learn(model.categories.table, found, column, step, precision)
     for column in groups:
         cells.learn(model.categories.table, found, column, step, precision)
@@ -175,7 +189,11 @@ def learn(model: Model, work: Work, arm: int, groups: Ints, step: float, precisi
 def with_new_arms(model: Model, arms: Ints, count: int, prior: Floats) -> Model:
     """A copy with `count` arms, of which these start afresh. `prior` has the variances of their own terms."""
     blocks, size = np.resize(model.blocks, count), len(prior)
-    blocks["size"][arms], blocks["tree_column"][arms], blocks["category_column"][arms] = size, cells.NONE, cells.NONE
+    blocks["size"][arms], blocks["tree_column"][arms], blocks["category_column"][arms] = (
+        size,
+        cells.NONE,
+        cells.NONE,
+    )
     blocks["means"][arms] = len(model.own_means) + size * np.arange(len(arms))
     blocks["root"][arms] = len(model.own_roots) + size**2 * np.arange(len(arms))
     roots = np.tile(np.diag(np.sqrt(prior)).ravel(), len(arms))

@@ -1,14 +1,14 @@
-"""The rewards' dispersion: their variance over that which the link implies. It may differ by arm and region."""
+"""The rewards' dispersion: their variance over that which the link implies, by arm and region."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from sacb.arrays import Floats, Ints
-from sacb.policies.multiscale import constants
 from sacb.policies.multiscale.likelihood import LOGIT
 
-_PRIOR_ROWS = 2.0
+# The rows that the prior counts for: that of all rows, and that of a cell with Gaussian noise.
+_PRIOR_ROWS, _CELL_ROWS = 2.0, 20.0
 
 
 class Noise(NamedTuple):
@@ -22,7 +22,8 @@ class Noise(NamedTuple):
     def dispersions(self, slopes: Floats, curvatures: Floats, freedom: float) -> Floats:
         """For each region and group, after a fit with so many degrees of `freedom`.
 
-        A cell is shrunk towards its group, and that towards all rows. Heavy tails need more rows to be believed.
+        A cell is shrunk towards its group, and that towards all rows. Heavy tails need more rows to be
+        believed.
         """
         if self.link == LOGIT or not len(slopes):
             return np.ones(self.shape)
@@ -31,7 +32,7 @@ class Noise(NamedTuple):
         unit, count = np.average(curvatures, weights=counts), counts.sum()
         squares = squares / unit * count / max(count - freedom, count / 4)
         overall = (squares.sum() + _PRIOR_ROWS * (self.y.var() or 1.0)) / (count + _PRIOR_ROWS)
-        prior_rows = constants.NOISE_ROWS * max(np.mean((squares / overall) ** 2) / 3, 1.0)
+        prior_rows = _CELL_ROWS * max(np.mean((squares / overall) ** 2) / 3, 1.0)
         cells = self.regions * self.shape[1] + self.groups
         sums, counts = (
             np.bincount(cells, part, self.shape[0] * self.shape[1]).reshape(self.shape)

@@ -6,19 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.compiling import kernel, pasted
+from sacb.compiling import inlined, kernel
 from sacb.policies.core.state import Record, record_type
 from sacb.policies.multiscale import change, choice, likelihood, model
 from sacb.policies.multiscale.history import History
 from sacb.policies.multiscale.levels.products import Items
 from sacb.policies.multiscale.model import PREDICTOR, TOTAL_VARIANCE, Model, Work
 
-# Of the `steps` rewards so far, `kept` rows are in the history. `clock` is the latest time. A refit is `due` at
-# that many steps. `novel` counts the rows since the last refit with a new arm or category, or a number out of range.
+# Of the `steps` rewards so far, `kept` rows are in the history. `clock` is the latest time. A refit is `due`
+# at that many steps. `novel` counts the rows since the last refit with a new arm or category, or a number out
+# of range.
 PROGRESS = record_type(steps="i8", kept="i8", due="i8", novel="i8", clock="f8")
 # A reward to learn. Its `time` is NaN if it follows the last one. One that was learned before has an
 # `old_weight`, and is then not added to the history.
-LESSON = record_type(arm="i8", reward="f8", time="f8", weight="f8", discount="f8", old_reward="f8", old_weight="f8")
+LESSON = record_type(
+    arm="i8", reward="f8", time="f8", weight="f8", discount="f8", old_reward="f8", old_weight="f8"
+)
 
 NO_REPORTS = np.zeros((0, 0, 0)), np.zeros((2, 0, 0))
 
@@ -35,7 +38,7 @@ class State(NamedTuple):
 
 
 class Question(NamedTuple):
-    """The `arms` to score, and working space for them. `eligible` has a row for each context, or one for all."""
+    """The `arms` to score, and working space. `eligible` has a row for each context, or one for all."""
 
     arms: Ints
     eligible: Mask
@@ -45,20 +48,39 @@ class Question(NamedTuple):
 
     @classmethod
     def of(cls, arms: Ints, eligible: Mask, items: Items) -> "Question":
-        return cls(arms, eligible, items, np.empty((len(arms), choice.COLUMNS)), np.empty((4, len(arms)), np.int64))
+        return cls(
+            arms, eligible, items, np.empty((len(arms), choice.COLUMNS)), np.empty((4, len(arms)), np.int64)
+        )
 
 
 @kernel
 def decide(
-    state: State, question: Question, contexts: Floats, streams: Array, chosen: Ints, probabilities: Floats, moments: Floats
+    state: State,
+    question: Question,
+    contexts: Floats,
+    streams: Array,
+    chosen: Ints,
+    probabilities: Floats,
+    moments: Floats,
 ) -> int:
     """Draw a slate for each context, with one random stream for all or one for each.
 
-    It reports on as many rows as `probabilities` and `moments` have. It returns the first row with too few eligible arms, or −1.
+    It reports on as many rows as `probabilities` and `moments` have. It stops at a row with too few eligible
+    arms and returns it, and otherwise returns −1.
     """
-    tuning, rewards, steps, stats = state.tuning[0], state.likelihood[0], state.progress[0].steps, state.arm_stats
+    tuning, rewards, steps, stats = (
+        state.tuning[0],
+        state.likelihood[0],
+        state.progress[0].steps,
+        state.arm_stats,
+    )
     estimates, eligible, slots = question.estimates, question.eligible, chosen.shape[1]
-    columns, members, order, leaders = question.places[0], question.places[1], question.places[2], question.places[3][:slots]
+    columns, members, order, leaders = (
+        question.places[0],
+        question.places[1],
+        question.places[2],
+        question.places[3][:slots],
+    )
     for row in range(len(contexts)):
         count = choice.eligible_first(question.arms, eligible[min(row, len(eligible) - 1)], columns, members)
         if count < slots:
@@ -71,7 +93,9 @@ def decide(
         change.surprise_odds(state.regions, state.model.encoding.z, odds)
         lead = choice.share_out(tuning, rewards, stats, odds, steps, members[:count], estimates, leaders)
         least, slate = min(tuning.floor, 1 / count), chosen[row]
-        choice.draw(streams[min(row, len(streams) - 1) :], count * least, estimates, leaders, order[:count], slate)
+        choice.draw(
+            streams[min(row, len(streams) - 1) :], count * least, estimates, leaders, order[:count], slate
+        )
         for slot in range(slots):
             slate[slot] = columns[slate[slot]]
             for place in range(count if is_reported else 0):
@@ -79,8 +103,13 @@ def decide(
                 probabilities[row, slot, columns[place]] = least + (1 - count * least) * share
         for place in range(len(members) if row < moments.shape[1] else 0):
             jumps = choice.jump_odds(tuning, stats, members[place], steps)
-            mean, sd = likelihood.moments(rewards, estimates[place, PREDICTOR], estimates[place, TOTAL_VARIANCE], jumps)
-            moments[0, row, columns[place]], moments[1, row, columns[place]] = mean - stats[members[place]].cost, sd
+            mean, sd = likelihood.moments(
+                rewards, estimates[place, PREDICTOR], estimates[place, TOTAL_VARIANCE], jumps
+            )
+            moments[0, row, columns[place]], moments[1, row, columns[place]] = (
+                mean - stats[members[place]].cost,
+                sd,
+            )
     return -1
 
 
@@ -102,7 +131,9 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
         if is_first and likelihood.note_value(rewards, lesson.reward):
             progress.due, y = progress.steps, mean  # It may be on another scale, so it waits for the refit.
         slope, curvature = likelihood.score(rewards, mean, y)
-        old_slope, old_curvature = likelihood.score(rewards, mean, likelihood.standardise(rewards, lesson.old_reward))
+        old_slope, old_curvature = likelihood.score(
+            rewards, mean, likelihood.standardise(rewards, lesson.old_reward)
+        )
         unit = lesson.discount / regions.dispersions[region, lesson.arm % regions.dispersions.shape[1]]
         new, old = unit * lesson.weight * curvature, unit * lesson.old_weight * old_curvature
         step = unit * (lesson.weight * slope - lesson.old_weight * old_slope) / (1 + max(new, old) * variance)
@@ -112,14 +143,20 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
             row.mean, row.trend, row.region = rewards.centre + rewards.scale * mean, trend, region
             row.trees, row.effects = model.rough_parts(fitted, state.work, lesson.arm, items.columns[item])
             change.observe(regions, fitted.encoding.z, row, (y - mean) / rewards.noise)
-            choice.observe(state.tuning[0], state.arm_stats, lesson.arm, min(row.weight, 1.0) * row.residual, progress.steps)
+            choice.observe(
+                state.tuning[0],
+                state.arm_stats,
+                lesson.arm,
+                min(row.weight, 1.0) * row.residual,
+                progress.steps,
+            )
             progress.novel += is_novel or state.arm_stats[lesson.arm].is_new
             if progress.steps >= progress.due or progress.steps % change.INTERVAL == 0:
                 return index + 1, True
     return len(lessons), False
 
 
-@pasted
+@inlined
 def _keep(state: State, x: Floats, attributes: Floats, lesson: Record) -> Record:
     """Add a reward to the history, and return its row."""
     progress = state.progress[0]
@@ -137,7 +174,9 @@ def _keep(state: State, x: Floats, attributes: Floats, lesson: Record) -> Record
     return row
 
 
-def lessons(arms: Ints, rewards: Floats, times: Floats | float = math.nan, weights: Floats | float = 1.0) -> Array:
+def lessons(
+    arms: Ints, rewards: Floats, times: Floats | float = math.nan, weights: Floats | float = 1.0
+) -> Array:
     found = np.zeros(len(arms), LESSON)
     found["arm"], found["reward"], found["old_reward"] = arms, rewards, rewards
     found["time"], found["weight"], found["discount"] = times, weights, 1.0
@@ -151,17 +190,29 @@ def lesson(arm: int, reward: float) -> Array:
 
 @kernel
 def play(
-    state: State, question: Question, contexts: Floats, rewards: Floats, batch: int, stream: Array, chosen: Ints, lessons: Array, done: int, probabilities: Floats, moments: Floats
+    state: State,
+    question: Question,
+    contexts: Floats,
+    rewards: Floats,
+    batch: int,
+    stream: Array,
+    chosen: Ints,
+    lessons: Array,
+    done: int,
+    probabilities: Floats,
+    moments: Floats,
 ) -> tuple[int, bool]:
-    """Choose and learn from the row `done` on, for all arms. `lessons` has room for one, and the reports for none."""
+    """Choose and learn from the row `done` on, for all arms. `lessons` is working space for one."""
     # After a pause within a batch, the rest of that batch has its arms already.
     decided = (done + batch - 1) // batch * batch
     for row in range(done, len(contexts)):
         if row == decided:
             decided = min(row + batch, len(contexts))
-            decide(state, question, contexts[row:decided], stream, chosen[row:decided], probabilities, moments)
+            decide(
+                state, question, contexts[row:decided], stream, chosen[row:decided], probabilities, moments
+            )
         lessons[0].arm = chosen[row, 0]
         lessons[0].reward = lessons[0].old_reward = rewards[row, chosen[row, 0]]
-        if learn(state, question.items, np.bool_(False), contexts[row : row + 1], lessons)[1]:
+        if learn(state, question.items, len(lessons) > 1, contexts[row : row + 1], lessons)[1]:
             return row + 1, True
     return len(contexts), False

@@ -14,7 +14,16 @@ from sacb.policies.core import inputs
 from sacb.policies.core.policy import Options, Policy, Scores
 from sacb.policies.core.state import record, restored
 from sacb.policies.multiscale import attributes as attribute_input
-from sacb.policies.multiscale import categories, change, choice, likelihood, migration, online, revising, summary
+from sacb.policies.multiscale import (
+    categories,
+    change,
+    choice,
+    likelihood,
+    migration,
+    online,
+    revising,
+    summary,
+)
 from sacb.policies.multiscale.fitted import Fitted
 from sacb.policies.multiscale.fitting import Setting
 from sacb.policies.multiscale.history import History, new_rows
@@ -37,10 +46,10 @@ class Prediction(NamedTuple):
 class Multiscale(Policy):
     """The default policy: any units, no horizon, no tuning.
 
-    The reward is modelled as a sum of parts from constant to rough, which the arms share or have on their own,
-    and the rewards decide the prior variance of each. They also decide when payoffs have changed, and how much
-    to forget. Features may be skewed, constant or missing (NaN), and `dim` may be 0. `learn` on old rows is a
-    warm start.
+    The reward is modelled as a sum of parts from constant to rough, which the arms share or have on their
+    own, and the rewards decide the prior variance of each. They also decide when payoffs have changed, and
+    how much to forget. Features may be skewed, constant or missing (NaN), and `dim` may be 0. `learn` on old
+    rows is a warm start.
 
     Args:
         attributes: What is known of the arms, as an array, a frame or a dict of columns with a row for each
@@ -79,7 +88,9 @@ class Multiscale(Policy):
         values, self._schema = attribute_input.first_read(attributes, self.arms)
         stats, self._refitter = np.zeros(self.arms, choice.ARM), Refitter()
         stats["cost"] = _numbers("costs", costs, self.arms, -arguments.MAX_MAGNITUDE, default=0.0)
-        self._start(History.empty(self.dim + values.shape[1]), record(online.PROGRESS), np.zeros(0), stats, values)
+        self._start(
+            History.empty(self.dim + values.shape[1]), record(online.PROGRESS), np.zeros(0), stats, values
+        )
 
     @property
     def attributes(self) -> Any:
@@ -97,25 +108,32 @@ class Multiscale(Policy):
         """The arms that are never chosen, in the order in which `add_arms` will hand out their numbers."""
         return self._retired
 
-    def choose(self, x: Any, eligible: Any = None, *, slots: int | None = None, attributes: Any = None) -> Any:
+    def choose(
+        self, x: Any, eligible: Any = None, *, slots: int | None = None, attributes: Any = None
+    ) -> Any:
         """Draw an arm for one context of shape (d,), or an array of arms for a batch (n, d).
 
         Args:
             eligible: The arms allowed, or one such list for each row.
             slots: Draw so many distinct arms, the first slot first, with shape (S,) or (n, S).
-            attributes: Those that differ for this decision, such as today's prices: a dict of some attributes'
-                values for all the arms, each with shape (K,) or (n, K). Give the chosen arm's to `learn`.
+            attributes: Those that differ for this decision, such as today's prices: a dict of some
+                attributes' values for all the arms, each with shape (K,) or (n, K). Give the chosen arm's to
+                `learn`.
         """
         if slots is None and attributes is None:
             return super().choose(x, eligible)
         contexts, single, schema = self._contexts(x)
-        chosen = self._ask(contexts, self._allowed(eligible, contexts), slots, self._stream, attributes).chosen
+        chosen = self._ask(
+            contexts, self._allowed(eligible, contexts), slots, self._stream, attributes
+        ).chosen
         self._keep_schema(schema)
         if slots is None:
             return int(chosen[0, 0]) if single else chosen[:, 0]
         return chosen[0] if single else chosen
 
-    def probabilities(self, x: Any, eligible: Any = None, *, slots: int | None = None, attributes: Any = None) -> Floats:
+    def probabilities(
+        self, x: Any, eligible: Any = None, *, slots: int | None = None, attributes: Any = None
+    ) -> Floats:
         """What `choose` would draw from now, with shape (K,) or (n, K). Changes nothing.
 
         With `slots`, each arm's probability in each slot, with shape (S, K) or (n, S, K).
@@ -133,7 +151,16 @@ class Multiscale(Policy):
         _, _, means, sds = self._ask(contexts, everyone, None, self._stream.copy(), attributes, (False, True))
         return Prediction(means[0], sds[0]) if single else Prediction(means, sds)
 
-    def learn(self, x: Any, arms: Any, rewards: Any, *, times: Any = None, weights: Any = None, attributes: Any = None) -> None:
+    def learn(
+        self,
+        x: Any,
+        arms: Any,
+        rewards: Any,
+        *,
+        times: Any = None,
+        weights: Any = None,
+        attributes: Any = None,
+    ) -> None:
         """Learn the reward of one decision or of many.
 
         Args:
@@ -148,7 +175,9 @@ class Multiscale(Policy):
             return
         contexts, pulled, earned, schema = self._checked_rewards(x, arms, rewards)
         when = np.nan if times is None else inputs.times(times, len(pulled))
-        lessons = online.lessons(pulled, earned, when, _numbers("weights", weights, len(pulled), 0.0, default=1.0))
+        lessons = online.lessons(
+            pulled, earned, when, _numbers("weights", weights, len(pulled), 0.0, default=1.0)
+        )
         values = attribute_input.changed(self._fitted.attributes[pulled], attributes, self._schema)
         self._keep_schema(schema)
         counts = lessons["weight"] > 0
@@ -171,9 +200,14 @@ class Multiscale(Policy):
         costs = _numbers("costs", costs, count, -arguments.MAX_MAGNITUDE, default=0.0)
         arms = np.array([*reused, *range(self.arms, grown.arms)], dtype=np.int64)
         if count:
-            grown._retired, grown._fitted = self._retired[count:], self._fitted.with_new_arms(arms, values, costs)
+            grown._retired, grown._fitted = (
+                self._retired[count:],
+                self._fitted.with_new_arms(arms, values, costs),
+            )
             totals = self._refitter.totals
-            grown._refitter = dataclasses.replace(self._refitter, totals=totals.take(~np.isin(totals.arms, arms)))
+            grown._refitter = dataclasses.replace(
+                self._refitter, totals=totals.take(~np.isin(totals.arms, arms))
+            )
             # One step, so that Ctrl-C leaves the policy with all of the new arms or none of them.
             vars(self).update(vars(grown))
         return arms
@@ -192,7 +226,7 @@ class Multiscale(Policy):
         self._fitted.question.eligible[0, list(self._retired)] = False
 
     def summary(self) -> summary.Summary:
-        """Which features decide the choice and which predict the reward, at what scale, and what it remembers."""
+        """Which features decide the choice and which predict the reward, at what scale, and its memory."""
         names = self.features or [f"x{feature + 1}" for feature in range(self.dim)]
         return summary.summarise(self._fitted, self._refitter.changes, names)
 
@@ -211,11 +245,19 @@ class Multiscale(Policy):
         return eligible
 
     def _ask(
-        self, contexts: Floats, eligible: Mask, slots: int | None, stream: Array, attributes: Any = None, reported: tuple[bool, bool] = (False, False)
+        self,
+        contexts: Floats,
+        eligible: Mask,
+        slots: int | None,
+        stream: Array,
+        attributes: Any = None,
+        reported: tuple[bool, bool] = (False, False),
     ) -> Scores:
         fitted, slots = self._fitted, 1 if slots is None else arguments.whole("slots", slots, 1, self.arms)
         for row in np.flatnonzero(eligible.sum(axis=1) < slots):
-            raise InputError(f"slots={slots} needs as many eligible arms, but row {row} has only {eligible[row].sum()}")
+            raise InputError(
+                f"slots={slots} needs as many eligible arms, but row {row} has only {eligible[row].sum()}"
+            )
         if attributes is None or not len(contexts):
             return fitted.scores(contexts, fitted.question.arms, eligible, slots, stream, None, reported)
         today = np.broadcast_to(fitted.attributes, (len(contexts), *fitted.attributes.shape))
@@ -224,7 +266,9 @@ class Multiscale(Policy):
             rows = slice(start, start + step)
             items = fitted.describer.items(np.concatenate(values[rows]))
             allowed = eligible[rows] if len(eligible) > 1 else eligible
-            parts.append(fitted.scores(contexts[rows], fitted.question.arms, allowed, slots, stream, items, reported))
+            parts.append(
+                fitted.scores(contexts[rows], fitted.question.arms, allowed, slots, stream, items, reported)
+            )
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _scores(self, contexts: Floats, arms: Ints, eligible: Mask, slots: int, streams: Array) -> Scores:
@@ -246,9 +290,21 @@ class Multiscale(Policy):
 
     def _play(self, contexts: Floats, rewards: Floats, batch: int, arms: Ints) -> None:
         self._in_use(self._fitted.question.eligible)
-        done, given = 0, (contexts, rewards, batch, self._stream, arms.reshape(-1, 1), online.lesson(0, 0.0))
+        done, chosen, lesson = 0, arms.reshape(-1, 1), online.lesson(0, 0.0)
         while done < len(arms):
-            done, paused = online.play(*self._fitted[:2], *given, done, *online.NO_REPORTS)
+            state, question = self._fitted[:2]
+            done, paused = online.play(
+                state,
+                question,
+                contexts,
+                rewards,
+                batch,
+                self._stream,
+                chosen,
+                lesson,
+                done,
+                *online.NO_REPORTS,
+            )
             if paused:
                 self._maintain()
 
@@ -291,33 +347,61 @@ class Multiscale(Policy):
         steps, _, due, *_ = state.progress.item()
         # The next test of change may call for a refit, which then comes one interval later.
         earliest = (steps // change.INTERVAL + 2) * change.INTERVAL
-        return steps + len(rewards) >= min(due, earliest) or likelihood.note_values(state.likelihood.copy()[0], rewards)
+        return steps + len(rewards) >= min(due, earliest) or likelihood.note_values(
+            state.likelihood.copy()[0], rewards
+        )
 
     def _maintain(self) -> None:
         state = self._fitted.state
         if state.progress["steps"][0] >= state.progress["due"][0]:
-            self._refit(self._fitted.history, state.progress, state.likelihood, state.arm_stats, self._fitted.attributes)
+            self._refit(
+                self._fitted.history,
+                state.progress,
+                state.likelihood,
+                state.arm_stats,
+                self._fitted.attributes,
+            )
         else:
             self._refitter.review(state)
 
-    def _start(self, history: History, progress: Array, values: Floats, stats: Array, attributes: Floats) -> None:
+    def _start(
+        self, history: History, progress: Array, values: Floats, stats: Array, attributes: Floats
+    ) -> None:
         """Fit rows that have no estimates yet. `values` are those that their rewards took."""
         rewards = record(likelihood.LIKELIHOOD, scale=1)
         likelihood.note_values(rewards[0], values)
         stats["played"] = progress["steps"]
         self._refit(history, progress, rewards, stats, attributes)
 
-    def _refit(self, history: History, progress: Array, rewards: Array, stats: Array, attributes: Floats) -> None:
+    def _refit(
+        self, history: History, progress: Array, rewards: Array, stats: Array, attributes: Floats
+    ) -> None:
         # The records are copied, so that they still match the old model if the refit is interrupted.
-        progress, rewards, stats, refitter = progress.copy(), rewards.copy(), stats.copy(), copy.copy(self._refitter)
-        setting = Setting(attributes, self.categories, self._schema.categories, lambda x: self._fitted.leading_means(x))
+        progress, rewards, stats, refitter = (
+            progress.copy(),
+            rewards.copy(),
+            stats.copy(),
+            copy.copy(self._refitter),
+        )
+        setting = Setting(
+            attributes, self.categories, self._schema.categories, lambda x: self._fitted.leading_means(x)
+        )
         history, fit = refitter.refit(history, progress[0], rewards[0], setting)
-        items, eligible, stats["is_new"] = fit.describer.items(attributes), np.ones((1, self.arms), np.bool_), False
+        items, eligible, stats["is_new"] = (
+            fit.effects.describer.items(attributes),
+            np.ones((1, self.arms), np.bool_),
+            False,
+        )
         eligible[0, list(self._retired)] = False
         work, tuning = Work.of(fit.model, items), choice.settings(self.floor, rewards["link"][0])
         state = State(progress, history, rewards, fit.model, fit.regions, tuning, stats, work)
         question = Question.of(np.arange(self.arms), eligible, items)
-        vars(self).update(_fitted=Fitted(state, question, fit.describer, fit.own_prior, fit.families), _refitter=refitter)
+        vars(self).update(
+            _fitted=Fitted(
+                state, question, fit.effects.describer, fit.smooth.own_prior, fit.smooth.term_families
+            ),
+            _refitter=refitter,
+        )
 
     def _fit_afresh(self, contexts: Floats, arms: Ints, rewards: Floats, weights: Floats) -> None:
         history = History(contexts, new_rows(arms, rewards, weights, np.arange(len(arms))))
@@ -361,7 +445,10 @@ class Multiscale(Policy):
         self._retired = tuple(state.get("retired", ()))
         self._schema = self._schema._replace(categories=tuple(state.get("attribute_categories", ())))
         if "arrays" in state:
-            self._fitted, self._refitter = restored(self._fitted, state["arrays"]), Refitter.restored(state["refitter"])
+            self._fitted, self._refitter = (
+                restored(self._fitted, state["arrays"]),
+                Refitter.restored(state["refitter"]),
+            )
             return
         history, steps, clock, pulls, values, self._refitter = migration.read(state)
         stats, attributes = self._fitted.state.arm_stats, self._fitted.attributes
@@ -375,6 +462,8 @@ class Multiscale(Policy):
 def _numbers(name: str, given: Any, count: int, least: float, default: float) -> Floats:
     """One for each of `count`, from as many or from one for all."""
     values = arguments.floats(name, default if given is None else given)
-    if values.shape not in ((), (1,), (count,)) or not arguments.all_within(values.reshape(-1), least, arguments.MAX_MAGNITUDE):
+    if values.shape not in ((), (1,), (count,)) or not arguments.all_within(
+        values.reshape(-1), least, arguments.MAX_MAGNITUDE
+    ):
         raise InputError(f"{name} must be {count} finite numbers{', none below 0' * (least == 0)}")
     return np.broadcast_to(values, count)

@@ -97,14 +97,14 @@ def solve(system: Equations, levels: Ints, average: Floats, contrast: Floats, ti
         own.append(own_prior[:size] * (scores - (ties[levels] * shared_score)[:size]))
     freedom = shared_prior @ shared_sums[0] + own_prior @ own_sums[0]
     by_level = [
-        Evidence(*(np.bincount(levels, row, len(ties)) for row in sums))
-        for sums in (shared_sums, of_contrasts(own_sums, shared_sums, ties[levels]))
+        Evidence._make(np.bincount(levels, row, len(ties)) for row in sums)
+        for sums in (shared_sums, _of_contrasts(own_sums, shared_sums, ties[levels]))
     ]
     # The shared coefficient becomes the arms' average, from which a new arm can start.
     return Solution(average[levels] * shared_score, own, by_level[0], by_level[1], freedom)
 
 
-def of_contrasts(own: Floats, shared: Floats, ties: Floats | float) -> Floats:
+def _of_contrasts(own: Floats, shared: Floats, ties: Floats | float) -> Floats:
     """The three sums of `Evidence` for the arms' contrasts, from those of single arms and of their total."""
     return np.array([own[0] - ties * shared[0], own[1] * (1 + 2 * ties), own[2] - ties * shared[2]])
 
@@ -128,7 +128,9 @@ def own_roots(system: Equations, couplings: Floats, prior: Floats, direction: Fl
         unseen = factor @ scaled
         unseen /= np.sqrt(1 + np.maximum(scaled @ scaled - (unseen**2).sum(axis=1, keepdims=True), 0))
         left += unseen[:, :, None] * unseen[:, None]
-        roots.append((np.linalg.cholesky(left, upper=True) @ factor * sds[: factor.shape[1]]).astype(np.float32))
+        roots.append(
+            (np.linalg.cholesky(left, upper=True) @ factor * sds[: factor.shape[1]]).astype(np.float32)
+        )
     return roots
 
 
@@ -149,7 +151,7 @@ def dot(one: Array, other: Array) -> float:
 
 @helper
 def variance(root: Array, terms: Array, size: int, projected: Array) -> float:
-    """The variance of a block's part of a predictor. `root` is flat. Leaves R times the terms in `projected`."""
+    """The variance of a block's part of a predictor. Leaves R times the terms in `projected`."""
     total = np.float32(0.0)
     for row in range(size):
         part, line = np.float32(0.0), root[row * size :]
@@ -162,7 +164,7 @@ def variance(root: Array, terms: Array, size: int, projected: Array) -> float:
 
 @helper
 def learn(means: Array, root: Array, projected: Array, step: float, precision: float, gain: Array) -> None:
-    """Potter's update, after `variance`: move the means by `step` times their covariance with the predictor."""
+    """Potter's update, after `variance`: each mean moves by `step` times its covariance with the part."""
     size, total = len(means), 1.0
     for column in range(size):
         gain[column] = 0.0

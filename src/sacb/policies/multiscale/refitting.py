@@ -48,7 +48,11 @@ class Refitter:
 
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> "Refitter":
-        return cls(**saved | {"changes": change.Changes(**saved["changes"]), "totals": Totals(**saved["totals"])})
+        parts: dict[str, Any] = {
+            "changes": change.Changes(**saved["changes"]),
+            "totals": Totals(**saved["totals"]),
+        }
+        return cls(**saved | parts)
 
     def _hazard(self, steps: int) -> float:
         return (constants.PRIOR_CHANGES + self.changes_found) / (steps + 1000)
@@ -76,7 +80,9 @@ class Refitter:
             # Not at once, so that a host can tell beforehand which rewards will be slow to learn.
             state.progress["due"] = steps + change.INTERVAL
 
-    def refit(self, history: History, progress: Record, rewards: Record, setting: fitting.Setting) -> tuple[History, fitting.Fit]:
+    def refit(
+        self, history: History, progress: Record, rewards: Record, setting: fitting.Setting
+    ) -> tuple[History, fitting.Fit]:
         """Return the history with room for new rows, and its fit. The two records are brought up to date.
 
         Its draws depend on the number of rewards alone, so equal rewards give an equal model.
@@ -86,14 +92,23 @@ class Refitter:
 
         def fitted(history: History) -> fitting.Fit:
             novel = len(history.rows) - int(history.rows["time"].searchsorted(self.novel_since))
-            given = setting._replace(strengths=self.strengths, roughness=self.roughness, is_balanced=self.is_balanced, totals=self.totals, recent=steps - self.steps, novel=novel)
+            given = setting._replace(
+                strengths=self.strengths,
+                roughness=self.roughness,
+                is_balanced=self.is_balanced,
+                totals=self.totals,
+                recent=steps - self.steps,
+                novel=novel,
+            )
             # More threads would change the rounding, and are slower on matrices this small.
             with _threads().limit(limits=1, user_api="blas"):
                 return fitting.fit(history, rewards, given, generator)
 
         find_change = change.find_change if self.is_balanced else change.find_settled_change
         # A new fit would hide this kind of change, so it is sought in the estimates that the last one made.
-        finding = change.find_lost_ranking(history.rows[len(history.rows) - steps + self.steps :], rewards, self._hazard(steps))
+        finding = change.find_lost_ranking(
+            history.rows[len(history.rows) - steps + self.steps :], rewards, self._hazard(steps)
+        )
         history = history.in_time_order()
         if finding.variance > 0:
             self._forget(history.rows, finding, min(len(setting.attributes), change.GROUPS))
@@ -105,8 +120,10 @@ class Refitter:
             history = history.without_light_rows(generator)
             fit = fitted(history)
         if len(history.rows) > 7 * history.capacity // 8:
-            history, self.totals = merging.merge_old_rows(history, self.totals, fit, rewards, setting.categories, generator)
-        self.strengths, rows, kept = fit.strengths, history.rows, len(history.rows)
+            history, self.totals = merging.merge_old_rows(
+                history, self.totals, fit, rewards, setting.categories, generator
+            )
+        self.strengths, rows, kept = fit.smooth.strengths, history.rows, len(history.rows)
         self.roughness = fit.roughness
         self.credit = min(self._credit(steps), _SAVED_REFITS * kept)
         # After an early refit the intervals double, until they are back at their usual length.
@@ -124,5 +141,3 @@ class Refitter:
         self.totals = self.totals._replace(weights=self.totals.weights * discounts[self.totals.arms % groups])
         self.changes = self.changes.added(rows["time"][-finding.window], discounts)
         self.changes_found += 1
-
-

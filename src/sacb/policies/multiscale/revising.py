@@ -1,7 +1,7 @@
 """Changes the rewards or the weights of rows that were learned already, at about the cost of learning them.
 
-A row is found by its time, so each must have its own. The history is changed exactly, and the next refit starts
-from it. Until then the model takes a step along the change in the row's score.
+A row is found by its time, so each must have its own. The history is changed exactly, and the next refit
+starts from it. Until then the model takes a step along the change in the row's score.
 """
 
 import math
@@ -30,7 +30,9 @@ def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
     # The arm's number may have been handed out again. The row then changes only in the history.
     is_here[is_kept] = rows["arm"][places[is_kept]] >= 0
     changes_kind = likelihood.note_values(rewards, lessons["reward"][lessons["weight"] > 0])
-    online.learn(state, fitted.describer.items(attributes[is_here]), True, contexts[is_here], lessons[is_here])
+    online.learn(
+        state, fitted.describer.items(attributes[is_here]), True, contexts[is_here], lessons[is_here]
+    )
     np.subtract.at(state.arm_stats["pulls"], lessons["arm"][is_here & (lessons["weight"] == 0)], 1)
 
     if is_merged.any():
@@ -64,15 +66,23 @@ def _nearest_merged(fitted: Fitted, contexts: Floats, arms: Ints) -> Ints:
 def _change_rows(rows: Array, places: Ints, lessons: Array, rewards: Record, totals: Floats) -> None:
     """Also keeps the `totals` of the test of change in step."""
     changed, which = np.unique(places, return_inverse=True)
-    part, new, old = rows[changed], *(lessons["discount"] * lessons[name] for name in ("weight", "old_weight"))
+    part, new, old = (
+        rows[changed],
+        *(lessons["discount"] * lessons[name] for name in ("weight", "old_weight")),
+    )
     totals -= change.totals(part, totals.shape)
     weights = np.maximum(part["weight"] + np.bincount(which, new - old), 0.0)
     own = part["reward"][which]
     steps = np.bincount(which, new * (lessons["reward"] - own) - old * (lessons["old_reward"] - own))
     part["reward"] += steps / np.maximum(weights, 1.0)
     part["weight"], is_single = weights, part["merged"][which] == 0
-    part["reward"][which[is_single]], part["weight"][which[is_single]] = lessons["reward"][is_single], new[is_single]
+    part["reward"][which[is_single]], part["weight"][which[is_single]] = (
+        lessons["reward"][is_single],
+        new[is_single],
+    )
     clipped = np.clip(part["reward"], rewards.low, rewards.high)
-    part["residual"] = change.clipped((clipped - part["mean"]) / (rewards.scale * rewards.noise) - part["excess"])
+    part["residual"] = change.clipped(
+        (clipped - part["mean"]) / (rewards.scale * rewards.noise) - part["excess"]
+    )
     totals += change.totals(part, totals.shape)
     rows[changed] = part

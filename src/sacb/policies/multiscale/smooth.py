@@ -1,4 +1,4 @@
-"""Fits the smooth terms and their variances: the baseline, the products with attributes, and each arm's own."""
+"""Fits the smooth terms and their variances: the baseline, the products, and each arm's own."""
 
 import numpy as np
 from scipy import fft
@@ -14,13 +14,17 @@ from sacb.policies.multiscale.variances import Evidence
 # The products' families follow those of the context.
 FIRST_PRODUCT, FAMILIES = 8, 24
 AVERAGE, CONTRAST = range(2)
+# The kinds of levels, after the constant and the trend.
+_CONTEXT, _PRODUCTS = 2, 3
 _FLAT, _ABSENT = 100.0, 1e-9
+# A margin below 1 keeps the covariances positive definite.
+_MAX_COUPLING = 0.98
 # Arms of one size are solved together, so sizes come from a short ladder.
 _SIZES = np.unique(np.round(2 ** np.arange(0, 9.1, 0.5)).astype(np.int64))
 
 
 def own_sizes(shares: Floats, arms: int, width: int) -> Ints:
-    """Half of the budget of own terms is split evenly among the arms, and half by their `shares` of the rows."""
+    """Half of the budget of own terms is split evenly, and half by the arms' `shares` of the rows."""
     earned = constants.OWN_TERMS * (shares + 1 / arms) / 2
     return np.minimum(_SIZES[np.maximum(_SIZES.searchsorted(earned, "right") - 1, 0)], width)
 
@@ -28,32 +32,48 @@ def own_sizes(shares: Floats, arms: int, width: int) -> Ints:
 class SmoothFit:
     """The design of one refit, with its latest solution. Rows are sorted by arm inside, and arms by size."""
 
-    def __init__(self, arms: Ints, sizes: Ints, layout: Layout, product_levels: Ints, product_shares: Floats, unit: float, strengths: Floats) -> None:
+    def __init__(
+        self,
+        arms: Ints,
+        sizes: Ints,
+        layout: Layout,
+        product_levels: Ints,
+        product_shares: Floats,
+        unit: float,
+        strengths: Floats,
+    ) -> None:
         """`strengths` are the last fit's variances over their centres, for each side and family."""
         self.ranks = np.argsort(np.argsort(sizes, kind="stable"), kind="stable")
         self.order = np.argsort(self.ranks[arms], kind="stable")
         self.sizes, self.row_ranks = np.sort(sizes), self.ranks[arms][self.order]
         self.starts = self.row_ranks.searchsorted(np.arange(len(sizes) + 1))
-        self.width = len(layout.levels)
+        self.width, self.term_families = len(layout.levels), layout.families[layout.levels]
         self.levels = np.concatenate([layout.levels, len(layout.families) + product_levels])
         self.families = np.concatenate([layout.families, FIRST_PRODUCT + np.arange(len(product_shares))])
         is_partial = np.bincount(self.levels, np.arange(len(self.levels)) >= sizes.min()) > 0
         self.ties = np.where(is_partial, 0.0, 1 / len(sizes))
         shares = unit * curves.prior_shares(layout)
-        self.centres = np.outer([constants.SHARED_VARIANCE, constants.OWN_VARIANCE], shares)
-        self.centres[:, CONSTANT] = _FLAT, unit * constants.CONSTANT_VARIANCE
+        self.centres = np.tile(constants.LEVEL_VARIANCE * shares, (2, 1))
+        self.centres[:, CONSTANT] = _FLAT, unit * constants.LEVEL_VARIANCE
         self.centres[:, TREND] = _ABSENT
-        self.centres = np.hstack([self.centres, np.tile(unit * constants.PRODUCT_VARIANCE * product_shares, (2, 1))])
+        self.centres = np.hstack(
+            [self.centres, np.tile(unit * constants.PRODUCT_VARIANCE * product_shares, (2, 1))]
+        )
         self.likely = self.centres * strengths[:, self.families]
         self.plausible = self.likely.copy()
-        # An arm that was idle while the trend moved may not have followed it. If it has not, payoffs have changed.
+        # An arm that was idle while the trend moved may not have followed it. If it has not, payoffs have
+        # changed.
         self.plausible[CONTRAST, TREND] = constants.BASELINE_DOUBT
 
     def fit(self, terms: Array, precisions: Floats, responses: Floats, updates: int, is_last: bool) -> Floats:
         """Return each row's fitted value. `terms` are in the order of `order`."""
-        self.system = posterior.equations(terms, precisions[self.order], responses[self.order], self.starts, self.sizes)
+        self.system = posterior.equations(
+            terms, precisions[self.order], responses[self.order], self.starts, self.sizes
+        )
         for update in range(updates + is_last):
-            self.solution = posterior.solve(self.system, self.levels, *self.likely, self.ties)
+            self.solution = posterior.solve(
+                self.system, self.levels, self.likely[AVERAGE], self.likely[CONTRAST], self.ties
+            )
             if update < updates:
                 self._update(AVERAGE, self.solution.shared_evidence)
                 self._update(CONTRAST, self.solution.own_evidence)
@@ -69,12 +89,18 @@ class SmoothFit:
     def _update(self, side: int, evidence: Evidence) -> None:
         """The constant, the context's levels and the products say nothing of each other's strength."""
         kinds = np.searchsorted([TREND, curves.LINEAR, FIRST_PRODUCT], self.families, "right")
-        for kind in (2, 3) if side == AVERAGE else (0, 2):
+        for kind in (_CONTEXT, _PRODUCTS) if side == AVERAGE else (CONSTANT, _CONTEXT):
             if (own := kinds == kind).any():
                 part = Evidence(*(sums[own] for sums in evidence))
                 # What moves all the arms' rewards most is also likeliest to move them apart.
-                centres = self.centres[side, own] + (side == CONTRAST and kind == 2) * constants.HEREDITY * self.likely[AVERAGE, own]
-                found = variances.update(self.likely[side, own], part, centres, self.families[own], (side == CONTRAST and kind == 2) * constants.ABSENT)
+                is_heterogeneity = side == CONTRAST and kind == _CONTEXT
+                centres = (
+                    self.centres[side, own]
+                    + is_heterogeneity * constants.HEREDITY * self.likely[AVERAGE, own]
+                )
+                found = variances.update(
+                    self.likely[side, own], part, centres, self.families[own], is_heterogeneity
+                )
                 self.likely[side, own], self.plausible[side, own] = found
 
     @property
@@ -111,10 +137,17 @@ class SmoothFit:
         blocks = np.zeros(len(self.sizes), BLOCK)
         blocks["size"], squares = self.sizes, self.sizes**2
         blocks["means"], blocks["root"] = np.cumsum(self.sizes) - self.sizes, np.cumsum(squares) - squares
-        couplings = constants.COUPLE * np.maximum(self.ties - self.likely[AVERAGE] / self.likely[CONTRAST], 0)
+        couplings = _MAX_COUPLING * np.maximum(self.ties - self.likely[AVERAGE] / self.likely[CONTRAST], 0)
         # An arm that has not been seen where the baseline is high or low may not follow it there.
-        baseline = np.sqrt(constants.BASELINE_DOUBT) * self.solution.shared[: self.width] * (np.arange(self.width) > TREND)
-        roots = [part.ravel() for part in posterior.own_roots(self.system, couplings[self.levels], self.own_prior, baseline)]
+        baseline = (
+            np.sqrt(constants.BASELINE_DOUBT)
+            * self.solution.shared[: self.width]
+            * (np.arange(self.width) > TREND)
+        )
+        roots = [
+            part.ravel()
+            for part in posterior.own_roots(self.system, couplings[self.levels], self.own_prior, baseline)
+        ]
         means = np.concatenate([part.ravel() for part in self.solution.own], dtype=np.float32)
         return blocks[self.ranks[:arms]], means, np.concatenate(roots)
 

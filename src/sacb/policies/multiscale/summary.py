@@ -77,7 +77,10 @@ def summarise(fitted: Fitted, changes: Changes, names: Sequence[str]) -> Summary
     changed = lost = np.zeros(len(names))
     if len(means) and means.var(axis=0).max() > _NOTICEABLE * rewards.noise**2:
         variances = _variances_by_scale(fitted, sample, len(names))
-        scale, scales = SCALES[variances.argmax()], dict(zip(SCALES, _shares(variances).tolist(), strict=True))
+        scale, scales = (
+            SCALES[variances.argmax()],
+            dict(zip(SCALES, _shares(variances).tolist(), strict=True)),
+        )
         changed, lost = _shuffling_effects(fitted, contexts, means)
     return Summary(
         rewards=tuple(fitted.state.arm_stats["pulls"].tolist()),
@@ -89,7 +92,9 @@ def summarise(fitted: Fitted, changes: Changes, names: Sequence[str]) -> Summary
         choice=_ranked(names, lost * (lost > rewards.noise / np.sqrt(len(history.rows) + 1) / 2)),
         memory=float(history.rows["weight"].sum()),
         changes=tuple(changes.times.tolist()),
-        shifts=_shifts(history.rows[history.rows["merged"] == 0], likelihood.PRIOR_UNITS[rewards.link] ** 0.5),
+        shifts=_shifts(
+            history.rows[history.rows["merged"] == 0], likelihood.PRIOR_UNITS[rewards.link] ** 0.5
+        ),
     )
 
 
@@ -124,7 +129,9 @@ def _shuffling_effects(fitted: Fitted, contexts: Floats, means: Floats) -> Float
 
 def _shifts(rows: Array, unit: float) -> tuple[float, ...]:
     """The steepest moment of each rise or fall of the trend that is large enough."""
-    periods = np.array_split(rows[np.argsort(rows["time"], kind="stable")], min(_PERIODS, len(rows) // 32 + 1))
+    periods = np.array_split(
+        rows[np.argsort(rows["time"], kind="stable")], min(_PERIODS, len(rows) // 32 + 1)
+    )
     steps = np.diff([period["trend"].mean() if len(period) else 0.0 for period in periods])
     runs = np.split(np.arange(len(steps)), np.flatnonzero(np.diff(np.sign(steps))) + 1)
     large = [run for run in runs if abs(steps[run].sum()) > _SHIFT * unit]

@@ -16,6 +16,10 @@ from sacb.policies.multiscale import constants
 _LOG_RATIOS = np.arange(-12.0, 12.1, 0.6)
 RATIOS = np.exp(_LOG_RATIOS)
 _TINY = 1e-100
+# Where the arms' rewards can be told apart without error, the evidence would raise a variance for ever.
+_MAX_VARIANCE = 30.0
+# A power mean below 1 leans towards the posterior's bulk, and one above 1 towards its upper tail.
+_LIKELY_POWER = 0.7
 
 
 class Evidence(NamedTuple):
@@ -44,22 +48,27 @@ def _scaled(logarithms: Floats) -> Floats:
     return np.exp(logarithms - logarithms.max(axis=-1, keepdims=True)) + _TINY
 
 
-def posterior(log_likelihoods: Floats, families: Ints, absent: float = 0.0) -> Floats:
-    """For each level, the chance of each of RATIOS between its variance and its centre."""
+def posterior(log_likelihoods: Floats, families: Ints, may_be_absent: bool = False) -> Floats:
+    """For each level, the chance of each of RATIOS between its variance and its centre.
+
+    If they `may_be_absent`, the odds are even that none of them is there.
+    """
     steps, likelihoods = _steps(constants.SPREAD), _scaled(log_likelihoods)
-    members = _steps(constants.MEMBER_SPREAD)
+    members = _steps(constants.SPREAD / 2)
     from_levels = np.log(likelihoods @ members.T)
     of_families = (families == np.arange(families.max() + 1)[:, None]) @ from_levels
     from_families = np.log(_scaled(of_families) @ steps.T)
-    prior = np.exp(-0.5 * (_LOG_RATIOS / constants.TOP_SPREAD) ** 2)
-    prior[0] += prior.sum() * absent
+    prior = np.exp(-0.5 * (_LOG_RATIOS / constants.SPREAD) ** 2)
+    prior[0] += prior.sum() * may_be_absent
     of_all = np.log(prior) + from_families.sum(axis=0)
     of_families += np.log(_scaled(of_all - from_families) @ steps)
     chances = likelihoods * (_scaled(of_families[families] - from_levels) @ members)
     return chances / chances.sum(axis=1, keepdims=True)
 
 
-def update(current: Floats, evidence: Evidence, centres: Floats, families: Ints, absent: float = 0.0) -> Variances:
+def update(
+    current: Floats, evidence: Evidence, centres: Floats, families: Ints, may_be_absent: bool = False
+) -> Variances:
     """The next variances, from the `evidence` under the `current` ones.
 
     A level's marginal likelihood is taken to be that of equally well measured coefficients, with its true
@@ -71,16 +80,18 @@ def update(current: Floats, evidence: Evidence, centres: Floats, families: Ints,
     change = grid - current[:, None]
     growth = 1 + change * precision
     explained = np.maximum(evidence.squared_score, 0)[:, None] * change / growth
-    chances = posterior((explained - count * np.log(growth)) / 2, families, absent)
+    chances = posterior((explained - count * np.log(growth)) / 2, families, may_be_absent)
     # A variance matters through the share of a measurement that it lets through, so that is what is averaged.
     error = (1 - precision * current[:, None]) / precision
     shares = grid / (grid + error)
 
     def matching(power: float) -> Floats:
         share = (chances * shares**power).sum(axis=1) ** (1 / power)
-        return np.minimum(error[:, 0] * share / np.maximum(1 - share, 1e-15), np.minimum(grid[:, -1], constants.VMAX))
+        return np.minimum(
+            error[:, 0] * share / np.maximum(1 - share, 1e-15), np.minimum(grid[:, -1], _MAX_VARIANCE)
+        )
 
     # Levels that overlap are updated at once, and would overshoot together.
-    likely = matching(constants.LIKELY)
-    damped = likely * (current / likely) ** constants.DAMPING
-    return Variances(damped, np.maximum(matching(constants.EXPLORING), damped))
+    likely = matching(_LIKELY_POWER)
+    damped = likely * (current / likely) ** (1 - _LIKELY_POWER)
+    return Variances(damped, np.maximum(matching(1 / _LIKELY_POWER), damped))

@@ -44,17 +44,19 @@ class Totals(NamedTuple):
         return cls(*(np.zeros(0, kind) for kind in (np.int64, float, np.int64, float, float, float)))
 
     def take(self, chosen: Ints | Mask) -> "Totals":
-        return Totals(*(part[chosen] for part in self))
+        return Totals._make(part[chosen] for part in self)
 
     def added(self, *more: "Totals") -> "Totals":
         """The lightest give way if there are too many."""
         every = Totals(*map(np.concatenate, zip(self, *more, strict=True)))
         every = every.take((every.arms >= 0) & (every.weights > 0) & ~np.isnan(every.codes))
         every = every.take(np.lexsort(every[:3]))
-        is_first = np.diff(np.column_stack(every[:3]), axis=0, prepend=np.nan).any(axis=1)
+        is_first = np.diff(np.column_stack(every[:3]), axis=0, prepend=np.nan).astype(bool).sum(axis=1) > 0
         weights = np.bincount(places := np.cumsum(is_first) - 1, every.weights).astype(float)
         means = (np.bincount(places, every.weights * part) / weights for part in every[4:])
-        return Totals(*every.take(is_first)[:3], weights, *means).take(np.argsort(-weights, kind="stable")[:_MAX_TOTALS])
+        return Totals(*every.take(is_first)[:3], weights, *means).take(
+            np.argsort(-weights, kind="stable")[:_MAX_TOTALS]
+        )
 
 
 class Observations(NamedTuple):
@@ -77,7 +79,9 @@ def lay_out(
         kept = np.sort(np.argsort(-np.bincount(which, every[places]), kind="stable")[:most])
         renumbered = np.full(len(known), -1)
         renumbered[kept] = np.arange(most)
-        observed.append(Observations(places[renumbered[which] >= 0], renumbered[which][renumbered[which] >= 0]))
+        observed.append(
+            Observations(places[renumbered[which] >= 0], renumbered[which][renumbered[which] >= 0])
+        )
         codes.append(np.append(known[kept], np.zeros(_SPARE + 1)))
         records[index] = feature, first, first + most, first + most, first + most + _SPARE
         first += len(codes[-1])
@@ -88,26 +92,30 @@ def most_columns(categories: Categories, groupings: int) -> int:
     return max(_MAX_EFFECTS // (len(categories.codes) * groupings), 2)
 
 
-def fit(entries: Array, cell: Ints, columns: Ints, starts: Ints, precisions: Floats, scores: Floats, prior: float) -> Floats:
-    """Fit the `entries` of one feature's cells for each grouping in turn. Return each row's MEAN and VARIANCE.
+class Groupings(NamedTuple):
+    columns: Ints  # For each row and grouping.
+    starts: Ints  # Where each grouping's columns start, and where the last end.
+    prior: float  # The centre of each one's variances.
 
-    `columns` has each row's column in each grouping, whose own run from its entry of `starts` to the next.
-    """
-    fitted, zeros = np.zeros((2, len(scores))), np.zeros(len(entries), np.int64)
-    entries[:], priors = 0.0, (cells.Prior(zeros, np.full(len(entries), prior), zeros[:1]),) * 2
+
+def fit(entries: Array, cell: Ints, groupings: Groupings, precisions: Floats, scores: Floats) -> Floats:
+    """Fit one feature's `entries` for each grouping in turn, and return each row's MEAN and VARIANCE."""
+    fitted, entries[:], (columns, starts, prior) = np.zeros((2, len(scores))), 0.0, groupings
     for start, stop, column in zip(starts[:-1], starts[1:], columns.T, strict=True):
         rows, shape = np.flatnonzero(column >= FIRST_COLUMN), (stop - start, len(entries))
+        places = (column[rows] - start) * len(entries) + cell[rows]
         weight, score = (
-            np.bincount((column[rows] - start) * len(entries) + cell[rows], part[rows], math.prod(shape)).reshape(shape) * 1.0
+            np.bincount(places, part[rows], math.prod(shape)).reshape(shape).astype(float)
             for part in (precisions, scores - precisions * fitted[MEAN])
         )
-        average, contrast = cells.fit_variances(weight, score, priors, 0.0)
-        score = cells.solve(weight, score, average.likely, contrast.likely)[0]
-        shared = np.array([average.likely * score.sum(axis=0), 1 / (1 / average.likely + weight.sum(axis=0))])
-        entries[:, MEAN, start:stop] = (contrast.likely * score).T
+        score, of_shared, of_own = cells.fit(weight, score, prior)
+        shared = np.array(
+            [of_shared.likely * score.sum(axis=0), 1 / (1 / of_shared.likely + weight.sum(axis=0))]
+        )
         # A column that has not been seen where the shared effect is large may not follow it there.
         doubt = constants.BASELINE_DOUBT * shared[MEAN] ** 2
-        entries[:, VARIANCE, start:stop] = (1 / (1 / contrast.plausible + weight) + doubt / (1 + weight @ doubt)[:, None]).T
+        variance = 1 / (1 / of_own.plausible + weight) + doubt / (1 + weight @ doubt)[:, None]
+        entries[:, MEAN, start:stop], entries[:, VARIANCE, start:stop] = (of_own.likely * score).T, variance.T
         entries[:, :, SHARED] += shared.T
         fitted[:, rows] += shared[:, cell[rows]] + entries[cell[rows], :, column[rows]].T
     return fitted

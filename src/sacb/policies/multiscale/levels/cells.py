@@ -5,13 +5,11 @@ of arms with like attributes. A table holds the MEAN and VARIANCE of each, with 
 Between refits each effect is treated as if all the others were known.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper
-from sacb.policies.multiscale import constants, posterior, variances
+from sacb.policies.multiscale import variances
 from sacb.policies.multiscale.variances import Evidence, Variances
 
 MEAN, VARIANCE = range(2)
@@ -20,16 +18,8 @@ SHARED, NONE, FIRST_COLUMN = range(3)
 _UPDATES = 3
 
 
-class Prior(NamedTuple):
-    """A cell's variance is its `scale` times that of its level. Each level has a family."""
-
-    levels: Ints
-    scales: Floats
-    families: Ints
-
-
-def solve(precisions: Floats, scores: Floats, shared: Floats, own: Floats) -> tuple[Floats, Floats, Floats]:
-    """For cells with these prior variances: the columns' scores given the effects, and the sums for `Evidence`.
+def solve(precisions: Floats, scores: Floats, shared: Floats, own: Floats) -> tuple[Floats, list[Evidence]]:
+    """For these prior variances: the columns' scores given the effects, and the evidence on each variance.
 
     `precisions` and `scores` have shape (columns, cells). An effect is its prior variance times its score.
     """
@@ -38,29 +28,27 @@ def solve(precisions: Floats, scores: Floats, shared: Floats, own: Floats) -> tu
     total = precisions.sum(axis=0)
     covariance = shared / (1 + shared * total)
     scores -= precisions * (covariance * scores.sum(axis=0))
-    precisions -= precisions**2 * covariance
-    total -= total**2 * covariance
-    of_own = np.array([precisions.sum(axis=0), (precisions**2).sum(axis=0), (scores**2).sum(axis=0)])
-    return scores, np.array([total, total**2, scores.sum(axis=0) ** 2]), of_own
+    sides = (
+        (total - total**2 * covariance, scores.sum(axis=0)),
+        (precisions - precisions**2 * covariance, scores),
+    )
+    return scores, [
+        Evidence(*np.array([[one.sum()], [(one**2).sum()], [(score**2).sum()]])) for one, score in sides
+    ]
 
 
-def fit_variances(
-    precisions: Floats, scores: Floats, priors: tuple[Prior, Prior], tie: float
-) -> list[Variances]:
-    """Each cell's variances for the columns' average and for their contrasts, as in `posterior`."""
-    found = [Variances(*[np.ones(len(prior.families))] * 2) for prior in priors]
+def fit(precisions: Floats, scores: Floats, centre: float) -> tuple[Floats, Variances, Variances]:
+    """The scores of `solve`, and the variances of the shared effects and of the columns' own."""
+    centres, family = np.array([centre]), np.zeros(1, np.int64)
+    shared = own = Variances(centres, centres)
     for _ in range(_UPDATES):
-        average, contrast = (one.likely[prior.levels] * prior.scales for one, prior in zip(found, priors))
-        _, of_shared, of_own = solve(precisions, scores, average - tie * contrast, contrast)
-        for side, sums in enumerate((of_shared, posterior.of_contrasts(of_own, of_shared, tie))):
-            levels, scales, families = priors[side]
-            terms = sums[0] * scales, sums[1] * scales**2, sums[2] * scales
-            evidence = Evidence(*(np.bincount(levels, term, len(families)) for term in terms))
-            found[side] = variances.update(found[side].likely, evidence, np.ones(len(families)), families, constants.ABSENT * side)
-    return [Variances(*(part[prior.levels] * prior.scales for part in one)) for one, prior in zip(found, priors)]
+        evidence = solve(precisions, scores, shared.likely, own.likely)[1]
+        shared = variances.update(shared.likely, evidence[0], centres, family)
+        own = variances.update(own.likely, evidence[1], centres, family, may_be_absent=True)
+    return solve(precisions, scores, shared.likely, own.likely)[0], shared, own
 
 
-def columns_by_weight(weights: Floats, most: int) -> Ints:
+def columns_by_weight(weights: Array, most: int) -> Ints:
     """A column for each of the heaviest, counted from 0. All the others share the last one."""
     return np.minimum(np.argsort(np.argsort(-weights, kind="stable"), kind="stable"), most - 1)
 

@@ -18,6 +18,7 @@ CONSTANT, TREND, LINEAR, ADDITIVE, BUMPS = range(5)
 FIRST_SLOPE = 2
 _ADDITIVE_COLUMNS, _KNOTS = 12, np.array([-1.5, -0.5, 0.5, 1.5])
 _LLOYD_STEPS = 3
+BUMP_SIZES = (8, 24, 64, 96)
 
 
 class Basis(NamedTuple):
@@ -36,7 +37,7 @@ class Layout(NamedTuple):
 
 
 def place(
-    z: Array, relevance: Floats, weights: Floats, sizes: list[int], generator: np.random.Generator
+    z: Array, relevance: Array, weights: Floats, sizes: list[int], generator: np.random.Generator
 ) -> tuple[Basis, Layout]:
     """A basis for a sample of encoded rows, with more bumps near the rows that have more weight."""
     width, order = z.shape[1], np.argsort(-relevance, kind="stable")
@@ -53,12 +54,9 @@ def place(
     layout = Layout(
         np.repeat(np.arange(len(counts)), counts), np.array([*families, *range(BUMPS, BUMPS + len(sizes))])
     )
-    basis = Basis(
-        order,
-        *(np.ascontiguousarray(np.concatenate(part)[:, order].T, np.float32) for part in (stretches, shifts)),
-        np.zeros(len(layout.levels), np.float32),
-        np.ones(len(layout.levels), np.float32),
-    )
+    stretch, shift = (np.concatenate(part).T[order].astype(np.float32, "C") for part in (stretches, shifts))
+    gains = np.ones(len(layout.levels), np.float32)
+    basis = Basis(order, stretch, shift, np.zeros_like(gains), gains)
     if len(z):
         terms, bumps = apply(basis, z), slice(FIRST_SLOPE + width, None)
         basis.offsets[FIRST_SLOPE:] = terms[:, FIRST_SLOPE:].mean(axis=0)
@@ -67,17 +65,21 @@ def place(
     return basis, layout
 
 
-def _clusters(points: Floats, weights: Floats, size: int, generator: np.random.Generator) -> tuple[Floats, Floats]:
-    """Weighted k-means. A cluster's width comes from its two nearest neighbours, and from its members."""
+def _clusters(
+    points: Floats, weights: Floats, size: int, generator: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Weighted k-means. A cluster's width comes from its two nearest neighbours."""
     drawn = points[np.argsort(generator.exponential(size=len(points)) / weights)]
-    centres = drawn[np.sort(np.unique(drawn @ generator.random(points.shape[1]), return_index=True)[1])[:size]]
+    centres = drawn[
+        np.sort(np.unique(drawn @ generator.random(points.shape[1]), return_index=True)[1])[:size]
+    ]
     for _ in range(_LLOYD_STEPS):
         distances = _squared_distances(points, centres)
         members = (distances.argmin(axis=1) == np.arange(len(centres))[:, None]) * weights
         centres = (members @ points + 1e-9 * centres) / (members.sum(axis=1, keepdims=True) + 1e-9)
     nearest = np.sort(_squared_distances(centres, centres), axis=1)[:, :3]
     spacing = nearest.sum(axis=1) / max(nearest.shape[1] - 1, 1)
-    return centres, np.sqrt(constants.BUMP_WIDTH * spacing + 1e-6)
+    return centres, np.sqrt(spacing / 2**0.5 + 1e-6)
 
 
 def _squared_distances(points: Floats, centres: Floats) -> Floats:

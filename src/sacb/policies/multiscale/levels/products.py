@@ -69,7 +69,10 @@ class Describer(NamedTuple):
         """For each grouping, a code for each row's group."""
         heights = terms / self.basis.gains + self.basis.offsets
         ends = terms.shape[1] - self.bump_sizes.sum() + np.cumsum(self.bump_sizes)
-        nearest = [heights[:, end - size : end].argmax(axis=1) for end, size in zip(ends, self.bump_sizes, strict=True)]
+        nearest = [
+            heights[:, end - size : end].argmax(axis=1)
+            for end, size in zip(ends, self.bump_sizes, strict=True)
+        ]
         return [*nearest, *attributes.T[self.grouped]]
 
     def columns(self, attributes: Floats, terms: Array) -> Ints:
@@ -98,8 +101,10 @@ def describer(
     return Describer(coding, basis, bump_sizes, grouped, np.zeros((0, 1)), np.zeros((0, 1), np.int64)), layout
 
 
-def with_columns(describer: Describer, codes: list[Floats], weights: Floats, most: int) -> tuple[Describer, Ints]:
-    """Give each grouping up to `most` columns. Also returns where each one's start, and where the last end."""
+def with_columns(
+    describer: Describer, codes: list[Floats], weights: Floats, most: int
+) -> tuple[Describer, Ints]:
+    """Give each grouping up to `most` columns. Also returns the `starts` of `Groupings`."""
     found, starts = [], [cells.FIRST_COLUMN]
     for of_rows in codes:
         known, places = np.unique(of_rows, return_inverse=True)
@@ -112,7 +117,9 @@ def with_columns(describer: Describer, codes: list[Floats], weights: Floats, mos
     return describer._replace(keys=keys, key_columns=columns), np.array(starts)
 
 
-def select(context: Layout, attribute: Layout, evidence: Floats, has_attributes: bool) -> tuple[Ints, Ints, Floats]:
+def select(
+    context: Layout, attribute: Layout, evidence: Floats, has_attributes: bool
+) -> tuple[Ints, Ints, Floats]:
     """The pairs, each one's level, and each level's share of a prior variance for each of its products.
 
     If the slopes' products are too many, those with the most `evidence` (slopes by slopes) are kept.
@@ -123,21 +130,31 @@ def select(context: Layout, attribute: Layout, evidence: Floats, has_attributes:
             np.flatnonzero(layout.families[layout.levels] == family)
             for layout, family in zip((context, attribute), families, strict=True)
         ]
-        found, room = np.stack(np.meshgrid(*sides, indexing="ij"), -1).reshape(-1, 2), _MAX_PRODUCTS - sum(map(len, pairs))
+        found, room = (
+            np.stack(np.meshgrid(*sides, indexing="ij"), -1).reshape(-1, 2),
+            _MAX_PRODUCTS - sum(map(len, pairs)),
+        )
         if families == (LINEAR, LINEAR):
             found = found[np.sort(np.argsort(-evidence.ravel(), kind="stable")[:room])]
         if 0 < len(found) <= room:
             pairs.append(found)
             shares.append(
-                (constants.CURVED if max(families) > LINEAR else 1) *
-                math.prod(curves.prior_shares(layout)[layout.levels[side[0]]] for layout, side in zip((context, attribute), sides, strict=True))
+                (constants.DECAY if max(families) > LINEAR else 1)
+                * math.prod(
+                    curves.prior_shares(layout)[layout.levels[side[0]]]
+                    for layout, side in zip((context, attribute), sides, strict=True)
+                )
             )
-    return np.concatenate(pairs), np.repeat(np.arange(len(shares)), [len(part) for part in pairs[1:]]), np.array(shares)
+    return (
+        np.concatenate(pairs),
+        np.repeat(np.arange(len(shares)), [len(part) for part in pairs[1:]]),
+        np.array(shares),
+    )
 
 
 @helper
 def contract(products: Products, terms: Array, loadings: Array) -> None:
-    """For one context, write the attribute terms' coefficients: first their means, and then each direction."""
+    """For one context, write the attribute terms' coefficients: their means, and then each direction."""
     count, pairs = len(products.means), products.pairs
     directions = min(count, DIRECTIONS)
     stretch = math.sqrt(count / max(directions, 1))

@@ -18,7 +18,7 @@ _SPAN = record_type(start="i8", stop="i8", other_start="i8", other_stop="i8", de
 
 
 class Rows(NamedTuple):
-    """Encoded contexts, and each row's arm, precision and score. Its residual is its score over its precision."""
+    """Encoded contexts, and each row's arm, precision and score. A residual is a score over a precision."""
 
     z: Array
     arms: Ints

@@ -22,7 +22,9 @@ def by_period(values: Floats) -> Floats:
     return (np.bincount(periods, values) / np.bincount(periods))[periods]
 
 
-def fit(arms: Ints, precisions: Floats, scores: Floats, of_arms: float, unit: float) -> tuple[Floats, float, float]:
+def fit(
+    arms: Ints, precisions: Floats, scores: Floats, of_arms: float, unit: float
+) -> tuple[Floats, float, float]:
     """For rows in order of time: each one's trend, the variance of the last, and the pace.
 
     `of_arms` is the prior variance of an arm's constant.
@@ -39,7 +41,10 @@ def fit(arms: Ints, precisions: Floats, scores: Floats, of_arms: float, unit: fl
     walk -= np.average(walk, axis=0, weights=np.bincount(periods, precisions))
     measured, directions = np.linalg.eigh(walk.T @ information @ walk)
     measured, walk = np.maximum(measured, 0), walk @ directions
-    score, steps = score @ walk, unit * constants.DRIFT_VARIANCE / count * variances.RATIOS[:, None]
+    score, steps = (
+        score @ walk,
+        unit * constants.LEVEL_VARIANCE * constants.DECAY**2 / count * variances.RATIOS[:, None],
+    )
     growth = 1 + steps * measured
     log_likelihoods = (steps * score**2 / growth - np.log(growth)).sum(axis=1) / 2
     chances = variances.posterior(log_likelihoods[None], np.zeros(1, np.int64))[0]

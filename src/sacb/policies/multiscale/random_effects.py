@@ -1,0 +1,88 @@
+"""Fits the effects of categories, and of the groups that attributes put the arms in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints
+from sacb.policies.multiscale import constants, likelihood
+from sacb.policies.multiscale.levels import categories, cells, products
+from sacb.policies.multiscale.levels.categories import Categories, Groupings, Totals
+from sacb.policies.multiscale.levels.cells import MEAN, VARIANCE
+from sacb.policies.multiscale.levels.products import Describer
+from sacb.policies.multiscale.smooth import SmoothFit
+from sacb.policies.multiscale.sweep import Sweep
+
+_NEWTON_STEPS = 2
+
+
+class Effects(NamedTuple):
+    categories: Categories
+    describer: Describer  # Now with the groups' columns.
+    arm_columns: Ints
+    variances: Floats  # Of each row's effects.
+    by_feature: list[
+        tuple[Ints, Floats]
+    ]  # For each feature with categories: some rows, and its effect on them.
+
+
+def fit(
+    sweep: Sweep,
+    smooth: SmoothFit,
+    features: tuple[int, ...],
+    totals: Totals,
+    describer: Describer,
+    today: Floats,
+) -> Effects:
+    """A total counts as one more row, with its other parts fixed and its arm's attributes of `today`."""
+    count, terms = len(sweep.y), describer.terms(sweep.attributes)
+    laid, observed = categories.lay_out(
+        sweep.x, sweep.weights * (sweep.rows["merged"] == 0), totals, features
+    )
+    codes = describer.codes(sweep.attributes, terms)
+    most = categories.most_columns(laid, len(codes) + 1)
+    describer, starts = products.with_columns(describer, codes, sweep.weights, most)
+    own = starts[-1] + cells.columns_by_weight(sweep.pulls, most if observed else 1)
+    groups = np.concatenate(
+        [describer.columns(sweep.attributes, terms), describer.items(today).columns[totals.arms]]
+    )
+    table = np.zeros((len(laid.codes), 2, own.max() + 1), np.float32)
+    prior = sweep.unit * constants.LEVEL_VARIANCE / (len(observed) + 1) / (len(codes) + 1)
+    sweep.effects = _fit_groups(sweep, smooth, table[:1], Groupings(groups[:count], starts, prior))
+
+    columns = np.column_stack([groups, own[np.append(sweep.arms, totals.arms)]])
+    y = np.append(sweep.y, sweep.standardised(totals.rewards))
+    weights = np.append(sweep.scaled_weights, totals.weights / sweep.dispersions[0].mean())
+    expected = likelihood.predictors_of(sweep.rewards.link, sweep.standardised(totals.expected))
+    predictors, parts = (
+        np.append(sweep.predictors, expected),
+        [np.zeros((2, len(rows))) for rows, _ in observed],
+    )
+    for _ in range(_NEWTON_STEPS):
+        for feature, (rows, cell), part in zip(laid.features, observed, parts, strict=True):
+            _, scores, precisions = weights[rows] * likelihood.scores(
+                sweep.rewards, predictors[rows], y[rows]
+            )
+            predictors[rows] -= part[MEAN]
+            entries = table[feature["first"] : feature["end"] + 1]
+            groupings = Groupings(columns[rows], np.append(starts, table.shape[2]), prior)
+            part[:] = categories.fit(entries, cell, groupings, precisions, scores + precisions * part[MEAN])
+            predictors[rows] += part[MEAN]
+    sweep.effects += predictors[:count] - sweep.predictors
+    sweep.predictors, variances, by_feature = predictors[:count], np.zeros(len(y)), []
+    for (rows, _), part in zip(observed, parts, strict=True):
+        variances[rows] += part[VARIANCE]
+        by_feature.append((rows[rows < count], part[MEAN, rows < count]))
+    return Effects(laid._replace(table=table), describer, own, variances[:count], by_feature)
+
+
+def _fit_groups(sweep: Sweep, smooth: SmoothFit, entries: Array, groupings: Groupings) -> Floats:
+    """What each row's groups of arms are worth to all customers."""
+    precisions, scores = sweep.without_intercepts(smooth)
+    # With the arms' constants integrated out, one good item does not make a good brand.
+    kept = 1 / (1 + smooth.intercept_variance * np.bincount(sweep.arms, precisions))[sweep.arms]
+    worth = categories.fit(
+        entries, np.zeros(len(kept), np.int64), groupings, kept * precisions, kept * scores
+    )[MEAN]
+    sweep.add_beside_intercepts(worth, precisions, smooth)
+    return worth
