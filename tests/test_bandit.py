@@ -225,7 +225,7 @@ def test_an_interrupted_call_doubles_no_reward(create, monkeypatch):
 
 def test_status_names_the_features(create):
     serve(bandit := create(), 10)
-    assert re.search(r"Features: channel \d+%, age \d+%", bandit.status()["learned"])
+    assert re.search(r"predict the reward: channel \d+%, age \d+%", bandit.status()["learned"])
 
 
 def test_a_code_written_as_a_float_is_the_same_category(create):
@@ -264,7 +264,9 @@ def test_arms_come_and_go_repeatably(create):
     assert (runs[0]["arm"].tail(60) == "$x$").mean() > 0.9
     assert (runs[0]["probability:$x$"][:200] == 0).all() and (runs[0]["probability:coupon"][201:] == 0).all()
     bandit.add_arm("coupon")
-    assert bandit.explain({"age": 25, "channel": "app"})["estimate"]["coupon"] > 0.5
+    # The other old arm has since fallen to 0, and that may have been a fall of all.
+    estimates = bandit.explain({"age": 25, "channel": "app"})["estimate"]
+    assert estimates["coupon"] > 2 * estimates["none"]
 
 
 def test_warm_start(create):
@@ -341,10 +343,11 @@ def test_deciding_goes_on_while_the_model_is_remade(create, tmp_path, monkeypatc
     decisions = other.decide(customers(90))
     reached, released = threading.Event(), threading.Event()
 
-    def slow_refit(*arguments):
-        reached.set()
-        assert released.wait(20)
-        refit(*arguments)
+    def slow_refit(policy, history, *arguments):
+        if len(history.rows):
+            reached.set()
+            assert released.wait(20)
+        refit(policy, history, *arguments)
 
     monkeypatch.setattr(sacb.Multiscale, "_refit", slow_refit)
     work = {

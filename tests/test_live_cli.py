@@ -92,7 +92,7 @@ def test_every_command_takes_a_store_with_no_features(command):
     decisions.assign(reward=decisions["arm"] == "b").to_csv("rewards.csv", index=False)
     assert command("reward", "s.db", "rewards.csv").out == "Recorded 200 of 200 rows\n"
     assert command("warm-start", "s.db", "rewards.csv").out == "Learned 200 rows\n"
-    assert "Features: none" in command("status", "s.db").out
+    assert "decide the choice: none" in command("status", "s.db").out
     assert command("explain", "s.db", "7").status == 0
     assert command("export", "s.db").out.startswith("id,time,arm,probability,reward,status\n0,")
     assert "no features to choose by" in command("report", "s.db", "--out", "s.html").out

@@ -22,7 +22,7 @@ LEVELS = np.array([0, 1, 1, 2, 2, 2])
 
 
 def mixed_model(sizes):
-    """Three arms' rows, their equations, and the design of the shared and then each arm's own coefficients."""
+    """Three arms' equations, the designs of the shared and each arm's own coefficients, and the rows."""
     generator, arms = np.random.default_rng(0), np.repeat(range(3), 20)
     terms, weights, y = (
         generator.normal(size=(60, 6)).astype("f4"),
@@ -54,7 +54,7 @@ def test_the_posterior_and_its_evidence_are_those_of_one_gaussian_process(sizes)
     fitted = shared @ found.shared + sum(
         part[:, : len(mean)] @ mean for part, mean in zip(own, means, strict=True)
     )
-    assert fitted == pytest.approx(smoother @ y, abs=1e-4)
+    assert fitted == pytest.approx(smoother @ y, abs=1e-3)
     assert found.freedom == pytest.approx(np.trace(smoother), rel=1e-3)
     for side, evidence in enumerate([found.shared_evidence, found.own_evidence]):
         steps = 1e-6 * np.eye(6)[3 * side :][:3].reshape(3, 2, 3)

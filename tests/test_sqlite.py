@@ -172,7 +172,7 @@ def test_erased_rows_leave_no_trace_in_any_file(path):
 
         def remembers(handle):
             handle.explain(CUSTOMER)
-            return 47.123456789 in handle._learner._serving.policy._history().contexts
+            return 47.123456789 in handle._learner._serving.policy._fitted.history.contexts
 
         assert all(found()) and remembers(other)
         assert bandit.erase("customer-017") == 6

@@ -52,6 +52,14 @@ def observe(tuning: Record, arms: Array, arm: int, residual: float, steps: int) 
 
 
 @helper
+def doubt_unowned(blocks: Array, arms: Array, steps: int, members: Ints, estimates: Floats) -> None:
+    """An arm earns terms by its rewards, so what it lacks must not keep it from getting the first few."""
+    growth = 5 * math.log(1 + steps / len(arms))
+    for place, arm in enumerate(members):
+        estimates[place, CONTRAST_VARIANCE] += growth * blocks[arm].unowned / (1 + arms[arm].pulls)
+
+
+@helper
 def eligible_first(arms: Ints, eligible: Mask, columns: Ints, members: Ints) -> int:
     """Write the arms, the eligible first, and their places in `arms`. Return how many are eligible."""
     count, last = 0, len(arms)

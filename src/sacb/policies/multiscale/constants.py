@@ -36,9 +36,9 @@ PRIOR_CHANGES = 0.002
 COMMON_LOG_ODDS = 2.0
 
 # An index lies so many standard deviations above the estimate.
-OPTIMISM = 0.6
+OPTIMISM = 0.7
 # A challenger's weight falls with its gap, in units of this share of the gap's standard deviation.
-SOFTNESS = 0.15
+SOFTNESS = 0.1
 # For a rate, a standard deviation is at most this share of the room below certain success.
 HEADROOM = 0.5
 # The prior variance of an arm's own slope in what all arms share. It is used only to explore.

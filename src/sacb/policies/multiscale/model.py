@@ -24,7 +24,8 @@ from sacb.policies.multiscale.levels.trees import Forest
 
 # The number of an arm's own terms, where their means and their flat root start, and its columns in the
 # tables.
-BLOCK = record_type(size="i8", means="i8", root="i8", tree_column="i8", category_column="i8")
+BLOCK = record_type(size="i8", means="i8", root="i8", tree_column="i8", category_column="i8", unowned="f8")
+# `unowned` is the prior variance of the terms that it has not earned.
 # For the context that was set: the `mean` and `variance` that all arms share, and its numbers of cells.
 _CONTEXT = record_type(mean="f8", variance="f8", nodes="i8", categories="i8")
 # `baseline_variance` is that of the baseline at a typical context. `tree_share` is one tree's in a round.
@@ -194,6 +195,7 @@ def with_new_arms(model: Model, arms: Ints, count: int, prior: Floats) -> Model:
         cells.NONE,
         cells.NONE,
     )
+    blocks["unowned"][arms] = model.blocks["unowned"].max()
     blocks["means"][arms] = len(model.own_means) + size * np.arange(len(arms))
     blocks["root"][arms] = len(model.own_roots) + size**2 * np.arange(len(arms))
     roots = np.tile(np.diag(np.sqrt(prior)).ravel(), len(arms))

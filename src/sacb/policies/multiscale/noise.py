@@ -8,7 +8,7 @@ from sacb.arrays import Floats, Ints
 from sacb.policies.multiscale.likelihood import LOGIT
 
 # The rows that the prior counts for: that of all rows, and that of a cell with Gaussian noise.
-_PRIOR_ROWS, _CELL_ROWS = 2.0, 20.0
+_PRIOR_ROWS, _CELL_ROWS = 2.0, 100.0
 
 
 class Noise(NamedTuple):

@@ -89,6 +89,7 @@ def decide(
         model.set_context(state.model, state.work, contexts[row], False)
         scored = members[: len(members) if row < moments.shape[1] else count]
         model.estimate(state.model, state.work, question.items, first, scored, count, estimates)
+        choice.doubt_unowned(state.model.blocks, stats, steps, members[:count], estimates)
         odds = state.work.odds[: state.regions.surprises.shape[1]]
         change.surprise_odds(state.regions, state.model.encoding.z, odds)
         lead = choice.share_out(tuning, rewards, stats, odds, steps, members[:count], estimates, leaders)

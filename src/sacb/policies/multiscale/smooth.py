@@ -137,6 +137,8 @@ class SmoothFit:
         blocks = np.zeros(len(self.sizes), BLOCK)
         blocks["size"], squares = self.sizes, self.sizes**2
         blocks["means"], blocks["root"] = np.cumsum(self.sizes) - self.sizes, np.cumsum(squares) - squares
+        shares = self.likely[CONTRAST] / np.bincount(self.levels)
+        blocks["unowned"] = np.cumsum(np.append(shares[self.levels[: self.width]], 0)[::-1])[::-1][self.sizes]
         couplings = _MAX_COUPLING * np.maximum(self.ties - self.likely[AVERAGE] / self.likely[CONTRAST], 0)
         # An arm that has not been seen where the baseline is high or low may not follow it there.
         baseline = (

@@ -44,7 +44,7 @@ def fit(precisions: Floats, scores: Floats, centre: float) -> tuple[Floats, Vari
     for _ in range(_UPDATES):
         evidence = solve(precisions, scores, shared.likely, own.likely)[1]
         shared = variances.update(shared.likely, evidence[0], centres, family)
-        own = variances.update(own.likely, evidence[1], centres, family, may_be_absent=True)
+        own = variances.update(own.likely, evidence[1], centres, family)
     return solve(precisions, scores, shared.likely, own.likely)[0], shared, own
 
 
