@@ -72,18 +72,23 @@ def add(histogram: Floats, bins: int, x: Floats, arm: int, value: float) -> None
     sums[SQUARES] += value * value
 
 
-def critical_z(level: int, dim: int, arms: int) -> float:
-    """The standard errors that make a contrast significant, by a union bound over those of its level."""
-    return math.sqrt(2 * (math.log(2 ** (level * dim) * dim * arms) + _LOG_ODDS))
+def critical_z(contrasts: Floats) -> Floats:
+    """The standard errors that make a contrast significant, by a union bound over this many at each level."""
+    return np.sqrt(2 * (np.log(contrasts) + _LOG_ODDS))
+
+
+def dyadic_z(levels: int, dim: int, arms: int) -> Floats:
+    return critical_z(2.0 ** (dim * np.arange(levels)) * dim * arms)
 
 
 def largest_contrasts(histogram: Floats, bins: int, dim: int, levels: int) -> Contrasts:
     """The contrasts at the first `levels` levels. Those finer than the histogram have none."""
     sizes, errors = np.zeros(levels), np.full(levels, math.inf)
+    z = dyadic_z(levels, dim, histogram.shape[1])
     for level in reversed(range(bins.bit_length() - 1)):
         halves = np.zeros((2 ** (level * dim), dim, 2, *histogram.shape[1:]))
         _sum_halves(histogram, level + 1, halves)
-        sizes[level], errors[level] = _largest_contrast(halves, critical_z(level, dim, histogram.shape[1]))
+        sizes[level], errors[level] = _largest_contrast(halves, z[level])
         histogram = halves[:, 0, 0] + halves[:, 0, 1]
     return Contrasts(sizes, errors)
 
@@ -106,24 +111,30 @@ def _sum_halves(histogram: Floats, depth: int, halves: Floats) -> None:
 
 @kernel
 def _largest_contrast(halves: Floats, z: float) -> tuple[float, float]:
-    """The contrast with the highest lower confidence bound above 0, and its standard error."""
-    best_bound, size, error = 0.0, 0.0, math.inf
+    size, error = 0.0, math.inf
     for cell in range(halves.shape[0]):
         for axis in range(halves.shape[1]):
             for arm in range(halves.shape[3]):
-                lower, upper = halves[cell, axis, 0, arm], halves[cell, axis, 1, arm]
-                if min(lower[COUNT], upper[COUNT]) < 2:
-                    continue
-                count = lower[COUNT] + upper[COUNT]
-                mean = (lower[SUM] + upper[SUM]) / count
-                variance = (lower[SQUARES] + upper[SQUARES]) / count - mean * mean
-                se = math.sqrt(_mean_variance(lower, mean, variance) + _mean_variance(upper, mean, variance))
-                contrast = abs(lower[SUM] / lower[COUNT] - upper[SUM] / upper[COUNT])
-                if se > 0.0 and contrast - z * se > best_bound:
-                    best_bound, size, error = contrast - z * se, contrast, se
-                elif size == 0.0 and se > 0.0:
-                    error = min(error, se)
+                size, error = larger(size, error, halves[cell, axis, 0, arm], halves[cell, axis, 1, arm], z)
     return size, error
+
+
+@inlined
+def larger(size: float, error: float, lower: Floats, upper: Floats, z: float) -> tuple[float, float]:
+    """Of a contrast and that between two halves, the one with the higher lower confidence bound above 0.
+
+    Returns it with its standard error. If neither is significant, that is 0 with the lesser error.
+    """
+    if min(lower[COUNT], upper[COUNT]) < 2:
+        return size, error
+    count = lower[COUNT] + upper[COUNT]
+    mean = (lower[SUM] + upper[SUM]) / count
+    variance = (lower[SQUARES] + upper[SQUARES]) / count - mean * mean
+    se = math.sqrt(_mean_variance(lower, mean, variance) + _mean_variance(upper, mean, variance))
+    contrast = abs(lower[SUM] / lower[COUNT] - upper[SUM] / upper[COUNT])
+    if se > 0.0 and contrast - z * se > (size - z * error if size else 0.0):
+        return contrast, se
+    return size, min(error, se) if size == 0.0 and se > 0.0 else error
 
 
 @inlined

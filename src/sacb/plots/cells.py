@@ -1,4 +1,4 @@
-"""A policy's dyadic cells, coloured by the arm that won each."""
+"""A policy's cells, coloured by the arm that is played in each."""
 
 from collections.abc import Sequence
 
@@ -12,13 +12,18 @@ from sacb.plots.style import COLOURS, UNDECIDED, new_figure
 
 
 def plot_cells(
-    title: str, winners: Ints, depths: Ints, names: Sequence[str], bounds: Sequence[tuple[float, float]]
+    title: str,
+    winners: Ints,
+    cells: Ints,
+    depths: Ints,
+    names: Sequence[str],
+    bounds: Sequence[tuple[float, float]],
 ) -> Figure:
-    """`winners`, with −1 for undecided, and `depths` are on a dyadic grid in one or two dimensions."""
+    """`winners`, with −1 for undecided, `cells` and `depths` are on a grid in one or two dimensions."""
     colours = {int(arm): UNDECIDED if arm < 0 else COLOURS[arm % len(COLOURS)] for arm in np.unique(winners)}
     side = len(winners)
     # Grid points at which a cell begins, along each axis.
-    starts = np.indices(winners.shape) % np.maximum(side >> depths, 1) == 0
+    starts = np.array([np.diff(cells, axis=axis, prepend=-1) != 0 for axis in range(cells.ndim)])
     if winners.ndim == 1:
         figure, axes = new_figure(title, names[0], "Depth of the cell")
         edges = np.linspace(*bounds[0], side + 1)
@@ -32,7 +37,7 @@ def plot_cells(
         image = np.zeros((side, side, 3))
         for arm, colour in colours.items():
             image[winners == arm] = to_rgb(colour)
-        borders = starts.any(axis=0) & (side >> depths >= 4)
+        borders = starts.any(axis=0)
         image[borders] = (image[borders] + 1) / 2
         axes.imshow(image.swapaxes(0, 1), origin="lower", extent=(*bounds[0], *bounds[1]), aspect="auto")
     patches = [Patch(color=c, label="undecided" if arm < 0 else f"arm {arm}") for arm, c in colours.items()]

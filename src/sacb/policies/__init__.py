@@ -8,6 +8,7 @@ from sacb.policies.papers.bse import BSE
 from sacb.policies.papers.knn_ucb import KNNUCB
 from sacb.policies.papers.sacb.calibrated import SACB
 from sacb.policies.papers.smoothbandit.epochs import SmoothBandit
+from sacb.policies.papers.tree_ucb.policy import TreeUCB
 from sacb.policies.papers.ucbogram import UCBogram
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Multiscale",
     "Policy",
     "SmoothBandit",
+    "TreeUCB",
     "UCBogram",
     "Uniform",
     "load",

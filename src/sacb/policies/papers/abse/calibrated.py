@@ -23,7 +23,7 @@ from sacb.policies.papers.abse.published import PublishedABSE
 from sacb.policies.papers.common import calibration, elimination
 
 # The next retuning is `due` at this many `steps`. The histogram has `bins` per axis, and sums rewards less
-# `origin`, for precision. β is sought from `low` to `high`, which are equal if it was given.
+# `origin`, for precision. `low` and `high` are β, or the range in which a saved SACB found it.
 _HEAD = record_type(steps="i8", due="i8", bins="i8", origin="f8", low="f8", high="f8")
 # For the cells at one depth: the rewards n that each can expect, the bound on their bias, whether a leaf
 # may split, and the largest contrast with its standard error.
@@ -32,11 +32,7 @@ _MIN_ROUNDS = 4
 # A cell splits only if, by the horizon, its children could measure a mean to within its variation / this.
 _RESOLUTION = 9.0
 # Variation that the histogram does not show yet is taken to be this share of the rewards' range times s^β.
-# Where β is estimated, the top of its range stands for it, so the share is larger.
-_UNSEEN_IF_TOLD = 0.75
-_UNSEEN_IF_ESTIMATED = 1.1
-# Why an estimate from a policy's own decisions is never conclusive.
-SEEN_ONLY_WHERE_PLAYED = "an arm's payoff is seen only where it is still played, and may be rougher elsewhere"
+_UNSEEN = 0.75
 
 
 class ABSEState(NamedTuple):
@@ -147,28 +143,8 @@ class ABSE(cell_tree.TreePolicy):
     @property
     def estimate(self) -> SmoothnessEstimate:
         """The β and L in use since the last retuning, with the contrasts behind them."""
-        levels, head = self._arrays.levels, self._arrays.head[0]
-        seen = np.flatnonzero(np.isfinite(levels["error"]) & (levels["error"] > 0))
-        sides, contrasts = 0.5**seen, levels["contrast"][seen]
-        z = np.array([histogram.critical_z(level, self.dim, self.arms) for level in seen.tolist()])
-        # A payoff varies across a cell by about twice its contrast, and by half of it as a root mean square.
-        return SmoothnessEstimate(
-            smoothness=self.smoothness,
-            interval=(float(head.low), float(head.high)),
-            lipschitz=float(2 * np.max(contrasts / sides**self.smoothness, initial=0.0)),
-            noise=calibration.scales(self._arrays.noise)[1],
-            conclusive=False,
-            reason=SEEN_ONLY_WHERE_PLAYED,
-            scales=tuple(sides.tolist()),
-            bias=tuple((contrasts / 2).tolist()),
-            floor=tuple((z * levels["error"][seen] / 2).tolist()),
-            clear=tuple((contrasts > 0).tolist()),
-        )
-
-    def _seek_smoothness(self, low: float, high: float) -> None:
-        """From now on estimate β within this range, for SACB. No reward is forgotten."""
-        self._arrays.head["low"], self._arrays.head["high"] = low, high
-        self._retune()
+        z = histogram.dyadic_z(len(self._arrays.levels), self.dim, self.arms)
+        return calibration.estimate_in_use(self._arrays, self._arrays.levels, self.smoothness, z)
 
     def _maintain(self) -> None:
         super()._maintain()
@@ -178,18 +154,16 @@ class ABSE(cell_tree.TreePolicy):
             self._retune()
 
     def _retune(self) -> None:
-        """Measure β and the bias bounds, and decide every cell again."""
+        """Measure the bias bounds, and decide every cell again."""
         state, levels = self._arrays, self._arrays.levels
-        bins, low, high = state.head[["bins", "low", "high"]].item()
+        bins = int(state.head["bins"][0])
         contrasts = histogram.largest_contrasts(state.histogram, bins, self.dim, len(levels))
         levels["contrast"], levels["error"] = contrasts
-        self.smoothness = contrasts.exponent(low, high)
         reward_range, sigma = calibration.scales(state.noise)
         sides = 0.5 ** np.arange(len(levels))
         measured = contrasts.envelope(self.smoothness)
         if self.lipschitz is None:
-            unseen = (_UNSEEN_IF_ESTIMATED if low < high else _UNSEEN_IF_TOLD) * reward_range * sides**high
-            levels["bias"] = np.maximum(unseen, measured)
+            levels["bias"] = np.maximum(_UNSEEN * reward_range * sides**self.smoothness, measured)
         else:
             levels["bias"] = self.lipschitz * sides**self.smoothness
         child_rounds = levels["horizon"][1:] / self.arms

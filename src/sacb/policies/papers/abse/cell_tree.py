@@ -182,6 +182,13 @@ class TreePolicy(KnownSmoothnessPolicy):
         _find_depths(self._arrays.partition, np.nan_to_num(points), depths)
         return depths
 
+    def _cells(self, points: Floats) -> tuple[Ints, Ints]:
+        """A number for the cell around each point, which differs from its neighbours', and its depth."""
+        depths = self.depths(points)
+        return np.floor(points * 2.0 ** depths[:, None]).sum(axis=1).astype(
+            np.int64
+        ) * MAX_DEPTH + depths, depths
+
     def _maintain(self) -> None:
         partition, used = self._arrays.partition, self._arrays.partition.tree[0]
         if used.nodes + self.dim > len(partition.nodes):

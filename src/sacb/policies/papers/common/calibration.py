@@ -1,11 +1,13 @@
 """Noise estimates, and elimination with confidence widths that use them, for the calibrated policies."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from sacb.arrays import Array
+from sacb.arrays import Array, Floats
 from sacb.compiling import helper, inlined, kernel
+from sacb.estimation.estimate import SmoothnessEstimate
 from sacb.policies.core.state import Record, record_type
 from sacb.policies.papers.common import elimination
 
@@ -21,6 +23,8 @@ _MIN_PULLS = 100.0
 # Forced exploration: an elimination stands only if the arm has 3 ln(n / 50) pulls, where the leader has n.
 # A handful of rewards can hide most of an arm's variance, and the more a cell is played, the more that costs.
 _FORCED_PULLS, _FORCED_FROM = 3.0, 50.0
+# Why an estimate from a policy's own decisions is never conclusive.
+SEEN_ONLY_WHERE_PLAYED = "an arm's payoff is seen only where it is still played, and may be rougher elsewhere"
 
 
 def new_noise(arms: int, sigma: float | None, rewards: tuple[float, float] | None, horizon: int = 0) -> Array:
@@ -91,6 +95,26 @@ def scales(noise: Array) -> tuple[float, float]:
     for arm in range(len(noise)):
         variance += shrunk_variance(noise, arm, 0.0, 0.0) / len(noise)
     return reward_range(noise), math.sqrt(variance)
+
+
+def estimate_in_use(state: Any, levels: Array, smoothness: float, z: Floats) -> SmoothnessEstimate:
+    """β and L, with the contrasts in `levels`, which are significant from `z` standard errors."""
+    head = state.head[0]
+    seen = np.flatnonzero(np.isfinite(levels["error"]) & (levels["error"] > 0))
+    sides, contrasts = 0.5**seen, levels["contrast"][seen]
+    # A payoff varies across a cell by about twice its contrast, and by half of it as a root mean square.
+    return SmoothnessEstimate(
+        smoothness=smoothness,
+        interval=(float(head.low), float(head.high)),
+        lipschitz=float(2 * np.max(contrasts / sides**smoothness, initial=0.0)),
+        noise=scales(state.noise)[1],
+        conclusive=False,
+        reason=SEEN_ONLY_WHERE_PLAYED,
+        scales=tuple(sides.tolist()),
+        bias=tuple((contrasts / 2).tolist()),
+        floor=tuple((z[seen] * levels["error"][seen] / 2).tolist()),
+        clear=tuple((contrasts > 0).tolist()),
+    )
 
 
 @helper

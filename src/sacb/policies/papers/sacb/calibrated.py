@@ -10,13 +10,15 @@ from sacb import arguments
 from sacb.arrays import Floats, Ints
 from sacb.estimation.smoothness import SmoothnessEstimate
 from sacb.policies.core.policy import Options, Policy
-from sacb.policies.papers.abse.calibrated import ABSE, SEEN_ONLY_WHERE_PLAYED
+from sacb.policies.papers.abse.calibrated import ABSE
+from sacb.policies.papers.common.calibration import SEEN_ONLY_WHERE_PLAYED
 from sacb.policies.papers.sacb.hand_over import Family, HandOverPolicy
 from sacb.policies.papers.sacb.published import PublishedSACB
 from sacb.policies.papers.sacb.sampling import Sampler, SamplerInRounds
 from sacb.policies.papers.smoothbandit.simplified import SimpleSmoothBandit
+from sacb.policies.papers.tree_ucb.policy import TreeUCB
 
-# The early hand-over: these rewards an arm, and at most this share of T. ABSE would draw as many evenly.
+# The early hand-over: these rewards an arm, and at most this share of T. Rare large rewards show by then.
 _EARLY_PULLS, _EARLY_SHARE = 100, 0.02
 # A single estimate takes at most this many times T^((d+1)/(d+3)) rewards an arm, and this share of T.
 _SINGLE_PULLS, _SINGLE_SHARE = 4.0, 0.1
@@ -27,7 +29,7 @@ _MAX_KEPT_SAMPLES = 2**20
 class SACB(HandOverPolicy):
     """Finds the smoothness, and plays a policy made for it.
 
-    After about 100 rewards an arm it hands over: to ABSE if β̂ ≤ 1, and to the simplified SmoothBandit if not.
+    After about 100 rewards an arm it hands over: to TreeUCB if β̂ ≤ 1, and else to simplified SmoothBandit.
     Each time the rewards double, it estimates β and L from all of them and retunes that policy.
     `SACB.published` is Algorithm 1 to the letter.
 
@@ -72,7 +74,8 @@ class SACB(HandOverPolicy):
     @property
     def estimate(self) -> SmoothnessEstimate | None:
         """The latest β̂ with its interval, L and plot, or None while sampling lasts."""
-        if self._sampler.estimate is None and isinstance(self.base, ABSE):
+        # The base of a policy that was saved in format 1 or 2 is ABSE.
+        if self._sampler.estimate is None and isinstance(self.base, TreeUCB | ABSE):
             return self.base.estimate
         return self._sampler.estimate
 
@@ -81,13 +84,13 @@ class SACB(HandOverPolicy):
         return None if self.estimate is None else self.estimate.smoothness
 
     def _default_base(self, smoothness: float) -> Policy:
-        kind = SimpleSmoothBandit if smoothness > 1 else ABSE
+        kind = SimpleSmoothBandit if smoothness > 1 else TreeUCB
         return kind(self.arms, self.dim, self.horizon, smoothness, seed=0)
 
     def _conclude(self) -> tuple[int, Policy]:
         buffer, (low, high) = self._sampler._arrays, self.smoothness
         if self.samples is None and high <= 1:
-            base = ABSE(self.arms, self.dim, self.horizon, high, seed=0)
+            base = TreeUCB(self.arms, self.dim, self.horizon, high, seed=0)
             base._seek_smoothness(low, high)
             base._update(*buffer.columns())
             return buffer.steps, base
@@ -106,7 +109,7 @@ class SACB(HandOverPolicy):
             sampler._arrays.log["due"] = min(2 * sampler._arrays.steps, self.horizon, _MAX_KEPT_SAMPLES)
         assert sampler.estimate is not None
         smoothness = sampler.estimate.smoothness
-        if isinstance(self.base, ABSE) and smoothness <= 1:
+        if isinstance(self.base, TreeUCB) and smoothness <= 1:
             self.base._seek_smoothness(smoothness, smoothness)
             return self.base
         base = self._base_for(smoothness)
@@ -114,7 +117,7 @@ class SACB(HandOverPolicy):
         return base
 
     def _until_next_estimate(self) -> int:
-        """The rewards that must be kept for the next estimate, or 0 where ABSE makes it or none will come."""
+        """The rewards that must be kept for the next estimate, or 0 if TreeUCB makes it or none comes."""
         if self.samples is not None or self.smoothness[1] <= 1:
             return 0
         return int(self._sampler._arrays.log["due"][0]) - self._sampler._arrays.steps

@@ -13,6 +13,7 @@ from sacb.errors import InputError
 from sacb.policies.core.compiled import CompiledPolicy
 from sacb.policies.core.policy import Options, Policy, from_snapshot
 from sacb.policies.papers.abse.cell_tree import TreePolicy
+from sacb.policies.papers.tree_ucb.policy import TreeUCB
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,28 +63,27 @@ class HandOverPolicy(Policy):
         return "sampling" if self.base is None else "handed over"
 
     def plot(self) -> "Figure":
-        """The cells, and the arm that won each. Above two dimensions, a slice through the cube's centre."""
+        """The cells, and the arm played in each. Above two dimensions, a slice through the cube's centre."""
         from sacb.plots.cells import plot_cells
 
         side = _PLOT_POINTS[min(self.dim, 2)]
         shape = (side,) * min(self.dim, 2)
         grid = (np.indices(shape).reshape(len(shape), -1).T + 0.5) / side
         chunks = np.split(grid, len(grid) // _PLOT_CHUNK)
-        winners, depths = np.hstack([self._winners_and_depths(chunk) for chunk in chunks])
+        winners, cells, depths = np.hstack([self._plotted(chunk) for chunk in chunks]).reshape(3, *shape)
         names = self.features or [f"x{axis + 1}" for axis in range(self.dim)]
         bounds = self.bounds or [(0.0, 1.0)] * self.dim
-        return plot_cells(
-            self._describe_phase(), winners.reshape(shape), depths.reshape(shape), names, bounds
-        )
+        return plot_cells(self._describe_phase(), winners, cells, depths, names, bounds)
 
-    def _winners_and_depths(self, first_axes: Floats) -> tuple[Ints, Ints]:
-        """At points of the plotted slice: the only arm in play, or else −1, and the depth of the cell."""
+    def _plotted(self, first_axes: Floats) -> tuple[Ints, Ints, Ints]:
+        """At points of the plotted slice: the only arm in play, or else −1, and the cell with its depth."""
         points = np.full((len(first_axes), self.dim), 0.5)
         points[:, : first_axes.shape[1]] = first_axes
         in_play = self._weights(points, np.ones((1, self.arms), dtype=np.bool_)) > 0
         winners = np.where(in_play.sum(axis=1) == 1, in_play.argmax(axis=1), -1)
-        depths = self.base.depths(points) if isinstance(self.base, TreePolicy) else np.zeros_like(winners)
-        return winners, depths
+        if isinstance(self.base, TreePolicy | TreeUCB):
+            return winners, *self.base._cells(points)
+        return winners, np.zeros_like(winners), np.zeros_like(winners)
 
     def __repr__(self) -> str:
         return f"<{super().__repr__()}: {self._describe_phase()}>"
