@@ -21,6 +21,7 @@ def double(x):
 def restart(tmp_path, monkeypatch):
     """Makes the kernel as a new process would, with its cache in an empty folder."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(double, "__module__", "sacb")  # Only its own functions are cached.
     return lambda: kernel(double)
 
 

@@ -70,9 +70,19 @@ def test_the_slopes_interval_covers_whether_or_not_a_runs_horizons_move_together
 @pytest.mark.parametrize(
     ("regrets", "horizons", "record", "row"),
     [
-        ([[1, 100]], HORIZONS, {"slope": pytest.approx(1), "interval": None}, "| 1.00 | 100 | 1.00 |"),
-        ([[0, 0], [0, 0]], HORIZONS, {"slope": None, "interval": None}, "| 0 ± 0 | 0 ± 0 |  |"),
-        ([[0.001], [0.003]], [100], {"slope": None, "interval": None}, "| 0.0020 ± 0.0127 |"),
+        (
+            [[1, 100]],
+            HORIZONS,
+            {"slope": pytest.approx(1), "interval": None},
+            "| 1.00 | 100 | 1.00 | 100 | 100 |  |",
+        ),
+        ([[0, 0], [0, 0]], HORIZONS, {"slope": None, "interval": None}, "| 0 ± 0 | 0 ± 0 |  | 0 | 0 |  |"),
+        (
+            [[0.001], [0.003]],
+            [100],
+            {"slope": None, "interval": None},
+            "| 0.0020 ± 0.0127 | 0.00200 | 0.00300 |  |",
+        ),
     ],
 )
 def test_one_run_no_regret_or_one_horizon_gives_what_can_be_given(regrets, horizons, record, row):
@@ -91,13 +101,38 @@ def test_the_plot_draws_each_fit_and_names_its_slope():
     assert fit.get_ydata() == pytest.approx([20, 200])
 
 
+def test_a_guide_has_the_slope_that_was_asked_for():
+    for guide in (0.25, {"p": 0.25}):
+        figure = PAIR.plot(guide=guide)
+        first, last = figure.axes[0].lines[-1].get_ydata()
+        assert (last / first, legend_of(figure)[-1]) == (pytest.approx(100**0.25), "$T^{0.25}$")
+    assert len(legend_of(PAIR.plot())) == 2
+
+
+def test_a_lock_out_shows_beside_the_mean():
+    steps = np.array([100, 400, 900, 1600])
+
+    def run(policy, regret):
+        return Run(policy, 0, 0, regret, 0.0, 0.0, None, None, False)
+
+    learning, locked = np.sqrt(steps), steps / 2
+    runs = [run("good", learning)] * 3 + [run("mixed", learning)] * 2 + [run("mixed", locked)]
+    results = sacb.SweepResults({("p", 1600): sacb.Results("p", steps, runs)}, 0, 0, 0)
+    # From step 400 to 1,600 the mixed runs' total goes from 240 to 880.
+    expected = [[40, 40, 0.5], [40, 800, np.log(880 / 240) / np.log(4)]]
+    assert results.summary()[["median", "worst", "late_slope"]].to_numpy() == pytest.approx(
+        np.array(expected)
+    )
+    assert results.table().endswith("| 40.0 | 800 | 0.94 |\n")
+
+
 def test_the_table_has_means_differences_and_slopes():
     assert PAIR.table(baseline="b").splitlines() == [
-        "| Problem | Policy | T = 100 | T = 10,000 | Slope |",
-        "| --- | --- | ---: | ---: | ---: |",
-        "| p | a | 20.0 ± 24.8 | 200 ± 248 | 0.50 ± 0.00 |",
-        "|  | b | 22.0 ± 27.3 | 2,200 ± 248 | 1.00 ± 0.25 |",
-        "|  | a − b | −2.00 ± 2.48 | −2,000 ± 0 | −0.50 ± 0.25 |",
+        "| Problem | Policy | T = 100 | T = 10,000 | Slope | Median | Worst run | Late slope |",
+        "| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |",
+        "| p | a | 20.0 ± 24.8 | 200 ± 248 | 0.50 ± 0.00 | 200 | 300 |  |",
+        "|  | b | 22.0 ± 27.3 | 2,200 ± 248 | 1.00 ± 0.25 | 2,200 | 2,300 |  |",
+        "|  | a − b | −2.00 ± 2.48 | −2,000 ± 0 | −0.50 ± 0.25 |  |  |  |",
     ]
 
 
@@ -130,6 +165,8 @@ def test_labels_hold_mathematics():
     [
         (lambda: PAIR.differences("c"), "one of the policies"),
         (lambda: made_up({"a": [[1, 2]]}).slopes("a"), "no other policy"),
+        (lambda: PAIR.plot(guide={"q": 0.5}), "no problem 'q'"),
+        (lambda: PAIR.plot(guide=2), "from 0 to 1"),
         (lambda: PAIR.table("html"), "'latex' or 'markdown'"),
         (lambda: PAIR.table(labels={"c": "C"}), "no 'c' to label"),
         (lambda: PAIR.table(labels={"a": "$5"}), "unmatched"),
@@ -160,10 +197,10 @@ def test_pages_of_a_users_own_pdf_are_drawn_for_its_fonts():
 
 
 def test_the_command_writes_a_plot_and_a_table(command):
-    extras = ["--plot", "new/t.pdf", "--table", "t.tex", "--label", "fixed:arm=1=$k=1$"]
+    extras = ["--plot", "new/t.pdf", "--table", "t.tex", "--label", "fixed:arm=1=$k=1$", "--guide", "0.5"]
     run = command(*SWEEP, *extras, "--baseline", "uniform")
     assert run.status == 0, run.err
-    assert "Slope" in run.out
+    assert all(word in run.out for word in ("Slope", "Median", "Worst run", "Late slope"))
     assert "Regret less uniform's" in run.out
     assert b"/CIDFontType2" in Path("new/t.pdf").read_bytes()
     assert r"$k=1$ \ensuremath{-} uniform" in Path("t.tex").read_text()
@@ -181,6 +218,8 @@ def test_the_command_writes_a_plot_and_a_table(command):
         ("--plot", "t.jpg"),
         ("--table", "t.csv"),
         ("--baseline", "abse"),
+        ("--guide", "-1"),
+        ("--batch", "doubling"),
         ("--label", "abse=A"),
         ("--label", "uniform=$"),
     ],

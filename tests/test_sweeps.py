@@ -14,7 +14,7 @@ from helpers import run_python
 
 import sacb
 from sacb.experiments.sweeps import grid
-from sacb.experiments.sweeps.fingerprint import Fingerprint
+from sacb.fingerprint import Fingerprint
 
 FIXTURE = Path(__file__).parent / "fixtures" / "sweep-1"
 SMALL = {"problems": "waves", "policies": "uniform", "horizons": 300, "runs": 2}
@@ -110,6 +110,7 @@ def test_a_run_equals_the_simulators(tmp_path):
         ({"horizons": [300, 301]}, 2),
         ({"seeds": [0, 1]}, 2),
         ({"batch": 2}, 2),
+        ({"batch": "geometric:3"}, 2),
         ({"problems": {"waves": "flat"}}, 2),
         ({"policies": {"uniform": "fixed"}}, 2),
     ],
@@ -118,6 +119,15 @@ def test_only_what_is_new_is_played(tmp_path, change, played):
     sacb.sweep(**SMALL, out=tmp_path)
     assert sacb.sweep(**SMALL | change, out=tmp_path).played == played
     assert sacb.sweep(**SMALL, out=tmp_path).played == 0
+
+
+def test_a_schedule_is_stored_under_its_steps(tmp_path):
+    def sweep(batch):
+        return sacb.sweep("power", "ucbogram", [100, 400], 1, out=tmp_path, batch=batch)
+
+    simulated = sacb.simulate("power", "ucbogram", 400, 1, batch=[20])
+    assert (sweep("geometric:2")["power", 400].regret("ucbogram") == simulated.regret("ucbogram")).all()
+    assert (sweep(iter([20])).played, sweep(lambda horizon: [horizon**0.5]).played) == (1, 0)
 
 
 def test_runs_of_another_release_are_kept_but_not_used(tmp_path, monkeypatch):
@@ -216,6 +226,13 @@ def test_every_edit_in_a_notebook_changes_the_digest(old):
     assert (
         notebook_digest(NOTEBOOK) == notebook_digest("\n" + NOTEBOOK, "<cell 2>") != notebook_digest(edited)
     )
+
+
+def test_an_import_in_a_function_that_has_no_source_counts(own, tmp_path):
+    source = "def Mine():\n    import sweep_late"
+    before = notebook_digest(source)
+    (tmp_path / "sweep_late.py").write_text("MARGIN = 0.1\n")
+    assert notebook_digest(source) != before
 
 
 def test_a_class_body_that_only_an_annotation_leads_to_still_counts():

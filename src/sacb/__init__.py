@@ -31,10 +31,12 @@ from sacb.policies import (
     Multiscale,
     Policy,
     SmoothBandit,
+    TreeUCB,
     UCBogram,
     Uniform,
     load,
 )
+from sacb.policies.core.compiled import CompiledPolicy, Loops
 from sacb.policies.core.contract import ContractError, check_policies, check_policy
 from sacb.problems import Problem, problem
 
@@ -44,6 +46,7 @@ __all__ = [
     "KNNUCB",
     "SACB",
     "Bandit",
+    "CompiledPolicy",
     "ConflictingRewardError",
     "ContractError",
     "Decision",
@@ -52,6 +55,7 @@ __all__ = [
     "Fixed",
     "InputError",
     "LabelledData",
+    "Loops",
     "Multiscale",
     "OutageError",
     "Policy",
@@ -64,6 +68,7 @@ __all__ = [
     "StoreError",
     "SuccessesOnlyWarning",
     "SweepResults",
+    "TreeUCB",
     "UCBogram",
     "Uniform",
     "UnknownIdError",

@@ -15,6 +15,7 @@ from numba.core.typing.templates import infer_global
 from numba.extending import is_jitted
 
 from sacb.files import digest_of_files
+from sacb.fingerprint import is_in_library
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,6 +45,11 @@ def pasted(function: Function) -> Function:
     return cast(Function, numba.njit(function, inline="always", **_OPTIONS))
 
 
+def checked(function: Function) -> Function:
+    """Mark a user's function that kernels call. An index out of bounds raises an error in it."""
+    return _for_kernels(function, forceinline=True, boundscheck=True)
+
+
 def _for_kernels(function: Function, **options: Any) -> Function:
     """Python still calls the plain function. `register_jitable` would compile it for each kind of caller."""
     if not numba.config.DISABLE_JIT:
@@ -54,11 +60,16 @@ def _for_kernels(function: Function, **options: Any) -> Function:
 
 
 def kernel(function: Function, *, owner: str = "", nogil: bool = True) -> Function:
-    """Compile a function that Python calls. Closures made from one definition need distinct owners."""
+    """Compile a function that Python calls. Closures made from one definition need distinct owners.
+
+    The disk cache is keyed by sacb's source and the owner, so a function from elsewhere stays out of it.
+    """
     if numba.config.DISABLE_JIT:  # Compiled code overflows and divides by zero without a warning.
         return np.errstate(all="ignore")(function)
     function.__qualname__ = f"{owner}.{function.__name__}.{SOURCE_HASH}".lstrip(".")
     compiled = numba.njit(function, nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)
+    if not is_in_library(function.__module__):
+        return cast(Function, compiled)
     with suppress(RuntimeError):  # Neither the install folder nor the user's cache folder is writable.
         compiled._cache = _TolerantCache(function)  # What `cache=True` does, with another class.
     return cast(Function, compiled)
@@ -67,6 +78,13 @@ def kernel(function: Function, *, owner: str = "", nogil: bool = True) -> Functi
 def entry_point(function: Any, *examples: Any) -> Callable[..., Any]:
     """A kernel's machine code for arguments of exactly these types, without the cost of checking them."""
     return function.compile(tuple(map(numba.typeof, examples))) if is_jitted(function) else function
+
+
+def _field_names(kind: Any) -> tuple[Any, ...]:
+    """Numba knows a named tuple by its class's name, though a user may have reordered its fields since."""
+    if not isinstance(kind, numba.types.BaseNamedTuple):
+        return ()
+    return tuple(zip(kind.fields, map(_field_names, kind.types), strict=True))
 
 
 class _ReadableIfFilled:
@@ -94,7 +112,7 @@ class _TolerantCache(caching.FunctionCache):  # type: ignore[misc]
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         """The file's name tells closures apart. Numba would pickle them, which differs in each process."""
-        return signature, codegen.magic_tuple()
+        return signature, tuple(map(_field_names, signature)), codegen.magic_tuple()
 
     @contextmanager
     def _guard_against_spurious_io_errors(self) -> Iterator[None]:

@@ -33,7 +33,20 @@ Horizon = Annotated[
     int | None, options.count_option("Steps in a run. By default the problem's own, or all rows.")
 ]
 Runs = Annotated[int, options.count_option("Independent runs of each policy.")]
-Batch = Annotated[int, options.count_option("Hold rewards back until this many decisions are made.")]
+
+
+def _batch(text: str) -> Any:
+    return text if str(text)[:1].isalpha() else options.count(text)
+
+
+Batch = Annotated[
+    Any,
+    typer.Option(
+        metavar="N|SCHEDULE",
+        parser=_batch,
+        help="Hold rewards back for N decisions, or until the steps of geometric:M or grid:STEP,STEP,...",
+    ),
+]
 
 
 def _slots(text: str) -> Any:
@@ -61,6 +74,13 @@ def simulate(
     seed: options.Seed = 0,
     batch: Batch = 1,
     slots: Slots = None,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="SPEC", help="A problem whose rows each policy learns before its run."),
+    ] = None,
+    source_size: Annotated[
+        int | None, options.count_option("Rows of --source. By default its horizon.")
+    ] = None,
     workers: options.Workers = None,
     as_json: options.AsJson = False,
     out: options.Out = None,
@@ -74,7 +94,7 @@ def simulate(
     Example: sacb simulate power:smoothness=0.7 --policy sacb --policy uniform --horizon 1e6
     """
     files = PlotFiles(out, "regret", overwrite) if out else None
-    with terminal.progress_bar("Simulating") as progress, running([problem, *(policy or ())]):
+    with terminal.progress_bar("Simulating") as progress, running([problem, source or "", *(policy or ())]):
         chosen = sacb.problem(problem)
         results = sacb.simulate(
             chosen,
@@ -84,11 +104,13 @@ def simulate(
             seed,
             batch=batch,
             slots=slots,
+            source=source,
+            source_size=source_size,
             workers=workers,
             progress=progress,
         )
     _report(results, as_json, files)
-    if problem == _DEFAULT_PROBLEM and not (policy or horizon or slots):
+    if problem == _DEFAULT_PROBLEM and not (policy or horizon or slots or source):
         terminal.note(_DEFAULT_NOTE)
 
 

@@ -11,6 +11,7 @@ from sacb.cli.outputs import check_writable, save_csv, with_folder
 from sacb.cli.users_code import running
 from sacb.errors import InputError
 from sacb.experiments.results import other_policies
+from sacb.experiments.sweeps.presenting import guides_for
 from sacb.files import replacing
 from sacb.plots.labels import labels_for
 
@@ -49,6 +50,9 @@ def sweep(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Plot regret against the horizon: .pdf, .png or .svg.")
     ] = None,
+    guide: Annotated[
+        float | None, typer.Option(metavar="ZETA", help="Draw T to this power in --plot, as a guide.")
+    ] = None,
     table: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table: .tex or .md.")] = None,
     baseline: Annotated[
         str | None,
@@ -80,6 +84,7 @@ def sweep(
         _check_output(table, "--table", _TABLE_FORMATS, overwrite)
     if baseline is not None:
         other_policies(policy, baseline)
+    guides_for(problem, guide)
     labels = _parse_labels(label or [], [*problem, *policy])
     with terminal.progress_bar("Sweeping") as progress, running([*problem, *policy]):
         results = sacb.sweep(
@@ -95,7 +100,7 @@ def sweep(
             progress=progress,
         )
     if plot:  # First, since a label that cannot be drawn should leave no file behind.
-        figure = results.plot(labels=labels)
+        figure = results.plot(labels=labels, guide=guide)
         with replacing(with_folder(plot)) as file:
             figure.savefig(file, format=_PLOT_FORMATS[plot.suffix.lower()])
     if table:
@@ -108,6 +113,7 @@ def sweep(
         _print_json(results, baseline)
     else:
         _print_regret(results)
+        _print_tails(results)
         if len(horizon or ()) > 1:
             _print_slopes(results)
         if baseline is not None:
@@ -161,6 +167,22 @@ def _print_regret(results: sacb.SweepResults) -> None:
     terminal.print_table(
         ["Problem", "Policy", "Horizon", "Regret", "95% interval", "β found", "CPU s"], rows, 2
     )
+
+
+def _print_tails(results: sacb.SweepResults) -> None:
+    rows = [
+        [
+            cell["problem"],
+            record["name"],
+            f"{cell['horizon']:,}",
+            terminal.figure(record["median"]),
+            terminal.figure(record["worst"]),
+            "" if record["late_slope"] is None else f"{record['late_slope']:.2f}",
+        ]
+        for cell in results.records()
+        for record in cell["policies"]
+    ]
+    terminal.print_table(["Problem", "Policy", "Horizon", "Median", "Worst run", "Late slope"], rows, 2)
 
 
 def _print_slopes(results: sacb.SweepResults) -> None:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,14 @@ from sacb.policies.core import hosting
 # Arguments that a spec may not set: the simulator supplies them, or they cannot be written as text.
 SUPPLIED = ("arms", "dim", "horizon", "seed", "categories", "attributes", "family")
 PolicyFactory = Callable[..., Any]
+
+
+class Log(NamedTuple):
+    """Past decisions and their rewards."""
+
+    contexts: Floats
+    arms: Ints
+    rewards: Floats
 
 
 def policy_factories(policies: Any) -> dict[str, PolicyFactory]:
@@ -81,6 +89,18 @@ def _copy(policy: Any, *, seed: int, **_: Any) -> Any:
         elif isinstance(part, np.random.Generator):
             part.bit_generator.state = type(part.bit_generator)(seeds.getrandbits(32)).state
     return clone
+
+
+def learn_source(policy: Any, contexts: Floats, arms: Ints, rewards: Floats) -> None:
+    """A policy without a `learn_source` takes the source's rows as its own."""
+    rows = contexts.copy(), arms.copy(), rewards.copy()  # The other policies share these.
+    if hasattr(policy, "learn_source"):
+        policy.learn_source(*rows)
+    elif isinstance(policy, Policy):
+        policy.learn(*rows)
+    else:
+        for x, arm, reward in zip(*rows, strict=True):
+            policy.learn(x, int(arm), float(reward))
 
 
 def play(policy: Any, contexts: Floats, rewards: Floats, batch: int, stop: threading.Event) -> Ints:

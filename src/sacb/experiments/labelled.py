@@ -9,10 +9,11 @@ import numpy as np
 
 from sacb import arguments
 from sacb.errors import InputError
+from sacb.experiments.batches import Batch, Rows
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.rank_map import RankMap
 from sacb.experiments.results import Results
-from sacb.experiments.runner import CHUNK, Environment, Progress, Rows, compare
+from sacb.experiments.runner import CHUNK, Environment, Progress, compare
 from sacb.files import StrPath
 
 UNIFORM = "uniform play"
@@ -79,7 +80,7 @@ def replay(
     seed: int = 0,
     *,
     keep_order: bool = False,
-    batch: int = 1,
+    batch: Batch = 1,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Results:

@@ -49,6 +49,17 @@ class Results:
         """One policy's regret at the horizon, for each run."""
         return self.regret(policy)[:, -1]
 
+    def late_slope(self, policy: str) -> float | None:
+        """The slope of log mean regret on log step, over the second half of the run.
+
+        It is near 1 where a policy has stopped learning and still loses. None if the first half lost nothing.
+        """
+        half = np.searchsorted(self.checkpoints, self.checkpoints[-1] / 2, side="right") - 1
+        mean = self.regret(policy).mean(axis=0)
+        if half < 0 or mean[half] <= 0:
+            return None
+        return float(np.log(mean[-1] / mean[half]) / np.log(self.checkpoints[-1] / self.checkpoints[half]))
+
     def difference_records(self, baseline: str) -> list[dict[str, Any]]:
         """`differences` as plain values, with None for the interval of one run."""
         return [
@@ -79,6 +90,9 @@ class Results:
                     "still_sampling": sum(run.still_sampling for run in runs),
                     "seconds": sum(run.seconds for run in runs),
                     "policy_seconds": sum(run.policy_seconds for run in runs),
+                    "median": float(np.median(self.final_regret(policy))),
+                    "worst": float(self.final_regret(policy).max()),
+                    "late_slope": self.late_slope(policy),
                 }
             )
         return records
@@ -92,14 +106,13 @@ class Results:
         ]
 
     def summary(self) -> "DataFrame":
-        """A row for each policy: mean final regret, its 95% interval from `low` to `high`, β̂ and time."""
+        """A row for each policy, with its `records` and the mean's 95% interval from `low` to `high`."""
         import pandas as pd
 
         records = self.records()
         intervals = np.array([record.pop("interval") or [np.nan] * 2 for record in records])
-        summary = (
-            pd.DataFrame(records).set_index("name").astype({"smoothness": float, "hand_over_step": float})
-        )
+        optional = dict.fromkeys(("smoothness", "hand_over_step", "late_slope"), float)
+        summary = pd.DataFrame(records).set_index("name").astype(optional)
         summary.insert(1, "low", intervals[:, 0])
         summary.insert(2, "high", intervals[:, 1])
         return summary

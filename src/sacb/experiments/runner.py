@@ -18,8 +18,9 @@ from sacb import arguments
 from sacb.arrays import Floats, Ints
 from sacb.compiling import cpu_seconds, kernel
 from sacb.errors import InputError
-from sacb.experiments import slates
-from sacb.experiments.factories import PolicyFactory, play
+from sacb.experiments import batches, slates
+from sacb.experiments.batches import Batch, Rows, Schedule
+from sacb.experiments.factories import Log, PolicyFactory, learn_source, play
 from sacb.experiments.results import Results, Run
 from sacb.policies import Policy
 
@@ -28,14 +29,6 @@ CHUNK = 16_384
 MAX_RUNS = 100_000
 _CHECKPOINTS = 100
 Progress = Callable[[int, int], None]
-
-
-class Rows(NamedTuple):
-    """`means` has shape (n, K). So has `rewards`, or (n, S, K) if there are slots."""
-
-    contexts: Floats
-    means: Floats
-    rewards: Floats
 
 
 @dataclass(frozen=True)
@@ -53,16 +46,19 @@ class Environment:
     attributes: Callable[[np.random.SeedSequence], Any] | None = None
     # The chance that each slot is seen, if there are slots.
     seen: tuple[float, ...] = ()
+    # The rows that policies learn before the run with this seed.
+    source: Callable[[np.random.SeedSequence], Log] | None = None
 
     @cached_property
     def checkpoints(self) -> Ints:
         return np.unique(np.geomspace(1, self.horizon, _CHECKPOINTS).round().astype(np.int64))
 
-    def checked_batch(self, batch: int) -> int:
-        batch = min(arguments.whole("batch", batch, 1), self.horizon)
-        size = batch * (self.dim + (1 + max(len(self.seen), 1)) * self.arms) * 16
-        arguments.refuse_large_state(size, f"a batch of {batch:,} steps", "choose a smaller batch")
-        return batch
+    def checked_batch(self, batch: Batch) -> Schedule:
+        checked = batches.schedule(batch, self.horizon)
+        steps = batches.largest(checked)
+        size = steps * (self.dim + (1 + max(len(self.seen), 1)) * self.arms) * 16
+        arguments.refuse_large_state(size, f"a batch of {steps:,} steps", "choose a smaller batch")
+        return checked
 
     def make(
         self, name: str, factory: PolicyFactory, seed: int, env_seed: np.random.SeedSequence | None = None
@@ -95,7 +91,7 @@ class Task(NamedTuple):
     factories: dict[str, PolicyFactory]
     seed: int
     run: int
-    batch: int
+    batch: Schedule
 
     @property
     def steps(self) -> int:
@@ -109,10 +105,14 @@ class Task(NamedTuple):
             _ActiveRun(self.env, name, self.env.make(name, factory, seed, env_seed))
             for name, factory in self.factories.items()
         ]
-        start = cpu_seconds()
-        for rows in _whole_batches(self.env.draw(env_seed), self.batch):
+        if self.env.source:
+            log = self.env.source(env_seed)
             for active in active_runs:
-                active.play(rows, self.batch, stop)
+                active.learn_source(log)
+        start = cpu_seconds()
+        for rows, batch in batches.regrouped(self.env.draw(env_seed), self.batch):
+            for active in active_runs:
+                active.play(rows, batch, stop)
                 if stop.is_set():
                     return []
             count(len(active_runs) * len(rows.means))
@@ -129,18 +129,18 @@ def compare(
     *,
     runs: int,
     seed: int,
-    batch: int,
+    batch: Batch,
     workers: int | None,
     progress: Progress | None,
 ) -> Results:
     runs = arguments.whole("runs", runs, 1, MAX_RUNS)
     seed = arguments.whole("seed", seed, 0)
-    batch = env.checked_batch(batch)
+    schedule = env.checked_batch(batch)
     workers = thread_count(workers)
     for name, factory in factories.items():
         env.make(name, factory, 0)
 
-    tasks = split_tasks([Task(env, factories, seed, run, batch) for run in range(runs)], workers)
+    tasks = split_tasks([Task(env, factories, seed, run, schedule) for run in range(runs)], workers)
     done: dict[tuple[int, str], Run] = {}
     play_on_threads(tasks, workers, lambda _, ran: done.update({(r.run, r.policy): r for r in ran}), progress)
     return Results(env.name, env.checkpoints, [done[run, name] for run in range(runs) for name in factories])
@@ -202,6 +202,12 @@ class _ActiveRun:
         self.total = self.seconds = self.policy_seconds = 0.0
         self.steps = 0
 
+    def learn_source(self, log: Log) -> None:
+        try:
+            learn_source(self.policy, self.to_cube(log.contexts) if self.to_cube else log.contexts, *log[1:])
+        except InputError as error:
+            raise InputError(f"{self.name} cannot learn the source data: {error}") from error
+
     def play(self, rows: Rows, batch: int, stop: threading.Event) -> None:
         start = cpu_seconds()
         contexts = self.to_cube(rows.contexts) if self.to_cube else rows.contexts
@@ -245,23 +251,3 @@ def _add_regret(
             regret[upcoming] = total
             upcoming += 1
     return total
-
-
-def _whole_batches(chunks: Iterator[Rows], batch: int) -> Iterator[Rows]:
-    """Regroup the chunks so that no batch is split between two."""
-    buffered: list[Rows] = []
-    count = 0
-    for chunk in chunks:
-        buffered.append(chunk)
-        count += len(chunk.means)
-        if count >= batch:
-            rows, cut = _joined(buffered), count - count % batch
-            yield Rows(*(part[:cut] for part in rows))
-            count -= cut
-            buffered = [Rows(*(part[cut:] for part in rows))] if count else []
-    if buffered:
-        yield _joined(buffered)
-
-
-def _joined(chunks: list[Rows]) -> Rows:
-    return chunks[0] if len(chunks) == 1 else Rows(*map(np.concatenate, zip(*chunks, strict=True)))

@@ -1,6 +1,7 @@
 """Comparing policies on a problem with known payoffs."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 
 from sacb import arguments, problems
 from sacb.arrays import Floats
-from sacb.errors import InputError
+from sacb.errors import InputError, argument
 from sacb.experiments import slates
-from sacb.experiments.factories import policy_factories
+from sacb.experiments.batches import Batch, Rows
+from sacb.experiments.factories import Log, policy_factories
 from sacb.experiments.rank_map import RankMap
 from sacb.experiments.results import Results
-from sacb.experiments.runner import CHUNK, Environment, Progress, Rows, compare
+from sacb.experiments.runner import CHUNK, Environment, Progress, compare
+from sacb.policies.core import inputs
 from sacb.problems import Problem
 
 _PILOT_ROWS = 20_000
@@ -28,8 +31,10 @@ def simulate(
     runs: int = 10,
     seed: int = 0,
     *,
-    batch: int = 1,
+    batch: Batch = 1,
     slots: int | Sequence[float] | None = None,
+    source: Problem | str | tuple[Any, Any, Any] | None = None,
+    source_size: int | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Results:
@@ -42,13 +47,19 @@ def simulate(
             class or function that makes one from any of `arms`, `dim`, `horizon`, `seed`,
             `categories` and `attributes`.
         horizon: Steps in a run. By default the problem's own.
-        batch: Rewards are held back until this many decisions have been made.
+        batch: Rewards are held back until this many decisions have been made. Or a schedule: the steps at
+            which batches end, a function from the horizon to those, or "geometric:M" for the steps T^(m/M).
         slots: Each step shows this many distinct arms. A list such as [1, 0.6, 0.3] also gives the chance
             that each slot is seen. Regret is then against the best slate.
+        source: Data for transfer, which each policy learns before its run, and which add no regret. It is a
+            problem, from which each run draws rows with arms at random, or (contexts, arms, rewards).
+        source_size: The rows to draw from that problem. By default its horizon.
         workers: By default one for each core. The results do not depend on it.
         progress: Called periodically with the steps done and the total.
     """
     env = simulated_environment(problem, horizon, slots)
+    if source is not None or source_size is not None:
+        env = dataclasses.replace(env, source=_source(source, source_size, env))
     return compare(
         env, policy_factories(policies), runs=runs, seed=seed, batch=batch, workers=workers, progress=progress
     )
@@ -61,7 +72,39 @@ def as_problem(given: Problem | str) -> Problem:
     return problem
 
 
-def simulated_environment(given: Problem | str, horizon: int | None, slots: Any = None) -> Environment:
+def _source(given: Any, size: int | None, target: Environment) -> Callable[[np.random.SeedSequence], Log]:
+    if not isinstance(given, Problem | str):
+        if size is not None:
+            raise InputError(f"{argument('source_size')} needs a problem as {argument('source')}")
+        if not isinstance(given, tuple | list) or len(given) != len(Log._fields):
+            raise InputError("source must be a problem, the name of one, or (contexts, arms, rewards)")
+        try:
+            x, most = inputs.contexts(given[0], target.dim)[0], arguments.MAX_MAGNITUDE
+            log = Log(
+                x, inputs.arms(given[1], target.arms, len(x)), inputs.rewards(given[2], -most, most, len(x))
+            )
+        except InputError as error:
+            raise InputError(f"in source, {error}") from error
+        return lambda _: log
+    steps = None if size is None else arguments.whole("source_size", size, 1)
+    env = simulated_environment(given, steps, is_source=True)
+    if (env.arms, env.dim) != (target.arms, target.dim):
+        raise InputError(
+            f"the source must have {target.arms} arms and dim={target.dim}, as {target.name} has"
+        )
+    arguments.refuse_large_state(env.horizon * (env.dim + env.arms) * 32, "the source", "draw fewer rows")
+
+    def draw(seed: np.random.SeedSequence) -> Log:
+        contexts, _, rewards = map(np.concatenate, zip(*env.draw(seed), strict=True))
+        arms = _generators(seed)[-1].integers(env.arms, size=env.horizon)
+        return Log(contexts, arms, rewards[np.arange(env.horizon), arms])
+
+    return draw
+
+
+def simulated_environment(
+    given: Problem | str, horizon: int | None, slots: Any = None, *, is_source: bool = False
+) -> Environment:
     problem = as_problem(given)
     steps = arguments.whole(
         "horizon", problem.horizon if horizon is None else horizon, 1, arguments.MAX_HORIZON
@@ -74,7 +117,8 @@ def simulated_environment(given: Problem | str, horizon: int | None, slots: Any 
         return _instance(problem, _generators(seed)[0]).attributes
 
     def draw(seed: np.random.SeedSequence) -> Iterator[Rows]:
-        for_payoffs, for_contexts, for_noise = _generators(seed)
+        for_payoffs, *others = _generators(seed)
+        for_contexts, for_noise = others[2:4] if is_source else others[:2]
         instance = _instance(problem, for_payoffs)
         for start in range(0, steps, chunk):
             end = min(start + chunk, steps)
@@ -101,8 +145,11 @@ def simulated_environment(given: Problem | str, horizon: int | None, slots: Any 
 
 
 def _generators(seed: np.random.SeedSequence) -> list[np.random.Generator]:
-    """For a run's payoffs, contexts and noise. A copy is spawned from, so every call gives the same."""
-    return [np.random.Generator(np.random.SFC64(child)) for child in copy.copy(seed).spawn(3)]
+    """For a run's payoffs, contexts and noise, and then its source's contexts, noise and arms.
+
+    A copy is spawned from, so every call gives the same.
+    """
+    return [np.random.Generator(np.random.SFC64(child)) for child in copy.copy(seed).spawn(6)]
 
 
 def _instance(problem: Problem, generator: np.random.Generator) -> Problem:

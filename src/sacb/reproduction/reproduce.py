@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from sacb.errors import InputError, argument
 from sacb.experiments.runner import Progress
 from sacb.experiments.sweeps.cluster import connected
-from sacb.experiments.sweeps.fingerprint import LIBRARY
 from sacb.experiments.sweeps.grid import sweep
 from sacb.files import StrPath, replacing
+from sacb.fingerprint import LIBRARY
 from sacb.plots.page import render
 from sacb.reproduction import adaptation, authors, estimators, impossibility, matern, rates, similarity
 from sacb.reproduction.results import StudyResult

@@ -10,11 +10,12 @@ from typing import Any
 import cloudpickle
 
 from sacb.errors import InputError
+from sacb.experiments.batches import Schedule
 from sacb.experiments.results import Run
 from sacb.experiments.runner import OnFinished, Progress, Task
 from sacb.experiments.simulation import as_problem, simulated_environment
 from sacb.experiments.sweeps.components import Component
-from sacb.experiments.sweeps.fingerprint import LIBRARY, module_version, pickled_by_value
+from sacb.fingerprint import LIBRARY, module_version, pickled_by_value
 from sacb.problems import Problem
 
 _TIMEOUT_SECONDS = 10
@@ -105,7 +106,11 @@ def _serialise(component: Component) -> bytes:
 
 
 def _play(
-    library: str, numbers: tuple[int, int, int, int], names: tuple[str, ...], problem: bytes, *policies: bytes
+    library: str,
+    numbers: tuple[int, int, int, Schedule],
+    names: tuple[str, ...],
+    problem: bytes,
+    *policies: bytes,
 ) -> list[Run]:
     if library != LIBRARY:
         raise InputError(

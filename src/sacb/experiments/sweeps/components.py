@@ -11,7 +11,7 @@ from sacb.errors import InputError
 from sacb.experiments.factories import PolicyFactory, copies_an_object
 from sacb.experiments.runner import Environment
 from sacb.experiments.simulation import as_problem, simulated_environment
-from sacb.experiments.sweeps.fingerprint import Fingerprint
+from sacb.fingerprint import Fingerprint
 from sacb.problems import Problem
 
 _PROBE_ROWS = 256

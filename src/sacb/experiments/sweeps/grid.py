@@ -2,22 +2,23 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sacb import arguments
 from sacb.errors import InputError
-from sacb.experiments import runner
+from sacb.experiments import batches, runner
+from sacb.experiments.batches import Batch
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.results import Results, Run
 from sacb.experiments.runner import Environment, Progress, Task
 from sacb.experiments.simulation import as_problem, simulated_environment
 from sacb.experiments.sweeps.cluster import connected, play_on_cluster
 from sacb.experiments.sweeps.components import Component, named_problems, policy_component, problem_component
-from sacb.experiments.sweeps.fingerprint import LIBRARY
 from sacb.experiments.sweeps.results import SweepResults
 from sacb.experiments.sweeps.store import Settings, Store
 from sacb.files import StrPath
+from sacb.fingerprint import LIBRARY
 
 MAX_SWEEP_RUNS = 1_000_000
 
@@ -30,7 +31,7 @@ def sweep(
     seeds: Iterable[int] = (0,),
     *,
     out: StrPath,
-    batch: int = 1,
+    batch: Batch = 1,
     workers: int | None = None,
     cluster: str | None = None,
     client: Any = None,
@@ -47,7 +48,7 @@ def sweep(
         horizons: By default each problem's own.
         runs: Runs for each seed.
         out: The folder that stores the runs. Sweeps may share one.
-        batch: Rewards are held back until this many decisions have been made.
+        batch: As for `simulate`.
         workers: Local threads, by default one for each core.
         cluster: The address of a Dask scheduler to use in their place.
         client: Or a `distributed.Client`, which stays open.
@@ -87,7 +88,7 @@ class _Grid:
     """All the tasks of a sweep. Its arguments are checked here, before any run starts."""
 
     def __init__(
-        self, problems: Any, policies: Any, horizons: Any, runs: int, seeds: Any, batch: int
+        self, problems: Any, policies: Any, horizons: Any, runs: int, seeds: Any, batch: Batch
     ) -> None:
         named, factories = named_problems(problems), policy_factories(policies)
         if horizons is not None:
@@ -98,6 +99,8 @@ class _Grid:
             raise InputError(
                 f"this sweep has {self.size:,} runs, and the limit is {MAX_SWEEP_RUNS:,}: split it"
             )
+        if isinstance(batch, Iterator):  # Each horizon reads the schedule.
+            batch = list(itertools.islice(batch, batches.MAX_BATCHES + 1))
         self.tasks: list[Task] = []
         self._problems: dict[str, Component] = {}
         self._policies: dict[tuple[str, int, str], Component] = {}
@@ -108,9 +111,9 @@ class _Grid:
                 env = dataclasses.replace(simulated_environment(problem, horizon), name=name)
                 for policy, factory in factories.items():
                     self._policies[name, env.horizon, policy] = policy_component(policy, factory, env)
-                batch_size = env.checked_batch(batch)
+                schedule = env.checked_batch(batch)
                 self.tasks += [
-                    Task(env, factories, seed, run, batch_size) for seed in seeds for run in range(runs)
+                    Task(env, factories, seed, run, schedule) for seed in seeds for run in range(runs)
                 ]
 
     def components(self, task: Task) -> list[Component]:
@@ -120,7 +123,8 @@ class _Grid:
     def settings(self, task: Task, policy: str) -> Settings:
         of_problem = self._problems[task.env.name].fingerprint.digest
         of_policy = self._policy(task.env, policy).fingerprint.digest
-        return Settings(LIBRARY, of_problem, of_policy, task.env.horizon, task.batch, task.seed, task.run)
+        batch = batches.spelled(task.batch)
+        return Settings(LIBRARY, of_problem, of_policy, task.env.horizon, batch, task.seed, task.run)
 
     def results(self, done: dict[Settings, Run]) -> dict[tuple[str, int], Results]:
         cells = {}

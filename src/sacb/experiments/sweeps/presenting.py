@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sacb import arguments
+from sacb.errors import InputError
 from sacb.experiments.estimates import Mean
 from sacb.experiments.results import other_policies
 from sacb.experiments.sweeps.series import Series
@@ -16,12 +18,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SLOPE_DECIMALS = 2
+# What a mean hides, at each problem's longest horizon.
+_TAIL = ["Median", "Worst run", "Late slope"]
 
 
-def plot(problems: dict[str, Series], labels: Mapping[str, str] | None) -> "Figure":
+def plot(
+    problems: dict[str, Series], labels: Mapping[str, str] | None, guide: float | Mapping[str, float] | None
+) -> "Figure":
     from sacb.plots.growth import Growth, plot_growth
 
-    shown, panels = _labels(problems, labels), []
+    shown, guides, panels = _labels(problems, labels), guides_for(list(problems), guide), []
     for problem, series in problems.items():
         curves = []
         for policy in series.policies:
@@ -33,8 +39,16 @@ def plot(problems: dict[str, Series], labels: Mapping[str, str] | None) -> "Figu
                 label += ", regret of 0 not shown"
             horizons = np.array(series.horizons, dtype=float)
             curves.append(Growth(label, horizons, mean, mean - margin, mean + margin, slope.value))
-        panels.append((shown[problem], curves))
+        panels.append((shown[problem], curves, guides.get(problem)))
     return plot_growth(panels)
+
+
+def guides_for(problems: list[str], guide: float | Mapping[str, float] | None) -> dict[str, float]:
+    """The exponent ζ to draw for each problem that has one."""
+    given = guide if isinstance(guide, Mapping) else {} if guide is None else dict.fromkeys(problems, guide)
+    for name in given.keys() - problems:
+        raise InputError(f"there is no problem {name!r} to draw a guide for: choose from {problems}")
+    return {name: arguments.number("guide", zeta, 0, 1) for name, zeta in given.items()}
 
 
 def table(
@@ -45,29 +59,38 @@ def table(
     has_slopes = any(len(series.horizons) > 1 for series in problems.values())
     groups = []
     for problem, series in problems.items():
-        entries = [(shown[policy], series.regret(policy), series.slope(policy)) for policy in series.policies]
+        entries = [
+            (shown[policy], series.regret(policy), series.slope(policy), _tail_cells(record))
+            for policy, record in zip(series.policies, series.longest.records(), strict=True)
+        ]
         if baseline is not None:
             entries += [
                 (
                     f"{shown[policy]} − {shown[baseline]}",
                     series.regret_difference(policy, baseline),
                     series.slope_difference(policy, baseline),
+                    [""] * len(_TAIL),
                 )
                 for policy in other_policies(series.policies, baseline)
             ]
         rows: list[list[str]] = []
-        for label, regrets, slope in entries:
+        for label, regrets, slope, tail in entries:
             cells = dict(zip(series.horizons, map(_regret_cell, regrets), strict=True))
             row = ["" if rows else shown[problem], label, *(cells.get(horizon, "") for horizon in horizons)]
-            rows.append([*row, _plus_or_minus(slope, _SLOPE_DECIMALS)] if has_slopes else row)
+            rows.append(row + [_plus_or_minus(slope, _SLOPE_DECIMALS)] * has_slopes + tail)
         groups.append(rows)
     header = ["Problem", "Policy", *(f"T = {horizon:,}" for horizon in horizons)]
-    return text_table(format, [*header, "Slope"] if has_slopes else header, groups, text_columns=2)
+    return text_table(format, header + ["Slope"] * has_slopes + _TAIL, groups, text_columns=2)
 
 
 def _labels(problems: dict[str, Series], labels: Mapping[str, str] | None) -> dict[str, str]:
     policies = (policy for series in problems.values() for policy in series.policies)
     return labels_for([*problems, *policies], labels)
+
+
+def _tail_cells(record: dict[str, Any]) -> list[str]:
+    slope = "" if record["late_slope"] is None else f"{record['late_slope']:.{_SLOPE_DECIMALS}f}"
+    return [*(_regret_cell(Mean(record[name], math.nan)) for name in ("median", "worst")), slope]
 
 
 def _regret_cell(mean: Mean) -> str:

@@ -95,12 +95,15 @@ class SweepResults(Mapping[tuple[str, int], Results]):
         """
         return frame_with_intervals(self.slope_records(baseline), "slope")
 
-    def plot(self, *, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(
+        self, *, labels: Mapping[str, str] | None = None, guide: float | Mapping[str, float] | None = None
+    ) -> "Figure":
         """Regret against the horizon on logarithmic axes, with fitted slopes, in a panel for each problem.
 
         `labels` replaces the names of policies or problems. In a label `$...$` is mathematics.
+        `guide` draws T^ζ, for one exponent ζ or a dict from problems to theirs.
         """
-        return presenting.plot(self._series(), labels)
+        return presenting.plot(self._series(), labels, guide)
 
     def table(
         self,
@@ -111,6 +114,7 @@ class SweepResults(Mapping[tuple[str, int], Results]):
     ) -> str:
         """Regret at each horizon and its slope, as "markdown" or "latex". ± gives the 95% interval.
 
+        The median, the worst run and the late slope are those at each problem's longest horizon.
         A baseline adds rows of paired differences from it. `labels` is as for `plot`.
         """
         return presenting.table(self._series(), format, baseline, labels)
@@ -131,5 +135,16 @@ class SweepResults(Mapping[tuple[str, int], Results]):
         return notes
 
     def __repr__(self) -> str:
-        columns = ["problem", "horizon", "policy", "regret", "low", "high", "smoothness"]
+        columns = [
+            "problem",
+            "horizon",
+            "policy",
+            "regret",
+            "low",
+            "high",
+            "median",
+            "worst",
+            "late_slope",
+            "smoothness",
+        ]
         return "\n".join([self.summary()[columns].round(2).to_string(index=False), *self.notes()])

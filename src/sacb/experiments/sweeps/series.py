@@ -13,6 +13,7 @@ class Series:
     def __init__(self, by_horizon: dict[int, Results]) -> None:
         self.horizons = sorted(by_horizon)
         self.policies = list(by_horizon[self.horizons[0]].runs)
+        self.longest = by_horizon[self.horizons[-1]]
         self._regret = {
             policy: np.column_stack([by_horizon[horizon].final_regret(policy) for horizon in self.horizons])
             for policy in self.policies

@@ -27,7 +27,7 @@ class Settings(NamedTuple):
     problem_digest: str
     policy_digest: str
     horizon: int
-    batch: int
+    batch: int | str
     seed: int
     run: int
 

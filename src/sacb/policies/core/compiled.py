@@ -15,8 +15,10 @@ import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.compiling import entry_point, inlined, kernel, pasted
+from sacb.compiling import checked, entry_point, inlined, kernel, pasted
 from sacb.errors import InputError
+from sacb.fingerprint import Fingerprint, is_in_library
+from sacb.policies.core.freezing import frozen
 from sacb.policies.core.policy import Options, Policy
 from sacb.policies.core.randomness import bits, draw
 from sacb.policies.core.state import flattened, replaced
@@ -28,8 +30,37 @@ _OUT_OF_RANGE = -1
 
 
 class Loops:
+    """The loops for a policy's kernels. With `cube`, a single row off the unit cube takes a slower path."""
+
     def __init__(self, weigh: Weigh, update: Update, *, pick: Pick | None = None, cube: bool = True) -> None:
-        low, high = (0.0, 1.0) if cube else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
+        self._rules, self._cube = (weigh, update, pick), cube
+        self.is_builtin = all(is_in_library(rule.__module__) for rule in self._rules if rule)
+        if self.is_builtin:
+            names = [
+                part for rule in (weigh, update) for part in (*rule.__module__.split(".")[-2:], rule.__name__)
+            ]
+            owner = ".".join(names) + ".picking" * (pick is not None) + ".unbounded" * (not cube)
+            self._build(weigh, update, pick, owner)
+
+    def current(self) -> "Loops":
+        """The loops for a user's kernels as they are now, with the helpers and constants that they use."""
+        return _frozen_loops(self._rules, self._cube)
+
+    def __getattr__(self, name: str) -> Any:
+        """A user's kernels are never compiled themselves. Their copies are."""
+        if not name.endswith(("_row", "_rows")):
+            raise AttributeError(name)
+        return getattr(self.current(), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The kernels stand for the loops, in a sweep's fingerprint and on their way to a worker."""
+        return _frozen_loops, (frozen(self._rules, {}), self._cube)
+
+    def __deepcopy__(self, _: Any) -> "Loops":
+        return self
+
+    def _build(self, weigh: Weigh, update: Update, pick: Pick | None, owner: str) -> None:
+        low, high = (0.0, 1.0) if self._cube else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
 
         @pasted
         def choose(state: Any, x: Floats, stream: Array, all_arms: Mask, weights: Floats) -> int:
@@ -99,10 +130,6 @@ class Loops:
                     return row + 1, True
             return len(contexts), False
 
-        owner = ".".join(
-            part for rule in (weigh, update) for part in (*rule.__module__.split(".")[-2:], rule.__name__)
-        )
-        owner += ".picking" * (pick is not None) + ".unbounded" * (not cube)
         self.choose_row = self._without_dispatch("choose_row", kernel(choose_row, owner=owner, nogil=False))
         self.learn_row = self._without_dispatch("learn_row", kernel(learn_row, owner=owner, nogil=False))
         self.choose_rows = kernel(choose_rows, owner=owner)
@@ -113,14 +140,34 @@ class Loops:
     def _without_dispatch(self, name: str, loop: Callable[..., int]) -> Callable[..., int]:
         """Call the machine code directly: finding the arguments' types takes longer than one row does.
 
-        This is safe because the state of every instance of a policy has the same type.
+        This is safe because the state of every instance of a built-in policy has the same type.
         """
 
         def first_call(*arguments: Any) -> int:
             setattr(self, name, entry_point(loop, *arguments))
             return loop(*arguments)
 
-        return first_call
+        return first_call if self.is_builtin else loop
+
+
+_loops_by_digest: dict[str, Loops] = {}
+
+
+def _frozen_loops(rules: Any, cube: bool) -> Loops:
+    """Loops for copies of a user's kernels, which are cached under the digest of those copies."""
+    rules = frozen(rules, {})
+    digest = Fingerprint(f"the kernel {rules[0].__name__}", (rules, cube)).digest[:32]
+    if digest not in _loops_by_digest:
+        loops = Loops(rules[0], rules[1], pick=rules[2], cube=cube)
+        copies: dict[Any, Any] = {}
+        weigh, update, pick = frozen(rules, copies)
+        for function in copies.values():
+            # The linker tells machine code apart by name.
+            function.__qualname__ += f".{digest}"
+            checked(function)
+        loops._build(weigh, update, pick, digest)
+        _loops_by_digest.setdefault(digest, loops)
+    return _loops_by_digest[digest]
 
 
 @inlined
@@ -132,7 +179,11 @@ def _within(x: Floats, low: float, high: float) -> bool:
 
 
 class CompiledPolicy(Policy):
-    """A policy whose rules are kernels. Its constructor puts the kernels' state in `_arrays`."""
+    """A policy whose rules are kernels: `loops = Loops(weigh, update)`, with their state in `_arrays`.
+
+    A user's kernels are plain functions. Each new policy runs them, and all that they call or read, as they
+    are when it is made.
+    """
 
     loops: Loops
     _arrays: Any
@@ -143,6 +194,8 @@ class CompiledPolicy(Policy):
 
     def __init__(self, arms: int, dim: int, **options: Unpack[Options]) -> None:
         super().__init__(arms, dim, **options)
+        if isinstance(loops := getattr(type(self), "loops", None), Loops) and not loops.is_builtin:
+            self.loops = loops.current()
         self._allocate_scratch()
 
     def _allocate_scratch(self) -> None:

@@ -1,13 +1,14 @@
-"""Digests that change whenever the code or data behind a run does.
+"""Digests that change whenever the code or data behind a run or a user's kernel does.
 
 Installed packages are hashed by their source files. A user's code is hashed as it is loaded, by cloudpickle,
 since a notebook has no source file and a module's file may have changed since it was imported.
 """
 
-import dis
+import ast
 import hashlib
-import importlib
+import importlib.machinery
 import io
+import linecache
 import pickle
 import site
 import sys
@@ -27,7 +28,7 @@ import scipy
 from sacb.errors import InputError
 from sacb.files import digest_of_files
 
-_PACKAGE = Path(__file__).resolve().parents[2]
+_PACKAGE = Path(__file__).resolve().parent
 # Read at import, so that it describes the code that is running.
 LIBRARY = (
     f"sacb {digest_of_files(_PACKAGE.rglob('*.py'))}, "
@@ -57,7 +58,7 @@ class Fingerprint(cloudpickle.Pickler):  # type: ignore[misc]
             self.dump(value)
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
-                f"a sweep cannot tell when {name} has changed ({error}): "
+                f"sacb cannot tell when {name} has changed ({error}): "
                 "make that object in the function or constructor that uses it"
             ) from error
         self.dump(sorted(self.requirements.values()))
@@ -79,8 +80,7 @@ class Fingerprint(cloudpickle.Pickler):  # type: ignore[misc]
                 reduced = super().reducer_override(value)
             if not self._track(value.__globals__.get("__name__", "__main__")):
                 return reduced
-            imports = self._local_imports(value.__code__, value.__globals__.get("__package__"))
-            return dict, (), [reduced, imports]
+            return dict, (), [reduced, self._local_imports(value)]
         if callable(value) and isinstance(module := getattr(value, "__module__", None), str):
             self._track(module)  # A compiled extension's function is pickled by name alone.
         state = self._stable_state(value)
@@ -111,15 +111,18 @@ class Fingerprint(cloudpickle.Pickler):  # type: ignore[misc]
             return value.__wrapped__, getattr(value, "targetoptions", None)  # A cached or compiled function.
         return None
 
-    def _local_imports(self, code: CodeType, package: str | None) -> list[ModuleType]:
+    def _local_imports(self, function: FunctionType) -> list[Any]:
         """The modules that a function imports in its body, which cloudpickle does not follow."""
-        nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        modules = [module for inner in nested for module in self._local_imports(inner, package)]
-        for name in (step.argval for step in dis.Bytecode(code) if step.opname == "IMPORT_NAME"):
-            for absolute in filter(None, (name, package and f"{package}.{name}".rstrip("."))):
+        names, package = names_in(function.__code__), function.__globals__.get("__package__")
+        if not (source := linecache.getlines(function.__code__.co_filename)):
+            # As after `exec`. Any name may then be a module's, so their files are hashed and not run.
+            return [_file_digest(name.partition(".")[0]) for name in sorted(names)]
+        modules = []
+        for name in _imported_in_functions("".join(source)):
+            if name.lstrip(".") in names:
                 with suppress(ImportError):
-                    modules.append(importlib.import_module(absolute))
-                    self.requirements[absolute] = module_version(absolute)
+                    modules.append(module := importlib.import_module(name, package))
+                    self.requirements[module.__name__] = module_version(module.__name__)
         return modules
 
     def _track(self, module: str) -> bool:
@@ -154,6 +157,39 @@ def module_version(module: str) -> str:
     if file := getattr(package, "__file__", None):
         sources.append(Path(file))
     return f"{name} {getattr(package, '__version__', '')} {digest_of_files(sources)}"
+
+
+def is_in_library(module: str | None) -> bool:
+    """Whether `LIBRARY` covers a module."""
+    return module is not None and module.partition(".")[0] in _IN_LIBRARY and _is_installed(module)
+
+
+def names_in(code: CodeType) -> set[str]:
+    """The globals, attributes and modules that this code names, and the functions defined in it."""
+    return set(code.co_names).union(*(names_in(inner) for inner in code.co_consts if type(inner) is CodeType))
+
+
+@cache
+def _imported_in_functions(source: str) -> list[str]:
+    """The modules that a file imports inside its functions, with leading dots if they are relative."""
+    found: set[str] = set()
+    with suppress(SyntaxError):  # The file is being edited.
+        for function in ast.walk(ast.parse(source)):
+            for node in ast.walk(function) if isinstance(function, ast.FunctionDef) else ():
+                if isinstance(node, ast.Import):
+                    found.update(alias.name for alias in node.names)
+                elif isinstance(node, ast.ImportFrom):
+                    found.add("." * node.level + (node.module or ""))
+    return sorted(found)
+
+
+def _file_digest(module: str) -> str:
+    """The digest of the user's module or package of this name, or an empty string."""
+    spec = importlib.machinery.PathFinder.find_spec(module)
+    if not spec or not spec.origin or _is_installed_file(spec.origin):
+        return ""
+    file = Path(spec.origin)
+    return digest_of_files(file.parent.rglob("*.py") if spec.submodule_search_locations else [file])
 
 
 def _attributes(namespace: Mapping[str, Any]) -> dict[str, Any]:
