@@ -26,6 +26,7 @@ from sacb.reproduction.reproduce import STUDIES, reproduce
 from sacb.reproduction.verdicts import Condition, calculation, judge, question, tally
 
 HORIZONS = 4 ** np.arange(6, 11)
+CASE = adaptation.Case(0.3, 23)
 
 
 def verdicts(checks):
@@ -112,7 +113,7 @@ def test_a_claim_holds_only_if_its_conditions_do_and_its_controls_fail(subject, 
 def test_a_study_turns_its_sweeps_into_figures_and_verdicts(name, tmp_path, monkeypatch):
     # One of each kind is enough: with β = 1 and below, and in one dimension and two.
     monkeypatch.setattr(rates, "_CASES", [Case(1, 1, 1), Case(0.5, 1, 2)])
-    monkeypatch.setattr(adaptation, "_SINGLE_PROBLEMS", ["cusp"])
+    monkeypatch.setattr(adaptation, "_CASES", [CASE])
 
     def tiny_sweep(problems, policies, horizons=None, runs=1, seeds=(0,)):
         """Plays few steps, and labels them with the horizon that was asked for."""
@@ -204,15 +205,35 @@ def test_the_rates_verdicts_follow_the_slopes(slopes, scatter, expected):
 def test_a_rate_cannot_hold_if_too_much_smoothness_has_it_too(slope, verdict):
     laws = {TOLD: (1, 0.5), SACB: (1, 0.5), TOO_LITTLE: (1, 0.8), TOO_MUCH: (1, slope), UNIFORM: (0.1, 1)}
     assert verdicts(rates.check_claims(Case(0.5, 1, 1), growing(laws))) == [verdict] * 2
-    assert adaptation.check_claim(adaptation.BUMPS, growing(laws)).verdict == verdict
 
 
 @pytest.mark.parametrize(
-    ("law", "verdict"), [((1.2, 0.5), "holds"), ((2, 0.5), "fails"), ((0.01, 0.7), "fails")]
+    ("change", "verdict"),
+    [
+        ({}, "holds"),
+        ({SACB: (2, 0.5)}, "fails"),
+        ({SACB: (0.01, 0.7)}, "fails"),
+        ({adaptation.BEST_FIXED: (0.5, 0.5)}, "fails"),
+        *(({placebo: (1.2, 0.5)}, "inconclusive") for placebo in CASE.placebos()),
+    ],
 )
-def test_sacb_must_match_both_the_slope_and_the_regret(law, verdict):
-    runs = growing({TOLD: (1, 0.5), SACB: law, TOO_LITTLE: (1, 0.8), TOO_MUCH: (1, 0.6)})
-    assert adaptation.check_claim("power", runs).verdict == verdict
+def test_sacb_must_match_the_slope_and_the_regrets_and_no_placebo_may(change, verdict):
+    rivals = dict.fromkeys((adaptation.TOLD, adaptation.BEST_FIXED, adaptation.ABSE_TOLD), "")
+    laws = {SACB: (1.2, 0.5)} | dict.fromkeys(rivals, (1, 0.5)) | dict.fromkeys(CASE.placebos(), (1, 0.8))
+    assert adaptation.check_claim(CASE, growing(laws | change), rivals).verdict == verdict
+
+
+def test_sacb_passes_the_test_of_the_main_theorem_and_a_placebo_in_its_place_fails(tmp_path):
+    sweep, horizons = functools.partial(sacb.sweep, out=tmp_path), [2**13, 2**17]
+    rivals = adaptation.best_in_hindsight(sweep, CASE, horizons[-1], 1)
+
+    def verdict(spec):
+        runs = growth.play(
+            sweep, lambda _: {1.0: CASE.spec}, {SACB: spec} | rivals | CASE.placebos(), horizons, 6
+        )
+        return adaptation.check_claim(CASE, runs, rivals).verdict
+
+    assert (verdict("sacb"), verdict("abse:smoothness=1,lipschitz=1")) == ("holds", "fails")
 
 
 @pytest.mark.parametrize(

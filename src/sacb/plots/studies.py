@@ -13,18 +13,23 @@ from sacb.plots.style import COLOURS, DASHES, UNDECIDED, new_panels
 
 _MARKERS = "os^D*<>v"
 _MOST_MARKERS = 30
+_CONTROL = "#707070"
 # A logarithmic axis spans at least this ratio, so that noise does not look like a difference.
 _LEAST_RATIO = 4
 
 
 class Series(NamedTuple):
-    """A curve with its intervals. If `x` is NaN it is a horizontal line. A `guide` is a thin black line."""
+    """A curve with its intervals. If `x` is NaN it is a horizontal line.
+
+    A `guide` is a thin black line, and a `control` is grey and dotted.
+    """
 
     label: str
     x: Floats
     y: Floats
     band: tuple[Floats, Floats] | None = None
     guide: bool = False
+    control: bool = False
 
 
 class Panel(NamedTuple):
@@ -120,6 +125,8 @@ def _draw_line(axes: Axes, series: Series, index: int) -> None:
     dashes = DASHES[index % len(DASHES)]
     if series.guide:
         axes.plot(series.x, series.y, "k--", linewidth=1, zorder=3)
+    elif series.control:
+        axes.plot(series.x, series.y, ":", color=_CONTROL, marker=_MARKERS[index], markerfacecolor="white")
     elif np.isnan(series.x).all():
         axes.axhline(series.y[0], color=COLOURS[index], linestyle=dashes, linewidth=1.8)
     elif len(series.x) > _MOST_MARKERS:
@@ -133,7 +140,7 @@ def _draw_interval(axes: Axes, series: Series, index: int) -> None:
     if series.band is None:
         return
     low, high = (np.clip(end, *axes.get_ylim()) for end in series.band)
-    colour = COLOURS[index]
+    colour = _CONTROL if series.control else COLOURS[index]
     if np.isnan(series.x).all():  # Side by side at the right edge.
         axes.vlines(1 - 0.012 * index, low, high, colour, transform=axes.get_yaxis_transform())
     elif len(series.x) > _MOST_MARKERS:

@@ -18,7 +18,7 @@ from sacb.reproduction.intervals import Interval, Means, by_run, jackknife, rati
 from sacb.reproduction.results import Sweep, series
 
 SLOPE_TOLERANCE, REGRET_TOLERANCE = 0.1, 1.5
-TOLD, TOO_LITTLE, TOO_MUCH = "ABSE told β", "ABSE told β/4", "ABSE told 1"
+TOLD, TOO_LITTLE, TOO_MUCH = "ABSE told β", "ABSE told β/4, L = 1", "ABSE told 1, L = 1"
 SACB, UNIFORM = "SACB", "Uniform play"
 # The problems at a horizon, by the width of their bumps.
 Family = Callable[[int], Mapping[float, Problem | str]]
@@ -57,8 +57,9 @@ def horizons_and_runs(quick: bool) -> tuple[list[int], int]:
 def policies_for(smoothness: float, names: Iterable[str]) -> dict[str, str]:
     specs = {
         TOLD: f"abse:smoothness={smoothness}",
-        TOO_LITTLE: f"abse:smoothness={smoothness / 4}",
-        TOO_MUCH: "abse:smoothness=1",
+        # Without a fixed L, ABSE measures its bias, and so adapts too.
+        TOO_LITTLE: f"abse:smoothness={smoothness / 4},lipschitz=1",
+        TOO_MUCH: "abse:smoothness=1,lipschitz=1",
         SACB: "sacb",
         UNIFORM: "uniform",
     }
