@@ -84,6 +84,13 @@ def test_no_run_is_locked_out_of_a_bump():
         assert found["worst"] < 4 * found["median"]
 
 
+def test_forced_exploration_leaves_time_to_earn_among_many_arms():
+    payoffs = np.linspace(0, 1, 50)
+    problem = sacb.Problem(lambda x: np.tile(payoffs, (len(x), 1)), noise=0.05)
+    ours, uniform = sacb.simulate(problem, ["sacb", "uniform"], 10_000, 1).summary()["regret"]
+    assert ours < 0.5 * uniform
+
+
 def test_sacb_keeps_up_with_the_best_ucbogram_on_a_payoff_that_is_rough_everywhere():
     grids = [f"ucbogram:smoothness={beta}" for beta in (0.25, 0.5, 0.75, 1)]
     ours, *fixed = sacb.simulate("takagi", ["sacb", *grids], 100_000, 4).summary()["regret"]

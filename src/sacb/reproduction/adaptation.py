@@ -134,10 +134,13 @@ def check_claim(case: Case, runs: pd.DataFrame, rivals: dict[str, str]) -> Check
 
 
 def _check_assumption(horizon: int) -> Check:
-    found = {case: theory.check(problem(case.spec), case.smoothness, horizon=horizon) for case in _CASES}
-    listed = "; ".join(f"“{each.self_similarity.verdict}” for {case}" for case, each in found.items())
+    found = {
+        case: theory.check(problem(case.spec), case.smoothness, horizon=horizon).self_similarity
+        for case in _CASES
+    }
+    listed = "; ".join(f"{each.l0} of {each.reach} for {case}" for case, each in found.items())
     return calculation(
-        "The problems are self-similar.",
-        f"At T = {horizon:,}, theory.check says {listed}.",
-        all(each.self_similarity.holds for each in found.values()),
+        "The problems are self-similar from some level l₀ on.",
+        f"By theory.check, l₀ among the levels that T = {horizon:,} reaches is {listed}.",
+        all(each.eventually for each in found.values()),
     )

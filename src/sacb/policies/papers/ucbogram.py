@@ -32,19 +32,14 @@ def _weigh(state: UCBogramState, x: Floats, eligible: Mask, weights: Floats) -> 
     for arm in range(len(row) * head.calibrated):
         time += row[arm].pulls
     confidence = head.exploration * math.log(time)
-    highest = -math.inf
     for arm in range(len(row)):
         tally = row[arm]
-        if not eligible[arm]:
-            weights[arm] = -math.inf
-        elif tally.pulls == 0:
+        if tally.pulls == 0:
             weights[arm] = math.inf
         else:
             variance = calibration.mean_variance(noise, row, arm)
             weights[arm] = tally.total / tally.pulls + math.sqrt(confidence * variance)
-        highest = max(highest, weights[arm])
-    for arm in range(len(row)):
-        weights[arm] = weights[arm] == highest
+    elimination.weigh_highest(eligible, weights)
 
 
 @inlined

@@ -94,6 +94,16 @@ def weigh_best_eligible(eligible: Mask, means: Floats) -> None:
 
 
 @inlined
+def weigh_highest(eligible: Mask, bounds: Floats) -> None:
+    """Replace the bounds by weights that draw evenly from the eligible arms with the highest."""
+    highest = -math.inf
+    for arm in range(len(bounds)):
+        highest = max(highest, bounds[arm] if eligible[arm] else -math.inf)
+    for arm in range(len(bounds)):
+        bounds[arm] = eligible[arm] and bounds[arm] == highest
+
+
+@inlined
 def _swap(row: Array, arm: int, other: int) -> None:
     """Swap an arm with the one in place `other` of the queue."""
     one, other_arm = row[np.uint32(arm)].place, row[np.uint32(other)].queued

@@ -18,7 +18,7 @@ from sacb.estimation.histogram import COUNT, SQUARES, SUM
 from sacb.policies.core.compiled import Loops
 from sacb.policies.core.policy import Options
 from sacb.policies.core.state import Record, doubled, flattened, record, record_type, replaced
-from sacb.policies.papers.common import calibration
+from sacb.policies.papers.common import calibration, elimination
 from sacb.policies.papers.common.known_smoothness import KnownSmoothnessPolicy
 from sacb.policies.papers.tree_ucb import kd_tree, posterior
 
@@ -45,9 +45,9 @@ _SURPRISE_Z = 3.0
 # A leaf splits once its step is this many standard errors of its rewards' mean. It also splits at √t rewards,
 # so that contrasts can show below the level at which the steps seem to end.
 _RESOLUTION = 0.5
-# Forced exploration spreads up to this many times T^⅓ rewards of each arm over the cube. It takes at most
-# this share of the steps so far, so that the cells are fine enough to say where each reward fell.
-_FORCED_PULLS, _FORCED_SHARE = 6.0, 1 / 32
+# Forced exploration spreads up to this many times T^⅓ rewards of each arm over the cube. All arms get at
+# most this share of the steps so far, so that the cells are fine enough to say where a reward fell.
+_FORCED_PULLS, _FORCED_SHARE = 6.0, 1 / 16
 _MAX_TREE_BYTES = 2**28
 
 
@@ -64,15 +64,11 @@ class TreeUCBState(NamedTuple):
 @inlined
 def _weigh(state: TreeUCBState, x: Floats, eligible: Mask, weights: Floats) -> None:
     head, leaf = state.head[0], kd_tree.find_leaf(state.tree, x)
-    forced_below = min(head.density, _FORCED_SHARE * head.steps)
-    highest = -math.inf
+    forced_below = min(head.density, _FORCED_SHARE * head.steps / len(weights))
     for arm in range(len(weights)):
         mean, variance, density = posterior.predict(state.posterior, state.tree.nodes, leaf, arm, head.centre)
-        bound = math.inf if density < forced_below else mean + head.z * math.sqrt(variance)
-        weights[arm] = bound if eligible[arm] else -math.inf
-        highest = max(highest, weights[arm])
-    for arm in range(len(weights)):
-        weights[arm] = weights[arm] == highest
+        weights[arm] = math.inf if density < forced_below else mean + head.z * math.sqrt(variance)
+    elimination.weigh_highest(eligible, weights)
 
 
 @inlined
@@ -131,10 +127,8 @@ def _surprise(state: TreeUCBState, node: int) -> float:
         one, other = messages[lower, arm], messages[lower + 1, arm]
         if one.below and other.below:
             difference = one.information / one.precision - other.information / other.precision
-            noise = calibration.shrunk_variance(state.noise, arm, 0.0, 0.0) * (
-                1 / one.below + 1 / other.below
-            )
-            most = max(most, difference**2 - _SURPRISE_Z**2 * noise)
+            noise = calibration.shrunk_variance(state.noise, arm, 0.0, 0.0)
+            most = max(most, difference**2 - _SURPRISE_Z**2 * noise * (1 / one.below + 1 / other.below))
     return most / 4
 
 
