@@ -100,6 +100,7 @@ def curves(_):
 
 def ablation(_):
     problems = ["cusp:smoothness=0.9", "takagi", f"bumps:width={1 / 45},noise=0.01", "sparse"]
+    problems.append(f"bumps:smoothness=0.3,margin=0,width={1 / 23},noise=0.01")
     print(f"Mean and worst regret of 100 runs of 50,000 steps, on {problems}")
     changes = [
         (tree_ucb, "_EXPLORATION", tree_ucb._EXPLORATION),
@@ -107,7 +108,6 @@ def ablation(_):
         (tree_ucb, "_CONTRAST_SHARE", 0.0),
         (tree_ucb, "_RANGE_SHARE", 0.1),
         (tree_ucb, "_UNSEEN", 0.0),
-        (tree_ucb, "_SURPRISE_Z", 1e9),
         (tree_ucb, "_RESOLUTION", 100.0),
         (tree_ucb, "_FORCED_PULLS", 0.0),
         (histogram, "_LOG_ODDS", 0.0),
