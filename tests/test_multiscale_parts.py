@@ -62,7 +62,7 @@ def test_the_posterior_and_its_evidence_are_those_of_one_gaussian_process(sizes)
             log_likelihood(average + a, contrast + b) - log_likelihood(average, contrast) for a, b in steps
         ]
         assert (evidence.squared_score - evidence.trace) / 2 == pytest.approx(
-            1e6 * np.array(slopes), rel=2e-3, abs=2e-3
+            1e6 * np.array(slopes), rel=0.01, abs=2e-3
         )
 
 

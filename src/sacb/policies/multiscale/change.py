@@ -34,7 +34,7 @@ _REACH = 4.0
 _RUN_LENGTH = 32
 # A surprise is that an arm pays so many standard deviations more than its estimate.
 _SURPRISE = 0.7
-_KEPT_CHANGES, _RANKED_ROWS = 64, 512
+_KEPT_CHANGES = 64
 _LINKED_ARMS = 4
 # A moment is tested only after this quantile of the rewards' lateness, times this margin.
 _SETTLED_SHARE, _SETTLED_MARGIN = 0.95, 1.5
@@ -205,7 +205,10 @@ def find_lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
     The regions need an arm's rewards on both sides of a change, and among many arms few have them. This test
     pools all arms. The residuals' slope in the estimates is 0 if those are right, and −1 if they say nothing.
     """
-    rows = rows[-_RANKED_ROWS:]
+    return max(_lost_ranking(rows[-window:], rewards, hazard) for window in (2 * INTERVAL, 8 * INTERVAL))
+
+
+def _lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
     if len(rows) < INTERVAL or np.isnan(rows["mean"]).any() or is_ordered_by_reward(rows["reward"]):
         return NO_CHANGE
     estimates, earned = (

@@ -17,12 +17,15 @@ from sacb.policies.multiscale import constants, likelihood
 from sacb.policies.multiscale.model import CONTRAST_VARIANCE, PREDICTOR
 
 _SETTINGS = record_type(floor="f8", optimism="f8", softness="f8", headroom="f8", forced="f8", jump_rate="f8")
-# `odds` are those of a jump, as of the step `played`. An arm `is_new` if it was added since the last refit.
-ARM = record_type(pulls="i8", played="i8", odds="f8", cost="f8", is_new="i8")
+# An arm was added at the step `born`, and `is_new` until the next refit. `odds` are those of a jump, as of
+# the step `played`.
+ARM = record_type(born="i8", pulls="i8", played="i8", odds="f8", cost="f8", is_new="i8")
 # Further columns of the estimates, in standardised rewards.
 INDEX, SD, SHARE, COLUMNS = range(3, 7)
 # Residuals and gaps count up to this many standard deviations, and a jump is taken to be of one.
 _REACH = 3.0
+# Added to an arm's age, so that what is known of a new one counts from the start.
+_HEAD_START = 64.0
 
 
 def settings(floor: float, link: int) -> Array:
@@ -112,15 +115,13 @@ def share_out(
         estimates[place, SHARE] = (soft / (soft + gap_squared)) ** 4
         total += estimates[place, SHARE]
     # These pulls do not depend on the model, except that a wide gap needs fewer to confirm it.
-    forced = total / len(leaders) * tuning.forced / (count * math.sqrt(steps + 1.0))
+    forced = total / len(leaders) * tuning.forced / count
     for place in range(count):
         gap_squared = ((bar - estimates[place, INDEX]) / rewards.noise) ** 2
         jumped = jump_odds(tuning, arms, members[place], steps) / (1 + gap_squared / _REACH**2)
-        upset = (
-            forced * (1 + surprises[members[place] % len(surprises)]) / min(1 + gap_squared, _REACH**2)
-            + jumped
-        )
-        estimates[place, SHARE] = min(estimates[place, SHARE] + upset, 1.0)
+        rate = forced / math.sqrt(steps - arms[members[place]].born + _HEAD_START)
+        rate *= (1 + surprises[members[place] % len(surprises)]) / min(1 + gap_squared, _REACH**2)
+        estimates[place, SHARE] = min(estimates[place, SHARE] + rate + jumped, 1.0)
     for leader in leaders:
         estimates[leader, SHARE] = 0.0
     total = 1.0 * len(leaders)

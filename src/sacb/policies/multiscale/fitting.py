@@ -126,7 +126,7 @@ def _fit_smooth(
     sizes = own_sizes(sweep.pulls / max(sweep.pulls.sum(), 1), len(sweep.pulls), len(basis.gains))
     smooth = SmoothFit(sweep.arms, sizes, layouts[0], levels, shares, sweep.unit, setting.strengths)
     terms = curves.apply(basis, z[smooth.order], len(pairs))
-    terms[:, curves.TREND] = sweep.trend[smooth.order]
+    terms[:, curves.TREND] = np.minimum(sweep.trend[smooth.order], 0.0)
     terms[:, smooth.width :] = terms[:, pairs[:, 0]] * described[smooth.order][:, pairs[:, 1]]
     offsets, sweep.predictors = sweep.trend + sweep.effects, sweep.predictors - sweep.trees
     # For each Newton step, how often the variances are updated.
@@ -136,7 +136,6 @@ def _fit_smooth(
         responses = sweep.predictors - offsets + scores / precisions
         sweep.predictors = offsets + smooth.fit(terms, precisions, responses, updates, step == len(schedule))
         sweep.freedom = smooth.solution.freedom
-    sweep.predictors -= sweep.effects
     return smooth, pairs
 
 
@@ -151,7 +150,10 @@ def _fit_trend(sweep: Sweep, smooth: SmoothFit, is_balanced: bool) -> Array:
     if not change.is_ordered_by_reward(sweep.y[:count]):
         rows = sweep.arms[:count], precisions[:count], (scores + precisions * before)[:count]
         found = trend.fit(*rows, smooth.intercept_variance, sweep.unit)
-        sweep.trend[:count], scalars["trend_variance"], scalars["pace"] = found
+        sweep.trend[:count] = found[0]
+        # If successes come before their failures, a filter would take each run of them for a trend.
+        if not change.is_ordered_by_reward(sweep.y[np.argsort(sweep.rows["arrival"])]):
+            scalars["trend_variance"], scalars["pace"] = found[1:]
         sweep.trend[count:] = scalars["trend"] = sweep.trend[count - 1]
     sweep.add_beside_intercepts(sweep.trend - before, precisions, smooth)
     scalars["baseline_variance"] = (sweep.freedom + 1) / (precisions.sum() + 1)

@@ -83,7 +83,7 @@ def set_context(model: Model, work: Work, x: Floats, is_learning: bool) -> bool:
     terms, totals = work.vectors[_TERMS][: len(model.baseline)], work.totals
     is_beyond = encoding.encode(model.encoding, x, z)
     curves.expand(model.basis, z, terms)
-    terms[curves.TREND] = scalars.trend
+    terms[curves.TREND] = min(scalars.trend, 0.0)
     context.nodes = trees.find_cells(model.forest, z, work.cells[_TREES])
     context.categories, is_new = categories.find_cells(
         model.categories, x, is_learning, work.cells[_CATEGORIES]

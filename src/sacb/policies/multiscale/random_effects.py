@@ -13,7 +13,7 @@ from sacb.policies.multiscale.levels.products import Describer
 from sacb.policies.multiscale.smooth import SmoothFit
 from sacb.policies.multiscale.sweep import Sweep
 
-_NEWTON_STEPS = 2
+_NEWTON_STEPS = 3
 
 
 class Effects(NamedTuple):
@@ -48,41 +48,51 @@ def fit(
     )
     table = np.zeros((len(laid.codes), 2, own.max() + 1), np.float32)
     prior = sweep.unit * constants.LEVEL_VARIANCE / (len(observed) + 1) / (len(codes) + 1)
+    # The noise is what the last effects left. Without them it would hide the effects that are sought.
+    weights = np.append(sweep.scaled_weights, totals.weights / sweep.dispersions[0].mean())
+    sweep.predictors -= sweep.effects
     sweep.effects = _fit_groups(sweep, smooth, table[:1], Groupings(groups[:count], starts, prior))
 
     columns = np.column_stack([groups, own[np.append(sweep.arms, totals.arms)]])
     y = np.append(sweep.y, sweep.standardised(totals.rewards))
-    weights = np.append(sweep.scaled_weights, totals.weights / sweep.dispersions[0].mean())
     expected = likelihood.predictors_of(sweep.rewards.link, sweep.standardised(totals.expected))
-    predictors, parts = (
-        np.append(sweep.predictors, expected),
-        [np.zeros((2, len(rows))) for rows, _ in observed],
-    )
+    predictors = np.append(sweep.predictors, expected)
+    parts = [np.zeros((len(starts), 2, len(rows))) for rows, _ in observed]
     for _ in range(_NEWTON_STEPS):
         for feature, (rows, cell), part in zip(laid.features, observed, parts, strict=True):
             _, scores, precisions = weights[rows] * likelihood.scores(
                 sweep.rewards, predictors[rows], y[rows]
             )
-            predictors[rows] -= part[MEAN]
-            entries = table[feature["first"] : feature["end"] + 1]
+            predictors[rows] -= part[:, MEAN].sum(axis=0)
             groupings = Groupings(columns[rows], np.append(starts, table.shape[2]), prior)
-            part[:] = categories.fit(entries, cell, groupings, precisions, scores + precisions * part[MEAN])
-            predictors[rows] += part[MEAN]
+            categories.fit(
+                table[feature["first"] : feature["end"] + 1], cell, groupings, precisions, scores, part
+            )
+            predictors[rows] += part[:, MEAN].sum(axis=0)
     sweep.effects += predictors[:count] - sweep.predictors
     sweep.predictors, variances, by_feature = predictors[:count], np.zeros(len(y)), []
     for (rows, _), part in zip(observed, parts, strict=True):
-        variances[rows] += part[VARIANCE]
-        by_feature.append((rows[rows < count], part[MEAN, rows < count]))
+        variances[rows] += part[:, VARIANCE].sum(axis=0)
+        by_feature.append((rows[rows < count], part[:, MEAN].sum(axis=0)[rows < count]))
     return Effects(laid._replace(table=table), describer, own, variances[:count], by_feature)
 
 
 def _fit_groups(sweep: Sweep, smooth: SmoothFit, entries: Array, groupings: Groupings) -> Floats:
     """What each row's groups of arms are worth to all customers."""
     precisions, scores = sweep.without_intercepts(smooth)
-    # With the arms' constants integrated out, one good item does not make a good brand.
-    kept = 1 / (1 + smooth.intercept_variance * np.bincount(sweep.arms, precisions))[sweep.arms]
-    worth = categories.fit(
-        entries, np.zeros(len(kept), np.int64), groupings, kept * precisions, kept * scores
-    )[MEAN]
+    totals, parts = (
+        np.bincount(sweep.arms, precisions),
+        np.zeros((groupings.columns.shape[1], 2, len(scores))),
+    )
+    worth, variance = np.zeros(len(scores)), smooth.intercept_variance
+    for _ in range(_NEWTON_STEPS if len(parts) else 0):
+        # With the arms' constants integrated out, one good item does not make a good brand.
+        kept = 1 / (1 + variance * totals)
+        shrunk = kept[sweep.arms] * precisions, kept[sweep.arms] * (scores - precisions * worth)
+        categories.fit(entries, np.zeros(len(scores), np.int64), groupings, *shrunk, parts)
+        worth = parts[:, MEAN].sum(axis=0)
+        # MacKay's update, since the constants need less variance once the groups explain them.
+        constants_left = variance * kept * np.bincount(sweep.arms, scores - precisions * worth)
+        variance = (constants_left @ constants_left + variance) / ((1 - kept).sum() + 1)
     sweep.add_beside_intercepts(worth, precisions, smooth)
     return worth

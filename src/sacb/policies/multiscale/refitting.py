@@ -18,6 +18,8 @@ from sacb.policies.multiscale.levels.trees import Roughness
 from sacb.policies.multiscale.online import State
 
 _MIN_INTERVAL = 16
+# Log odds that noise hardly ever reaches.
+_DECISIVE = 12.0
 # An early refit costs a credit for each row. A reward earns this many, and at most 8 refits' worth is saved.
 _CREDITS, _SAVED_REFITS = 4, 8
 
@@ -38,6 +40,7 @@ class Refitter:
     steps: int = 0  # At the last refit.
     interval: float = _MIN_INTERVAL
     credit: float = 0.0
+    surprise: float = 0.0  # The highest log odds of one that the last fit left.
     changes_found: int = 0
     merged: int = 0  # The merged rows, which are the oldest. No change is sought among them.
     novel_since: float = -MAX_MAGNITUDE  # When new kinds of customers last began to come.
@@ -68,11 +71,18 @@ class Refitter:
             return
         rows = state.history.rows[self.merged : kept]
         finding = change.find_change(state.regions, rows, self._hazard(steps), steps)
+        if not finding.variance and steps % (2 * change.INTERVAL) == 0:
+            lost = change.find_lost_ranking(
+                rows[self.steps - steps :], state.likelihood[0], self._hazard(steps)
+            )
+            finding = lost if lost.variance else finding
         # In an unchanged population, a row falls out of a feature's range with a chance of about 2 / kept.
         expected = 2 * len(state.model.encoding.columns) * (steps - self.steps) / kept
         is_novel = novel > change.INTERVAL / 4 + 2 * expected
+        # Between refits, a level that has seemed absent cannot learn what a surprise says.
+        is_surprised = state.regions.surprises.max() > self.surprise + _DECISIVE
         # A shared shift and new customers can wait, so they leave credit for a change between the arms.
-        if finding.variance > 0 or (credit > 2 * kept and (is_novel or finding.shift)):
+        if finding.variance > 0 or (credit > 2 * kept and (is_novel or is_surprised or finding.shift)):
             if is_novel:
                 self.novel_since = rows["time"][-min(4 * novel, steps - self.steps) :].min()
             self.interval = finding.window or change.INTERVAL
@@ -106,16 +116,12 @@ class Refitter:
 
         find_change = change.find_change if self.is_balanced else change.find_settled_change
         # A new fit would hide this kind of change, so it is sought in the estimates that the last one made.
-        finding = change.find_lost_ranking(
-            history.rows[len(history.rows) - steps + self.steps :], rewards, self._hazard(steps)
-        )
-        history = history.in_time_order()
-        if finding.variance > 0:
-            self._forget(history.rows, finding, min(len(setting.attributes), change.GROUPS))
-        history = history.without_light_rows(generator)
+        latest = history.rows[len(history.rows) - steps + self.steps :]
+        lost = change.find_lost_ranking(latest, rewards, self._hazard(steps))
+        history = history.in_time_order().without_light_rows(generator)
         fit, recent = fitted(history), history.rows[history.rows["merged"].sum() :]
         finding = find_change(fit.regions, recent, self._hazard(steps)) if len(recent) else change.NO_CHANGE
-        if finding.variance > 0:
+        if (finding := finding if finding.variance > 0 else lost).variance > 0:
             self._forget(history.rows, finding, fit.regions.totals.shape[1])
             history = history.without_light_rows(generator)
             fit = fitted(history)
@@ -124,7 +130,7 @@ class Refitter:
                 history, self.totals, fit, rewards, setting.categories, generator
             )
         self.strengths, rows, kept = fit.smooth.strengths, history.rows, len(history.rows)
-        self.roughness = fit.roughness
+        self.roughness, self.surprise = fit.roughness, max(float(fit.regions.surprises.max()), 0.0)
         self.credit = min(self._credit(steps), _SAVED_REFITS * kept)
         # After an early refit the intervals double, until they are back at their usual length.
         usual = (constants.GROWTH - 1) * np.where(rows["merged"], rows["weight"], rows["discount"]).sum()

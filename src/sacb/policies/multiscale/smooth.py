@@ -61,7 +61,7 @@ class SmoothFit:
         )
         self.likely = self.centres * strengths[:, self.families]
         self.plausible = self.likely.copy()
-        # An arm that was idle while the trend moved may not have followed it. If it has not, payoffs have
+        # An arm that was idle while the trend fell may not have followed it. If it has not, payoffs have
         # changed.
         self.plausible[CONTRAST, TREND] = constants.BASELINE_DOUBT
 

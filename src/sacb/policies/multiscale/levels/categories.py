@@ -98,15 +98,20 @@ class Groupings(NamedTuple):
     prior: float  # The centre of each one's variances.
 
 
-def fit(entries: Array, cell: Ints, groupings: Groupings, precisions: Floats, scores: Floats) -> Floats:
-    """Fit one feature's `entries` for each grouping in turn, and return each row's MEAN and VARIANCE."""
-    fitted, entries[:], (columns, starts, prior) = np.zeros((2, len(scores))), 0.0, groupings
-    for start, stop, column in zip(starts[:-1], starts[1:], columns.T, strict=True):
+def fit(
+    entries: Array, cell: Ints, groupings: Groupings, precisions: Floats, scores: Floats, parts: Floats
+) -> None:
+    """Fit one feature's `entries` for each grouping in turn, given the others.
+
+    `parts` has each grouping's MEAN and VARIANCE for each row. The `scores` are those with these means.
+    """
+    entries[:], (columns, starts, prior) = 0.0, groupings
+    for start, stop, column, part in zip(starts[:-1], starts[1:], columns.T, parts, strict=True):
         rows, shape = np.flatnonzero(column >= FIRST_COLUMN), (stop - start, len(entries))
-        places = (column[rows] - start) * len(entries) + cell[rows]
+        places, scores = (column[rows] - start) * len(entries) + cell[rows], scores + precisions * part[MEAN]
         weight, score = (
-            np.bincount(places, part[rows], math.prod(shape)).reshape(shape).astype(float)
-            for part in (precisions, scores - precisions * fitted[MEAN])
+            np.bincount(places, summed[rows], math.prod(shape)).reshape(shape).astype(float)
+            for summed in (precisions, scores)
         )
         score, of_shared, of_own = cells.fit(weight, score, prior)
         shared = np.array(
@@ -117,8 +122,8 @@ def fit(entries: Array, cell: Ints, groupings: Groupings, precisions: Floats, sc
         variance = 1 / (1 / of_own.plausible + weight) + doubt / (1 + weight @ doubt)[:, None]
         entries[:, MEAN, start:stop], entries[:, VARIANCE, start:stop] = (of_own.likely * score).T, variance.T
         entries[:, :, SHARED] += shared.T
-        fitted[:, rows] += shared[:, cell[rows]] + entries[cell[rows], :, column[rows]].T
-    return fitted
+        part[:, rows] = shared[:, cell[rows]] + entries[cell[rows], :, column[rows]].T
+        scores -= precisions * part[MEAN]
 
 
 @helper

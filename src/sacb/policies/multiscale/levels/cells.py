@@ -41,8 +41,10 @@ def fit(precisions: Floats, scores: Floats, centre: float) -> tuple[Floats, Vari
     """The scores of `solve`, and the variances of the shared effects and of the columns' own."""
     centres, family = np.array([centre]), np.zeros(1, np.int64)
     shared = own = Variances(centres, centres)
+    # A cell that holds most of a column's rows is hardly told apart from the column's constant.
+    shares = precisions / (precisions.sum(axis=1, keepdims=True) + 1e-100) * (precisions.shape[1] > 1)
     for _ in range(_UPDATES):
-        evidence = solve(precisions, scores, shared.likely, own.likely)[1]
+        evidence = solve(precisions * (1 - shares), scores, shared.likely, own.likely)[1]
         shared = variances.update(shared.likely, evidence[0], centres, family)
         own = variances.update(own.likely, evidence[1], centres, family)
     return solve(precisions, scores, shared.likely, own.likely)[0], shared, own
