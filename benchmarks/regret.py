@@ -25,7 +25,9 @@ SYNTHETIC = "power waves takagi matern0.5 matern1.5 matern5.5 linear clicks spar
 REAL = "skin magic htru2 shuttle occupancy dry_bean california electricity phoneme"
 DRIFT = "flip seasons tide wearout district comeback electricity-ordered occupancy-ordered"
 WIDE = "needle dense towns crowd rare"
+RISKY = "cusp loans"
 GROUPS = {"synthetic": SYNTHETIC.split(), "real": REAL.split(), "drift": DRIFT.split(), "wide": WIDE.split()}
+GROUPS["risky"] = RISKY.split()
 PROBLEMS = [problem for group in GROUPS.values() for problem in group]
 OURS = {"Multiscale": "multiscale", "SACB": "sacb", "Uniform": "uniform"}
 # A policy runs on every problem, unless it is listed here.

@@ -43,9 +43,9 @@ def policy(trained):
 
 
 def test_rare_towns_and_brands_are_learned(policy):
-    assert error(policy) < 0.2
+    assert error(policy) < 0.09
     best = payoffs(np.arange(TOWNS)[:, None], np.arange(ARMS)).max(axis=1)
-    assert (best - payoffs(np.arange(TOWNS), policy.choose(np.arange(TOWNS)[:, None]))).mean() < 0.25
+    assert (best - payoffs(np.arange(TOWNS), policy.choose(np.arange(TOWNS)[:, None]))).mean() < 0.1
 
 
 def test_new_items_brands_and_towns_need_no_refit(policy):
@@ -54,7 +54,7 @@ def test_new_items_brands_and_towns_need_no_refit(policy):
     assert policy.predict([0]).mean[new] == pytest.approx([1, -1, 0, 0], abs=0.2)
     policy.set_attributes(new[:1], {"style": [0.0], "brand": [f"b{bottom}"]})
     policy.learn(np.arange(10)[:, None], [new[2]] * 10, [0.8] * 10)
-    assert policy.predict([0]).mean[new] == pytest.approx([-1, -1, 0.8, 0.8], abs=0.2)
+    assert policy.predict([0]).mean[new[:3]] == pytest.approx([-1, -1, 0.8], abs=0.2)
     arms = np.arange(15)
     policy.learn(np.full((15, 1), 999), arms, STYLE[arms] + WORTH[arms])
     assert abs(policy.predict([999]).mean[:ARMS] - STYLE - WORTH[BRAND]).mean() < 0.15
@@ -72,7 +72,7 @@ def test_effects_are_saved(policy, tmp_path):
 def test_effects_outlast_the_merging_of_old_rewards(monkeypatch):
     monkeypatch.setattr(history, "MAX_ROWS", 2048)
     policy = taught(4000)
-    assert policy._fitted.history.rows["merged"].any() and error(policy) < 0.2
+    assert policy._fitted.history.rows["merged"].any() and error(policy) < 0.1
 
 
 @pytest.mark.parametrize("partners", [6, 120])

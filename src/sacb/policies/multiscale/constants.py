@@ -18,7 +18,7 @@ OWN_TERMS = 1000
 # The centre of a level's prior variance, and of a level of products with attributes.
 LEVEL_VARIANCE = 0.015
 PRODUCT_VARIANCE = 0.1
-# Curves have this share of the slopes' prior variance, and bumps this share of the curves'.
+# Slopes have this share of the constant's prior variance, curves of the slopes', and bumps of the curves'.
 DECAY = 0.3
 # The centre for a level's contrasts gains this share of the variance of its average.
 HEREDITY = 0.3
@@ -44,8 +44,8 @@ HEADROOM = 0.5
 # The prior variance of an arm's own slope in what all arms share. It is used only to explore.
 BASELINE_DOUBT = 3.0
 # In step t, the challengers together have a weight of about FORCED / √t, whatever the model believes.
-FORCED = 0.25
+FORCED = 0.18
 # It is this many times as much if rewards have no ceiling, since an arm may hide a rare jackpot.
-JACKPOT = 4.0
+JACKPOT = 6.0
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
-JUMP_RATE = 0.03
+JUMP_RATE = 0.02

@@ -100,31 +100,37 @@ def set_context(model: Model, work: Work, x: Floats, is_learning: bool) -> bool:
 
 
 @inlined
-def _of_cells(totals: Array, block: Record, groups: Ints, part: int) -> tuple[float, float]:
+def _of_cells(totals: Array, block: Record, groups: Ints, loadings: Array, part: int) -> tuple[float, float]:
     """The MEAN or VARIANCE of the trees, and of the categories, that an arm does not share with all."""
     total = totals[_CATEGORIES, part, block.category_column]
-    for column in groups:
-        total += totals[_CATEGORIES, part, column]
+    for grouping in range(len(groups)):
+        loading = loadings[grouping] ** 2 if part == VARIANCE else loadings[grouping]
+        total += loading * totals[_CATEGORIES, part, groups[grouping]]
     return totals[_TREES, part, block.tree_column], total
 
 
 @pasted
-def rough_parts(model: Model, work: Work, arm: int, groups: Ints) -> tuple[float, float]:
+def rough_parts(model: Model, work: Work, arm: int, items: Items, item: int) -> tuple[float, float]:
     """What the trees and the categories add to an arm's predictor."""
-    of_trees, of_categories = _of_cells(work.totals, model.blocks[arm], groups, MEAN)
-    return of_trees + work.totals[_TREES, MEAN, SHARED], of_categories + work.totals[
-        _CATEGORIES, MEAN, SHARED
-    ]
+    of_trees, of_categories = _of_cells(
+        work.totals, model.blocks[arm], items.columns[item], items.loadings[item], MEAN
+    )
+    shared = work.totals[:, MEAN, SHARED]
+    return of_trees + shared[_TREES], of_categories + shared[_CATEGORIES]
 
 
 @pasted
-def _without_products(model: Model, work: Work, arm: int, groups: Ints) -> tuple[float, float, float]:
+def _without_products(
+    model: Model, work: Work, arm: int, items: Items, item: int
+) -> tuple[float, float, float]:
     """An arm's predictor, the variance of its own trees, and that of its other unshared parts."""
     block, terms = model.blocks[arm], work.vectors[_TERMS]
     mean = work.context[0].mean + posterior.dot(terms[: block.size], model.own_means[block.means :])
     variance = posterior.variance(model.own_roots[block.root :], terms, block.size, work.vectors[_PROJECTED])
-    of_trees, of_categories = _of_cells(work.totals, block, groups, VARIANCE)
-    rough = rough_parts(model, work, arm, groups)
+    of_trees, of_categories = _of_cells(
+        work.totals, block, items.columns[item], items.loadings[item], VARIANCE
+    )
+    rough = rough_parts(model, work, arm, items, item)
     return mean + rough[0] + rough[1], of_trees, variance + of_categories
 
 
@@ -139,7 +145,7 @@ def estimate(
     products.contract(model.products, work.vectors[_TERMS], loadings)
     for place in range(len(arms)):
         item = first + arms[place]
-        mean, of_trees, variance = _without_products(model, work, arms[place], items.columns[item])
+        mean, of_trees, variance = _without_products(model, work, arms[place], items, item)
         found[place, PREDICTOR] = mean + posterior.dot(loadings[0], items.terms[item])
         found[place, CONTRAST_VARIANCE] = variance + of_trees / 2
         found[place, TOTAL_VARIANCE] = (
@@ -161,7 +167,7 @@ def estimate(
 def prepare(model: Model, work: Work, arm: int, items: Items, item: int) -> tuple[float, float]:
     """The predictor and the sum of its parts' variances, for the arm that is about to `learn`."""
     pairs, values = model.products.pairs, work.vectors[_PRODUCTS]
-    mean, of_trees, variance = _without_products(model, work, arm, items.columns[item])
+    mean, of_trees, variance = _without_products(model, work, arm, items, item)
     for product in range(len(pairs)):
         values[product] = work.vectors[_TERMS, pairs[product, 0]] * items.terms[item, pairs[product, 1]]
     variance += posterior.variance(model.products.root, values, len(pairs), work.vectors[_PROJECTED_PRODUCTS])
@@ -169,7 +175,7 @@ def prepare(model: Model, work: Work, arm: int, items: Items, item: int) -> tupl
 
 
 @pasted
-def learn(model: Model, work: Work, arm: int, groups: Ints, step: float, precision: float) -> None:
+def learn(model: Model, work: Work, arm: int, items: Items, item: int, step: float, precision: float) -> None:
     """Move each part by `step` times its variance, and add `precision` to it."""
     scalars, context, block, vectors = model.scalars[0], work.context[0], model.blocks[arm], work.vectors
     scalars.trend += step * scalars.trend_variance
@@ -183,8 +189,9 @@ def learn(model: Model, work: Work, arm: int, groups: Ints, step: float, precisi
         trees.learn(model.forest, nodes, column, step, precision)
     for column in (SHARED, block.category_column):
         cells.learn(model.categories.table, found, column, step, precision)
-    for column in groups:
-        cells.learn(model.categories.table, found, column, step, precision)
+    for grouping in range(items.columns.shape[1]):
+        column, loading = items.columns[item, grouping], items.loadings[item, grouping]
+        cells.learn(model.categories.table, found, column, step * loading, precision * loading**2)
 
 
 def with_new_arms(model: Model, arms: Ints, count: int, prior: Floats) -> Model:

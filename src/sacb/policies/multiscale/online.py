@@ -138,11 +138,11 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
         unit = lesson.discount / regions.dispersions[region, lesson.arm % regions.dispersions.shape[1]]
         new, old = unit * lesson.weight * curvature, unit * lesson.old_weight * old_curvature
         step = unit * (lesson.weight * slope - lesson.old_weight * old_slope) / (1 + max(new, old) * variance)
-        model.learn(fitted, state.work, lesson.arm, items.columns[item], step, max(new - old, 0.0))
+        model.learn(fitted, state.work, lesson.arm, items, item, step, max(new - old, 0.0))
         if is_first:
             row = _keep(state, x, items.attributes[item], lesson)
             row.mean, row.trend, row.region = rewards.centre + rewards.scale * mean, trend, region
-            row.trees, row.effects = model.rough_parts(fitted, state.work, lesson.arm, items.columns[item])
+            row.trees, row.effects = model.rough_parts(fitted, state.work, lesson.arm, items, item)
             change.observe(regions, fitted.encoding.z, row, (y - mean) / rewards.noise)
             choice.observe(
                 state.tuning[0],

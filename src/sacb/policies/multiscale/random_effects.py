@@ -43,28 +43,33 @@ def fit(
     most = categories.most_columns(laid, len(codes) + 1)
     describer, starts = products.with_columns(describer, codes, sweep.weights, most)
     own = starts[-1] + cells.columns_by_weight(sweep.pulls, most if observed else 1)
-    groups = np.concatenate(
-        [describer.columns(sweep.attributes, terms), describer.items(today).columns[totals.arms]]
-    )
+    _, _, groups, loadings = describer.items(np.concatenate([sweep.attributes, today[totals.arms]]))
+    slopes = len(describer.sloped)
     table = np.zeros((len(laid.codes), 2, own.max() + 1), np.float32)
     prior = sweep.unit * constants.LEVEL_VARIANCE / (len(observed) + 1) / (len(codes) + 1)
     # The noise is what the last effects left. Without them it would hide the effects that are sought.
     weights = np.append(sweep.scaled_weights, totals.weights / sweep.dispersions[0].mean())
     sweep.predictors -= sweep.effects
-    sweep.effects = _fit_groups(sweep, smooth, table[:1], Groupings(groups[:count], starts, prior))
+    sweep.effects = _fit_groups(
+        sweep,
+        smooth,
+        table[:1],
+        Groupings(groups[:count, slopes:], loadings[:count, slopes:], 0, starts[slopes:], prior),
+    )
 
     columns = np.column_stack([groups, own[np.append(sweep.arms, totals.arms)]])
+    loadings, starts = np.column_stack([loadings, np.ones(len(loadings))]), np.append(starts, table.shape[2])
     y = np.append(sweep.y, sweep.standardised(totals.rewards))
     expected = likelihood.predictors_of(sweep.rewards.link, sweep.standardised(totals.expected))
     predictors = np.append(sweep.predictors, expected)
-    parts = [np.zeros((len(starts), 2, len(rows))) for rows, _ in observed]
+    parts = [np.zeros((len(starts) - 1, 2, len(rows))) for rows, _ in observed]
     for _ in range(_NEWTON_STEPS):
         for feature, (rows, cell), part in zip(laid.features, observed, parts, strict=True):
             _, scores, precisions = weights[rows] * likelihood.scores(
                 sweep.rewards, predictors[rows], y[rows]
             )
             predictors[rows] -= part[:, MEAN].sum(axis=0)
-            groupings = Groupings(columns[rows], np.append(starts, table.shape[2]), prior)
+            groupings = Groupings(columns[rows], loadings[rows], slopes, starts, prior)
             categories.fit(
                 table[feature["first"] : feature["end"] + 1], cell, groupings, precisions, scores, part
             )

@@ -54,7 +54,7 @@ class SmoothFit:
         self.ties = np.where(is_partial, 0.0, 1 / len(sizes))
         shares = unit * curves.prior_shares(layout)
         self.centres = np.tile(constants.LEVEL_VARIANCE * shares, (2, 1))
-        self.centres[:, CONSTANT] = _FLAT, unit * constants.LEVEL_VARIANCE
+        self.centres[:, CONSTANT] = _FLAT, unit * constants.LEVEL_VARIANCE / constants.DECAY
         self.centres[:, TREND] = _ABSENT
         self.centres = np.hstack(
             [self.centres, np.tile(unit * constants.PRODUCT_VARIANCE * product_shares, (2, 1))]

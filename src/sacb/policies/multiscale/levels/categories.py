@@ -94,6 +94,8 @@ def most_columns(categories: Categories, groupings: int) -> int:
 
 class Groupings(NamedTuple):
     columns: Ints  # For each row and grouping.
+    loadings: Array  # The same. They are 1, except in the first groupings,
+    slopes: int  # which are so many slopes.
     starts: Ints  # Where each grouping's columns start, and where the last end.
     prior: float  # The centre of each one's variances.
 
@@ -105,15 +107,16 @@ def fit(
 
     `parts` has each grouping's MEAN and VARIANCE for each row. The `scores` are those with these means.
     """
-    entries[:], (columns, starts, prior) = 0.0, groupings
-    for start, stop, column, part in zip(starts[:-1], starts[1:], columns.T, parts, strict=True):
+    entries[:], (columns, loadings, slopes, starts, prior) = 0.0, groupings
+    for grouping, part in enumerate(parts):
+        (start, stop), column, loading = starts[grouping:][:2], columns[:, grouping], loadings[:, grouping]
         rows, shape = np.flatnonzero(column >= FIRST_COLUMN), (stop - start, len(entries))
         places, scores = (column[rows] - start) * len(entries) + cell[rows], scores + precisions * part[MEAN]
         weight, score = (
             np.bincount(places, summed[rows], math.prod(shape)).reshape(shape).astype(float)
-            for summed in (precisions, scores)
+            for summed in (precisions * loading**2, scores * loading)
         )
-        score, of_shared, of_own = cells.fit(weight, score, prior)
+        score, of_shared, of_own = cells.fit(weight, score, prior, has_shared=grouping >= slopes)
         shared = np.array(
             [of_shared.likely * score.sum(axis=0), 1 / (1 / of_shared.likely + weight.sum(axis=0))]
         )
@@ -123,6 +126,7 @@ def fit(
         entries[:, MEAN, start:stop], entries[:, VARIANCE, start:stop] = (of_own.likely * score).T, variance.T
         entries[:, :, SHARED] += shared.T
         part[:, rows] = shared[:, cell[rows]] + entries[cell[rows], :, column[rows]].T
+        part *= [loading, loading**2]
         scores -= precisions * part[MEAN]
 
 

@@ -37,15 +37,18 @@ def solve(precisions: Floats, scores: Floats, shared: Floats, own: Floats) -> tu
     ]
 
 
-def fit(precisions: Floats, scores: Floats, centre: float) -> tuple[Floats, Variances, Variances]:
+def fit(
+    precisions: Floats, scores: Floats, centre: float, has_shared: bool = True
+) -> tuple[Floats, Variances, Variances]:
     """The scores of `solve`, and the variances of the shared effects and of the columns' own."""
     centres, family = np.array([centre]), np.zeros(1, np.int64)
-    shared = own = Variances(centres, centres)
+    own = Variances(centres, centres)
+    shared = own if has_shared else Variances(centres * 1e-30, centres * 1e-30)
     # A cell that holds most of a column's rows is hardly told apart from the column's constant.
     shares = precisions / (precisions.sum(axis=1, keepdims=True) + 1e-100) * (precisions.shape[1] > 1)
     for _ in range(_UPDATES):
         evidence = solve(precisions * (1 - shares), scores, shared.likely, own.likely)[1]
-        shared = variances.update(shared.likely, evidence[0], centres, family)
+        shared = variances.update(shared.likely, evidence[0], centres, family) if has_shared else shared
         own = variances.update(own.likely, evidence[1], centres, family)
     return solve(precisions, scores, shared.likely, own.likely)[0], shared, own
 

@@ -1,7 +1,8 @@
 """What arms share through their attributes: a term of the context times a term of the attributes.
 
 The attributes also put the arms in groups, which have columns among the categories' effects. Each category of
-an attribute is a group, and so are the arms that lie nearest to each bump.
+an attribute is a group, and so are the arms that lie nearest to each bump. A category of a feature also has a
+slope in each of the first few numeric attributes.
 """
 
 import math
@@ -44,6 +45,7 @@ class Items(NamedTuple):
     attributes: Floats
     terms: Array
     columns: Ints
+    loadings: Array  # What each column's effect is multiplied by.
 
 
 class Describer(NamedTuple):
@@ -52,13 +54,16 @@ class Describer(NamedTuple):
     encoding: Encoding
     basis: Basis
     bump_sizes: Ints  # The last terms are these levels of bumps.
+    sloped: Ints  # The terms in which each category has a slope. Each is a grouping with one group.
     grouped: Ints  # The attributes whose categories are groups.
     keys: Floats  # For each grouping, its groups' codes in order, padded with infinity,
     key_columns: Ints  # and their columns.
 
     def items(self, attributes: Floats) -> Items:
         terms = self.terms(attributes)
-        return Items(np.ascontiguousarray(attributes), terms, self.columns(attributes, terms))
+        loadings = np.ones((len(terms), len(self.keys)), np.float32)
+        loadings[:, : len(self.sloped)] = terms[:, self.sloped]
+        return Items(np.ascontiguousarray(attributes), terms, self.columns(attributes, terms), loadings)
 
     def terms(self, attributes: Floats) -> Array:
         if not len(self.encoding.columns):
@@ -73,7 +78,7 @@ class Describer(NamedTuple):
             heights[:, end - size : end].argmax(axis=1)
             for end, size in zip(ends, self.bump_sizes, strict=True)
         ]
-        return [*nearest, *attributes.T[self.grouped]]
+        return [*np.zeros((len(self.sloped), len(terms))), *nearest, *attributes.T[self.grouped]]
 
     def columns(self, attributes: Floats, terms: Array) -> Ints:
         found = np.empty((len(terms), len(self.keys)), np.int64)
@@ -98,7 +103,10 @@ def describer(
     counts = [np.unique(attributes[:, place], return_counts=True)[1] for place in categories]
     recurring = np.argsort([-np.count_nonzero(count > 1) for count in counts], kind="stable")[:_MAX_GROUPED]
     grouped = np.array(categories, np.int64)[recurring]
-    return Describer(coding, basis, bump_sizes, grouped, np.zeros((0, 1)), np.zeros((0, 1), np.int64)), layout
+    sloped = curves.FIRST_SLOPE + np.arange(min(is_number.sum(), _MAX_GROUPED) if sizes else 0)
+    return Describer(
+        coding, basis, bump_sizes, sloped, grouped, np.zeros((0, 1)), np.zeros((0, 1), np.int64)
+    ), layout
 
 
 def with_columns(
