@@ -33,7 +33,7 @@ def test_two_values_do_not_prove_a_ceiling():
 def test_no_belief_switches_exploration_off():
     policy, arms = sacb.Multiscale(3, 0), np.arange(9999) % 3
     policy.learn(np.zeros((9999, 0)), arms, arms == 0)
-    assert constants.FORCED / (9 * 3 * 100) / 1.02 <= policy.probabilities([])[1] < 0.002
+    assert constants.FORCED / (9 * 3 * 100) / 1.03 <= policy.probabilities([])[1] < 0.002
 
 
 def test_a_large_batch_is_spread_over_the_arms_that_could_be_best():

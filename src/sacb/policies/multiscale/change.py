@@ -33,7 +33,7 @@ _REACH = 4.0
 # Residuals that are alike within runs of this many rewards count for less as evidence of a change.
 _RUN_LENGTH = 32
 # A surprise is that an arm pays so many standard deviations more than its estimate.
-_SURPRISE = 0.7
+SURPRISE = 0.7
 _KEPT_CHANGES = 64
 _LINKED_ARMS = 4
 # A moment is tested only after this quantile of the rewards' lateness, times this margin.
@@ -105,7 +105,7 @@ def lay_regions(
 def regions(nodes: Array, steps: Floats, dispersions: Floats, rows: Array) -> Regions:
     effect = design_effect(rows["residual"][rows["merged"] == 0])
     sums = totals(rows, dispersions.shape)
-    surprises = _SURPRISE * (sums[:, :, SUM] - _SURPRISE / 2 * sums[:, :, WEIGHT])
+    surprises = SURPRISE * (sums[:, :, SUM] - SURPRISE / 2 * sums[:, :, WEIGHT])
     for node, left in reversed(list(enumerate(nodes["left"].tolist()))):
         surprises[node] += surprises[left : left + 2 * bool(left)].sum(axis=0)
     return Regions(nodes, steps, sums, dispersions, surprises, np.array([effect]))
@@ -147,7 +147,7 @@ def observe(regions: Regions, z: Array, row: Record, residual: float) -> None:
     row.residual, index, group = min(max(residual, -_REACH), _REACH), 0, row.arm % regions.totals.shape[1]
     _add(regions.totals, row)
     while True:
-        regions.surprises[index, group] += row.weight * _SURPRISE * (row.residual - _SURPRISE / 2)
+        regions.surprises[index, group] += row.weight * SURPRISE * (row.residual - SURPRISE / 2)
         if not regions.nodes[index].left:
             return
         index = splitting.child(regions.nodes, index, z)
@@ -155,7 +155,7 @@ def observe(regions: Regions, z: Array, row: Record, residual: float) -> None:
 
 @helper
 def surprise_odds(regions: Regions, z: Array, odds: Floats) -> None:
-    """Write each group's highest odds in any node that holds `z`."""
+    """Write each group's highest log odds in any node that holds `z`."""
     index = 0
     for group in range(regions.surprises.shape[1]):
         odds[group] = regions.surprises[0, group]
@@ -163,8 +163,6 @@ def surprise_odds(regions: Regions, z: Array, odds: Floats) -> None:
         index = splitting.child(regions.nodes, index, z)
         for group in range(regions.surprises.shape[1]):
             odds[group] = max(odds[group], regions.surprises[index, group])
-    for group in range(regions.surprises.shape[1]):
-        odds[group] = math.exp(min(max(odds[group], -20.0), 20.0))
 
 
 @inlined

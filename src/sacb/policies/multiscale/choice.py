@@ -14,9 +14,12 @@ from sacb.compiling import helper, inlined
 from sacb.policies.core.randomness import BITS, bits
 from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, likelihood
+from sacb.policies.multiscale.change import SURPRISE
 from sacb.policies.multiscale.model import CONTRAST_VARIANCE, PREDICTOR
 
-_SETTINGS = record_type(floor="f8", optimism="f8", softness="f8", headroom="f8", forced="f8", jump_rate="f8")
+_SETTINGS = record_type(
+    floor="f8", optimism="f8", softness="f8", headroom="f8", forced="f8", checking="f8", jump_rate="f8"
+)
 # An arm was added at the step `born`, and `is_new` until the next refit. `odds` are those of a jump, as of
 # the step `played`.
 ARM = record_type(born="i8", pulls="i8", played="i8", odds="f8", cost="f8", is_new="i8")
@@ -36,6 +39,7 @@ def settings(floor: float, link: int) -> Array:
         softness=constants.SOFTNESS,
         headroom=constants.HEADROOM,
         forced=constants.FORCED * (1 if link == likelihood.LOGIT else constants.JACKPOT),
+        checking=constants.CHECKING,
         jump_rate=constants.JUMP_RATE,
     )
 
@@ -115,12 +119,17 @@ def share_out(
         estimates[place, SHARE] = (soft / (soft + gap_squared)) ** 4
         total += estimates[place, SHARE]
     # These pulls do not depend on the model, except that a wide gap needs fewer to confirm it.
-    forced = total / len(leaders) * tuning.forced / count
+    each = total / len(leaders) / count
     for place in range(count):
         gap_squared = ((bar - estimates[place, INDEX]) / rewards.noise) ** 2
         jumped = jump_odds(tuning, arms, members[place], steps) / (1 + gap_squared / _REACH**2)
-        rate = forced / math.sqrt(steps - arms[members[place]].born + _HEAD_START)
-        rate *= (1 + surprises[members[place] % len(surprises)]) / min(1 + gap_squared, _REACH**2)
+        log_odds = surprises[members[place] % len(surprises)]
+        # A wide gap is confirmed by fewer rewards than the surprise that these odds were kept for.
+        log_odds *= max(gap_squared / SURPRISE**2, 1.0) if log_odds < 0 else 1.0
+        rate = tuning.forced / min(1 + gap_squared, _REACH**2) + tuning.checking * math.exp(
+            min(log_odds, 20.0)
+        )
+        rate *= each / math.sqrt(steps - arms[members[place]].born + _HEAD_START)
         estimates[place, SHARE] = min(estimates[place, SHARE] + rate + jumped, 1.0)
     for leader in leaders:
         estimates[leader, SHARE] = 0.0

@@ -44,8 +44,10 @@ HEADROOM = 0.5
 # The prior variance of an arm's own slope in what all arms share. It is used only to explore.
 BASELINE_DOUBT = 3.0
 # In step t, the challengers together have a weight of about FORCED / √t, whatever the model believes.
-FORCED = 0.18
+FORCED = 0.15
 # It is this many times as much if rewards have no ceiling, since an arm may hide a rare jackpot.
 JACKPOT = 6.0
+# They have CHECKING / √t more, times the odds that they pay more in this region than the model thinks.
+CHECKING = 0.8
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
-JUMP_RATE = 0.02
+JUMP_RATE = 0.015
