@@ -6,7 +6,6 @@ from pathlib import Path
 from statistics import geometric_mean
 from unittest import mock
 
-import catalogue_categories
 import numpy as np
 from regret import BATCH, compare, maker, world_of
 
@@ -15,43 +14,29 @@ from sacb.policies.multiscale import constants
 
 # For each constant: the value that removes its effect or comes near that, and the problems that it is for.
 ABLATIONS = {
-    "EARLY_REWARDS": (0, "matern5.5 california"),
-    "MAX_KURTOSIS": (0.0, "dense linear"),
-    "BASE_GAIN": (1e9, "sparse needle"),
-    "NO_BUMPS_CHANCE": (0.0, "linear flat"),
-    "OWN_STRENGTH_CHANCE": (1.0, "linear waves"),
-    "RARE_ARM_VARIANCE": (0.0, "pricing clicks"),
-    "HYPERPRIOR_REWARDS": (1e9, "linear flat"),
-    "LEVEL_VARIANCE": (1e-9, "towns"),
-    "MAX_TREES": (1, "checker california"),
-    "MIN_STEP_SIGNAL": (0.0, "power waves"),
-    "UNRESOLVED_SHARE": (1e9, "skin sparse"),
-    "SHARED_VARIANCE": (1e9, "matern0.5 matern1.5"),
+    "GROWTH": (3.0, "matern5.5"),
+    "MAX_KURTOSIS": (0.0, "linear"),
     "OUTLIERS": (1.0, "freaks"),
-    "PRIOR_CHANGES": (1e-300, "flip district"),
-    "RUN_LENGTH": (1, "occupancy-ordered electricity-ordered"),
+    "LEAST_CURVATURE": (1e-9, "skin"),
+    "OWN_TERMS": (20, "waves"),
+    "LEVEL_VARIANCE": (1e-5, "waves"),
+    "PRODUCT_VARIANCE": (1e-6, "prices"),
+    "DECAY": (1.0, "linear"),
+    "HEREDITY": (0.0, "skin"),
+    "SPREAD": (0.3, "waves"),
+    "ROUNDS": (1, "skin"),
+    "TREES": (1, "skin"),
+    "CHANCE_GAIN": (1e9, "sparse"),
+    "PRIOR_CHANGES": (1e-300, "flip"),
     "COMMON_LOG_ODDS": (-5.0, "tide"),
-    "BONUS": (0.0, "checker matern1.5"),
-    "RIVAL_BONUS": (0.0, "waves linear"),
-    "TIME_BONUS": (0.0, "linear checker"),
-    "HEADROOM": (1e3, "skin california"),
-    "SOFTNESS": (1e-9, "pricing matern1.5"),
+    "OPTIMISM": (0.0, "matern5.5"),
+    "SOFTNESS": (1e-9, "prices"),
+    "HEADROOM": (1e3, "skin"),
+    "BASELINE_DOUBT": (1e-9, "flip"),
+    "FORCED": (0.0, "jackpot"),
+    "JACKPOT": (1.0, "jackpot"),
+    "CHECKING": (0.0, "cusp"),
     "JUMP_RATE": (0.0, "comeback"),
-    "JACKPOT_ODDS": (0.0, "jackpot"),
-    "SHARED_LINEAR_VARIANCE": (1e-6, "shelf tastes"),
-    "SHARED_CURVE_VARIANCE": (1e-9, "tastes"),
-    "SHARED_HYPERPRIOR_REWARDS": (1e9, "shelf"),
-    "OWN_VARIANCE": (1e-6, "shelf"),
-    "OWN_CURVE_VARIANCE": (1e-9, "unrelated"),
-    "CAUTION_VARIANCE": (0.0, "unrelated"),
-    "EXPLAINED_VARIANCE": (1e-9, "unrelated"),
-    "CAUTIOUS_ARMS": (1e9, "brands"),
-    "CATEGORY_VARIANCE": (1e-9, "regions"),
-    "CATEGORY_EVIDENCE": (-1e9, "decoys"),
-    "SHORT_LIST": (0, "tastes"),
-    "VISITORS": (0, "tastes"),
-    "CROWDED_RIVAL_BONUS": (0.0, "tastes"),
-    "CROWDED_JUMP_RATE": (0.05, "shelf"),
 }
 
 
@@ -74,7 +59,7 @@ def regret_with_a_jackpot(seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with skin.csv.gz and california.csv.gz")
+    parser.add_argument("data", type=Path, help="a folder with skin.csv.gz")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=ABLATIONS, default=list(ABLATIONS))
     options = parser.parse_args()
@@ -83,9 +68,7 @@ def main():
         if problem == "freaks":
             return np.mean([regret_with_freaks(seed) for seed in range(options.runs)])
         if problem == "jackpot":  # Only one run in several misses it.
-            return np.mean([regret_with_a_jackpot(100 + seed) for seed in range(10 * options.runs)])
-        if problem in catalogue_categories.PROBLEMS:
-            return np.mean([catalogue_categories.run(problem, 50 + run)[0] for run in range(options.runs)])
+            return np.mean([regret_with_a_jackpot(100 + seed) for seed in range(5 * options.runs)])
         world = world_of(problem, options.data)
         settings = {"runs": options.runs, "seed": 50, "batch": BATCH, "workers": 1, "progress": None}
         return compare(world, maker("Multiscale", world), **settings).records()[0]["regret"]

@@ -1,14 +1,12 @@
-"""Catalogues with many categories: Multiscale's regret with their random effects, and without them."""
+"""Catalogues with many categories: Multiscale's regret and the time of a step."""
 
 import argparse
 import os
-from unittest import mock
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Times are for one core.
 
 import numpy as np
 from ratios import parse_seeds
-from sacb.policies.multiscale.catalogue import effects_fitting
 
 import sacb
 
@@ -77,11 +75,8 @@ def main():
     parser.add_argument("--seeds", type=parse_seeds, default=range(100, 103), help="such as 100-104")
     options = parser.parse_args()
     for name in options.problems:
-        with_effects = np.mean([run(name, seed) for seed in options.seeds], axis=0)
-        with mock.patch.object(effects_fitting, "fit", return_value=[]):
-            without = np.mean([run(name, seed) for seed in options.seeds], axis=0)
-        cells = " | ".join(f"{figure:,.0f}" for figure in np.column_stack([with_effects, without]).ravel())
-        print(f"| `{name}` | {cells} |", flush=True)
+        regret, time = np.mean([run(name, seed) for seed in options.seeds], axis=0)
+        print(f"| `{name}` | {regret:,.0f} | {time:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

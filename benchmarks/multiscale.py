@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from regret import BATCH, compare, maker, world_of
 
 import sacb
 
@@ -21,10 +22,18 @@ def final(problem, horizon, runs, batch=20):
 
 
 def lock_outs():
-    for problem in ("waves", "checker", "matern5.5:draw=0"):
-        regrets = final(problem, 20_000, 100)
+    for problem, runs, batch in (
+        ("cusp", 100, 20),
+        ("waves", 100, 20),
+        ("checker", 100, 20),
+        ("regulars:draw=0", 30, 1000),
+    ):
+        regrets = final(problem, None, runs, batch)
         median = np.median(regrets)
         print(f"{problem}: median {median:.0f}, worst {regrets.max() / median:.2f} times it")
+
+
+def unlucky_starts():
     for means in ([0.5, 0.6], [0.5, 0.7]):
         shares = []
         for seed in range(20):
@@ -67,8 +76,6 @@ def units():
 
 
 def speed():
-    from regret import BATCH, compare, maker, world_of
-
     for problem in ("matern1.5", "dry_bean", "needle"):
         world = world_of(problem, OPTIONS.data)
         makers = {name: maker(name, world)[name] for name in ("Multiscale", "LightGBM")}
@@ -78,6 +85,17 @@ def speed():
         print(
             f"{problem}: {1e6 * statistics.median(ours):.1f} µs a step, {ratio:.1f} times as fast as LightGBM"
         )
+
+
+def published():
+    """Errors in 10,000 shuffled rows, learning after each, as papers on contextual bandits report them."""
+    for name in ("mushroom", "magic", "shuttle", "covertype", "mnist"):
+        table = sacb.LabelledData(OPTIONS.data / f"{name}.csv.gz", "label")
+        world = table.environment(min(10_000, len(table.labels)), keep_order=False)
+        results = compare(
+            world, maker("Multiscale", world), runs=2, seed=100, batch=1, workers=1, progress=None
+        )
+        print(f"{name}: {results.records()[0]['regret']:,.0f} errors", flush=True)
 
 
 def sizes():
@@ -124,9 +142,12 @@ def memory():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, lock_outs, long_runs, units, speed, sizes, compiling)}
+    parts = {
+        part.__name__: part
+        for part in (memory, lock_outs, unlucky_starts, published, long_runs, units, speed, sizes, compiling)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with dry_bean.csv.gz")
+    parser.add_argument("data", type=Path, help="a folder of NAME.csv.gz files")
     parser.add_argument("--only", nargs="+", default=list(parts), choices=list(parts))
     parser.add_argument("--beside", nargs="+", type=Path, default=[], help="source folders to compile too")
     OPTIONS = parser.parse_args()

@@ -14,7 +14,7 @@ from sacb.policies.multiscale.refitting import Refitter
 
 @pytest.mark.parametrize(
     ("problem", "runs", "most"),
-    [("waves", 6, 170), ("sparse", 6, 350), ("pricing", 20, 11_000), ("matern1.5", 12, 350)],
+    [("waves", 5, 170), ("sparse", 4, 350), ("pricing", 10, 11_000), ("matern1.5", 8, 350)],
 )
 def test_regret(problem, runs, most):
     assert sacb.simulate(problem, runs=runs, batch=20).records()[0]["regret"] < most

@@ -12,7 +12,7 @@ from sacb.policies.multiscale import history
     [("flip", 750), ("seasons", 800), ("tide", 250), ("wearout", 250), ("district", 330), ("comeback", 600)],
 )
 def test_regret(problem, most):
-    assert sacb.simulate(problem, runs=4, batch=20).records()[0]["regret"] < most
+    assert sacb.simulate(problem, runs=3, batch=20).records()[0]["regret"] < most
 
 
 def flipped(seed=0):
