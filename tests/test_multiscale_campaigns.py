@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 import sacb
-from sacb.policies.multiscale import constants
+from sacb.policies.multiscale import constants, history
 
 
 def lost(means, arms):
@@ -81,6 +81,22 @@ def test_a_row_with_a_weight_counts_as_so_many_rewards():
     assert policy.predict([]).mean == pytest.approx(0.2, abs=0.03)
 
 
+def test_a_table_of_counts_gives_its_rates():
+    policy, counts = sacb.Multiscale(3, 0), [9800, 9700, 9750, 200, 300, 250]
+    for _ in range(4):
+        policy.learn(np.zeros((6, 0)), [0, 1, 2] * 2, [0, 0, 0, 1, 1, 1], weights=counts)
+        mean, sd = policy.predict([])
+        assert mean == pytest.approx([0.02, 0.03, 0.025], abs=0.002) and sd.max() < 0.02
+    assert policy.probabilities([])[1] > 0.7
+
+
+def test_more_arms_than_rows_lose_no_reward(monkeypatch):
+    monkeypatch.setattr(history, "MAX_ROWS", 400)
+    policy = sacb.Multiscale(500, 0)
+    policy.learn(np.zeros((900, 0)), np.arange(900) % 500, np.random.default_rng(0).random(900) < 0.3)
+    assert policy.summary().memory == pytest.approx(900)
+
+
 def test_attributes_may_differ_on_every_decision():
     generator, policy = (
         np.random.default_rng(0),
@@ -101,6 +117,7 @@ def test_attributes_may_differ_on_every_decision():
     ("call", "message"),
     [
         (lambda policy: policy.learn([0.5], 0, 1.0, weights=-1), "weights must be"),
+        (lambda policy: policy.learn([0.5], 0, 1.0, weights=1e50), "weights must be"),
         (lambda policy: policy.learn([0.5], 0, 1.0, attributes={"size": 1}), "no attribute 'size'"),
         (lambda policy: policy.choose([0.5], attributes={"price": [1, 2, 3]}), "must have shape"),
         (lambda policy: policy.choose([0.5], attributes={"price": [1, np.inf]}), "must be finite"),

@@ -131,6 +131,9 @@ def _fit_smooth(
     offsets, sweep.predictors = sweep.trend + sweep.effects, sweep.predictors - sweep.trees
     # For each Newton step, how often the variances are updated.
     schedule = [0] if not count else [1, 1, 1] if sweep.is_fresh else [1, 1] if count < _SETTLED_ROWS else [2]
+    # A heavy row can leave the estimates far off, and each step is bounded.
+    heaviest = sweep.weights[sweep.rows["merged"] == 0].max(initial=1.0)
+    schedule += [1] * int(min(np.log2(heaviest), 16))
     for step, updates in enumerate(schedule, 1):
         precisions, scores = sweep.linearised()
         responses = sweep.predictors - offsets + scores / precisions

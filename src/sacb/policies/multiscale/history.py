@@ -91,6 +91,10 @@ class History(NamedTuple):
         mean residual, since the mean reward would flatten every slope.
         """
         weights, arms = self.rows["weight"], np.unique(self.rows["arm"], return_inverse=True)[1]
+        # If the arms are too many for a row each, the lightest are pooled as one that has gone.
+        is_pooled = np.argsort(np.argsort(-np.bincount(arms, weights), kind="stable"))[arms] >= most // 2
+        self.rows["arm"][is_pooled] = -1
+        arms = np.unique(self.rows["arm"], return_inverse=True)[1]
         counts, totals = np.bincount(arms), np.bincount(arms, weights)
         shares = np.arange(1, most + 1)
         used = np.cumsum(len(counts) - np.sort(counts).searchsorted(shares))

@@ -34,6 +34,8 @@ from sacb.policies.multiscale.refitting import Refitter
 MAX_ARMS, MAX_DIM = arguments.MAX_CATALOGUE, 1000
 # Attributes that differ by decision are turned into terms for about so many candidates at a time.
 _CANDIDATES = 2**16
+_MAX_WEIGHT, _RECENT_ROWS = 1e12, 1000
+_COSTS = (-arguments.MAX_MAGNITUDE, arguments.MAX_MAGNITUDE)
 
 
 class Prediction(NamedTuple):
@@ -87,7 +89,7 @@ class Multiscale(Policy):
         self.categories = tuple(sorted({self._position(feature) for feature in listed}))
         values, self._schema = attribute_input.first_read(attributes, self.arms)
         stats, self._refitter = np.zeros(self.arms, choice.ARM), Refitter()
-        stats["cost"] = _numbers("costs", costs, self.arms, -arguments.MAX_MAGNITUDE, default=0.0)
+        stats["cost"] = _numbers("costs", costs, self.arms, _COSTS, default=0.0)
         self._start(
             History.empty(self.dim + values.shape[1]), record(online.PROGRESS), np.zeros(0), stats, values
         )
@@ -176,12 +178,18 @@ class Multiscale(Policy):
         contexts, pulled, earned, schema = self._checked_rewards(x, arms, rewards)
         when = np.nan if times is None else inputs.times(times, len(pulled))
         lessons = online.lessons(
-            pulled, earned, when, _numbers("weights", weights, len(pulled), 0.0, default=1.0)
+            pulled, earned, when, _numbers("weights", weights, len(pulled), (0.0, _MAX_WEIGHT), default=1.0)
         )
         values = attribute_input.changed(self._fitted.attributes[pulled], attributes, self._schema)
         self._keep_schema(schema)
         counts = lessons["weight"] > 0
+        usual = max(self._fitted.history.rows["weight"][-_RECENT_ROWS:].sum() / _RECENT_ROWS, 1.0)
         self._learn(contexts[counts], lessons[counts], None if attributes is None else values[counts])
+        # A row that is heavier than usual brings the next refit as much nearer.
+        progress, sooner = self._fitted.state.progress[0], np.maximum(lessons["weight"] / usual - 1, 0).sum()
+        progress.due = max(progress.due - int(min(sooner, progress.due)), progress.steps)
+        if progress.due == progress.steps:
+            self._maintain()
         self._has_learned = True
 
     def add_arm(self) -> int:
@@ -197,7 +205,7 @@ class Multiscale(Policy):
         reused, grown = self._retired[:count], copy.copy(self)
         grown.arms = arguments.whole("arms", self.arms + count - len(reused), 2, MAX_ARMS)
         values = attribute_input.read(attributes, count, self._schema)
-        costs = _numbers("costs", costs, count, -arguments.MAX_MAGNITUDE, default=0.0)
+        costs = _numbers("costs", costs, count, _COSTS, default=0.0)
         arms = np.array([*reused, *range(self.arms, grown.arms)], dtype=np.int64)
         if count:
             grown._retired, grown._fitted = (
@@ -459,11 +467,9 @@ class Multiscale(Policy):
         self._refit(self._fitted.history, fitted.progress, fitted.likelihood, stats, attributes)
 
 
-def _numbers(name: str, given: Any, count: int, least: float, default: float) -> Floats:
+def _numbers(name: str, given: Any, count: int, bounds: tuple[float, float], default: float) -> Floats:
     """One for each of `count`, from as many or from one for all."""
     values = arguments.floats(name, default if given is None else given)
-    if values.shape not in ((), (1,), (count,)) or not arguments.all_within(
-        values.reshape(-1), least, arguments.MAX_MAGNITUDE
-    ):
-        raise InputError(f"{name} must be {count} finite numbers{', none below 0' * (least == 0)}")
+    if values.shape not in ((), (1,), (count,)) or not arguments.all_within(values, *bounds):
+        raise InputError(f"{name} must be {count} numbers, each from {bounds[0]:g} to {bounds[1]:g}")
     return np.broadcast_to(values, count)

@@ -73,6 +73,9 @@ class Sweep:
         self.predictors = self.predictors - (effect_variances + tree_variances) * scores
         self.linearised()
         rows["mean"], residuals = rewards.centre + rewards.scale * self.means, self.y - self.means
-        rewards.noise = math.sqrt((self.weights @ residuals**2 + 1) / (np.minimum(self.weights, 1).sum() + 1))
+        # A heavy row is a mean, with one degree of freedom, unless it is a count of successes or of failures.
+        is_count = (rewards.link == likelihood.LOGIT) & np.isin(self.y, (0, 1))
+        freedom = np.where(is_count, self.weights, np.minimum(self.weights, 1)).sum()
+        rewards.noise = math.sqrt((self.weights @ residuals**2 + 1) / (freedom + 1))
         rows["residual"] = change.clipped(residuals / rewards.noise - rows["excess"])
         rows["region"] = self.noise.regions
