@@ -33,6 +33,7 @@ ABLATIONS = {
     "SOFTNESS": (1e-9, "prices"),
     "HEADROOM": (1e3, "skin"),
     "BASELINE_DOUBT": (1e-9, "flip"),
+    "RARE_ARM_VARIANCE": (0.0, "checker"),
     "FORCED": (0.0, "jackpot"),
     "JACKPOT": (1.0, "jackpot"),
     "CHECKING": (0.0, "cusp"),

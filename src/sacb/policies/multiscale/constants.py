@@ -43,6 +43,8 @@ SOFTNESS = 0.1
 HEADROOM = 0.5
 # The prior variance of an arm's own slope in what all arms share. It is used only to explore.
 BASELINE_DOUBT = 3.0
+# Among K arms, one with no rewards is taken to vary by at least this over (K − 1)², whatever the others do.
+RARE_ARM_VARIANCE = 0.25
 # In step t, the challengers together have a weight of about FORCED / √t, whatever the model believes.
 FORCED = 0.15
 # It is this many times as much if rewards have no ceiling, since an arm may hide a rare jackpot.

@@ -148,7 +148,7 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
                 state.tuning[0],
                 state.arm_stats,
                 lesson.arm,
-                min(row.weight, 1.0) * row.residual,
+                min(row.weight, 1 / row.weight) * row.residual,
                 progress.steps,
             )
             progress.novel += is_novel or state.arm_stats[lesson.arm].is_new

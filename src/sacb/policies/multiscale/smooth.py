@@ -47,6 +47,7 @@ class SmoothFit:
         self.order = np.argsort(self.ranks[arms], kind="stable")
         self.sizes, self.row_ranks = np.sort(sizes), self.ranks[arms][self.order]
         self.starts = self.row_ranks.searchsorted(np.arange(len(sizes) + 1))
+        self.unit = unit
         self.width, self.term_families = len(layout.levels), layout.families[layout.levels]
         self.levels = np.concatenate([layout.levels, len(layout.families) + product_levels])
         self.families = np.concatenate([layout.families, FIRST_PRODUCT + np.arange(len(product_shares))])
@@ -139,6 +140,8 @@ class SmoothFit:
         blocks["means"], blocks["root"] = np.cumsum(self.sizes) - self.sizes, np.cumsum(squares) - squares
         shares = self.likely[CONTRAST] / np.bincount(self.levels)
         blocks["unowned"] = np.cumsum(np.append(shares[self.levels[: self.width]], 0)[::-1])[::-1][self.sizes]
+        # A flat leader says little of how a rarely played arm varies.
+        blocks["unowned"] += self.unit * constants.RARE_ARM_VARIANCE / (len(self.sizes) - 1) ** 2
         couplings = _MAX_COUPLING * np.maximum(self.ties - self.likely[AVERAGE] / self.likely[CONTRAST], 0)
         # An arm that has not been seen where the baseline is high or low may not follow it there.
         baseline = (
