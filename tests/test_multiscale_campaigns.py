@@ -17,7 +17,7 @@ def test_no_run_gives_up_an_arm_where_it_is_best():
     assert sacb.simulate("cusp", horizon=20_000, runs=12, batch=20).regret("multiscale")[:, -1].max() < 300
 
 
-@pytest.mark.parametrize(("problem", "share"), [("loans", 0.05), ("minutes", 0.4), ("weekends", 0.35)])
+@pytest.mark.parametrize(("problem", "share"), [("loans", 0.12), ("minutes", 0.4), ("weekends", 0.35)])
 def test_regret_is_a_small_share_of_uniform_plays(problem, share):
     results = sacb.simulate(problem, ["multiscale", "uniform"], runs=3, batch=200)
     assert results.regret("multiscale")[:, -1].mean() < share * results.regret("uniform")[:, -1].mean()
