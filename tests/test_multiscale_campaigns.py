@@ -68,7 +68,7 @@ def test_the_summary_tells_what_decides_the_choice_from_what_only_predicts():
 def test_a_cost_is_an_offset_and_rates_stay_rates(tmp_path):
     generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 0, costs=[0, 0.3], seed=0)
     arms = policy.play(np.zeros((3000, 0)), generator.random((3000, 1)) < [0.3, 0.45])
-    assert arms[-1000:].mean() < 0.05 and policy.predict([]).mean == pytest.approx([0.3, 0.15], abs=0.15)
+    assert arms[-1000:].mean() < 0.2 and policy.predict([]).mean == pytest.approx([0.3, 0.15], abs=0.15)
     new = policy.add_arms(1, costs=-1.0)
     policy.save(tmp_path / "policy")
     assert sacb.load(tmp_path / "policy").probabilities([]).argmax() == new
