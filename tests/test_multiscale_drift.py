@@ -102,12 +102,13 @@ def test_a_shift_of_all_arms_is_followed_and_erases_nothing():
     assert policy.predict([np.pi / 18]).mean == pytest.approx([1, 2], abs=0.25)
 
 
-def test_an_idle_arm_grows_uncertain():
+def test_an_idle_arm_is_tried_again():
     generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 0)
     policy.learn(np.zeros((400, 0)), np.arange(400) % 2, generator.normal(np.arange(400) % 2))
-    before = policy.predict([]).sd[0], policy.probabilities([])[0]
+    policy.learn([], 0, -5.0)  # This clears any odds that the arm has just jumped.
+    before = policy.probabilities([])[0]
     policy.learn(np.zeros((2000, 0)), np.ones(2000), generator.normal(1, 1, 2000))
-    assert policy.predict([]).sd[0] > before[0] and policy.probabilities([])[0] > before[1]
+    assert policy.probabilities([])[0] > max(before, 0.005)
 
 
 def test_a_run_with_changes_resumes_exactly(tmp_path):

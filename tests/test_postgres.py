@@ -39,11 +39,12 @@ def test_replicas_share_a_refit(replicas, monkeypatch):
     ids, refit, threads = one.decide(customers(400))["id"], sacb.Multiscale._refit, set()
     reached = threading.Event()
 
-    def slow_refit(*arguments):
-        threads.add(threading.current_thread())
-        reached.set()
-        time.sleep(0.1)
-        refit(*arguments)
+    def slow_refit(policy, history, *arguments):
+        if len(history.rows):
+            threads.add(threading.current_thread())
+            reached.set()
+            time.sleep(0.1)
+        refit(policy, history, *arguments)
 
     monkeypatch.setattr(sacb.Multiscale, "_refit", slow_refit)
     (worker := threading.Thread(target=one.reward, args=(ids, 0))).start()
