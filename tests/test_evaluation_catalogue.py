@@ -68,7 +68,7 @@ def test_a_feature_does_not_make_a_log_one_of_slates(tmp_path, name):
 
 
 def test_a_few_prices_get_a_curve_too(tmp_path):
-    played(tmp_path / "s.db", 4, rows=1000, attributes={"price": [40, 30, 20, 10]}, floor=0.1)
+    played(tmp_path / "s.db", 4, rows=4000, attributes={"price": [40, 30, 20, 10]}, floor=0.1)
     found = sacb.evaluate(tmp_path / "s.db")
     (curve,) = found.curves
     assert curve.points == pytest.approx([10, 20, 30, 40])
