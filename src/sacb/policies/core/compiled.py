@@ -16,12 +16,11 @@ import numpy as np
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import checked, entry_point, inlined, kernel, pasted
-from sacb.errors import InputError
 from sacb.fingerprint import Fingerprint, is_in_library
 from sacb.policies.core.freezing import frozen
 from sacb.policies.core.policy import Options, Policy
 from sacb.policies.core.randomness import bits, draw
-from sacb.policies.core.state import flattened, replaced
+from sacb.policies.core.state import flattened, restored
 
 Weigh = Callable[[Any, Floats, Mask, Floats], None]
 Update = Callable[[Any, Floats, int, float], bool]
@@ -250,9 +249,4 @@ class CompiledPolicy(Policy):
         return {name: array for name, array in flattened(self._arrays).items() if name not in self._unsaved}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        saved = {}
-        for name, fresh in CompiledPolicy._state(self).items():
-            if (state[name].dtype, state[name].ndim) != (fresh.dtype, fresh.ndim):
-                raise InputError(f"the saved {name} do not fit the saved settings")
-            saved[name] = np.ascontiguousarray(state[name]).view(fresh.dtype)
-        self._arrays = replaced(self._arrays, **saved)
+        self._arrays = restored(self._arrays, state, self._unsaved)
