@@ -100,7 +100,7 @@ def test_a_sorted_file_shows_no_false_gain(keys):
     frames = [trial(tied, 1500, share=lambda x: 0.3 + 0.4 * x, seed=seed) for seed in range(16)]
     runs = [evaluate(frame.assign(group=np.arange(1500) % 3).sort_values(keys)) for frame in frames]
     assert np.mean([run.learned.value for run in runs]) == pytest.approx(0.5, abs=0.02)
-    assert sum(run.has_gain for run in runs) <= 2  # Each run may err with a chance of 2.5%.
+    assert sum(run.has_gain for run in runs) <= 1  # Each run may err with a chance of 2.5%.
 
 
 def test_a_region_that_an_arm_never_saw_widens_its_interval():
