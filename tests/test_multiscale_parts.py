@@ -7,11 +7,12 @@ from scipy import linalg, optimize, special, stats
 from sacb.policies.core.state import record
 from sacb.policies.multiscale import (
     change,
-    choice,
     constants,
     encoding,
+    exploration,
     history,
     likelihood,
+    partition,
     posterior,
     variances,
 )
@@ -55,8 +56,9 @@ def test_the_posterior_and_its_evidence_are_those_of_one_gaussian_process(sizes)
         part[:, : len(mean)] @ mean for part, mean in zip(own, means, strict=True)
     )
     assert fitted == pytest.approx(smoother @ y, abs=1e-3)
-    assert found.freedom == pytest.approx(np.trace(smoother), rel=1e-3)
-    for side, evidence in enumerate([found.shared_evidence, found.own_evidence]):
+    *sides, freedom = posterior.evidence(system, LEVELS, average, contrast, ties)
+    assert freedom == pytest.approx(np.trace(smoother), rel=1e-3)
+    for side, evidence in enumerate(sides):
         steps = 1e-6 * np.eye(6)[3 * side :][:3].reshape(3, 2, 3)
         slopes = [
             log_likelihood(average + a, contrast + b) - log_likelihood(average, contrast) for a, b in steps
@@ -77,18 +79,27 @@ def test_an_arms_covariance_counts_the_coupled_arms_rewards_and_the_extra_direct
     (roots,) = posterior.own_roots(system, np.zeros(6), prior, direction)
     precision = np.linalg.inv(np.diag(prior) + np.outer(direction, direction)) + own[1].T * weights @ own[1]
     assert roots[1].T @ roots[1] == pytest.approx(np.linalg.inv(precision), abs=1e-5)
+    assert not np.triu(roots, 1).any()
 
 
-def test_potters_update_is_the_kalman_filters():
-    generator = np.random.default_rng(0)
-    root, terms = generator.normal(size=(5, 5)).astype("f4"), generator.normal(size=5).astype("f4")
-    covariance, (means, projected, gain) = (root.T @ root).astype(float), np.zeros((3, 5), "f4")
-    variance = posterior.variance(root.ravel(), terms, 5, projected)
-    posterior.learn(means, root.ravel(), projected, 2 * 0.7 / (1 + 2 * variance), 2.0, gain)
+@pytest.mark.parametrize("is_triangular", [False, True])
+def test_the_square_root_update_is_the_kalman_filters(is_triangular):
+    generator, size = np.random.default_rng(0), 70
+    root = (np.eye(size) + generator.normal(0, 0.05, (size, size))).astype("f4")
+    root, terms = np.tril(root) if is_triangular else root, generator.normal(0, 0.2, size).astype("f4")
+    covariance, (means, projected, gain) = (root.T @ root).astype(float), np.zeros((3, size), "f4")
+    variance = posterior.variance(root.ravel(), is_triangular, terms, size, projected)
+    posterior.learn(means, root.ravel(), is_triangular, projected, 2 * 0.7 / (1 + 2 * variance), 2.0, gain)
     after = np.linalg.inv(np.linalg.inv(covariance) + 2 * np.outer(terms, terms))
-    assert root.T @ root == pytest.approx(after, abs=1e-4) and means == pytest.approx(
-        after @ terms * 1.4, abs=1e-4
-    )
+    assert root.T @ root == pytest.approx(after, abs=1e-4)
+    assert means == pytest.approx(after @ terms * 1.4, abs=1e-4)
+
+
+def test_whitening_is_a_root_of_the_posterior_covariance():
+    generator = np.random.default_rng(0)
+    terms, sds = generator.normal(size=(2, 200, 75)), generator.uniform(0.1, 2, 75)
+    root = posterior.whitening(terms.mT @ terms, sds) * sds
+    assert root.mT @ root == pytest.approx(np.linalg.inv(terms.mT @ terms + np.diag(sds**-2)))
 
 
 def test_the_hierarchy_of_variances_is_the_sum_over_all_its_paths():
@@ -205,10 +216,10 @@ def test_light_tails_are_standardised_and_heavy_ones_ranked():
 
 
 def test_the_odds_of_a_jump_grow_while_idle_and_follow_the_rewards():
-    tuning, arms = choice.settings(0.0, likelihood.LOGIT)[0], np.zeros(2, dtype=choice.ARM)
-    arms["played"], idle = 900, constants.JUMP_RATE * 99 / 2000
-    assert choice.jump_odds(tuning, arms, 0, 999) == pytest.approx(idle)
-    choice.observe(tuning, arms, 0, 2.0, 999)
+    tuning, arms = exploration.settings(0.0)[0], np.zeros(2, dtype=exploration.ARM)
+    arms["played"], idle = 900, constants.JUMP_RATE * 99 / 4000
+    assert exploration.jump_odds(tuning, arms, 0, 999) == pytest.approx(idle)
+    exploration.observe(tuning, arms, 0, 2.0, 999)
     assert arms["odds"][0] == pytest.approx(idle * stats.norm.pdf(2, 1) / stats.norm.pdf(2))
 
 
@@ -219,17 +230,19 @@ def found_change(late_means, seed=0, late_z=None):
     z[3000:] += late_z or 0
     residuals[3000:] += np.take(late_means, arms[3000:])
     rows = history.new_rows(arms, residuals, np.ones(3500), np.arange(3500))
-    nodes, steps, rows["region"] = change.lay_regions(
+    nodes, steps, rows["region"] = partition.lay_regions(
         Rows(z, arms, np.ones(3500), residuals), 500, 2, generator
     )
-    rows["residual"] = change.clipped(residuals)
-    return change.find_change(change.regions(nodes, steps, np.ones((len(nodes), 2)), rows), rows, 1e-6), rows
+    rows["residual"] = partition.clipped(residuals)
+    return change.find_change(
+        partition.regions(nodes, steps, np.ones((len(nodes), 2)), rows), rows, 1e-6
+    ), rows
 
 
 def test_rewards_that_come_in_fours_count_as_a_quarter_but_a_change_is_no_run():
     noise = np.random.default_rng(0).normal(size=64_000)
-    assert change.design_effect(np.repeat(noise[:16_000], 4)) == pytest.approx(4, rel=0.1)
-    assert change.design_effect(noise + np.repeat([-2, 2], 32_000)) == 1
+    assert partition.design_effect(np.repeat(noise[:16_000], 4)) == pytest.approx(4, rel=0.1)
+    assert partition.design_effect(noise + np.repeat([-2, 2], 32_000)) == 1
 
 
 def test_noise_is_no_change():

@@ -1,10 +1,10 @@
 """Finds when payoffs changed, and how much of what came before is still worth.
 
-The contexts are cut into the regions of a small tree. For a moment in the past, each arm's mean residual
-since then is compared with that before, within each region. So customers who move between regions are no
-evidence, and neither is a region with no rewards on one side. A change is a Gaussian step at every node of
-the tree, for one arm or for all, and may come with a shift that all arms share. The moment, size and kind
-with the highest posterior odds win, if they beat no change.
+For a moment in the past, each arm's mean residual since then is compared with that before, within each region
+of the `partition`. So customers who move between regions are no evidence, and neither is a region with no
+rewards on one side. A change is a Gaussian step at every node of the tree, for one arm or for all, and may
+come with a shift that all arms share. The moment, size and kind with the highest posterior odds win, if they
+beat no change.
 """
 
 import math
@@ -13,34 +13,22 @@ from typing import NamedTuple
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
-from sacb.compiling import helper, inlined, kernel
+from sacb.compiling import helper, kernel
 from sacb.policies.core.state import Record, record, record_type
-from sacb.policies.multiscale import constants, likelihood
-from sacb.policies.multiscale.history import with_recent
-from sacb.policies.multiscale.levels import splitting
-from sacb.policies.multiscale.levels.splitting import Rows
+from sacb.policies.multiscale import constants, likelihood, partition
+from sacb.policies.multiscale.partition import FREEDOM, GROUPS, SQUARES, SUM, WEIGHT, Regions
 
-# Arms whose numbers differ by a multiple of this are tested and discounted together.
-GROUPS = 64
 # The rewards between tests. The shortest window is half as long.
 INTERVAL = 64
-_REGIONS, _TREE_ROWS = 24, 1000
 # The variances of a change that are tried, in units of the noise's, and that of a shared shift.
 _SIZES = np.array([0.0, 0.003, 0.03, 0.3, 3.0])
 _SHIFT_VARIANCE = 0.1
-# Residuals are cut at this many standard deviations, alike before and after.
-_REACH = 4.0
-# Residuals that are alike within runs of this many rewards count for less as evidence of a change.
-_RUN_LENGTH = 32
-# A surprise is that an arm pays so many standard deviations more than its estimate.
-SURPRISE = 0.7
 _KEPT_CHANGES = 64
 _LINKED_ARMS = 4
 # A moment is tested only after this quantile of the rewards' lateness, times this margin.
 _SETTLED_SHARE, _SETTLED_MARGIN = 0.95, 1.5
 # Rewards are in order of their value if successive ones differ by under this share of what any two do.
 _ORDERED = 0.1
-WEIGHT, SUM, SQUARES, FREEDOM = range(4)
 _ALL_ARMS = -1
 _FINDING = record_type(log_odds="f8", window="i8", variance="f8", arm="i8", shift="f8")
 
@@ -56,15 +44,6 @@ class Finding(NamedTuple):
 
 
 NO_CHANGE = Finding(0.0, 0, 0.0, 0, 0.0)
-
-
-class Regions(NamedTuple):
-    nodes: Array
-    steps: Floats  # Each node's share of a change's variance.
-    totals: Floats  # WEIGHT, SUM, SQUARES and FREEDOM of the residuals, for each node and group of arms.
-    dispersions: Floats  # For each node and group. See `noise`.
-    surprises: Floats  # For each node and group, the log odds that it pays more there than the model thinks.
-    design_effect: Floats  # One number: how many successive rewards say as much as one independent one.
 
 
 class Changes(NamedTuple):
@@ -89,91 +68,6 @@ class Changes(NamedTuple):
         return products[np.searchsorted(self.times, times, "right"), arms % GROUPS]
 
 
-def lay_regions(
-    rows: Rows, recent: int, groups: int, generator: np.random.Generator
-) -> tuple[Array, Floats, Ints]:
-    """Regions for old rows, `recent` ones and rare arms alike: their nodes and steps, and each row's."""
-    if not len(rows.arms):
-        return np.zeros(1, splitting.NODE), np.ones(1), rows.arms
-    in_bag = generator.random(len(rows.arms)) * np.bincount(rows.arms)[rows.arms] * groups < _TREE_ROWS / 2
-    in_bag[with_recent(len(in_bag), recent, _TREE_ROWS)] = True
-    tree = splitting.grow(rows, in_bag, groups, generator, max(2 * in_bag.sum() // _REGIONS, 16))
-    # The steps along a path add up to a variance of about 1.
-    return tree.nodes, 0.3 * np.sqrt(tree.shares), tree.leaves
-
-
-def regions(nodes: Array, steps: Floats, dispersions: Floats, rows: Array) -> Regions:
-    effect = design_effect(rows["residual"][rows["merged"] == 0])
-    sums = totals(rows, dispersions.shape)
-    surprises = SURPRISE * (sums[:, :, SUM] - SURPRISE / 2 * sums[:, :, WEIGHT])
-    for node, left in reversed(list(enumerate(nodes["left"].tolist()))):
-        surprises[node] += surprises[left : left + 2 * bool(left)].sum(axis=0)
-    return Regions(nodes, steps, sums, dispersions, surprises, np.array([effect]))
-
-
-def clipped(residuals: Floats) -> Floats:
-    return np.clip(residuals, -_REACH, _REACH)
-
-
-def design_effect(residuals: Floats) -> float:
-    """Errors come in runs when one customer, or one spell of weather, lasts a while.
-
-    Each run is compared only with the next, so that a lasting change of payoffs hardly counts.
-    """
-    runs = residuals[len(residuals) % _RUN_LENGTH :].reshape(-1, _RUN_LENGTH)
-    squares = (runs**2).sum()
-    return max((np.diff(runs.sum(axis=1)) ** 2).sum() / 2 / squares, 1.0) if squares else 1.0
-
-
-def totals(rows: Array, shape: tuple[int, ...]) -> Floats:
-    (nodes, groups, *_), weights, residuals = shape, rows["weight"], rows["residual"]
-    cells = rows["region"] * groups + rows["arm"] % groups
-    terms = weights, weights * residuals, weights * residuals**2, np.minimum(weights, 1.0)
-    sums = np.column_stack([np.bincount(cells, term, nodes * groups) for term in terms])
-    return sums.reshape(nodes, groups, 4).astype(np.float64)
-
-
-@inlined
-def region_of(nodes: Array, z: Array) -> int:
-    index = 0
-    while nodes[index].left:
-        index = splitting.child(nodes, index, z)
-    return index
-
-
-@helper
-def observe(regions: Regions, z: Array, row: Record, residual: float) -> None:
-    """Count a new row, whose residual is in standard deviations of the noise."""
-    row.residual, index, group = min(max(residual, -_REACH), _REACH), 0, row.arm % regions.totals.shape[1]
-    _add(regions.totals, row)
-    while True:
-        regions.surprises[index, group] += row.weight * SURPRISE * (row.residual - SURPRISE / 2)
-        if not regions.nodes[index].left:
-            return
-        index = splitting.child(regions.nodes, index, z)
-
-
-@helper
-def surprise_odds(regions: Regions, z: Array, odds: Floats) -> None:
-    """Write each group's highest log odds in any node that holds `z`."""
-    index = 0
-    for group in range(regions.surprises.shape[1]):
-        odds[group] = regions.surprises[0, group]
-    while regions.nodes[index].left:
-        index = splitting.child(regions.nodes, index, z)
-        for group in range(regions.surprises.shape[1]):
-            odds[group] = max(odds[group], regions.surprises[index, group])
-
-
-@inlined
-def _add(totals: Floats, row: Record) -> None:
-    sums = totals[row.region, row.arm % totals.shape[1]]
-    sums[WEIGHT] += row.weight
-    sums[SUM] += row.weight * row.residual
-    sums[SQUARES] += row.weight * row.residual**2
-    sums[FREEDOM] += min(row.weight, 1.0)
-
-
 def settled_rows(rows: Array) -> int:
     """How many of these rows, in order of time, are from before the rewards that are still to come."""
     # Lateness is counted in rewards, so that one wrong time adds only 1 to that of the others.
@@ -192,18 +86,20 @@ def find_settled_change(regions: Regions, rows: Array, hazard: float) -> Finding
     if len(rows) < INTERVAL:
         return NO_CHANGE
     settled = settled_rows(rows)
-    remaining = regions.totals - totals(rows[settled:], regions.totals.shape)
+    remaining = regions.totals - partition.totals(rows[settled:], regions.totals.shape)
     finding = find_change(regions._replace(totals=remaining), rows[:settled], hazard)
     return finding._replace(window=finding.window + len(rows) - settled)
 
 
-def find_lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
+def find_lost_ranking(rows: Array, rewards: Record, hazard: float, steps: int = 0) -> Finding:
     """Whether the estimates that preceded these rewards have stopped telling the higher from the lower.
 
     The regions need an arm's rewards on both sides of a change, and among many arms few have them. This test
     pools all arms. The residuals' slope in the estimates is 0 if those are right, and −1 if they say nothing.
+    Given the `steps` so far, each reward is tested once in each length of window.
     """
-    return max(_lost_ranking(rows[-window:], rewards, hazard) for window in (2 * INTERVAL, 8 * INTERVAL))
+    windows = [window for window in (2 * INTERVAL, 8 * INTERVAL) if steps % window == 0]
+    return max((_lost_ranking(rows[-window:], rewards, hazard) for window in windows), default=NO_CHANGE)
 
 
 def _lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
@@ -218,7 +114,7 @@ def _lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
     means -= means.mean()
     # The log likelihood ratio of the slope −1 against −½, since estimates are often somewhat too bold.
     ratio = -(np.minimum(rows["weight"], 1) * means) @ (residuals + 0.75 * means) / 2
-    ratio /= max(residuals.var(), rewards.noise**2) * design_effect(residuals - residuals.mean())
+    ratio /= max(residuals.var(), rewards.noise**2) * partition.design_effect(residuals - residuals.mean())
     log_odds = ratio + math.log(hazard * len(rows))
     return (
         Finding(log_odds, len(rows), means.var() / rewards.noise**2, _ALL_ARMS, 0.0)
@@ -280,7 +176,7 @@ def _search(
         if (steps // INTERVAL) % max(window // (4 * INTERVAL), 1):
             break
         for row in range(len(rows) - window, len(rows) - added):
-            _add(recent, rows[row])
+            partition.add(recent, rows[row])
         for arm in range(arms):
             _weigh_arm(nodes, node_steps, totals, design_effect, recent, arm, messages, by_arm)
         # Each window stands for the moments between it and its neighbours.

@@ -10,60 +10,15 @@ slate.
 import math
 
 from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.compiling import helper, inlined
+from sacb.compiling import helper
 from sacb.policies.core.randomness import BITS, bits
-from sacb.policies.core.state import Record, record, record_type
-from sacb.policies.multiscale import constants, likelihood
-from sacb.policies.multiscale.change import SURPRISE
+from sacb.policies.core.state import Record
+from sacb.policies.multiscale import exploration, likelihood
 from sacb.policies.multiscale.model import CONTRAST_VARIANCE, PREDICTOR
+from sacb.policies.multiscale.partition import Regions
 
-_SETTINGS = record_type(
-    floor="f8", optimism="f8", softness="f8", headroom="f8", forced="f8", checking="f8", jump_rate="f8"
-)
-# An arm was added at the step `born`, and `is_new` until the next refit. `odds` are those of a jump, as of
-# the step `played`.
-ARM = record_type(born="i8", pulls="i8", played="i8", odds="f8", cost="f8", is_new="i8")
 # Further columns of the estimates, in standardised rewards.
 INDEX, SD, SHARE, COLUMNS = range(3, 7)
-# Residuals and gaps count up to this many standard deviations, and a jump is taken to be of one.
-_REACH = 3.0
-# Added to an arm's age, so that what is known of a new one counts from the start.
-_HEAD_START = 64.0
-
-
-def settings(floor: float, link: int) -> Array:
-    return record(
-        _SETTINGS,
-        floor=floor,
-        optimism=constants.OPTIMISM,
-        softness=constants.SOFTNESS,
-        headroom=constants.HEADROOM,
-        forced=constants.FORCED * (1 if link == likelihood.LOGIT else constants.JACKPOT),
-        checking=constants.CHECKING,
-        jump_rate=constants.JUMP_RATE,
-    )
-
-
-@inlined
-def jump_odds(tuning: Record, arms: Array, arm: int, steps: int) -> float:
-    """The Shiryaev–Roberts statistic: the odds that an arm has jumped up. They grow while it is idle."""
-    return arms[arm].odds + tuning.jump_rate * (steps - arms[arm].played) / (len(arms) * (steps + 1.0))
-
-
-@inlined
-def observe(tuning: Record, arms: Array, arm: int, residual: float, steps: int) -> None:
-    """Multiply the odds by the likelihood ratio of a residual, given in standard deviations of the noise."""
-    odds = jump_odds(tuning, arms, arm, steps) * math.exp(min(residual, _REACH) - 0.5)
-    arms[arm].odds, arms[arm].played = min(odds, 1.0), steps
-    arms[arm].pulls += 1
-
-
-@helper
-def doubt_unowned(blocks: Array, arms: Array, steps: int, members: Ints, estimates: Floats) -> None:
-    """An arm earns terms by its rewards, so what it lacks must not keep it from getting the first few."""
-    growth = 5 * math.log(1 + steps / len(arms))
-    for place, arm in enumerate(members):
-        estimates[place, CONTRAST_VARIANCE] += growth * blocks[arm].unowned / (1 + arms[arm].pulls)
 
 
 @helper
@@ -80,57 +35,66 @@ def eligible_first(arms: Ints, eligible: Mask, columns: Ints, members: Ints) -> 
 
 
 @helper
-def share_out(
+def find_leaders(
     tuning: Record,
     rewards: Record,
+    precision: float,
+    blocks: Array,
     arms: Array,
-    surprises: Floats,
     steps: int,
     members: Ints,
     estimates: Floats,
     leaders: Ints,
-) -> float:
-    """Find the leaders, and write each challenger's SHARE of a slot. Return what is left for its leader."""
-    count, filled, highest = len(members), 0, -math.inf
-    for place in range(count):
+) -> None:
+    """Write each eligible arm's INDEX and SD, and the places of the highest indexes, in order."""
+    filled, highest = 0, -math.inf
+    for place in range(len(members)):
         highest = max(highest, estimates[place, PREDICTOR])
     room = tuning.headroom**2 * (1 - likelihood.mean_of(rewards.link, highest))
-    for place in range(count):
-        predictor, cost = estimates[place, PREDICTOR], arms[members[place]].cost / rewards.scale
-        mean = likelihood.mean_of(rewards.link, predictor)
-        sd = (
-            likelihood.mean_of(rewards.link, predictor + math.sqrt(estimates[place, CONTRAST_VARIANCE]))
-            - mean
+    # An arm earns terms by its rewards, so what it lacks must not keep it from getting the first few.
+    growth = 5 * math.log(1 + steps / len(arms))
+    for place in range(len(members)):
+        predictor, stats = estimates[place, PREDICTOR], arms[members[place]]
+        doubt = growth * exploration.unowned_variance(blocks[members[place]].unowned, precision, stats)
+        mean, reach = (
+            likelihood.mean_of(rewards.link, predictor),
+            math.sqrt(estimates[place, CONTRAST_VARIANCE] + doubt),
         )
+        sd = likelihood.mean_of(rewards.link, predictor + reach) - mean
         if rewards.link == likelihood.LOGIT:
             # There is little to gain over an arm that is all but sure to succeed.
             sd /= math.sqrt(1 + sd**2 / (room * (1 - mean)))
-        index = mean - cost + tuning.optimism * sd
+        bonus = tuning.time_bonus * math.log(1 + (sd / rewards.noise) ** 2 * steps / 100)
+        index = mean - stats.cost / rewards.scale + math.sqrt(tuning.optimism**2 + bonus) * sd
         estimates[place, INDEX], estimates[place, SD] = index, sd
         if filled < len(leaders) or index > estimates[leaders[-1], INDEX]:
             at = min(filled, len(leaders) - 1)
             while at > 0 and estimates[leaders[at - 1], INDEX] < index:
                 leaders[at], at = leaders[at - 1], at - 1
             leaders[at], filled = place, filled + 1
-    bar, variance, total = estimates[leaders[-1], INDEX], estimates[leaders[-1], SD] ** 2, 0.0
+
+
+@helper
+def share_out(
+    tuning: Record,
+    rewards: Record,
+    regions: Regions,
+    z: Array,
+    arms: Array,
+    steps: int,
+    members: Ints,
+    estimates: Floats,
+    leaders: Ints,
+) -> float:
+    """Write each challenger's SHARE of a slot, and return what is left for its leader."""
+    bar, variance, count = estimates[leaders[-1], INDEX], estimates[leaders[-1], SD] ** 2, len(members)
     for place in range(count):
-        gap_squared = max(bar - estimates[place, INDEX], 0.0) ** 2
+        gap = max(bar - estimates[place, INDEX], 0.0)
         soft = 8 * tuning.softness**2 * (estimates[place, SD] ** 2 + variance) + 1e-100
-        estimates[place, SHARE] = (soft / (soft + gap_squared)) ** 4
-        total += estimates[place, SHARE]
-    # These pulls do not depend on the model, except that a wide gap needs fewer to confirm it.
-    each = total / len(leaders) / count
-    for place in range(count):
-        gap_squared = ((bar - estimates[place, INDEX]) / rewards.noise) ** 2
-        jumped = jump_odds(tuning, arms, members[place], steps) / (1 + gap_squared / _REACH**2)
-        log_odds = surprises[members[place] % len(surprises)]
-        # A wide gap is confirmed by fewer rewards than the surprise that these odds were kept for.
-        log_odds *= max(gap_squared / SURPRISE**2, 1.0) if log_odds < 0 else 1.0
-        rate = tuning.forced / min(1 + gap_squared, _REACH**2) + tuning.checking * math.exp(
-            min(log_odds, 20.0)
+        odds = exploration.odds(
+            tuning, rewards.link, regions, z, arms, members[place], count, gap / rewards.noise, steps
         )
-        rate *= each / math.sqrt(steps - arms[members[place]].born + _HEAD_START)
-        estimates[place, SHARE] = min(estimates[place, SHARE] + rate + jumped, 1.0)
+        estimates[place, SHARE] = min((soft / (soft + gap**2)) ** 4 + odds, 1.0)
     for leader in leaders:
         estimates[leader, SHARE] = 0.0
     total = 1.0 * len(leaders)

@@ -4,7 +4,7 @@ Variances are on the scale of the link. docs/multiscale.md has the equations in 
 """
 
 # The model is refitted when the rewards that it remembers have grown by this factor.
-GROWTH = 1.5
+GROWTH = 1.6
 # A number with a higher kurtosis is replaced by its rank.
 MAX_KURTOSIS = 4.0
 # Huge rewards are clipped until there are this many of them.
@@ -35,21 +35,22 @@ PRIOR_CHANGES = 0.002
 # The prior log odds that all arms moved together, against that they changed apart.
 COMMON_LOG_ODDS = 2.0
 
-# An index lies so many standard deviations above the estimate.
-OPTIMISM = 0.7
+# An index lies z standard deviations s above the estimate. With the noise σ, in step t,
+# z² = OPTIMISM² + TIME_BONUS ln(1 + t s² / (100 σ²)).
+OPTIMISM, TIME_BONUS = 0.6, 0.2
 # A challenger's weight falls with its gap, in units of this share of the gap's standard deviation.
-SOFTNESS = 0.1
+SOFTNESS = 0.08
 # For a rate, a standard deviation is at most this share of the room below certain success.
 HEADROOM = 0.5
 # The prior variance of an arm's own slope in what all arms share. It is used only to explore.
-BASELINE_DOUBT = 3.0
+BASELINE_DOUBT = 2.0
 # Among K arms, one with no rewards is taken to vary by at least this over (K − 1)², whatever the others do.
 RARE_ARM_VARIANCE = 0.25
 # In step t, the challengers together have a weight of about FORCED / √t, whatever the model believes.
-FORCED = 0.15
-# It is this many times as much if rewards have no ceiling, since an arm may hide a rare jackpot.
-JACKPOT = 6.0
-# They have CHECKING / √t more, times the odds that they pay more in this region than the model thinks.
-CHECKING = 0.8
-# In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K t).
-JUMP_RATE = 0.015
+FORCED = 0.1
+# The prior odds, times √t, that the model is wrong about an arm near a context.
+CHECKING = 8.0
+# Among K arms, one with n rewards hides a jackpot with odds of JACKPOT / (K² (n + 1)).
+JACKPOT = 2.0
+# In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K² t).
+JUMP_RATE = 0.05

@@ -86,7 +86,6 @@ class Fitted(NamedTuple):
             True,
             costs,
         )
-        stats["born"][arms] = state.progress["steps"]
         size = smooth.own_sizes(np.zeros(1), count, len(self.own_prior))[0]
         grown = self.with_attributes(arms, values, count)
         grown.question.eligible[0, arms] = True

@@ -7,7 +7,7 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.policies.core.state import Record, record
-from sacb.policies.multiscale import change, constants, encoding, random_effects
+from sacb.policies.multiscale import change, constants, encoding, partition, random_effects
 from sacb.policies.multiscale.history import History, with_recent
 from sacb.policies.multiscale.levels import cells, curves, products, trees, trend
 from sacb.policies.multiscale.levels.categories import Totals
@@ -42,7 +42,7 @@ class Setting(NamedTuple):
 
 class Fit(NamedTuple):
     model: Model
-    regions: change.Regions
+    regions: partition.Regions
     smooth: SmoothFit
     effects: random_effects.Effects
     roughness: Sequence[Roughness]
@@ -54,9 +54,9 @@ def fit(history: History, rewards: Record, setting: Setting, generator: np.rando
     arms, sweep = len(setting.attributes), Sweep(history, rewards, *setting.attributes.shape)
     sample = with_recent(len(sweep.y), setting.novel, encoding.SAMPLE_ROWS)
     coding = encoding.fit(sweep.x, sample, setting.categories, sweep.tree_columns[sweep.arms], sweep.y)
-    z, groups = encoding.apply(coding, sweep.x), min(arms, change.GROUPS)
+    z, groups = encoding.apply(coding, sweep.x), min(arms, partition.GROUPS)
     plain = Rows(z, history.rows["arm"] % groups, sweep.weights, sweep.weights * sweep.y)
-    nodes, steps, leaves = change.lay_regions(plain, setting.recent, groups, generator)
+    nodes, steps, leaves = partition.lay_regions(plain, setting.recent, groups, generator)
     sweep.noise = Noise(rewards.link, sweep.y, sweep.weights, leaves, plain.arms, (len(nodes), groups))
 
     basis, layout = _place_curves(sweep, z, setting, generator)
@@ -80,7 +80,7 @@ def fit(history: History, rewards: Record, setting: Setting, generator: np.rando
     model = Model(
         scalars, coding, basis, baseline, blocks, own[0], own[1], shared, effects.categories, forest
     )
-    regions = change.regions(nodes, steps, sweep.dispersions, history.rows)
+    regions = partition.regions(nodes, steps, sweep.dispersions, history.rows)
     return Fit(model, regions, smooth, effects, roughness, predictors)
 
 
@@ -123,7 +123,10 @@ def _fit_smooth(
     slopes = described[:, layouts[1].families[layouts[1].levels] == curves.LINEAR]
     evidence = ((z[:, basis.order].T * (sweep.weights * (sweep.y - sweep.means))) @ slopes) ** 2
     pairs, levels, shares = products.select(*layouts, evidence, sweep.attributes.shape[1] > 0)
-    sizes = own_sizes(sweep.pulls / max(sweep.pulls.sum(), 1), len(sweep.pulls), len(basis.gains))
+    # No arm owns the pairs. A baseline that missed them would leave a misfit that passes for contrasts.
+    sizes = own_sizes(
+        sweep.pulls / max(sweep.pulls.sum(), 1), len(sweep.pulls), len(basis.gains) - len(basis.pairs)
+    )
     smooth = SmoothFit(sweep.arms, sizes, layouts[0], levels, shares, sweep.unit, setting.strengths)
     terms = curves.apply(basis, z[smooth.order], len(pairs))
     terms[:, curves.TREND] = np.minimum(sweep.trend[smooth.order], 0.0)
@@ -134,11 +137,11 @@ def _fit_smooth(
     # A heavy row can leave the estimates far off, and each step is bounded.
     heaviest = sweep.weights[sweep.rows["merged"] == 0].max(initial=1.0)
     schedule += [1] * int(min(np.log2(heaviest), 16))
-    for step, updates in enumerate(schedule, 1):
+    for updates in schedule:
         precisions, scores = sweep.linearised()
         responses = sweep.predictors - offsets + scores / precisions
-        sweep.predictors = offsets + smooth.fit(terms, precisions, responses, updates, step == len(schedule))
-        sweep.freedom = smooth.solution.freedom
+        sweep.predictors = offsets + smooth.fit(terms, precisions, responses, updates)
+        sweep.freedom = smooth.freedom
     return smooth, pairs
 
 
@@ -159,6 +162,7 @@ def _fit_trend(sweep: Sweep, smooth: SmoothFit, is_balanced: bool) -> Array:
             scalars["trend_variance"], scalars["pace"] = found[1:]
         sweep.trend[count:] = scalars["trend"] = sweep.trend[count - 1]
     sweep.add_beside_intercepts(sweep.trend - before, precisions, smooth)
+    scalars["precision"] = precisions.sum() / (sweep.weights.sum() + 1)
     scalars["baseline_variance"] = (sweep.freedom + 1) / (precisions.sum() + 1)
     return scalars
 

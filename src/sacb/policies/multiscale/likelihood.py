@@ -1,7 +1,7 @@
 """What kind of rewards these are: their link, their standardised form, and what each says about its mean.
 
 Rewards with two values have the logit link. Skewed ones that are never negative, such as revenue and counts,
-have the log link and a variance in proportion to mean^1.5. All others have the identity link.
+have the log link and a variance that grows as mean^1.5. All others have the identity link.
 """
 
 import math
@@ -35,6 +35,9 @@ MANY = 3
 PRIOR_UNITS = (1.0, 4.0, 2.0)
 # A link's argument is cut here, so that no mean is exactly 0 or 1.
 _MAX_PREDICTOR = 16.0
+# Below this share of the average, a low mean comes from rarer rewards and not from smaller ones, so the
+# variance falls only as the mean does. Else one purchase that was all but ruled out would swamp the noise.
+_RARE = 0.3
 
 
 @inlined
@@ -132,7 +135,7 @@ def score(likelihood: Record, mean: float, y: float) -> tuple[float, float]:
     if likelihood.link == IDENTITY:
         return y - mean, 1.0
     if likelihood.link == LOG:
-        unit = 1 / math.sqrt(mean)
+        unit = 1 / math.sqrt(mean + _RARE)
         return unit * (y - mean), unit * (mean + max(y, 0.0)) / 2 + likelihood.least_curvature
     rate = min(max(y, 0.0), 1.0)
     return y - mean, (

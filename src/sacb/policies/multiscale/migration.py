@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
-from sacb.policies.multiscale import change, likelihood
+from sacb.policies.multiscale import change, likelihood, partition
 from sacb.policies.multiscale.history import History, new_rows
 from sacb.policies.multiscale.levels.categories import Totals
 from sacb.policies.multiscale.refitting import Refitter
@@ -48,7 +48,7 @@ def _format_2(saved: dict[str, Any]) -> Learned:
     if kind["distinct"] == likelihood.MANY:
         values += [(kind["failure"] + kind["success"]) / 2, *old["reward"][old["merged"] == 0]]
     discounts = refitter["changes"]["discounts"]
-    is_change, columns = (discounts < 1).any(axis=1), np.arange(change.GROUPS) % discounts.shape[1]
+    is_change, columns = (discounts < 1).any(axis=1), np.arange(partition.GROUPS) % discounts.shape[1]
     changes = change.Changes(refitter["changes"]["times"][is_change], discounts[is_change][:, columns])
     kept = {
         name: refitter[name] for name in ("steps", "interval", "changes_found", "novel_since", "is_balanced")

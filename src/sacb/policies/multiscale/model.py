@@ -13,7 +13,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import inlined, pasted
 from sacb.policies.core.state import Record, record, record_type
-from sacb.policies.multiscale import change, encoding, posterior
+from sacb.policies.multiscale import encoding, posterior
 from sacb.policies.multiscale.encoding import Encoding
 from sacb.policies.multiscale.levels import categories, cells, curves, products, splitting, trees
 from sacb.policies.multiscale.levels.categories import Categories
@@ -29,7 +29,10 @@ BLOCK = record_type(size="i8", means="i8", root="i8", tree_column="i8", category
 # For the context that was set: the `mean` and `variance` that all arms share, and its numbers of cells.
 _CONTEXT = record_type(mean="f8", variance="f8", nodes="i8", categories="i8")
 # `baseline_variance` is that of the baseline at a typical context. `tree_share` is one tree's in a round.
-SCALARS = record_type(trend="f8", trend_variance="f8", pace="f8", baseline_variance="f8", tree_share="f8")
+# `precision` is what a typical reward says of its predictor.
+SCALARS = record_type(
+    trend="f8", trend_variance="f8", pace="f8", baseline_variance="f8", tree_share="f8", precision="f8"
+)
 # The columns of an estimate. Only the variance of an arm's CONTRAST with the others is worth exploring.
 PREDICTOR, CONTRAST_VARIANCE, TOTAL_VARIANCE = range(3)
 
@@ -55,7 +58,6 @@ class Work(NamedTuple):
     loadings: Array
     cells: Ints  # Of the trees, and of the categories.
     totals: Array  # The same.
-    odds: Floats  # For each group of arms.
 
     @classmethod
     def of(cls, model: Model, items: Items) -> "Work":
@@ -68,7 +70,6 @@ class Work(NamedTuple):
             np.zeros((1 + products.DIRECTIONS, items.terms.shape[1]), np.float32),
             np.zeros((2, depth), np.int64),
             np.zeros((2, 2, max(model.forest.table.shape[2], model.categories.table.shape[2])), np.float32),
-            np.zeros(change.GROUPS),
         )
 
 
@@ -126,7 +127,9 @@ def _without_products(
     """An arm's predictor, the variance of its own trees, and that of its other unshared parts."""
     block, terms = model.blocks[arm], work.vectors[_TERMS]
     mean = work.context[0].mean + posterior.dot(terms[: block.size], model.own_means[block.means :])
-    variance = posterior.variance(model.own_roots[block.root :], terms, block.size, work.vectors[_PROJECTED])
+    variance = posterior.variance(
+        model.own_roots[block.root :], True, terms, block.size, work.vectors[_PROJECTED]
+    )
     of_trees, of_categories = _of_cells(
         work.totals, block, items.columns[item], items.loadings[item], VARIANCE
     )
@@ -170,7 +173,9 @@ def prepare(model: Model, work: Work, arm: int, items: Items, item: int) -> tupl
     mean, of_trees, variance = _without_products(model, work, arm, items, item)
     for product in range(len(pairs)):
         values[product] = work.vectors[_TERMS, pairs[product, 0]] * items.terms[item, pairs[product, 1]]
-    variance += posterior.variance(model.products.root, values, len(pairs), work.vectors[_PROJECTED_PRODUCTS])
+    variance += posterior.variance(
+        model.products.root, False, values, len(pairs), work.vectors[_PROJECTED_PRODUCTS]
+    )
     return mean + posterior.dot(model.products.means, values), variance + of_trees + work.context[0].variance
 
 
@@ -181,9 +186,11 @@ def learn(model: Model, work: Work, arm: int, items: Items, item: int, step: flo
     scalars.trend += step * scalars.trend_variance
     scalars.trend_variance /= 1 + precision * scalars.trend_variance
     means, root = model.own_means[block.means : block.means + block.size], model.own_roots[block.root :]
-    posterior.learn(means, root, vectors[_PROJECTED], step, precision, vectors[_GAIN])
+    posterior.learn(means, root, True, vectors[_PROJECTED], step, precision, vectors[_GAIN])
     shared = model.products
-    posterior.learn(shared.means, shared.root, vectors[_PROJECTED_PRODUCTS], step, precision, vectors[_GAIN])
+    posterior.learn(
+        shared.means, shared.root, False, vectors[_PROJECTED_PRODUCTS], step, precision, vectors[_GAIN]
+    )
     nodes, found = work.cells[_TREES][: context.nodes], work.cells[_CATEGORIES][: context.categories]
     for column in (SHARED, block.tree_column):
         trees.learn(model.forest, nodes, column, step, precision)

@@ -8,7 +8,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import inlined, kernel
 from sacb.policies.core.state import Record, record_type
-from sacb.policies.multiscale import change, choice, likelihood, model
+from sacb.policies.multiscale import change, choice, exploration, likelihood, model, partition
 from sacb.policies.multiscale.history import History
 from sacb.policies.multiscale.levels.products import Items
 from sacb.policies.multiscale.model import PREDICTOR, TOTAL_VARIANCE, Model, Work
@@ -31,7 +31,7 @@ class State(NamedTuple):
     history: History
     likelihood: Array
     model: Model
-    regions: change.Regions
+    regions: partition.Regions
     tuning: Array
     arm_stats: Array
     work: Work
@@ -62,11 +62,11 @@ def decide(
     chosen: Ints,
     probabilities: Floats,
     moments: Floats,
-) -> int:
+) -> None:
     """Draw a slate for each context, with one random stream for all or one for each.
 
     It reports on as many rows as `probabilities` and `moments` have. It stops at a row with too few eligible
-    arms and returns it, and otherwise returns −1.
+    arms, and leaves the rest of `chosen` as it was.
     """
     tuning, rewards, steps, stats = (
         state.tuning[0],
@@ -84,15 +84,16 @@ def decide(
     for row in range(len(contexts)):
         count = choice.eligible_first(question.arms, eligible[min(row, len(eligible) - 1)], columns, members)
         if count < slots:
-            return row
+            return
         first, is_reported = row * len(stats) % len(question.items.terms), row < len(probabilities)
         model.set_context(state.model, state.work, contexts[row], False)
         scored = members[: len(members) if row < moments.shape[1] else count]
         model.estimate(state.model, state.work, question.items, first, scored, count, estimates)
-        choice.doubt_unowned(state.model.blocks, stats, steps, members[:count], estimates)
-        odds = state.work.odds[: state.regions.surprises.shape[1]]
-        change.surprise_odds(state.regions, state.model.encoding.z, odds)
-        lead = choice.share_out(tuning, rewards, stats, odds, steps, members[:count], estimates, leaders)
+        rivals, precision, z = members[:count], state.model.scalars[0].precision, state.model.encoding.z
+        choice.find_leaders(
+            tuning, rewards, precision, state.model.blocks, stats, steps, rivals, estimates, leaders
+        )
+        lead = choice.share_out(tuning, rewards, state.regions, z, stats, steps, rivals, estimates, leaders)
         least, slate = min(tuning.floor, 1 / count), chosen[row]
         choice.draw(
             streams[min(row, len(streams) - 1) :], count * least, estimates, leaders, order[:count], slate
@@ -103,7 +104,7 @@ def decide(
                 share = lead if place == leaders[slot] else estimates[place, choice.SHARE]
                 probabilities[row, slot, columns[place]] = least + (1 - count * least) * share
         for place in range(len(members) if row < moments.shape[1] else 0):
-            jumps = choice.jump_odds(tuning, stats, members[place], steps)
+            jumps = exploration.jump_odds(tuning, stats, members[place], steps)
             mean, sd = likelihood.moments(
                 rewards, estimates[place, PREDICTOR], estimates[place, TOTAL_VARIANCE], jumps
             )
@@ -111,7 +112,6 @@ def decide(
                 mean - stats[members[place]].cost,
                 sd,
             )
-    return -1
 
 
 @kernel
@@ -127,7 +127,7 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
         fitted.scalars[0].trend_variance += is_first * fitted.scalars[0].pace
         is_novel = model.set_context(fitted, state.work, x, True)
         predictor, variance = model.prepare(fitted, state.work, lesson.arm, items, item)
-        region, trend = change.region_of(regions.nodes, fitted.encoding.z), fitted.scalars[0].trend
+        region, trend = partition.region_of(regions.nodes, fitted.encoding.z), fitted.scalars[0].trend
         mean, y = likelihood.mean_of(rewards.link, predictor), likelihood.standardise(rewards, lesson.reward)
         if is_first and likelihood.note_value(rewards, lesson.reward):
             progress.due, y = progress.steps, mean  # It may be on another scale, so it waits for the refit.
@@ -143,8 +143,8 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
             row = _keep(state, x, items.attributes[item], lesson)
             row.mean, row.trend, row.region = rewards.centre + rewards.scale * mean, trend, region
             row.trees, row.effects = model.rough_parts(fitted, state.work, lesson.arm, items, item)
-            change.observe(regions, fitted.encoding.z, row, (y - mean) / rewards.noise)
-            choice.observe(
+            partition.observe(regions, fitted.encoding.z, row, (y - mean) / rewards.noise)
+            exploration.observe(
                 state.tuning[0],
                 state.arm_stats,
                 lesson.arm,

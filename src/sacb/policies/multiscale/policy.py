@@ -17,7 +17,7 @@ from sacb.policies.multiscale import attributes as attribute_input
 from sacb.policies.multiscale import (
     categories,
     change,
-    choice,
+    exploration,
     likelihood,
     migration,
     online,
@@ -88,7 +88,7 @@ class Multiscale(Policy):
         listed = [categories] if isinstance(categories, str | int) else categories
         self.categories = tuple(sorted({self._position(feature) for feature in listed}))
         values, self._schema = attribute_input.first_read(attributes, self.arms)
-        stats, self._refitter = np.zeros(self.arms, choice.ARM), Refitter()
+        stats, self._refitter = np.zeros(self.arms, exploration.ARM), Refitter()
         stats["cost"] = _numbers("costs", costs, self.arms, _COSTS, default=0.0)
         self._start(
             History.empty(self.dim + values.shape[1]), record(online.PROGRESS), np.zeros(0), stats, values
@@ -401,7 +401,7 @@ class Multiscale(Policy):
             False,
         )
         eligible[0, list(self._retired)] = False
-        work, tuning = Work.of(fit.model, items), choice.settings(self.floor, rewards["link"][0])
+        work, tuning = Work.of(fit.model, items), exploration.settings(self.floor)
         state = State(progress, history, rewards, fit.model, fit.regions, tuning, stats, work)
         question = Question.of(np.arange(self.arms), eligible, items)
         vars(self).update(
@@ -413,7 +413,10 @@ class Multiscale(Policy):
 
     def _fit_afresh(self, contexts: Floats, arms: Ints, rewards: Floats, weights: Floats) -> None:
         history = History(contexts, new_rows(arms, rewards, weights, np.arange(len(arms))))
-        stats, self._refitter = np.zeros(self.arms, choice.ARM), Refitter(strengths=self._refitter.strengths)
+        stats, self._refitter = (
+            np.zeros(self.arms, exploration.ARM),
+            Refitter(strengths=self._refitter.strengths),
+        )
         stats["pulls"] = np.bincount(arms, minlength=self.arms)
         progress = record(online.PROGRESS, steps=len(arms), clock=len(arms))
         self._start(history, progress, rewards, stats, self._fitted.attributes)

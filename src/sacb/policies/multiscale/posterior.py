@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
-from sacb.compiling import helper
+from sacb.compiling import helper, inlined
 from sacb.policies.multiscale.variances import Evidence
 
 # Products are summed in single precision. This share of the diagonal outweighs their rounding errors.
@@ -30,24 +30,21 @@ class Block(NamedTuple):
 
 
 class Equations(NamedTuple):
-    gram: Floats
-    target: Floats
     blocks: list[Block]
+    gram: Floats  # Of each row's terms that its arm does not own.
+    target: Floats
 
 
 class Solution(NamedTuple):
     shared: Floats
     own: list[Floats]  # For each block.
-    shared_evidence: Evidence
-    own_evidence: Evidence
-    freedom: float  # The effective number of coefficients.
 
 
 def equations(terms: Array, weights: Floats, responses: Floats, starts: Ints, sizes: Ints) -> Equations:
     """The normal equations. Arms are numbered by size, and each one's rows run from its start to the next."""
     roots, width = np.sqrt(weights), terms.shape[1]
     scaled, responses = terms * roots.astype(np.float32)[:, None], (roots * responses).astype(np.float32)
-    gram, blocks = np.zeros((width, width)), []
+    system = Equations([], np.zeros((width, width)), np.zeros(width))
     for size in np.unique(sizes).tolist():
         arms = np.flatnonzero(sizes == size)
         products, targets = np.zeros((len(arms), size, width)), np.zeros((len(arms), size))
@@ -56,88 +53,127 @@ def equations(terms: Array, weights: Floats, responses: Floats, starts: Ints, si
             own = scaled[rows, :size]
             products[place], targets[place] = own.T @ scaled[rows], responses[rows] @ own
         products[:, np.arange(size), np.arange(size)] *= 1 + _JITTER
-        blocks.append(Block(arms, products, targets))
-        total, rest = products.sum(axis=0), scaled[starts[arms[0]] : starts[arms[-1] + 1], size:]
+        system.blocks.append(Block(arms, products, targets))
+        rows = slice(starts[arms[0]], starts[arms[-1] + 1])
+        system.gram[size:, size:] += scaled[rows, size:].T @ scaled[rows, size:]
+        system.target[size:] += responses[rows] @ scaled[rows, size:]
+    system.gram[np.diag_indices(width)] *= 1 + _JITTER
+    return system
+
+
+def totals(system: Equations) -> tuple[Floats, Floats]:
+    """The products of all the terms with each other and with the responses, over all rows."""
+    gram, target = system.gram.copy(), system.target.copy()
+    for block in system.blocks:
+        size, total = block.gram.shape[1], block.gram.sum(axis=0)
         gram[:size] += total
         gram[size:, :size] += total[:, size:].T
-        gram[size:, size:] += rest.T @ rest
-    gram[np.diag_indices(width)] *= 1 + _JITTER
-    target = np.zeros(width)
-    for block in blocks:
-        size, rows = block.gram.shape[1], slice(starts[block.arms[0]], starts[block.arms[-1] + 1])
         target[:size] += block.target.sum(axis=0)
-        target[size:] += responses[rows] @ scaled[rows, size:]
-    return Equations(gram, target, blocks)
+    return gram, target
+
+
+def _reduced(system: Equations, prior: Floats) -> Equations:
+    """The equations of the shared coefficients, once the own ones, with this `prior`, are integrated out."""
+    reduced = Equations([], system.gram.copy(), system.target.copy())
+    for arms, gram, target in system.blocks:
+        size, sds = gram.shape[1], np.sqrt(prior[: gram.shape[1]])
+        root = whitening(gram[:, :, :size], sds)
+        # (I + G S²)⁻¹ = S⁻¹ RᵀR S, and its product with G is S⁻¹ (I − RᵀR) S⁻¹.
+        covariance, products = root.mT @ root, np.empty_like(gram)
+        kept = covariance * (sds / sds[:, None])
+        products[:, :, :size] = (np.eye(size) - covariance) / np.outer(sds, sds)
+        products[:, :, size:], scores = kept @ gram[:, :, size:], (kept @ target[:, :, None])[:, :, 0]
+        spread = (gram[:, :, size:] * prior[:size, None]).reshape(len(arms) * size, -1).T
+        reduced.gram[size:, size:] -= spread @ products[:, :, size:].reshape(spread.shape[::-1])
+        reduced.target[size:] -= spread @ scores.ravel()
+        reduced.blocks.append(Block(arms, products, scores))
+    return reduced
 
 
 def solve(system: Equations, levels: Ints, average: Floats, contrast: Floats, ties: Floats) -> Solution:
     """`average` and `contrast` are each level's σ² and τ². Its tie is 1/K if all arms own it, and else 0."""
     shared_prior, own_prior = (average - ties * contrast)[levels], contrast[levels]
-    schur, target, reduced = system.gram.copy(), system.target.copy(), []
-    for block in system.blocks:
-        size = block.gram.shape[1]
-        kept = np.linalg.inv(np.eye(size) + block.gram[:, :, :size] * own_prior[:size])
-        products, scores = kept @ block.gram, (kept @ block.target[:, :, None])[:, :, 0]
-        spread = (block.gram * own_prior[:size, None]).reshape(-1, len(levels)).T
-        schur -= spread @ products.reshape(-1, len(levels))
-        target -= spread @ scores.ravel()
-        reduced.append((products, scores))
-    kept = np.linalg.inv(np.eye(len(levels)) + schur * shared_prior)
-    covariance, shared_score, information = shared_prior[:, None] * kept, kept @ target, kept @ schur
-    shared, is_same = shared_prior * shared_score, levels[:, None] == levels
-    shared_sums = np.array([np.diag(information), (information**2 * is_same).sum(axis=1), shared_score**2])
-    own, own_sums = [], np.zeros_like(shared_sums)
-    for products, scores in reduced:
-        size, scores = products.shape[1], scores - products @ shared
-        through_shared = (products.reshape(-1, len(levels)) @ covariance).reshape(products.shape)
-        information = products[:, :, :size] - through_shared @ products.transpose(0, 2, 1)
-        own_sums[0, :size] += np.einsum("kii->i", information)
-        own_sums[1, :size] += ((information**2).sum(axis=0) * is_same[:size, :size]).sum(axis=1)
-        own_sums[2, :size] += (scores**2).sum(axis=0)
-        own.append(own_prior[:size] * (scores - (ties[levels] * shared_score)[:size]))
-    freedom = shared_prior @ shared_sums[0] + own_prior @ own_sums[0]
-    by_level = [
-        Evidence._make(np.bincount(levels, row, len(ties)) for row in sums)
-        for sums in (shared_sums, _of_contrasts(own_sums, shared_sums, ties[levels]))
-    ]
+    reduced = _reduced(system, own_prior)
+    schur, target = totals(reduced)
+    score = np.linalg.solve(np.eye(len(levels)) + schur * shared_prior, target)
     # The shared coefficient becomes the arms' average, from which a new arm can start.
-    return Solution(average[levels] * shared_score, own, by_level[0], by_level[1], freedom)
+    own = [
+        own_prior[: scores.shape[1]]
+        * (scores - products @ (shared_prior * score) - (ties[levels] * score)[: scores.shape[1]])
+        for _, products, scores in reduced.blocks
+    ]
+    return Solution(average[levels] * score, own)
 
 
-def _of_contrasts(own: Floats, shared: Floats, ties: Floats | float) -> Floats:
-    """The three sums of `Evidence` for the arms' contrasts, from those of single arms and of their total."""
-    return np.array([own[0] - ties * shared[0], own[1] * (1 + 2 * ties), own[2] - ties * shared[2]])
+def evidence(
+    system: Equations, levels: Ints, average: Floats, contrast: Floats, ties: Floats
+) -> tuple[Evidence, Evidence, float]:
+    """What the rows say of each level's σ² and of its τ², and the effective number of coefficients."""
+    shared_prior, own_prior = (average - ties * contrast)[levels], contrast[levels]
+    reduced = _reduced(system, own_prior)
+    schur, target = totals(reduced)
+    kept = np.linalg.inv(np.eye(len(levels)) + schur * shared_prior)
+    covariance, score, is_same = shared_prior[:, None] * kept, kept @ target, levels[:, None] == levels
+
+    def sums(information: Floats, scores: Floats) -> Floats:
+        size = scores.shape[1]
+        squares = (np.einsum("kij,kij->ij", information, information) * is_same[:size, :size]).sum(axis=1)
+        return np.array([np.einsum("kii->i", information), squares, (scores**2).sum(axis=0)])
+
+    shared, own = sums((kept @ schur)[None], score[None]), np.zeros((3, len(levels)))
+    for _, products, scores in reduced.blocks:
+        size = scores.shape[1]
+        through_shared = (products.reshape(-1, len(levels)) @ covariance).reshape(products.shape)
+        information = products[:, :, :size] - through_shared @ products.mT
+        own[:, :size] += sums(information, scores - products @ (shared_prior * score))
+    # The sums for the arms' contrasts follow from those of single arms and of their total.
+    tie = ties[levels]
+    contrasts = own[0] - tie * shared[0], own[1] * (1 + 2 * tie), own[2] - tie * shared[2]
+    of_average, of_contrasts = (
+        Evidence._make(np.bincount(levels, row, len(ties)) for row in side) for side in (shared, contrasts)
+    )
+    return of_average, of_contrasts, shared_prior @ shared[0] + own_prior @ own[0]
 
 
 def own_roots(system: Equations, couplings: Floats, prior: Floats, direction: Floats) -> list[Array]:
-    """For each block, the R of each arm's coefficients if the baseline were known.
+    """For each block, the lower triangular R of each arm's coefficients if the baseline were known.
 
     A negative shared variance is no baseline: it lets the other arms' rewards speak for this one. Each term's
     coupling is minus that variance over its own `prior`, or else 0. The prior also has one more independent
     `direction` in which an arm's coefficients may lie.
     """
-    tied, sds = system.blocks[0].gram.shape[1], np.sqrt(prior)
+    tied, sds = np.flatnonzero(couplings), np.sqrt(prior)
     factors = [whitening(block.gram[:, :, : block.gram.shape[1]], sds) for block in system.blocks]
-    linked = [factor[:, :, :tied] * np.sqrt(couplings[:tied]) for factor in factors]
-    stacked, arms = np.concatenate([part.reshape(-1, tied) for part in linked]), sum(map(len, factors))
-    shared = np.linalg.inv(np.diag(1 - arms * couplings[:tied]) + stacked.T @ stacked)
+    linked = [factor[:, :, tied] * np.sqrt(couplings[tied]) for factor in factors]
+    stacked, arms = np.vstack([arm for part in linked for arm in part]), sum(map(len, factors))
+    shared = _inverse_of_lower(np.linalg.cholesky(np.diag(1 - arms * couplings[tied]) + stacked.T @ stacked))
     roots = []
     for factor, part in zip(factors, linked, strict=True):
-        left = np.eye(factor.shape[1]) - part @ shared @ part.transpose(0, 2, 1)
-        scaled = (direction / sds)[: factor.shape[1]]
+        size, explained = factor.shape[1], part @ shared.T
+        scaled = (direction / sds)[:size]
         unseen = factor @ scaled
         unseen /= np.sqrt(1 + np.maximum(scaled @ scaled - (unseen**2).sum(axis=1, keepdims=True), 0))
-        left += unseen[:, :, None] * unseen[:, None]
-        roots.append(
-            (np.linalg.cholesky(left, upper=True) @ factor * sds[: factor.shape[1]]).astype(np.float32)
-        )
+        left = np.eye(size) - explained @ explained.mT + unseen[:, :, None] * unseen[:, None]
+        lower = np.linalg.cholesky(left[:, ::-1, ::-1]).mT[:, ::-1, ::-1]
+        roots.append(lower.astype(np.float32, "C") @ (factor * sds[:size]).astype(np.float32))
     return roots
 
 
 def whitening(grams: Floats, sds: Floats) -> Floats:
     """The R of the posterior covariances of coefficients that are in units of their prior `sds`."""
     sds = sds[: grams.shape[-1]]
-    return np.linalg.inv(np.linalg.cholesky(np.eye(len(sds)) + sds[:, None] * grams * sds))
+    return _inverse_of_lower(np.linalg.cholesky(np.eye(len(sds)) + np.outer(sds, sds) * grams))
+
+
+def _inverse_of_lower(lower: Floats) -> Floats:
+    """By halves, which is several times faster than a general inverse and takes stacks of matrices."""
+    if (half := lower.shape[-1] // 2) < 16:
+        return np.tril(np.linalg.inv(lower))
+    inverse = np.zeros_like(lower)
+    inverse[..., :half, :half] = first = _inverse_of_lower(lower[..., :half, :half])
+    inverse[..., half:, half:] = second = _inverse_of_lower(lower[..., half:, half:])
+    inverse[..., half:, :half] = -(second @ lower[..., half:, :half] @ first)
+    return inverse
 
 
 @helper
@@ -149,13 +185,19 @@ def dot(one: Array, other: Array) -> float:
     return total  # type: ignore[return-value]
 
 
+@inlined
+def _length(row: int, size: int, is_triangular: bool) -> int:
+    """That of a row of R without the zeros at its end, rounded up to fill whole vector registers."""
+    return min((row | 31) + 1, size) if is_triangular else size
+
+
 @helper
-def variance(root: Array, terms: Array, size: int, projected: Array) -> float:
+def variance(root: Array, is_triangular: bool, terms: Array, size: int, projected: Array) -> float:
     """The variance of a block's part of a predictor. Leaves R times the terms in `projected`."""
     total = np.float32(0.0)
     for row in range(size):
         part, line = np.float32(0.0), root[row * size :]
-        for column in range(size):
+        for column in range(_length(row, size, is_triangular)):
             part += line[column] * terms[column]
         projected[row] = part
         total += part * part
@@ -163,18 +205,27 @@ def variance(root: Array, terms: Array, size: int, projected: Array) -> float:
 
 
 @helper
-def learn(means: Array, root: Array, projected: Array, step: float, precision: float, gain: Array) -> None:
-    """Potter's update, after `variance`: each mean moves by `step` times its covariance with the part."""
-    size, total = len(means), 1.0
+def learn(
+    means: Array,
+    root: Array,
+    is_triangular: bool,
+    projected: Array,
+    step: float,
+    precision: float,
+    gain: Array,
+) -> None:
+    """Carlson's update, after `variance`: each mean moves by `step` times its covariance with the part."""
+    size, before = len(means), 1.0
     for column in range(size):
         gain[column] = 0.0
     for row in range(size):
         part, line = projected[row], root[row * size :]
-        total += precision * part * part
-        for column in range(size):
-            gain[column] += part * line[column]
-    for row in range(size):
-        part, line = np.float32(precision / (total + math.sqrt(total)) * projected[row]), root[row * size :]
-        means[row] += step * gain[row]
-        for column in range(size):
-            line[column] -= part * gain[column]
+        after = before + precision * part * part
+        unit = 1 / math.sqrt(before * after)
+        kept, lost, before = np.float32(before * unit), np.float32(precision * part * unit), after
+        for column in range(_length(row, size, is_triangular)):
+            entry = line[column]
+            line[column] = kept * entry - lost * gain[column]
+            gain[column] += part * entry
+    for column in range(size):
+        means[column] += step * gain[column]

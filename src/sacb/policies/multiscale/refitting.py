@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Array, Floats
 from sacb.policies.core.state import Record
-from sacb.policies.multiscale import change, constants, fitting, merging, smooth
+from sacb.policies.multiscale import change, constants, fitting, merging, partition, smooth
 from sacb.policies.multiscale.history import History
 from sacb.policies.multiscale.levels.categories import Totals
 from sacb.policies.multiscale.levels.trees import Roughness
@@ -71,16 +71,16 @@ class Refitter:
             return
         rows = state.history.rows[self.merged : kept]
         finding = change.find_change(state.regions, rows, self._hazard(steps), steps)
-        if not finding.variance and steps % (2 * change.INTERVAL) == 0:
+        if not finding.variance:
             lost = change.find_lost_ranking(
-                rows[self.steps - steps :], state.likelihood[0], self._hazard(steps)
+                rows[self.steps - steps :], state.likelihood[0], self._hazard(steps), steps
             )
             finding = lost if lost.variance else finding
         # In an unchanged population, a row falls out of a feature's range with a chance of about 2 / kept.
         expected = 2 * len(state.model.encoding.columns) * (steps - self.steps) / kept
         is_novel = novel > change.INTERVAL / 4 + 2 * expected
         # Between refits, a level that has seemed absent cannot learn what a surprise says.
-        is_surprised = state.regions.surprises.max() > self.surprise + _DECISIVE
+        is_surprised = partition.surprise(state.regions) > self.surprise + _DECISIVE
         # A shared shift and new customers can wait, so they leave credit for a change between the arms.
         if finding.variance > 0 or (credit > 2 * kept and (is_novel or is_surprised or finding.shift)):
             if is_novel:
@@ -130,7 +130,7 @@ class Refitter:
                 history, self.totals, fit, rewards, setting.categories, generator
             )
         self.strengths, rows, kept = fit.smooth.strengths, history.rows, len(history.rows)
-        self.roughness, self.surprise = fit.roughness, max(float(fit.regions.surprises.max()), 0.0)
+        self.roughness, self.surprise = fit.roughness, partition.surprise(fit.regions)
         self.credit = min(self._credit(steps), _SAVED_REFITS * kept)
         # After an early refit the intervals double, until they are back at their usual length.
         usual = (constants.GROWTH - 1) * np.where(rows["merged"], rows["weight"], rows["discount"]).sum()

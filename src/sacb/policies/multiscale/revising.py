@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.policies.core.state import Record
-from sacb.policies.multiscale import change, encoding, likelihood, online
+from sacb.policies.multiscale import encoding, likelihood, online, partition
 from sacb.policies.multiscale.fitted import Fitted
 
 
@@ -70,7 +70,7 @@ def _change_rows(rows: Array, places: Ints, lessons: Array, rewards: Record, tot
         rows[changed],
         *(lessons["discount"] * lessons[name] for name in ("weight", "old_weight")),
     )
-    totals -= change.totals(part, totals.shape)
+    totals -= partition.totals(part, totals.shape)
     weights = np.maximum(part["weight"] + np.bincount(which, new - old), 0.0)
     own = part["reward"][which]
     steps = np.bincount(which, new * (lessons["reward"] - own) - old * (lessons["old_reward"] - own))
@@ -81,8 +81,8 @@ def _change_rows(rows: Array, places: Ints, lessons: Array, rewards: Record, tot
         new[is_single],
     )
     clipped = np.clip(part["reward"], rewards.low, rewards.high)
-    part["residual"] = change.clipped(
+    part["residual"] = partition.clipped(
         (clipped - part["mean"]) / (rewards.scale * rewards.noise) - part["excess"]
     )
-    totals += change.totals(part, totals.shape)
+    totals += partition.totals(part, totals.shape)
     rows[changed] = part

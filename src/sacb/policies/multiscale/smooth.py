@@ -12,7 +12,7 @@ from sacb.policies.multiscale.model import BLOCK
 from sacb.policies.multiscale.variances import Evidence
 
 # The products' families follow those of the context.
-FIRST_PRODUCT, FAMILIES = 8, 24
+FIRST_PRODUCT, FAMILIES = 9, 24
 AVERAGE, CONTRAST = range(2)
 # The kinds of levels, after the constant and the trend.
 _CONTEXT, _PRODUCTS = 2, 3
@@ -47,7 +47,7 @@ class SmoothFit:
         self.order = np.argsort(self.ranks[arms], kind="stable")
         self.sizes, self.row_ranks = np.sort(sizes), self.ranks[arms][self.order]
         self.starts = self.row_ranks.searchsorted(np.arange(len(sizes) + 1))
-        self.unit = unit
+        self.unit, self.freedom = unit, 0.0
         self.width, self.term_families = len(layout.levels), layout.families[layout.levels]
         self.levels = np.concatenate([layout.levels, len(layout.families) + product_levels])
         self.families = np.concatenate([layout.families, FIRST_PRODUCT + np.arange(len(product_shares))])
@@ -66,18 +66,16 @@ class SmoothFit:
         # changed.
         self.plausible[CONTRAST, TREND] = constants.BASELINE_DOUBT
 
-    def fit(self, terms: Array, precisions: Floats, responses: Floats, updates: int, is_last: bool) -> Floats:
-        """Return each row's fitted value. `terms` are in the order of `order`."""
+    def fit(self, terms: Array, precisions: Floats, responses: Floats, updates: int) -> Floats:
+        """Update the variances so often, and return each row's fitted value. `terms` are in `order`."""
         self.system = posterior.equations(
             terms, precisions[self.order], responses[self.order], self.starts, self.sizes
         )
-        for update in range(updates + is_last):
-            self.solution = posterior.solve(
-                self.system, self.levels, self.likely[AVERAGE], self.likely[CONTRAST], self.ties
-            )
-            if update < updates:
-                self._update(AVERAGE, self.solution.shared_evidence)
-                self._update(CONTRAST, self.solution.own_evidence)
+        for _ in range(updates):
+            *sides, self.freedom = posterior.evidence(self.system, self.levels, *self.likely, self.ties)
+            for side, evidence in enumerate(sides):
+                self._update(side, evidence)
+        self.solution = posterior.solve(self.system, self.levels, *self.likely, self.ties)
         values = terms @ self.solution.shared.astype(np.float32)
         for block, means in zip(self.system.blocks, self.solution.own, strict=True):
             rows = slice(self.starts[block.arms[0]], self.starts[block.arms[-1] + 1])
@@ -126,8 +124,8 @@ class SmoothFit:
 
     @property
     def finest(self) -> Floats:
-        """The two variances of the context's last family of levels."""
-        return self.likely[:, self.families == self.families[self.levels[self.width - 1]]].sum(axis=1)
+        """The two variances of the context's narrowest bumps."""
+        return self.likely[:, self.families == self.term_families.max()].sum(axis=1)
 
     @property
     def own_prior(self) -> Floats:
@@ -138,8 +136,9 @@ class SmoothFit:
         blocks = np.zeros(len(self.sizes), BLOCK)
         blocks["size"], squares = self.sizes, self.sizes**2
         blocks["means"], blocks["root"] = np.cumsum(self.sizes) - self.sizes, np.cumsum(squares) - squares
-        shares = self.likely[CONTRAST] / np.bincount(self.levels)
-        blocks["unowned"] = np.cumsum(np.append(shares[self.levels[: self.width]], 0)[::-1])[::-1][self.sizes]
+        shares = (self.likely[CONTRAST] / np.bincount(self.levels))[self.levels[: self.width]]
+        shares[self.term_families == curves.PAIRS] = 0.0
+        blocks["unowned"] = shares.sum() - np.cumsum(shares)[self.sizes - 1].clip(max=shares.sum())
         # A flat leader says little of how a rarely played arm varies.
         blocks["unowned"] += self.unit * constants.RARE_ARM_VARIANCE / (len(self.sizes) - 1) ** 2
         couplings = _MAX_COUPLING * np.maximum(self.ties - self.likely[AVERAGE] / self.likely[CONTRAST], 0)
@@ -161,7 +160,7 @@ class SmoothFit:
         if not len(pairs):
             return Products(pairs, np.zeros(0, np.float32), np.zeros(0, np.float32))
         sds = np.sqrt(self.plausible[AVERAGE, self.levels])
-        root = (posterior.whitening(self.system.gram, sds) * sds)[own, own].astype(np.float32)
+        root = (posterior.whitening(posterior.totals(self.system)[0], sds) * sds)[own, own].astype(np.float32)
         signs = generator.choice(np.array([-1, 1], np.float32), (len(pairs), 1))
         mixed = fft.dct(signs * root, axis=0, norm="ortho")
         return Products(pairs, self.solution.shared[own].astype(np.float32), mixed.ravel())

@@ -14,7 +14,7 @@ from sacb.policies.multiscale.levels import curves
 
 SCALES = ("constant", "linear", "very wide", "wide", "medium", "narrow", "rough")
 # For each family of smooth terms, its place in SCALES.
-_SCALE_OF_FAMILY = np.array([0, 0, 1, 2, 2, 3, 4, 5])
+_SCALE_OF_FAMILY = np.array([0, 0, 1, 2, 2, 2, 3, 4, 5])
 # Context matters only if it moves the predictions by more than this share of the noise's variance.
 _NOTICEABLE = 0.002
 _SUMMARISED_CELLS = 30_000

@@ -10,7 +10,7 @@ import numpy as np
 
 from sacb.arrays import Floats
 from sacb.policies.core.state import Record
-from sacb.policies.multiscale import change, likelihood
+from sacb.policies.multiscale import likelihood, partition
 from sacb.policies.multiscale.history import History
 from sacb.policies.multiscale.levels import cells, trees, trend
 from sacb.policies.multiscale.noise import Noise
@@ -77,5 +77,5 @@ class Sweep:
         is_count = (rewards.link == likelihood.LOGIT) & np.isin(self.y, (0, 1))
         freedom = np.where(is_count, self.weights, np.minimum(self.weights, 1)).sum()
         rewards.noise = math.sqrt((self.weights @ residuals**2 + 1) / (freedom + 1))
-        rows["residual"] = change.clipped(residuals / rewards.noise - rows["excess"])
+        rows["residual"] = partition.clipped(residuals / rewards.noise - rows["excess"])
         rows["region"] = self.noise.regions

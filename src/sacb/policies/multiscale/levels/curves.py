@@ -1,7 +1,8 @@
-"""The smooth terms: a constant, the trend, a slope in each column, additive curves, and ever narrower bumps.
+"""The smooth terms: a constant, the trend, slopes, additive curves, ever narrower bumps, and pairs.
 
 Customers' features and arms' attributes each have such a basis. A bump is (1 − d²/16)⁸ at the scaled distance
 d, which is close to exp(−d²/2). An additive curve is made of bumps whose distance has only one column.
+A pair is the product of two columns.
 Each level is centred, and scaled so that its terms' variances add up to 1.
 """
 
@@ -14,15 +15,16 @@ from sacb.compiling import helper, kernel
 from sacb.policies.multiscale import constants
 
 # The families of levels. Each further size of bumps is a further family.
-CONSTANT, TREND, LINEAR, ADDITIVE, BUMPS = range(5)
+CONSTANT, TREND, LINEAR, ADDITIVE, PAIRS, BUMPS = range(6)
 FIRST_SLOPE = 2
 _ADDITIVE_COLUMNS, _KNOTS = 12, np.array([-1.5, -0.5, 0.5, 1.5])
-_LLOYD_STEPS = 3
+_PAIRED_COLUMNS, _LLOYD_STEPS = 10, 3
 BUMP_SIZES = (8, 24, 64, 96)
 
 
 class Basis(NamedTuple):
     order: Ints  # The columns, the most relevant first.
+    pairs: Ints  # Of columns whose products are terms.
     stretches: Array  # For each column and bump: the distance adds up (stretch · value − shift)².
     shifts: Array
     offsets: Array  # Each term is lowered by its offset, and then multiplied by its gain.
@@ -49,14 +51,16 @@ def place(
         centres, widths = _clusters(z * relevance, weights, size, generator)
         stretches.append(relevance / widths[:, None])
         shifts.append(centres / widths[:, None])
+    pairs = order[np.column_stack(np.tril_indices(min(width, _PAIRED_COLUMNS) if sizes else 0, -1))]
     counts = [1] * (FIRST_SLOPE + width) + [len(_KNOTS)] * len(curved) + [len(part) for part in shifts[1:]]
     families = [CONSTANT, TREND] + [LINEAR] * width + [ADDITIVE] * len(curved)
-    layout = Layout(
-        np.repeat(np.arange(len(counts)), counts), np.array([*families, *range(BUMPS, BUMPS + len(sizes))])
-    )
+    families += range(BUMPS, BUMPS + len(sizes))
+    if len(pairs):
+        counts, families = [*counts, len(pairs)], [*families, PAIRS]
+    layout = Layout(np.repeat(np.arange(len(counts)), counts), np.array(families))
     stretch, shift = (np.concatenate(part).T[order].astype(np.float32, "C") for part in (stretches, shifts))
     gains = np.ones(len(layout.levels), np.float32)
-    basis = Basis(order, stretch, shift, np.zeros_like(gains), gains)
+    basis = Basis(order, pairs, stretch, shift, np.zeros_like(gains), gains)
     if len(z):
         terms, bumps = apply(basis, z), slice(FIRST_SLOPE + width, None)
         basis.offsets[FIRST_SLOPE:] = terms[:, FIRST_SLOPE:].mean(axis=0)
@@ -88,14 +92,14 @@ def _squared_distances(points: Floats, centres: Floats) -> Floats:
 
 def prior_shares(layout: Layout) -> Floats:
     """Each level's share of a prior variance. A family's levels split it, and rougher families get less."""
-    roughness = np.clip(layout.families - LINEAR, 0, 2)
+    roughness = np.searchsorted([ADDITIVE, BUMPS], layout.families, "right")
     return constants.DECAY**roughness / np.bincount(layout.families)[layout.families]
 
 
 @helper
 def expand(basis: Basis, z: Array, terms: Array) -> None:
     """Write the terms of one encoded row, with a trend of 0."""
-    order, bumps = basis.order, terms[FIRST_SLOPE + len(basis.order) :]
+    order, bumps = basis.order, terms[FIRST_SLOPE + len(basis.order) : len(terms) - len(basis.pairs)]
     terms[CONSTANT], terms[TREND] = 1.0, 0.0
     for bump in range(len(bumps)):
         bumps[bump] = 0.0
@@ -110,6 +114,8 @@ def expand(basis: Basis, z: Array, terms: Array) -> None:
         height *= height
         height *= height
         bumps[bump] = height * height
+    for pair in range(len(basis.pairs)):
+        terms[len(terms) - len(basis.pairs) + pair] = z[basis.pairs[pair, 0]] * z[basis.pairs[pair, 1]]
     for term in range(len(terms)):
         terms[term] = (terms[term] - basis.offsets[term]) * basis.gains[term]
 

@@ -73,7 +73,7 @@ class Describer(NamedTuple):
     def codes(self, attributes: Floats, terms: Array) -> list[Floats]:
         """For each grouping, a code for each row's group."""
         heights = terms / self.basis.gains + self.basis.offsets
-        ends = terms.shape[1] - self.bump_sizes.sum() + np.cumsum(self.bump_sizes)
+        ends = terms.shape[1] - len(self.basis.pairs) - self.bump_sizes.sum() + np.cumsum(self.bump_sizes)
         nearest = [
             heights[:, end - size : end].argmax(axis=1)
             for end, size in zip(ends, self.bump_sizes, strict=True)
@@ -170,7 +170,9 @@ def contract(products: Products, terms: Array, loadings: Array) -> None:
         for term in range(loadings.shape[1]):
             loadings[row, term] = 0.0
     for product in range(count):
-        value, term = terms[pairs[product, 0]], pairs[product, 1]
-        loadings[0, term] += value * products.means[product]
-        for direction in range(directions):
-            loadings[1 + direction, term] += stretch * value * products.root[direction * count + product]
+        loadings[0, pairs[product, 1]] += terms[pairs[product, 0]] * products.means[product]
+    for direction in range(directions):
+        # Evenly spaced rows, since learning shrinks the later ones more.
+        row = products.root[(2 * direction + 1) * count // (2 * directions) * count :]
+        for product in range(count):
+            loadings[1 + direction, pairs[product, 1]] += stretch * terms[pairs[product, 0]] * row[product]

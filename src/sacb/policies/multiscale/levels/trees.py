@@ -111,10 +111,6 @@ def with_round(
         -shares[firsts + 1] / shares[firsts],
     )
     table[:, VARIANCE] /= 1 + abs(nodes["odds"][:, None])
-    # A column that has not been seen where the shared steps are large may not follow them there.
-    doubt = constants.BASELINE_DOUBT * table[:, MEAN, SHARED] ** 2
-    seen = doubt @ (in_bag + held_out)[:, _PRECISION] / len(trees)
-    table[:, VARIANCE, FIRST_COLUMN:] += 2 * doubt[:, None] / (1 + seen)
     nodes["left"] = lefts + len(forest.nodes) * is_split
     joined = np.concatenate([forest.nodes.view("u4"), nodes.view("u4")]).view(NODE)
     forest = Forest(
