@@ -106,7 +106,7 @@ def test_between_refits_a_reward_counts_in_full_and_at_most_once_for_each_part(c
     before, due = policy.predict(x[:3600]).mean[:, 0].mean(), policy._fitted.state.progress["due"][0]
     policy.learn(x[3600:3620], np.zeros(20), policy.predict(x[3600:3620]).mean[:, 0] + 1)
     assert policy._fitted.state.progress["due"][0] == due
-    assert 0.8 < (policy.predict(x[:3600]).mean[:, 0].mean() - before) / (20 / 3620) < 5
+    assert 0.8 < (policy.predict(x[:3600]).mean[:, 0].mean() - before) / (20 / 3620) < 3
 
 
 def test_a_new_arm_costs_no_refit_and_is_learned_at_once(monkeypatch, tmp_path):
@@ -139,8 +139,8 @@ def test_the_floor_holds_for_every_eligible_arm():
     x, rewards = wavy_rows(3, 1, 3000)
     policy = sacb.Multiscale(3, 1, floor=0.02, seed=0)
     policy.play(x, rewards)
-    assert 0.02 <= policy.probabilities(x).min() < 0.021
-    assert 0.978 < policy.probabilities(x, [0, 2]).max() <= 0.98
+    assert 0.02 <= policy.probabilities(x).min() < 0.0205
+    assert 0.979 < policy.probabilities(x, [0, 2]).max() <= 0.98
 
 
 def test_one_freak_reward_does_not_sideline_the_best_arm():
@@ -156,7 +156,7 @@ def test_fifty_arms_and_thirty_features():
     x = generator.normal(size=(5000, 30))
     means = np.linspace(0, 1, 50) * np.sign(x[:, [7]])
     arms = sacb.Multiscale(50, 30, seed=0).play(x, means + generator.normal(0, 0.1, (5000, 1)), 20)
-    assert (means.max(axis=1) - means[np.arange(5000), arms])[-1000:].mean() < 0.3  # Uniform play loses 0.5.
+    assert (means.max(axis=1) - means[np.arange(5000), arms])[-1000:].mean() < 0.15
 
 
 def test_merging_bounds_the_rows_and_keeps_the_rewards_and_the_run(monkeypatch, tmp_path):

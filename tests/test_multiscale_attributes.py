@@ -38,7 +38,7 @@ def test_a_new_or_changed_item_is_ranked_by_its_attributes_with_no_refit(arms):
     assert policy.predict([0.9]).mean[new] == pytest.approx([0.72, -0.72, 0], abs=0.15)
     policy.set_attributes(new[:2], [-0.5, 0.5])
     assert policy.predict([0.9]).mean[new] == pytest.approx([-0.45, 0.45, 0], abs=0.15)
-    assert policy.probabilities([0.9], new)[new[1]] > 0.7 and policy._refitter.steps == refitted
+    assert policy.probabilities([0.9], new)[new[1]] > 0.9 and policy._refitter.steps == refitted
 
 
 @pytest.mark.parametrize(("arms", "with_attributes"), [(6, False), (6, True), (150, True)])

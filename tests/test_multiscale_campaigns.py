@@ -17,7 +17,7 @@ def test_no_run_gives_up_an_arm_where_it_is_best():
     assert sacb.simulate("cusp", horizon=20_000, runs=12, batch=20).regret("multiscale")[:, -1].max() < 300
 
 
-@pytest.mark.parametrize(("problem", "share"), [("loans", 0.12), ("minutes", 0.4), ("weekends", 0.35)])
+@pytest.mark.parametrize(("problem", "share"), [("loans", 0.09), ("minutes", 0.4), ("weekends", 0.35)])
 def test_regret_is_a_small_share_of_uniform_plays(problem, share):
     results = sacb.simulate(problem, ["multiscale", "uniform"], runs=3, batch=200)
     assert results.regret("multiscale")[:, -1].mean() < share * results.regret("uniform")[:, -1].mean()
@@ -66,9 +66,11 @@ def test_the_summary_tells_what_decides_the_choice_from_what_only_predicts():
 
 
 def test_a_cost_is_an_offset_and_rates_stay_rates(tmp_path):
-    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 0, costs=[0, 0.3], seed=0)
-    arms = policy.play(np.zeros((3000, 0)), generator.random((3000, 1)) < [0.3, 0.45])
-    assert arms[-1000:].mean() < 0.2 and policy.predict([]).mean == pytest.approx([0.3, 0.15], abs=0.15)
+    shares = []
+    for seed in range(6):
+        generator, policy = np.random.default_rng(seed), sacb.Multiscale(2, 0, costs=[0, 0.3], seed=seed)
+        shares.append(policy.play(np.zeros((3000, 0)), generator.random((3000, 1)) < [0.3, 0.45])[-1000:])
+    assert np.mean(shares) < 0.05 and policy.predict([]).mean == pytest.approx([0.3, 0.15], abs=0.15)
     new = policy.add_arms(1, costs=-1.0)
     policy.save(tmp_path / "policy")
     assert sacb.load(tmp_path / "policy").probabilities([]).argmax() == new

@@ -54,8 +54,7 @@ def test_new_items_brands_and_towns_need_no_refit(policy):
     assert policy.predict([0]).mean[new] == pytest.approx([1, -1, 0, 0], abs=0.2)
     policy.set_attributes(new[:1], {"style": [0.0], "brand": [f"b{bottom}"]})
     policy.learn(np.arange(10)[:, None], [new[2]] * 10, [0.8] * 10)
-    means = policy.predict([0]).mean[new]
-    assert means[:2] == pytest.approx(-1, abs=0.25) and 0.3 < means[2] < 1  # A new brand waits for a refit.
+    assert policy.predict([0]).mean[new] == pytest.approx([-1, -1, 0.8, 0.8], abs=0.2)
     arms = np.arange(15)
     policy.learn(np.full((15, 1), 999), arms, STYLE[arms] + WORTH[arms])
     assert abs(policy.predict([999]).mean[:ARMS] - STYLE - WORTH[BRAND]).mean() < 0.15
@@ -88,7 +87,7 @@ def test_a_town_learns_which_brand_or_arm_it_likes(partners):
     )
     policy.learn(towns[:, None], arms, generator.normal(likes[towns, partner[arms]], 0.1))
     everywhere = np.arange(count)[:, None]
-    assert abs(policy.predict(everywhere).mean - likes[:, partner]).mean() < 0.15
+    assert abs(policy.predict(everywhere).mean - likes[:, partner]).mean() < 0.1
     if items is None:
         policy.retire_arms([119])
         assert policy.add_arms(2).tolist() == [119, 120]

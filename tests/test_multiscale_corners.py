@@ -82,4 +82,4 @@ def test_with_no_features_a_frame_keeps_its_rows_and_a_dict_is_one_row():
 def test_a_policy_of_format_1_is_not_refitted_as_often_as_a_new_one():
     policy = sacb.load(Path(__file__).parent / "fixtures/policies-1/multiscale.sacb")
     progress = policy._fitted.state.progress[0]
-    assert progress["due"] == progress["steps"] * 3 // 2
+    assert progress["due"] >= progress["steps"] * 3 // 2

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import linalg, optimize, special, stats
+from scipy import integrate, linalg, optimize, special, stats
 
 from sacb.policies.core.state import record
 from sacb.policies.multiscale import (
@@ -169,11 +169,19 @@ def test_the_trend_is_a_random_walk_beside_the_arms_constants():
     assert trend.fit(arms, np.ones(640), y - np.sin(periods / 3), 0.7, 1.0)[2] < pace / 20
 
 
+def quasi_likelihood(y, at):
+    """Wedderburn's integral, for the variance μ √(μ + 0.3)."""
+    parts = [
+        integrate.quad(lambda mean: mean**power / (mean + 0.3) ** 0.5, 1, np.exp(at))[0] for power in (-1, 0)
+    ]
+    return y * parts[0] - parts[1]
+
+
 @pytest.mark.parametrize(
     ("link", "log_likelihood", "rate"),
     [
         (likelihood.LOGIT, lambda y, at: stats.bernoulli.logpmf(y, special.expit(at)), special.expit(-1)),
-        (likelihood.LOG, lambda y, at: -2 * y * np.exp(-at / 2) - 2 * np.exp(at / 2), np.exp(-1)),
+        (likelihood.LOG, quasi_likelihood, np.exp(-1)),
     ],
 )
 def test_a_score_is_the_likelihoods_slope_and_its_curvature_the_information_on_average(

@@ -58,7 +58,7 @@ def test_a_few_late_purchases_move_the_estimates_with_no_refit():
     before = policy.predict(x).mean.mean(axis=0)
     revise(policy, x[late], arms[late], times[late], rewards[late], rewards[late] + 1)
     moved = (policy.predict(x).mean.mean(axis=0) - before) / (30 / arms.sum())
-    assert 0.7 < moved[1] - moved[0] < 5 and not hosting.needs_refit(policy, np.zeros(0))
+    assert 0.7 < moved[1] - moved[0] < 1.5 and not hosting.needs_refit(policy, np.zeros(0))
 
 
 def test_withdrawn_rewards_leave_the_count_and_the_estimates():

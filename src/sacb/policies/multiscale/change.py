@@ -114,7 +114,9 @@ def _lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
     means -= means.mean()
     # The log likelihood ratio of the slope −1 against −½, since estimates are often somewhat too bold.
     ratio = -(np.minimum(rows["weight"], 1) * means) @ (residuals + 0.75 * means) / 2
-    ratio /= max(residuals.var(), rewards.noise**2) * partition.design_effect(residuals - residuals.mean())
+    # An arm that pays rare jackpots is noisier than a run without one shows.
+    expected = rewards.noise**2 if rewards.link == likelihood.LOGIT else rows["dispersion"].mean()
+    ratio /= max(residuals.var(), rewards.noise**2, expected) * partition.design_effect(residuals - residuals.mean())
     log_odds = ratio + math.log(hazard * len(rows))
     return (
         Finding(log_odds, len(rows), means.var() / rewards.noise**2, _ALL_ARMS, 0.0)

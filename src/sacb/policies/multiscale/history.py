@@ -25,6 +25,7 @@ ROW = record_type(
     trend="f8",  # with these parts of its predictor from time,
     effects="f8",  # from categories,
     trees="f8",  # and from the trees.
+    dispersion="f8",  # That of its arm and region when it came.
     region="i8",  # For the test of change,
     residual="f8",  # which clips residuals.
     excess="f8",  # The mean that was clipped off a merged row's. Without it, the row would seem to differ.

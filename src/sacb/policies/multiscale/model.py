@@ -195,10 +195,10 @@ def learn(model: Model, work: Work, arm: int, items: Items, item: int, step: flo
     for column in (SHARED, block.tree_column):
         trees.learn(model.forest, nodes, column, step, precision)
     for column in (SHARED, block.category_column):
-        cells.learn(model.categories.table, found, column, step, precision)
+        categories.learn(model.categories, found, column, step, precision)
     for grouping in range(items.columns.shape[1]):
         column, loading = items.columns[item, grouping], items.loadings[item, grouping]
-        cells.learn(model.categories.table, found, column, step * loading, precision * loading**2)
+        categories.learn(model.categories, found, column, step * loading, precision * loading**2)
 
 
 def with_new_arms(model: Model, arms: Ints, count: int, prior: Floats) -> Model:

@@ -22,8 +22,8 @@ class Noise(NamedTuple):
     def dispersions(self, slopes: Floats, curvatures: Floats, freedom: float) -> Floats:
         """For each region and group, after a fit with so many degrees of `freedom`.
 
-        A cell is shrunk towards its group, and that towards all rows. Heavy tails need more rows to be
-        believed.
+        A cell is shrunk towards its group, and that towards all rows. With heavy tails a cell needs more
+        rows to be believed, or else the cells that hold the large rewards would count for less.
         """
         if self.link == LOGIT or not len(slopes):
             return np.ones(self.shape)
@@ -38,5 +38,5 @@ class Noise(NamedTuple):
             np.bincount(cells, part, self.shape[0] * self.shape[1]).reshape(self.shape)
             for part in (squares, counts * curvatures / unit)
         )
-        of_groups = (sums.sum(axis=0) + prior_rows * overall) / (counts.sum(axis=0) + prior_rows)
+        of_groups = (sums.sum(axis=0) + _CELL_ROWS * overall) / (counts.sum(axis=0) + _CELL_ROWS)
         return (sums + prior_rows * of_groups) / (counts + prior_rows)

@@ -135,13 +135,15 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
         old_slope, old_curvature = likelihood.score(
             rewards, mean, likelihood.standardise(rewards, lesson.old_reward)
         )
-        unit = lesson.discount / regions.dispersions[region, lesson.arm % regions.dispersions.shape[1]]
+        dispersion = regions.dispersions[region, lesson.arm % regions.dispersions.shape[1]]
+        unit = lesson.discount / dispersion
         new, old = unit * lesson.weight * curvature, unit * lesson.old_weight * old_curvature
         step = unit * (lesson.weight * slope - lesson.old_weight * old_slope) / (1 + max(new, old) * variance)
         model.learn(fitted, state.work, lesson.arm, items, item, step, max(new - old, 0.0))
         if is_first:
             row = _keep(state, x, items.attributes[item], lesson)
             row.mean, row.trend, row.region = rewards.centre + rewards.scale * mean, trend, region
+            row.dispersion = dispersion
             row.trees, row.effects = model.rough_parts(fitted, state.work, lesson.arm, items, item)
             partition.observe(regions, fitted.encoding.z, row, (y - mean) / rewards.noise)
             exploration.observe(

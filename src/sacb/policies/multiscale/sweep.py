@@ -67,7 +67,9 @@ class Sweep:
 
     def write_rows(self, effect_variances: Floats, tree_variances: Floats) -> None:
         """Take each row's own reward out of its rough parts, and write its estimate and residual."""
-        scores, rows, rewards = self.linearised()[1], self.rows, self.rewards
+        (precisions, scores), rows, rewards = self.linearised(), self.rows, self.rewards
+        # The parts' variances were added up as if independent, but together they cannot exceed one reward's.
+        scores = scores / np.maximum((effect_variances + tree_variances) * precisions, 1.0)
         rows["effects"] = self.effects - effect_variances * scores
         rows["trees"], rows["trend"] = self.trees - tree_variances * scores, self.trend
         self.predictors = self.predictors - (effect_variances + tree_variances) * scores

@@ -25,7 +25,8 @@ _FEATURE = record_type(feature="i8", first="i8", fitted="i8", stop="i8", end="i8
 
 class Categories(NamedTuple):
     features: Array
-    codes: Floats  # For each cell.
+    codes: Floats  # For each cell,
+    shares: Floats  # and its share of the rows.
     table: Array  # See `cells`.
 
 
@@ -71,12 +72,15 @@ def lay_out(
 ) -> tuple[Categories, list[Observations]]:
     """Cells for the commonest categories, with no table yet. Rows of weight 0 get no cell."""
     records, codes, observed, first = np.zeros(len(features), _FEATURE), [np.zeros(1)], [], 1
+    shares = [np.zeros(1)]
     for index, feature in enumerate(features):
         values = np.append(contexts[:, feature], np.where(totals.features == feature, totals.codes, np.nan))
         places = np.flatnonzero(~np.isnan(values) & ((every := np.append(weights, totals.weights)) > 0))
         known, which = np.unique(values[places], return_inverse=True)
         most = min(len(known), MAX_LEVELS, _MAX_CELLS // len(features))
-        kept = np.sort(np.argsort(-np.bincount(which, every[places]), kind="stable")[:most])
+        counts = np.bincount(which, every[places])
+        kept = np.sort(np.argsort(-counts, kind="stable")[:most])
+        shares.append(np.append(counts[kept] / counts.sum(), np.zeros(_SPARE + 1)))
         renumbered = np.full(len(known), -1)
         renumbered[kept] = np.arange(most)
         observed.append(
@@ -85,7 +89,8 @@ def lay_out(
         codes.append(np.append(known[kept], np.zeros(_SPARE + 1)))
         records[index] = feature, first, first + most, first + most, first + most + _SPARE
         first += len(codes[-1])
-    return Categories(records, np.concatenate(codes), np.zeros((0, 2, 0), np.float32)), observed
+    table = np.zeros((0, 2, 0), np.float32)
+    return Categories(records, np.concatenate(codes), np.concatenate(shares), table), observed
 
 
 def most_columns(categories: Categories, groupings: int) -> int:
@@ -154,3 +159,12 @@ def find_cells(categories: Categories, x: Floats, is_learning: bool, found: Ints
             codes[cell], record.stop = code, cell + 1
         found[count], count = cell, count + 1
     return count, is_new
+
+
+@helper
+def learn(categories: Categories, found: Ints, column: int, step: float, precision: float) -> None:
+    """The first cell moves against the others, since the smooth terms follow the mean of all customers."""
+    table = categories.table
+    for cell in found:
+        table[0, MEAN, column] -= categories.shares[cell] * step * table[cell, VARIANCE, column]
+    cells.learn(table, found, column, step, precision)

@@ -19,6 +19,8 @@ from sacb.policies.multiscale.levels.curves import ADDITIVE, BUMPS, CONSTANT, LI
 
 MAX_COLUMNS, BUMP_SIZES = 32, (6, 16)
 _MAX_PRODUCTS, _MAX_GROUPED = 256, 6
+# Categories of an attribute that are newer than the fit share so many columns, by their codes.
+_SPARE = 8
 # The pairs of a family of the context and one of the attributes, in the order in which they get room.
 _PAIRS = (
     *((CONSTANT, family) for family in (LINEAR, ADDITIVE, BUMPS, BUMPS + 1)),
@@ -57,7 +59,7 @@ class Describer(NamedTuple):
     sloped: Ints  # The terms in which each category has a slope. Each is a grouping with one group.
     grouped: Ints  # The attributes whose categories are groups.
     keys: Floats  # For each grouping, its groups' codes in order, padded with infinity,
-    key_columns: Ints  # and their columns.
+    key_columns: Ints  # and their columns. The last is the first of its spare columns.
 
     def items(self, attributes: Floats) -> Items:
         terms = self.terms(attributes)
@@ -85,7 +87,11 @@ class Describer(NamedTuple):
         for grouping, codes in enumerate(self.codes(attributes, terms)):
             places = np.minimum(self.keys[grouping].searchsorted(codes), self.keys.shape[1] - 1)
             is_known = self.keys[grouping, places] == codes
-            found[:, grouping] = np.where(is_known, self.key_columns[grouping, places], cells.NONE)
+            spare = self.key_columns[grouping, -1]
+            spares = np.where(
+                np.isnan(codes) | (spare == cells.NONE), cells.NONE, spare + codes % _SPARE // 1
+            )
+            found[:, grouping] = np.where(is_known, self.key_columns[grouping, places], spares)
         return found
 
 
@@ -114,14 +120,16 @@ def with_columns(
 ) -> tuple[Describer, Ints]:
     """Give each grouping up to `most` columns. Also returns the `starts` of `Groupings`."""
     found, starts = [], [cells.FIRST_COLUMN]
-    for of_rows in codes:
+    has_spares = np.arange(len(codes)) >= len(codes) - len(describer.grouped)
+    for of_rows, spares in zip(codes, _SPARE * has_spares, strict=True):
         known, places = np.unique(of_rows, return_inverse=True)
         found.append((known, starts[-1] + cells.columns_by_weight(np.bincount(places, weights), most)))
-        starts.append(starts[-1] + min(len(known), most))
+        starts.append(starts[-1] + min(len(known), most) + spares)
     shape = len(found), max((len(known) for known, _ in found), default=0) + 1
     keys, columns = np.full(shape, np.inf), np.full(shape, cells.NONE)
     for grouping, (known, own) in enumerate(found):
         keys[grouping, : len(known)], columns[grouping, : len(known)] = np.nan_to_num(known, nan=np.inf), own
+    columns[has_spares, -1] = np.array(starts)[1:][has_spares] - _SPARE
     return describer._replace(keys=keys, key_columns=columns), np.array(starts)
 
 

@@ -51,7 +51,7 @@ class Prior(NamedTuple):
 
 def usual_roughness(finest: Floats) -> Roughness:
     """The prior's centre, from the two variances of the finest smooth level."""
-    return *np.log(finest).round().tolist(), 0.5
+    return *np.log(finest).round().clip(max=0).tolist(), 0.5
 
 
 def with_round(
@@ -111,6 +111,10 @@ def with_round(
         -shares[firsts + 1] / shares[firsts],
     )
     table[:, VARIANCE] /= 1 + abs(nodes["odds"][:, None])
+    # A column that has not been seen where the shared steps are large may not follow them there.
+    doubt = constants.BASELINE_DOUBT * table[:, MEAN, SHARED] ** 2
+    seen = doubt @ (in_bag + held_out)[:, _PRECISION] / len(trees)
+    table[:, VARIANCE, FIRST_COLUMN:] += 2 * doubt[:, None] / (1 + seen)
     nodes["left"] = lefts + len(forest.nodes) * is_split
     joined = np.concatenate([forest.nodes.view("u4"), nodes.view("u4")]).view(NODE)
     forest = Forest(
@@ -165,7 +169,9 @@ def _best_roughness(
     @cache
     def log_posterior(roughness: Roughness) -> float:
         prior = sum(((one - centre) / sd) ** 2 for one, centre, sd in zip(roughness, usual, sds, strict=True))
-        return log_likelihood(roughness) - prior / 2 if roughness[2] >= 0 else -math.inf
+        # One step cannot vary more than the rewards do, whatever a few extreme ones suggest.
+        is_possible = roughness[2] >= 0 and max(roughness[:2]) <= 0
+        return log_likelihood(roughness) - prior / 2 if is_possible else -math.inf
 
     # The likelihood is flat where steps are tiny, so the search also tries a larger start.
     best = max(start, usual, (usual[0] + 3, usual[1] + 3, start[2]), key=log_posterior)
