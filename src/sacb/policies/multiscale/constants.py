@@ -42,8 +42,8 @@ OPTIMISM, TIME_BONUS = 0.6, 0.2
 SOFTNESS = 0.08
 # For a rate, a standard deviation is at most this share of the room below certain success.
 HEADROOM = 0.5
-# The prior variance of an arm's own slope in what all arms share. It is used only to explore.
-BASELINE_DOUBT = 2.0
+# The prior variance of an arm's own slope in the baseline, and in a fall of the trend. Refits ignore both.
+BASELINE_DOUBT, TREND_DOUBT = 2.0, 0.4
 # Among K arms, one with no rewards is taken to vary by at least this over (K − 1)², whatever the others do.
 RARE_ARM_VARIANCE = 0.25
 # In step t, the challengers together have a weight of about FORCED / √t, whatever the model believes.
@@ -53,4 +53,4 @@ CHECKING = 8.0
 # Among K arms, one with n rewards hides a jackpot with odds of JACKPOT / (K² (n + 1)).
 JACKPOT = 2.0
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K² t).
-JUMP_RATE = 0.05
+JUMP_RATE = 0.1

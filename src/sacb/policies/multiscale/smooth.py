@@ -64,7 +64,7 @@ class SmoothFit:
         self.plausible = self.likely.copy()
         # An arm that was idle while the trend fell may not have followed it. If it has not, payoffs have
         # changed.
-        self.plausible[CONTRAST, TREND] = constants.BASELINE_DOUBT
+        self.plausible[CONTRAST, TREND] = constants.TREND_DOUBT
 
     def fit(self, terms: Array, precisions: Floats, responses: Floats, updates: int) -> Floats:
         """Update the variances so often, and return each row's fitted value. `terms` are in `order`."""
