@@ -11,7 +11,7 @@ from sacb import specs
 from sacb.cli import options, terminal
 from sacb.cli.live import Store, opened
 from sacb.errors import InputError
-from sacb.evaluation.columns import ids_and_times
+from sacb.evaluation.logs.columns import ids_and_times
 from sacb.live import Bandit, table_input
 from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER
 from sacb.spelling import name_key

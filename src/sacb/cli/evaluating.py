@@ -1,23 +1,19 @@
 """`sacb evaluate` and `sacb report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import sacb
-from sacb.cli import options, terminal
+from sacb.cli import options, terminal, users_code
 from sacb.cli.live import opened
 from sacb.cli.outputs import check_writable, save_csv, with_folder
 from sacb.errors import InputError
-from sacb.evaluation.result import TooFewRows
-from sacb.evaluation.wording import Wording
+from sacb.evaluation.figures import TooFewRows
+from sacb.evaluation.report.tables import tables
+from sacb.evaluation.report.wording import Wording
 from sacb.live import is_store
-
-if TYPE_CHECKING:
-    from sacb.evaluation.catalogue import CatalogueEvaluation
-
-_LEADING_ARMS = 10
 
 Minimise = Annotated[bool, typer.Option("--minimise", "--minimize", help="Lower rewards are better.")]
 Control = Annotated[str | None, typer.Option(metavar="ARM", help="The arm to compare the others with.")]
@@ -38,21 +34,36 @@ def evaluate(
         typer.Option(
             "--randomised",
             "--randomized",
-            help="The arms were drawn at random, with the same shares for all.",
+            help="The arms were drawn at random, with the same shares for all of a stratum.",
         ),
     ] = False,
     unit: Annotated[
         str | None,
-        options.column_option("Rows that share it belong together. By default any id that repeats."),
+        options.column_option("Rows that share it belong together, as one customer's do."),
+    ] = None,
+    strata: Annotated[
+        list[str] | None,
+        options.column_option("Its values each had their own split, as campaigns or dates may. Repeatable."),
     ] = None,
     time: Annotated[str | None, options.column_option("When, or in which period, a row was decided.")] = None,
     weight: Annotated[str | None, options.column_option("How many decisions a row stands for.")] = None,
+    trials: Annotated[
+        str | None, options.column_option("The impressions, if the reward counts the clicks out of them.")
+    ] = None,
+    rule: Annotated[
+        str | None, options.column_option("Your own rule to score: a column of arms, or MODULE:FUNCTION.")
+    ] = None,
+    per_decision: Annotated[
+        bool,
+        typer.Option("--per-decision", help="Give figures for one decision, even if units were randomised."),
+    ] = False,
     cost: options.Costs = None,
     minimise: Minimise = False,
     control: Control = None,
     exclude: options.Exclude = None,
     include: Annotated[
-        list[str] | None, options.column_option("A feature that looks like an id or a time. Repeatable.")
+        list[str] | None,
+        options.column_option("A feature that looks like an id, a time or an outcome. Repeatable."),
     ] = None,
     category: options.Category = None,
     policy: Annotated[
@@ -71,8 +82,8 @@ def evaluate(
 ) -> None:
     """Estimate from a log what it earned, which arm is best, and whether personalising would help.
 
-    Gives the value of each arm, of a rule that picks the arm from the other columns, and of a policy that
-    learns as it goes. Say how the arms were assigned, with --probability or --randomised.
+    Gives the value of each arm, of a rule learned from the other columns, of your own --rule, and of a
+    policy that learns as it goes. Say how the arms were assigned, with --probability or --randomised.
 
     Example: sacb evaluate trial.csv --arm offer --reward bought --randomised --out report.html
     """
@@ -82,7 +93,7 @@ def evaluate(
     if out and page != out:
         values = _output_path(out, "values.csv", Path(file), overwrite)
     _check_recommendations(recommendations, Path(file), overwrite, page, values)
-    with terminal.progress_bar("Evaluating") as progress:
+    with terminal.progress_bar("Evaluating") as progress, users_code.running([rule] if rule else []):
         evaluation = sacb.evaluate(
             file,
             arm,
@@ -90,8 +101,12 @@ def evaluate(
             probability,
             randomised=randomised,
             unit=unit,
+            strata=strata,
             time=time,
             weight=weight,
+            trials=trials,
+            rule=rule,
+            per_decision=per_decision,
             costs=options.costs(cost),
             minimise=minimise,
             control=control,
@@ -104,10 +119,9 @@ def evaluate(
             progress=progress,
         )
     _save_recommendations(evaluation, recommendations)
-    if isinstance(evaluation, sacb.Evaluation):
-        terminal.note(f"Features: {', '.join(evaluation.features) or 'none'}")
-        if left_out := evaluation.left_out:
-            terminal.note(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}")
+    terminal.note(f"Features: {', '.join(evaluation.features) or 'none'}")
+    if left_out := evaluation.left_out:
+        terminal.note(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}")
     if page:  # First, since a closed pipe ends the command at its first line of output.
         evaluation.report(with_folder(page))
         terminal.note(f"Wrote {page}")
@@ -116,10 +130,8 @@ def evaluate(
         terminal.note(f"Wrote {values}")
     if as_json:
         terminal.print_json(evaluation.to_dict())
-    elif isinstance(evaluation, sacb.Evaluation):
-        _print(evaluation)
     else:
-        _print_catalogue(evaluation)
+        _print(evaluation)
     for note in evaluation.notes:
         terminal.note(note)
 
@@ -141,7 +153,7 @@ def report(
 
     Example: sacb report offers.db --out offers.html
     """
-    from sacb.evaluation.report import write_report
+    from sacb.evaluation.report.page import write_report
 
     if not (is_table := Path(store).is_file() and not is_store(store)):
         with opened(store, read_only=True):
@@ -170,37 +182,14 @@ def report(
 
 
 def _print(evaluation: sacb.Evaluation) -> None:
-    words, log = Wording(evaluation), evaluation.log
-    terminal.say(f"{log.name}: {log.decisions:,} {'rows' if log.decisions == len(log) else 'decisions'}")
+    words = Wording(evaluation)
+    terminal.say(f"{words.size}.")
     terminal.say(" ".join(words.answer))
-    if log.has_stated_probabilities:
-        headers = ["Against", "Lift", "Per cent", "95%, one look", "95%, any time", "As logged is"]
-        terminal.print_table(headers, words.lift_lines())
-    terminal.print_table(["", "Value", "95% interval", "Rows", "Effective", "Overlap"], words.value_lines())
-    terminal.print_table(["Arms", "Difference", "95% interval", "The first is"], words.difference_lines())
-    if len(segments := evaluation.segments) > 1:
-        headers = ["If", "Give", "Share", f"Held-out gain over {segments[0].baseline}"]
-        terminal.print_table(headers, words.segment_lines(), text_columns=2)
+    for name, table in tables(words).items():
+        if name != "lifts" or evaluation.log.has_stated_probabilities:
+            terminal.print_table(*table)
     for sentence in (words.verdict, *words.findings()):
         terminal.say(sentence)
-
-
-def _print_catalogue(found: "CatalogueEvaluation") -> None:
-    terminal.say(f"{found.log.name}: {len(found.log):,} decisions, which showed {len(found.items):,} arms")
-    leaders = found.items.head(_LEADING_ARMS).itertuples()
-    terminal.print_table(
-        ["Leading arm", "Shown", "In all", "Mean reward"],
-        [[str(arm), f"{shown:,}", *map(terminal.figure, earned)] for arm, shown, *earned in leaders],
-    )
-    if found.slots:
-        terminal.print_table(
-            ["Slot", "Mean reward", "95% interval"],
-            [
-                [str(slot), found.figure(earned.value), " to ".join(map(found.figure, earned.interval))]
-                for slot, earned in found.slots.items()
-            ],
-        )
-    terminal.say(found.verdict)
 
 
 def _check_recommendations(path: Path | None, source: Path, overwrite: bool, *others: Path | None) -> None:
@@ -212,8 +201,6 @@ def _check_recommendations(path: Path | None, source: Path, overwrite: bool, *ot
 
 
 def _save_recommendations(evaluation: sacb.Evaluation, path: Path | None) -> None:
-    if path and not isinstance(evaluation, sacb.Evaluation):
-        raise InputError("no rule is learned for a catalogue: leave out --recommendations")
     if path:
         save_csv(evaluation.recommendations(), path)
         terminal.note(f"Wrote {path}")

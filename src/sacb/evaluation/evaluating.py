@@ -1,7 +1,7 @@
 """`evaluate`: from a log, in any form, to what it earned and what other policies would have."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,13 @@ import numpy as np
 
 from sacb import arguments
 from sacb.errors import InputError, argument
-from sacb.evaluation import cross_fitting, intervals, lifts, replay
-from sacb.evaluation.cross_fitting import Fit, Rule
-from sacb.evaluation.doubly_robust import Scorer
-from sacb.evaluation.intervals import Estimate, Target
-from sacb.evaluation.log import MIN_ARM_ROWS, MIN_ARM_UNITS, Log, label_key
-from sacb.evaluation.result import Replay, Result, TooFewRows, Value
-from sacb.evaluation.wording import Wording
-from sacb.experiments.factories import PolicyFactory, policy_factories
+from sacb.evaluation.estimators import cross_fitting, replay
+from sacb.evaluation.figures import TooFewRows
+from sacb.evaluation.logs.design import Design
+from sacb.evaluation.logs.log import Log, label_key
+from sacb.evaluation.report.wording import Wording
+from sacb.evaluation.result import Result
+from sacb.experiments.factories import policy_factories
 from sacb.experiments.runner import Progress
 from sacb.files import StrPath
 from sacb.live import Bandit, is_store
@@ -25,16 +24,35 @@ from sacb.live import Bandit, is_store
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from sacb.evaluation.catalogue_log import CatalogueLog
-    from sacb.evaluation.reading import ColumnOptions
-
-_POOR_OVERLAP = 0.98
-_NOT_ALWAYS_OFFERED = "Not every arm was always on offer, so two arms are compared where both were."
 _CONTROL_NAMES = ("control", "holdout", "none")
 
 
 class Evaluation(Result):
     """What `evaluate` returns: a `Result`, and its words, frames and page. Printing it gives the verdict."""
+
+    @property
+    def per(self) -> str:
+        """What each figure is for: a "decision", a "slot" of a page, or a "unit" with all its decisions."""
+        return self.log.per
+
+    @property
+    def carries_over(self) -> bool:
+        """Whether a returning unit's earlier arms are shown to affect its later rewards."""
+        return self.log.carries_over
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.log.listed_features
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The columns that are not features, with the reason for each."""
+        return self.log.left_out
+
+    @property
+    def notes(self) -> list[str]:
+        """What else a reader should know before relying on the figures."""
+        return Wording(self).notes()
 
     @property
     def verdict(self) -> str:
@@ -44,40 +62,50 @@ class Evaluation(Result):
         """Sentences on the replays, on what a proof would take, and on what has no estimate."""
         return Wording(self).findings()
 
-    # The modules behind these methods load pandas or Matplotlib.
+    # The modules behind these load pandas or Matplotlib.
+
+    @property
+    def items(self) -> "DataFrame":
+        """Each arm that was given, from the one that earned most. Arms serve different people and slots."""
+        from sacb.evaluation.report import exports
+
+        return exports.items(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The result in JSON's types."""
-        from sacb.evaluation import exports
+        from sacb.evaluation.report import exports
 
-        return exports.to_dict(self, self.verdict)
+        return exports.to_dict(self)
 
     def summary(self) -> "DataFrame":
         """One row for each value, gain, lift, and lead of the best arm over another."""
-        from sacb.evaluation import exports
+        from sacb.evaluation.report import exports
 
         return exports.summary(self)
 
     def over_time(self) -> "DataFrame":
         """What the logged decisions earned in each period, and each lift there."""
-        from sacb.evaluation import exports
+        from sacb.evaluation.report import exports
 
         return exports.over_time(self)
 
     def recommendations(self) -> "DataFrame":
         """Each row's recommended arm and its segment, in the log's own order."""
-        from sacb.evaluation import exports
+        from sacb.evaluation.report import exports
 
         return exports.recommendations(self)
 
     def report(self, path: StrPath) -> None:
         """Write one self-contained HTML page."""
-        from sacb.evaluation.report import write_report
+        from sacb.evaluation.report.page import write_report
 
         write_report(self, path)
 
     def __str__(self) -> str:
         return self.verdict
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {self.verdict}>"
 
 
 def evaluate(
@@ -89,8 +117,12 @@ def evaluate(
     randomised: bool = False,
     randomized: bool = False,
     unit: str | None = None,
+    strata: str | Iterable[str] | None = None,
     time: str | None = None,
     weight: str | None = None,
+    trials: str | None = None,
+    rule: str | Callable[[Any], Any] | None = None,
+    per_decision: bool = False,
     costs: Mapping[Any, float] | None = None,
     minimise: bool = False,
     minimize: bool = False,
@@ -102,79 +134,78 @@ def evaluate(
     seed: int = 0,
     decimal: str | None = None,
     progress: Progress | None = None,
-) -> Evaluation | Any:
-    """Estimate what the logged decisions earned, and what each single arm or a learned rule would have.
-
-    A store with slots or with over 100 arms gives a `CatalogueEvaluation`: its lift over random arms. So does
-    its `log()`, as a frame or as a file.
+) -> Evaluation:
+    """Estimate what the logged decisions earned, and what each arm, a learned rule or your own would have.
 
     Args:
         log: The path of a table, a pandas or Polars frame, a `Bandit`, or the path of its store.
             A bandit knows its own columns and probabilities.
         probability: The column that holds the probability with which each row's arm was chosen.
-        randomised: Instead of `probability`: the arms were drawn with the same shares for everyone.
-        unit: The column whose rows belong together, such as a customer's id. By default any id that repeats.
+        randomised: Instead of `probability`: the arms were drawn with the same shares for all of a stratum.
+        unit: The column whose rows belong together, such as a customer's id.
+        strata: Columns whose values each had their own shares of the arms, such as a campaign or a date.
         time: The column that tells when, or in which period, each decision was made.
         weight: The column that tells how many decisions each row stands for.
+        trials: Instead of `weight`: the column, such as impressions, of whose successes the reward is a count.
+        rule: A rule to score: a column of arms, or a function from the features, as a frame, to the arms.
+        per_decision: Give figures for one decision, even if whole units were randomised.
         costs: What giving an arm costs each time, in the reward's units.
         minimise: Lower rewards are better. Costs are then added to them.
         control: The arm that the others are compared with. By default one named control, holdout or none.
-        exclude: Columns that are not features. Ids, times and copies of the reward are found without it.
-        include: Columns that are features, though they look like one of those or like a weight.
+        exclude: Columns that were recorded after the arm was chosen, or are no features for another reason.
+        include: Columns that are features, though they look like an id, a time, a weight or an outcome.
         categories: Features whose numbers are only codes.
         policies: Policies to replay, given as for `simulate`. By default Multiscale, if the probabilities
             are those of an ordinary experiment.
         progress: Called with the steps done and their total.
     """
-    # These load the table libraries.
-    from sacb.evaluation.catalogue import CatalogueEvaluation
-    from sacb.evaluation.reading import ColumnOptions
+    from sacb.evaluation.logs.units import by_unit  # This loads the table libraries.
 
     seed = arguments.whole("seed", seed, 0)
     factories = None if policies is None else policy_factories(policies) if policies != [] else {}
-    exclude, include, categories = (
-        [names] if isinstance(names, str) else list(names) for names in (exclude, include, categories)
-    )
     is_random = arguments.flag("randomised", randomised) or arguments.flag("randomized", randomized)
     is_loss = arguments.flag("minimise", minimise) or arguments.flag("minimize", minimize)
-    options = ColumnOptions(
-        arm, reward, probability, is_random, exclude, include, categories, unit, time, weight
+    lists = map(_names, (exclude, include, categories))
+    design = Design(
+        arm, reward, probability, is_random, unit, _names(strata), time, weight, trials, rule, *lists
     )
-    rows = _read(log, options, decimal)
-    if not isinstance(rows, Log):
-        if costs or is_loss or control is not None or factories:
-            names = ", ".join(map(argument, ("costs", "minimise", "control", "policies")))
-            raise InputError(f"a catalogue is compared only with random arms, so it takes none of {names}")
-        return CatalogueEvaluation.of(*rows)
+    rows = _read(log, design, decimal)
     if is_loss and rows.is_net:
         raise InputError(f"this store's costs come off its rewards, so leave out {argument('minimise')}")
     rows = replace(rows, costs=_costs(rows, costs), minimise=is_loss)
+    if len(rows.estimable) > 1 and not arguments.flag("per_decision", per_decision):
+        rows = by_unit(rows)
     if len(rows.estimable) < 2:
         raise TooFewRows(rows)
-    control = _control(rows, control)
-    fit = cross_fitting.fit(rows, np.random.default_rng(seed), progress or (lambda done, total: None))
     if factories is None:
-        can_replay = rows.has_fixed_shares and not replay.why_impossible(rows)
+        can_replay = rows.has_fixed_shares and not rows.is_catalogue and not replay.why_impossible(rows)
         factories = policy_factories("multiscale") if can_replay else {}
-    return _score(fit, control, factories, seed)
+    rows, folds = cross_fitting.with_folds(rows, np.random.default_rng(seed))
+    found = Evaluation(rows, folds, _control(rows, control), factories, seed, progress)
+    # The slow figures are worked out now, while progress is shown and a faulty policy can be refused.
+    _ = found.even_lift, found.rule, found.replays, Wording(found).compares_arms and found.fit
+    found.progress = None
+    return found
 
 
-def _read(source: Any, options: "ColumnOptions", decimal: str | None) -> "Log | CatalogueLog":
-    from sacb.evaluation import catalogue_log, reading, stores
+def _names(given: Any) -> tuple[str, ...]:
+    return () if given is None else (str(given),) if isinstance(given, str | int) else tuple(given)
+
+
+def _read(source: Any, design: Design, decimal: str | None) -> Log:
+    from sacb.evaluation.logs import reading, stores
     from sacb.tables import read_table, table_of
 
     if isinstance(source, Bandit):
-        return stores.read(source, options)
+        return stores.read(source, design)
     if not isinstance(source, str | os.PathLike):
-        table, name = table_of(source), "The log"
-    else:
-        # A pipe can be read only once, so it is never tested for being a store.
-        is_pipe = os.path.exists(source) and not os.path.isfile(source)  # noqa: PTH110, PTH113
-        if not is_pipe and is_store(source):
-            return stores.read(source, options)
-        table = read_table(source, decimal=decimal)
-        name = Path(table.source).name
-    return (catalogue_log if catalogue_log.is_one(table, options) else reading).read(table, name, options)
+        return reading.read(source, table_of(source), "The log", design)
+    # A pipe can be read only once, so it is never tested for being a store.
+    is_pipe = os.path.exists(source) and not os.path.isfile(source)  # noqa: PTH110, PTH113
+    if not is_pipe and is_store(source):
+        return stores.read(source, design)
+    table = read_table(source, decimal=decimal)
+    return reading.read(source, table, Path(table.source).name, design)
 
 
 def _costs(log: Log, costs: Mapping[Any, float] | None) -> tuple[float, ...]:
@@ -198,73 +229,3 @@ def _control(log: Log, control: Any) -> str | None:
             f"the control {name!r} has too few rows to be compared: name another, or collect more"
         )
     return name
-
-
-def _score(fit: Fit, control: str | None, factories: dict[str, PolicyFactory], seed: int) -> Evaluation:
-    log, scorer = fit.log, Scorer(fit)
-    arms, arm_lifts, where_offered = {}, {}, {}
-    for arm in log.estimable:
-        name, target = log.arm_names[arm], scorer.always(arm)
-        arms[name], arm_lifts[name] = (
-            _value(log, target, intervals.value(log, target)),
-            lifts.lift(log, target),
-        )
-        if log.has_eligibility and not (offered := fit.available[:, arm]).all():
-            where_offered[name] = lifts.lift(log, target, offered)
-    unestimated = {
-        name: _why_unestimated(log, arm) for arm, name in enumerate(log.arm_names) if name not in arms
-    }
-    replays = {}
-    if factories and (reason := replay.why_impossible(log)):
-        unestimated |= dict.fromkeys(factories, f"the log allows no fair replay, because {reason}")
-    else:
-        for name, factory in factories.items():
-            choices, decisions = replay.play(log, name, factory, seed)
-            value, gain = scorer.value(Rule(choices)), scorer.gain(Rule(choices))
-            replays[name] = Replay(**vars(value), decisions=decisions, gain=gain)
-    return Evaluation(
-        deployed=lifts.earned(log),
-        lifts=arm_lifts,
-        lifts_where_offered=where_offered,
-        even_lift=lifts.lift(log, scorer.even_split()),
-        control=control,
-        arms=arms,
-        learned=_value(log, scorer.following(fit.rule.choices), scorer.value(fit.rule)),
-        gain=scorer.gain(fit.rule),
-        replays=replays,
-        unestimated=unestimated,
-        notes=[*log.notes, *_overlap_notes(arms), *[_NOT_ALWAYS_OFFERED] * bool(where_offered)],
-        log=log,
-        fit=fit,
-    )
-
-
-def _value(log: Log, target: Target, estimate: Estimate) -> Value:
-    copies = log.weights if log.is_grouped else np.ones(len(log))
-    weights = target.weights * log.weights / copies
-    return Value(
-        **vars(estimate),
-        rows=round(copies[weights > 0].sum()),
-        effective_rows=float((copies @ weights) ** 2 / (copies @ weights**2 or 1.0)),
-        overlap=1 - float(np.average(intervals.unreached(log, target, log.weights), weights=log.weights)),
-    )
-
-
-def _why_unestimated(log: Log, arm: int) -> str:
-    if (count := log.counts[arm]) >= MIN_ARM_ROWS:
-        return f"it was given in one unit, and needs {MIN_ARM_UNITS}"
-    return (
-        f"it has {count} row{'s' * int(count > 1)}, and needs {MIN_ARM_ROWS}"
-        if count
-        else "it was never played"
-    )
-
-
-def _overlap_notes(arms: dict[str, Value]) -> list[str]:
-    poor = [f"“{name}” ({1 - arm.overlap:.0%})" for name, arm in arms.items() if arm.overlap < _POOR_OVERLAP]
-    note = (
-        f"Some arms had almost no chance in a share of the rows: {', '.join(poor)}. The log cannot show "
-        "what they earn there, so their intervals allow for any reward. For a sharper answer, keep only rows "
-        "in which every arm had a chance, or give each more of one, as a higher floor does."
-    )
-    return [note] if poor else []

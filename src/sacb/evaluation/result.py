@@ -1,105 +1,118 @@
-"""What an evaluation found, in numbers."""
+"""What an evaluation found, in numbers. Each figure is one estimator's value of a target, or a difference."""
 
-import math
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sacb.arrays import Floats, Ints
-from sacb.errors import InputError, argument
-from sacb.evaluation import intervals, lifts, segments
-from sacb.evaluation.cross_fitting import Fit, best_arms
-from sacb.evaluation.doubly_robust import Scorer
-from sacb.evaluation.intervals import Estimate, Z
-from sacb.evaluation.lifts import Lift
-from sacb.evaluation.log import MIN_ARM_ROWS, MIN_ARM_UNITS, Log
-from sacb.evaluation.segments import Segment
+from sacb.arrays import Ints, Mask
+from sacb.errors import InputError
+from sacb.evaluation.estimators import cross_fitting, gains, intervals, replay, segments, targets
+from sacb.evaluation.estimators.cross_fitting import Fit, Rule
+from sacb.evaluation.estimators.intervals import Estimate, Lift, Target, Z
+from sacb.evaluation.estimators.segments import Segment
+from sacb.evaluation.figures import ByArm, Period, Replay, RuleValue, Value
+from sacb.evaluation.logs.log import FEW_ARMS, MIN_ARM_ROWS, MIN_ARM_UNITS, Log
+from sacb.experiments.factories import PolicyFactory
+from sacb.experiments.runner import Progress
 
 if TYPE_CHECKING:
-    from sacb.evaluation.attribute_curves import Curve
+    from sacb.evaluation.estimators.attribute_curves import Curve
 
-LEARNED, DEPLOYED, EVEN = "learned rule", "as logged", "an even split"
 _POWER_Z = 0.841621  # The normal distribution's 80% quantile.
-_PREDICTED_ROWS = 50_000
 
 
-@dataclass(frozen=True)
-class Value(Estimate):
-    """The mean reward of an arm or a rule, had it been followed in every row.
-
-    Attributes:
-        rows: The rows in which the log did follow it.
-        effective_rows: Kish's effective sample size, (Σw)² / Σw².
-        overlap: The share of rows in which it had a chance. The interval allows for any reward in the rest.
-    """
-
-    rows: int
-    effective_rows: float
-    overlap: float
-
-
-@dataclass(frozen=True)
-class Replay(Estimate):
-    """A policy's mean reward over its first `decisions`, and its gain over the best single arm."""
-
-    decisions: int
-    gain: Estimate
-
-
-class Period(NamedTuple):
-    """A run of rows, from `start` up to `end` in days since 1970 or in rows, with each arm's share of it."""
-
-    start: float
-    end: float
-    decisions: int
-    shares: Floats
-    deployed: Estimate
-    even_lift: Lift
-    lifts: dict[str, Lift]
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Result:
     """Values, lifts and differences are in the reward's units, net of costs. A gain is above 0 if it is good.
 
-    Attributes:
-        deployed: What the logged decisions earned.
-        lifts: That, less what always giving each arm would have earned.
-        lifts_where_offered: The same over only the rows that offered the arm, if some did not.
-        even_lift: That, less what an even split of the arms would have earned.
-        control: The arm that was named as the control, if any.
-        arms: The value of always playing each arm. Arms with too few rows are in `unestimated` instead.
-        learned: The value of a rule that picks an arm from the features, on rows that it did not learn from.
-        gain: That rule's gain over the best single arm.
-        replays: What each policy would have earned while learning from scratch.
-        unestimated: The reason for each arm or policy that has no estimate.
-        notes: What else a reader should know before relying on the figures.
+    A figure is worked out when it is first read, so the model is fitted only if some figure needs it.
     """
 
-    deployed: Estimate
-    lifts: dict[str, Lift]
-    lifts_where_offered: dict[str, Lift]
-    even_lift: Lift
+    log: Log
+    folds: Ints
     control: str | None
-    arms: dict[str, Value]
-    learned: Value
-    gain: Estimate
-    replays: dict[str, Replay]
-    unestimated: dict[str, str]
-    notes: list[str]
-    log: Log = field(repr=False, compare=False)
-    fit: Fit = field(repr=False, compare=False)
+    policies: dict[str, PolicyFactory]
+    seed: int
+    progress: Progress | None = None
 
-    @property
-    def features(self) -> tuple[str, ...]:
-        return tuple(name for name in self.log.listed_features if name in self.log.features.names)
+    @cached_property
+    def fit(self) -> Fit:
+        generator = np.random.default_rng([self.seed, 2])
+        return cross_fitting.fit(self.log, self.folds, generator, self.progress or (lambda done, total: None))
 
-    @property
-    def left_out(self) -> dict[str, str]:
-        """The columns that are not features, with the reason for each."""
-        return self.log.left_out
+    @cached_property
+    def deployed(self) -> Estimate:
+        """What the logged decisions earned."""
+        return intervals.value(self.log, targets.as_logged(self.log))
+
+    @cached_property
+    def even_lift(self) -> Lift:
+        """That, less what an even split of the arms, or random pages, would have earned."""
+        return self._lift(self._even)
+
+    @cached_property
+    def lifts(self) -> Mapping[str, Lift]:
+        """What the logged decisions earned, less what always giving each arm would have."""
+        return ByArm(self._names, self._lift_over)
+
+    @cached_property
+    def lifts_where_offered(self) -> Mapping[str, Lift]:
+        """The same over only the rows that offered the arm, for the arms that some did not."""
+        partial_offers = [
+            name for name in self._names if self.log.has_eligibility and self._offering(name) is not None
+        ]
+        return ByArm(partial_offers, self._lift_where_offered)
+
+    @cached_property
+    def arms(self) -> Mapping[str, Value]:
+        """The value of always giving each arm. Arms with too few rows are in `unestimated` instead."""
+        return ByArm(self._names, self._arm_value)
+
+    @cached_property
+    def learned(self) -> Value:
+        """The value of a rule that picks an arm from the features, on rows that it did not learn from."""
+        return self._value(
+            self._targets.following(self.fit.rule.choices), gains.value(self._targets, self.fit.rule)
+        )
+
+    @cached_property
+    def gain(self) -> Estimate:
+        """The learned rule's gain over the best single arm."""
+        return self._gain(self.fit.rule)
+
+    @cached_property
+    def rule(self) -> RuleValue | None:
+        """The user's own rule, if one was given."""
+        if self.log.rule is None:
+            return None
+        target = self._targets.following(self.log.rule)
+        lift = intervals.lift(self.log, target, targets.as_logged(self.log, target))
+        lifts = ByArm(self._names, partial(self._compared, target))
+        return RuleValue(**vars(self._value(target)), lift=lift, lifts=lifts)
+
+    @cached_property
+    def replays(self) -> dict[str, Replay]:
+        """What each policy would have earned while learning from scratch."""
+        found = {}
+        for name, factory in (
+            self.policies.items() if self.policies and not replay.why_impossible(self.log) else ()
+        ):
+            choices, decisions = replay.play(self.log, name, factory, self.seed)
+            value = gains.value(self._targets, Rule(choices))
+            found[name] = Replay(**vars(value), decisions=decisions, gain=self._gain(Rule(choices)))
+        return found
+
+    @cached_property
+    def unestimated(self) -> dict[str, str]:
+        """The reason for each arm or policy that has no estimate."""
+        counts = zip(self.log.arm_names, self.log.counts.tolist(), strict=True)
+        found = {name: _why_unestimated(count) for name, count in counts if name not in self.arms}
+        if self.policies and (reason := replay.why_impossible(self.log)):
+            found |= dict.fromkeys(self.policies, f"the log allows no fair replay, because {reason}")
+        return found
 
     @cached_property
     def ranking(self) -> list[str]:
@@ -107,46 +120,32 @@ class Result:
 
         If some were not always on offer, each counts by its worst result against another where both were.
         """
-        if not self.lifts_where_offered:
-            return sorted(self.arms, key=lambda name: -self.improvement(self.arms[name]).value)
-        log, scorer = self.log, Scorer(self.fit)
-        offered = self.fit.available[:, log.estimable]
-        weights = offered * log.weights[:, None]
-        scores = np.column_stack([scorer.always(arm).scores(log) for arm in log.estimable]) * weights
-        sums, shared = scores.T @ offered, weights.T @ offered
-        is_pair = (shared > 0) & ~np.eye(len(shared), dtype=np.bool_)
-        worst = np.where(is_pair, (sums - sums.T) / np.maximum(shared, 1e-12), np.inf).min(axis=1)
-        order = np.argsort(-np.where(is_pair.any(axis=1), worst, -np.inf), kind="stable")
-        return [log.arm_names[log.estimable[place]] for place in order]
+        log, merits = self.log, self._targets.totals().sum(axis=1)[self.log.estimable]
+        if self.lifts_where_offered and len(merits) <= FEW_ARMS:
+            offered = np.column_stack([log.offers(arm) for arm in log.estimable])
+            weights = offered * log.weights[:, None]
+            scores = (
+                np.column_stack([self._targets.always(arm).scores(log) for arm in log.estimable]) * weights
+            )
+            sums, shared = scores.T @ offered, weights.T @ offered
+            is_pair = (shared > 0) & ~np.eye(len(shared), dtype=np.bool_)
+            worst = np.where(is_pair, (sums - sums.T) / np.maximum(shared, 1e-12), np.inf).min(axis=1)
+            merits = np.where(is_pair.any(axis=1), worst, -np.inf)
+        return [self._names[place] for place in np.argsort(-merits, kind="stable")]
+
+    @cached_property
+    def leading(self) -> list[str]:
+        """The first hundred of the ranking, and the control."""
+        return [name for at, name in enumerate(self.ranking) if at < FEW_ARMS or name == self.control]
 
     @property
     def best_arm(self) -> str:
         return self.ranking[0]
 
-    @property
-    def has_gain(self) -> bool:
-        """Whether the learned rule is shown to beat every single arm."""
-        return bool(self.features) and self.gain.interval[0] > 0
-
-    @property
-    def has_lift(self) -> bool:
-        """Whether the logged decisions are shown to beat every single arm, where it was on offer.
-
-        They must also beat an even split by the anytime interval, so that looking every day at arms that are
-        all alike does not end in a claim.
-        """
-        beats_arms = all(self.improvement(lift).interval[0] > 0 for lift in self.fair_lifts.values())
-        return beats_arms and self.improvement(self.even_lift).anytime_interval[0] > 0
-
-    @property
-    def fair_lifts(self) -> dict[str, Lift]:
-        """The lift over each arm, in the rows where it was on offer."""
-        return self.lifts | self.lifts_where_offered
-
     @cached_property
-    def leads(self) -> dict[str, Estimate]:
+    def leads(self) -> Mapping[str, Lift]:
         """The best arm's value, less each other arm's."""
-        return {name: self.difference(self.best_arm, name) for name in self.ranking[1:]}
+        return ByArm(self.ranking[1:], partial(self.difference, self.best_arm))
 
     @property
     def has_best_arm(self) -> bool:
@@ -154,19 +153,34 @@ class Result:
         return all(self.improvement(lead).interval[0] > 0 for lead in self.leads.values())
 
     @property
+    def has_gain(self) -> bool:
+        """Whether the learned rule is shown to beat every single arm."""
+        return bool(self.log.features.names) and self.gain.interval[0] > 0
+
+    @property
+    def has_lift(self) -> bool:
+        """Whether the logged decisions are shown to beat an even split and, but for a catalogue, every arm.
+
+        The first is by the anytime interval, so that looking daily at arms that are alike ends in no claim.
+        """
+        return all(low > 0 for _, low in self._lift_bounds())
+
+    @cached_property
     def more_decisions(self) -> dict[str, int | None]:
         """How many more decisions would give each proof a chance of 80%, if the estimates are right.
 
         It is 0 for what is proved, and None where the estimate itself shows no benefit.
         """
-        needs = {
-            "lift": [(one.value, one.interval[0]) for one in map(self.improvement, self.fair_lifts.values())],
-            "gain": [(self.gain.value, self.gain.interval[0])],
-            "best_arm": [(one.value, one.interval[0]) for one in map(self.improvement, self.leads.values())],
+        leads = [self.improvement(self.leads[name]) for name in self.leading[1:]]
+        return {
+            "lift": self.more_for_lift,
+            "gain": self._more_decisions([(self.gain.value, self.gain.interval[0])]),
+            "best_arm": self._more_decisions([(lead.value, lead.interval[0]) for lead in leads]),
         }
-        even = self.improvement(self.even_lift)
-        needs["lift"].append((even.value, even.anytime_interval[0]))
-        return {proof: self._more_decisions(pairs) for proof, pairs in needs.items()}
+
+    @property
+    def more_for_lift(self) -> int | None:
+        return self._more_decisions(self._lift_bounds())
 
     @property
     def segments(self) -> list[Segment]:
@@ -176,58 +190,127 @@ class Result:
     @cached_property
     def curves(self) -> "list[Curve]":
         """Reward against each of the arms' attributes, if the log is a store that has any."""
-        from sacb.evaluation import attribute_curves  # This loads pandas.
+        from sacb.evaluation.estimators import attribute_curves  # This loads pandas.
 
-        return attribute_curves.find(self.log, Scorer(self.fit).even_split())
+        return attribute_curves.find(self.log, targets.even_weights(self.log))
 
-    def difference(self, first: object, second: object) -> Estimate:
+    @cached_property
+    def slots(self) -> dict[int, Estimate]:
+        """What each slot of a page earned."""
+        log, logged = self.log, targets.as_logged(self.log)
+        numbers = [] if log.slots is None else np.unique(log.slots[log.slots > 0]).tolist()
+        return {slot: intervals.value(log, logged, log.slots == slot) for slot in numbers}
+
+    @property
+    def earnings(self) -> list[tuple[str, int, float, float]]:
+        """Each arm that was given, with its decisions, total and mean reward, from the highest total."""
+        log = self.log
+        shown, totals = (np.bincount(log.arms, log.weights * one).tolist() for one in (1, log.net_rewards))
+        lines = zip(log.arm_names, shown, totals, strict=False)
+        found = [(name, round(count), total, total / count) for name, count, total in lines if count]
+        return sorted(found, key=lambda line: (-line[2], line[0]))
+
+    @cached_property
+    def periods(self) -> list[Period]:
+        """The figures for each of the log's spans."""
+        log, found = self.log, []
+        for start, end, rows in log.spans():
+            sums = np.bincount(log.arms, log.weights * rows, len(log.arm_names))
+            earned, even = intervals.value(log, targets.as_logged(log), rows), self._lift(self._even, rows)
+            lifts = ByArm(self._names, partial(self._lift_over, rows=rows))
+            found.append(Period(start, end, round(sums.sum()), sums / sums.sum(), earned, even, lifts))
+        return found
+
+    def fair_lift(self, name: str) -> Lift:
+        """The lift over an arm, in the rows where it was on offer."""
+        return (self.lifts_where_offered if name in self.lifts_where_offered else self.lifts)[name]
+
+    def difference(self, first: object, second: object) -> Lift:
         """The first arm's value, less the second's, in any rows where both were on offer."""
-        scorer, targets, offered = Scorer(self.fit), [], np.ones(len(self.log), dtype=np.bool_)
-        for name in (first, second):
-            arm = self.log.position(name, "difference")
-            if reason := self.unestimated.get(self.log.arm_names[arm]):
-                raise InputError(f"{name!r} cannot be estimated: {reason}")
-            targets.append(scorer.always(arm))
-            if self.log.arm_names[arm] in self.lifts_where_offered:
-                offered &= self.fit.available[:, arm]
-        rows = offered if offered.any() and not offered.all() else None
-        return self.improvement(intervals.advantage(self.log, targets[0], targets[1], rows))
+        names = [self.log.arm_names[self.log.position(name, "difference")] for name in (first, second)]
+        for name in (name for name in names if name not in self.arms):
+            raise InputError(f"{name!r} cannot be estimated: {self.unestimated[name]}")
+        return self._compared(self._always(names[0]), names[1], self._offering(*names))
 
     def improvement(self, estimate: Estimate) -> Estimate:
         """A difference, with its sign turned if lower rewards are better."""
         return estimate.mapped(-1.0 if self.log.minimise else 1.0)
 
-    @cached_property
-    def periods(self) -> list[Period]:
-        """The figures for each of the log's spans."""
-        log, scorer, spans = self.log, Scorer(self.fit), self.log.spans()
-
-        def by_period(target: intervals.Target) -> list[Lift]:
-            return [lifts.lift(log, target, rows) for _, _, rows in spans]
-
-        even = by_period(scorer.even_split())
-        by_arm = {log.arm_names[arm]: by_period(scorer.always(arm)) for arm in log.estimable}
-        found = []
-        for index, (start, end, rows) in enumerate(spans):
-            sums = np.bincount(log.arms, log.weights * rows, len(log.arm_names))
-            earned, own = lifts.earned(log, rows), {name: by_arm[name][index] for name in by_arm}
-            found.append(Period(start, end, round(sums.sum()), sums / sums.sum(), earned, even[index], own))
-        return found
-
     def recommended(self) -> tuple[Ints, Ints]:
         """Each row's recommended arm, and its position in `segments`."""
         log, fit = self.log, self.fit
-        if not self._should_personalise:
-            ranks = [self.ranking.index(name) if name in self.arms else math.inf for name in log.arm_names]
-            return best_arms(-np.array(ranks), fit.available), self._tree[1]
-        parts = np.array_split(np.arange(len(log)), len(log) // _PREDICTED_ROWS + 1)
-        choices = [best_arms(fit.predict(log.contexts[rows])[0], fit.available[rows]) for rows in parts]
-        return np.concatenate(choices), self._tree[1]
+        if self._should_personalise:
+            parts = cross_fitting.batches(np.arange(len(log)))
+            choices = [fit.best_arms(fit.predict(log.contexts[rows])[0], rows) for rows in parts]
+            return np.concatenate(choices), self._tree[1]
+        best = np.full(len(log), log.position(self.best_arm, "best_arm"))
+        for arm in (log.position(name, "ranking") for name in reversed(self.leading)):
+            best[log.offers(arm)] = arm
+        return best, self._tree[1]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [self.log.arm_names[arm] for arm in self.log.estimable]
+
+    @cached_property
+    def _targets(self) -> targets.Targets:
+        return targets.Targets(self.fit)
+
+    @cached_property
+    def _even(self) -> Target:
+        log = self.log
+        is_modelled = not log.is_catalogue and log.random_weights is None
+        return self._targets.even_split() if is_modelled else targets.random_draws(log)
+
+    def _always(self, name: str) -> Target:
+        return self._targets.always(self.log.position(name, "arms"))
+
+    def _offering(self, *names: str) -> Mask | None:
+        """The rows that offered all of these arms, unless that is every row or none."""
+        rows = np.all([self.log.offers(self.log.position(name, "arms")) for name in names], axis=0)
+        return rows if rows.any() and not rows.all() else None
+
+    def _lift(self, rival: Target, rows: Mask | None = None) -> Lift:
+        return intervals.lift(self.log, targets.as_logged(self.log, rival), rival, rows)
+
+    def _lift_over(self, name: str, rows: Mask | None = None) -> Lift:
+        return self._lift(self._always(name), rows)
+
+    def _lift_where_offered(self, name: str) -> Lift:
+        return self._lift_over(name, self._offering(name))
+
+    def _compared(self, target: Target, name: str, rows: Mask | None = None) -> Lift:
+        return intervals.lift(self.log, target, self._always(name), rows)
+
+    def _arm_value(self, name: str) -> Value:
+        return self._value(self._always(name))
+
+    def _value(self, target: Target, estimate: Estimate | None = None) -> Value:
+        log = self.log
+        copies = log.weights if log.is_grouped else np.ones(len(log))
+        weights = target.weights * log.weights / copies
+        return Value(
+            **vars(estimate or intervals.value(log, target)),
+            rows=round(copies[weights > 0].sum()),
+            effective_rows=float((copies @ weights) ** 2 / (copies @ weights**2 or 1.0)),
+            overlap=1 - float(np.average(intervals.unreached(log, target, log.weights), weights=log.weights)),
+        )
+
+    def _gain(self, rule: Rule) -> Estimate:
+        return gains.gain(self._targets, rule, [self.log.position(name, "arms") for name in self.leading])
+
+    def _lift_bounds(self) -> list[tuple[float, float]]:
+        """The value and the low end of each lift that `has_lift` needs."""
+        even = self.improvement(self.even_lift)
+        lifts = (
+            [] if self.log.is_catalogue else [self.improvement(self.fair_lift(name)) for name in self._names]
+        )
+        return [(even.value, even.anytime_interval[0]), *((lift.value, lift.interval[0]) for lift in lifts)]
 
     @property
     def _should_personalise(self) -> bool:
         # A lift may come from following drift alone, so the rule too must look better than the best arm.
-        return self.has_gain or (self.has_lift and bool(self.features) and self.gain.value > 0)
+        return self.has_gain or (self.has_lift and bool(self.log.features.names) and self.gain.value > 0)
 
     @cached_property
     def _tree(self) -> tuple[list[Segment], Ints]:
@@ -245,27 +328,7 @@ class Result:
         return int(float(f"{(growth - 1) * self.log.decisions:.2g}"))
 
 
-class TooFewRows(InputError):
-    """A log in which no two arms can be compared yet, or one that lacks the `least` rows in all."""
-
-    def __init__(self, log: Log, least: int | None = None) -> None:
-        self.name = log.name
-        if least is not None:
-            self.counts, self.need = {"All arms": len(log)}, f"{least} settled rewards or more"
-            super().__init__(f"{log.name}: a comparison needs {self.need}, and it has {len(log)}")
-            return
-        self.counts, self.need = (
-            log.counts_by_name,
-            f"two arms with {MIN_ARM_ROWS} settled rewards or more each",
-        )
-        listed = ", ".join(f"{name!r} has {count:,}" for name, count in list(self.counts.items())[:10])
-        remedy = "An arm that was not played cannot be estimated: collect more rows"
-        if log.units is not None:
-            listed += f", from {log.units.max() + 1:,} units in all"
-            remedy = f"Each arm also needs {MIN_ARM_UNITS} units: collect more, or check {argument('unit')}"
-        elif not log.is_from_store and not log.is_grouped:
-            remedy += f", or pass {argument('weight', 'COLUMN')} if a row stands for several decisions"
-        super().__init__(
-            f"{log.name}: a comparison needs two arms with {MIN_ARM_ROWS} rewards or more each, "
-            f"but {listed}. {remedy}"
-        )
+def _why_unestimated(rows: int) -> str:
+    if rows >= MIN_ARM_ROWS:
+        return f"it was given in one unit, and needs {MIN_ARM_UNITS}"
+    return f"it has {rows} row{'s' * (rows > 1)}, and needs {MIN_ARM_ROWS}" if rows else "it was never played"

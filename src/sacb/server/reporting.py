@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from sacb.evaluation.evaluating import evaluate
-from sacb.evaluation.result import TooFewRows
+from sacb.evaluation.figures import TooFewRows
 from sacb.files import StrPath
 from sacb.live.errors import OutageError
 
@@ -30,7 +30,7 @@ class Reporter:
 
 
 def _page(store: StrPath) -> bytes:
-    from sacb.evaluation.report import write_report  # Only this process loads Matplotlib.
+    from sacb.evaluation.report.page import write_report  # Only this process loads Matplotlib.
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.html")

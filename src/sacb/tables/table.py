@@ -111,12 +111,19 @@ class Table:
         positions, names = _levels(cells, ~empty)
         return positions.astype(np.int64)[cells.codes], names
 
-    def refuse_totals(self, column: str) -> None:
-        """Refuse a last row that this column, in that row alone, calls a total."""
-        cells = self._column(column)
-        totals = cells.texts.where(_TOTAL.fullmatch)
-        if len(self) > 1 and np.flatnonzero(totals[cells.codes]).tolist() == [len(self) - 1]:
-            self._refuse(cells, totals, "looks like a row of totals: remove the row, or rename the label")
+    def refuse_totals(self, *columns: str) -> None:
+        """Refuse a last row that one of these columns, in that row alone, calls a total."""
+        for cells in map(self._column, columns if len(self) > 1 else ()):
+            last = int(cells.codes[-1])
+            if (
+                cells.stored[last]
+                or cells.missing[last]
+                or not _TOTAL.fullmatch(cells.texts.array[last].as_py())
+            ):
+                continue
+            totals = cells.texts.where(_TOTAL.fullmatch)
+            if np.count_nonzero(totals[cells.codes]) == 1:
+                self._refuse(cells, totals, "looks like a row of totals: remove the row, or rename the label")
 
     @system_allocator()
     def features(self, exclude: Iterable[str] = (), categories: Iterable[str] = ()) -> Features:

@@ -1,0 +1,1 @@
+"""The doubly robust estimator, and the policies that it scores."""

@@ -1,0 +1,102 @@
+"""The parts of an evaluation's result."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from sacb.arrays import Floats
+from sacb.errors import InputError, argument
+from sacb.evaluation.estimators.intervals import Estimate, Lift
+from sacb.evaluation.logs.log import MIN_ARM_ROWS, MIN_ARM_UNITS, Log
+
+T = TypeVar("T")
+
+
+class ByArm(Mapping[str, T]):
+    """A figure for each arm, worked out when it is first read, as there may be thousands of arms."""
+
+    def __init__(self, names: Iterable[str], estimate: Callable[[str], T]) -> None:
+        self._found: dict[str, T | None] = dict.fromkeys(names)
+        self._estimate = estimate
+
+    def __getitem__(self, name: str) -> T:
+        if (found := self._found[name]) is None:
+            found = self._found[name] = self._estimate(name)
+        return found
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._found
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+@dataclass(frozen=True)
+class Value(Estimate):
+    """The mean reward of an arm or a rule, had it been followed in every row.
+
+    Attributes:
+        rows: The rows in which the log did follow it.
+        effective_rows: Kish's effective sample size, (Σw)² / Σw².
+        overlap: The share of rows in which it had a chance. The interval allows for any reward in the rest.
+    """
+
+    rows: int
+    effective_rows: float
+    overlap: float
+
+
+@dataclass(frozen=True)
+class RuleValue(Value):
+    """The user's own rule. `lift` is its value less what the log earned, and `lifts` less each arm's."""
+
+    lift: Lift
+    lifts: Mapping[str, Lift]
+
+
+@dataclass(frozen=True)
+class Replay(Estimate):
+    """A policy's mean reward over its first `decisions`, and its gain over the best single arm."""
+
+    decisions: int
+    gain: Estimate
+
+
+class Period(NamedTuple):
+    """A run of rows, from `start` up to `end` in days since 1970 or in rows, with each arm's share of it."""
+
+    start: float
+    end: float
+    decisions: int
+    shares: Floats
+    deployed: Estimate
+    even_lift: Lift
+    lifts: Mapping[str, Lift]
+
+
+class TooFewRows(InputError):
+    """A log in which no two arms can be compared yet."""
+
+    def __init__(self, log: Log) -> None:
+        self.name = log.name
+        self.counts = dict(zip(log.arm_names, log.counts.tolist(), strict=True))
+        self.need = f"two arms with {MIN_ARM_ROWS} settled rewards or more each"
+        listed = ", ".join(f"{name!r} has {count:,}" for name, count in list(self.counts.items())[:10])
+        remedy = "Collect more rows"
+        if log.units is not None:
+            listed += f", from {log.units.max() + 1:,} units in all"
+            remedy = f"Each arm also needs {MIN_ARM_UNITS} units: collect more, or check {argument('unit')}"
+        elif not log.is_from_store and not log.is_grouped:
+            remedy += (
+                f", or check {argument('arm')}. If a row stands for many, pass {argument('weight', 'COLUMN')}"
+            )
+        super().__init__(
+            f"{log.name}: a comparison needs two arms with {MIN_ARM_ROWS} rewards or more each, "
+            f"but {listed}. {remedy}"
+        )

@@ -1,0 +1,212 @@
+"""The audit: every column that predicts the arms must be a unit or a stratum, or the log is refused."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from sacb.errors import InputError, argument
+from sacb.evaluation.logs import outcomes, units
+from sacb.evaluation.logs.cells import bins, codes, first_rows, groups_of
+from sacb.evaluation.logs.columns import EXCLUDED, Column
+from sacb.evaluation.logs.draws import Draws, threshold
+from sacb.evaluation.logs.log import Log
+
+RULE, ORDER, PROBABILITIES = "the rule", "the order of the rows", "the probabilities"
+_RANGES, _MAX_FEATURES_TO_PAIR = (3, 20), 12
+# The search for neighbours asks about this many rows, and fewer if they would need more distances.
+_ASKED_ROWS, _MAX_DISTANCE_TERMS = 5_000, 2e9
+# Rows in a run are one draw. A log is refused if over this share of its rows repeat the draw before them.
+_MAX_REPEATED_DRAWS, _THINNING = 0.5, 4
+# Repeats of a customer unbalance every column too, and a confounder makes neighbours alike. Each cause shows
+# more strongly in its own test, and the simpler one is named unless the other is this many times as strong.
+_CLEARER = 1.5
+
+
+class Finding(NamedTuple):
+    """A test's statistic, and the columns whose values it went by. None stands for a row's neighbours."""
+
+    statistic: float
+    columns: tuple[Column, ...] | None
+
+
+def drawn_rows(log: Log, generator: np.random.Generator | None = None) -> Log:
+    """One row for each draw: a unit's first if it was drawn whole, or a random one."""
+    if log.units is None or not log.is_drawn_by_unit:
+        return log
+    order = np.arange(len(log)) if generator is None else generator.permutation(len(log))
+    return units.one_row_each(log, order[first_rows(log.units[order])])
+
+
+def predicts_arm(log: Log, column: Column) -> bool:
+    findings = list(_by_column(Draws(drawn_rows(log)), column))
+    return max(finding.statistic for finding in findings) > threshold(len(findings))
+
+
+def audited(log: Log, columns: list[Column], strata: list[str]) -> Log:
+    """The log with any notes, unless it is refused. `strata` are those that the user has named."""
+    repeated = 0.0 if log.is_drawn_by_unit or log.is_sorted else _repeated_draws(log)
+    tested = [column for column in columns if column.left_out != EXCLUDED]
+    drawn = drawn_rows(log)
+    if 0 < repeated <= _MAX_REPEATED_DRAWS:  # Rows this far apart are seldom of one household.
+        drawn = drawn.take(np.arange(0, len(drawn), _THINNING))
+    finding = _strongest(drawn, tested)
+    if finding and log.is_drawn_by_unit:
+        # An arm that brings more visits moves the time of a unit's first row, or that of its others.
+        finding = _strongest(drawn_rows(log, np.random.default_rng(0)), tested) and finding
+    if repeated > _MAX_REPEATED_DRAWS and not (finding and finding.columns and _is_named(finding.columns[0])):
+        finding = Finding(0.0, None)
+    if finding:
+        raise InputError(f"{log.name}: {_refusal(log, finding.columns, strata)}")
+    if repeated:
+        log = log.with_note(
+            "Neighbouring rows share an arm more often than chance allows, as one household's would. If such "
+            f"groups were randomised, add their id and pass {argument('unit', 'COLUMN')}: the intervals may "
+            f"be about {(1 - repeated) ** -0.5 - 1:.0%} too narrow if their rewards are alike."
+        )
+    for column in columns:
+        if column.left_out == EXCLUDED and predicts_arm(log, column):
+            log = log.with_note(
+                f"“{column.name}” predicts the arms. Leaving it out is right only if it was recorded after "
+                f"they were chosen. If it set their shares, pass {argument('strata', [*strata, column.name])}."
+            )
+    return log
+
+
+def refuse_before_and_after(log: Log, time: Column) -> None:
+    spans = pd.Series(time.values[log.positions]).groupby(log.arms).agg(["min", "max"]).loc[log.estimable]
+    starts, ends = spans.sort_values("min").to_numpy().T
+    if (ends[:-1] < starts[1:]).all():
+        raise InputError(
+            f"{log.name}: going by {time.name!r}, the arms were given one after another, so a trend cannot be "
+            "told from an arm's effect. That takes a trial that runs them side by side. If the column is not "
+            "when the arms were chosen, remove it"
+        )
+
+
+def _strongest(log: Log, columns: list[Column]) -> Finding | None:
+    """What most clearly predicts the arms, if anything does beyond chance."""
+    draws, size = Draws(log), log.positions.max() + 1
+    singles = [finding for column in columns for finding in _by_column(draws, column)]
+    features = [column for column in columns if not column.left_out]
+    others = [*_by_design(log, draws, size), *_by_pairs(draws, features)]
+    near = [] if log.is_grouped else list(_by_neighbours(draws, features))
+    least, best = threshold(len(singles) + len(others) + len(near)), None
+    for findings in (singles, others, near):
+        top = max(findings, key=lambda finding: finding.statistic, default=None)
+        if top and top.statistic > max(least, _CLEARER * best.statistic if best else 0):
+            best = top
+    return best
+
+
+def _by_column(draws: Draws, column: Column) -> Iterator[Finding]:
+    """By each of its values, and by wide and narrow ranges of them."""
+    values = column.values[draws.positions]
+    yield Finding(draws.within(cells := codes(values)), (column,))
+    for count in _RANGES if column.is_ordered else ():
+        if cells.max(initial=0) >= count:
+            yield Finding(draws.within(bins(values, count)), (column,))
+
+
+def _by_design(log: Log, draws: Draws, size: int) -> Iterator[Finding]:
+    """By the stated probabilities themselves, and by the rows' order."""
+    if not log.is_experiment:
+        values, chances = np.zeros(size), log.chances_of(0)
+        values[log.positions] = 0 if chances is None else chances
+        yield from _by_column(draws, Column(PROBABILITIES, values, True, PROBABILITIES))
+    if not log.is_sorted:
+        yield from _by_column(draws, Column(ORDER, np.arange(float(size)), True, ORDER))
+
+
+def _by_pairs(draws: Draws, features: list[Column]) -> Iterator[Finding]:
+    if len(features) <= _MAX_FEATURES_TO_PAIR:
+        quarters = {one: bins(one.values[draws.positions], 4, not one.is_ordered) for one in features}
+        for pair in combinations(features, 2):
+            yield Finding(draws.within(codes(quarters[pair[0]] * 64 + quarters[pair[1]])), pair)
+
+
+def _by_neighbours(draws: Draws, features: list[Column]) -> Iterator[Finding]:
+    """By the next row in one feature, and by the nearest in all of them."""
+    if not features or len(draws.rows) < 2:
+        return
+    values = np.column_stack([column.values[draws.positions] for column in features])
+    points = pd.DataFrame(values).rank(pct=True).fillna(-1.0).to_numpy(copy=True)
+    points += 1e-9 * np.random.default_rng(0).random(points.shape)  # Breaks ties at random.
+    for at, column in enumerate(features):
+        if column.is_ordered:
+            order = np.argsort(points[:, at])
+            yield Finding(draws.between(order[:-1], order[1:]), None)
+        else:
+            points[:, at] += codes(values[:, at])
+    asked = min(len(points), _ASKED_ROWS, int(_MAX_DISTANCE_TERMS / points.size))
+    nearest = KDTree(points, balanced_tree=False).query(points[:asked], k=[2], eps=0.5)[1][:, 0]
+    yield Finding(draws.between(np.arange(asked), nearest), None)
+
+
+def _repeated_draws(log: Log) -> float:
+    """The share of rows that only repeat the draw of the file's row before them, if that is beyond chance."""
+    rows = np.argsort(log.positions) if log.is_experiment else np.arange(len(log))
+    draws = Draws(log, rows)
+    places = np.arange(len(draws.rows))
+    if draws.between(places[:-1], places[1:]) <= threshold(4):
+        return 0.0
+    by_chance = np.mean(log.probabilities[draws.rows])
+    return max(float((np.mean(np.diff(log.arms[rows]) == 0) - by_chance) / (1 - by_chance)), 0.0)
+
+
+def _is_named(column: Column) -> bool:
+    return column.kind not in (ORDER, PROBABILITIES, RULE)
+
+
+def _refusal(log: Log, columns: tuple[Column, ...] | None, strata: list[str]) -> str:
+    """The cause, and the one option that gives the right answer."""
+    if columns is None:
+        return (
+            "rows that are next to each other, or have nearly the same features, share an arm too often, as "
+            "one customer's visits would. Add the id of whatever was randomised, and pass "
+            f"{argument('unit', 'COLUMN')}"
+        )
+    column, names = columns[0], [one.name for one in columns]
+    start = f"the arms depend on {' and '.join(map(repr, names)) if _is_named(column) else column.name}"
+    if column.kind == RULE:
+        return (
+            f"{start} beyond their probabilities. A rule may use only what was known before they were chosen"
+        )
+    if column.kind == PROBABILITIES:
+        return (
+            "the arms do not match their probabilities. Each row must hold the probability of its own arm, "
+            "from when it was chosen: if the column holds the chance of being treated, put 1 minus that in "
+            "the untreated rows. If rows were dropped, bring them back"
+        )
+    afterwards = f"recorded after the arm was chosen, pass {argument('exclude', names)}"
+    if column.left_out == outcomes.MARK:
+        return f"{start}, which marks only successes. As it seems to have been {afterwards}"
+    groups = groups_of(column.values[log.positions])
+    lines = codes(log.positions).max() + 1
+    if len(columns) == 1 and _is_named(column) and units.switching(log, groups) < units.MAX_SWITCHING:
+        if log.is_grouped and 2 * groups.max() > lines:
+            return f"{start}, which differs from line to line. As a line's totals are {afterwards}"
+        if 2 * groups.max() < lines and column.name != log.unit_name and not _is_threshold(log, column):
+            return f"{start}, whose rows nearly always share one. Pass {argument('unit', column.name)}"
+    if not log.is_experiment:
+        remedy = "Correct the probabilities, which are not those with which the arms were chosen"
+    elif column.kind == ORDER:
+        remedy = f"If the split changed, add each row's date and pass {argument('strata', 'COLUMN')}"
+    else:
+        remedy = f"To compare them within its values, pass {argument('strata', [*strata, *names])}"
+    if not _is_named(column):
+        return f"{start}. {remedy}"
+    return f"{start}. {remedy}. Only if it was recorded after the arm was chosen, exclude it instead"
+
+
+def _is_threshold(log: Log, column: Column) -> bool:
+    """Whether ranges of the values, and not single ones, have their own arms."""
+    ranges = codes(bins(column.values[log.positions], _RANGES[1]))
+    return (
+        column.is_ordered
+        and ranges.max() >= _RANGES[1] - 1
+        and units.switching(log, ranges) < units.MAX_SWITCHING
+    )

@@ -1,0 +1,59 @@
+"""Whether the arms that a returning customer was given earlier affect the rewards of later visits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sacb.arrays import Floats, Ints
+from sacb.evaluation.logs.cells import earlier_sums
+from sacb.evaluation.logs.draws import arm_classes, hits_and_chances, threshold
+from sacb.evaluation.logs.log import Log
+
+_MAX_CLASSES, _TESTED_ROWS = 4, 300_000
+
+
+def with_carry_over_tested(log: Log, groupings: dict[str, Ints]) -> Log:
+    """`groupings` are the columns that may tell customers apart. Any other column passes the test."""
+    if log.is_drawn_by_unit or log.is_grouped or log.slots is not None or not len(log):
+        return log
+    found = {name: _statistics(log, groups) for name, groups in groupings.items()}
+    # Both signs count.
+    least = threshold(sum(len(one) for one in found.values()) // 2)
+    for name, statistics in found.items():
+        if abs(statistics).max() > least:
+            return replace(log, carries_over=True, unit_name=log.unit_name or name)
+    return log
+
+
+def _statistics(log: Log, groups: Ints) -> Floats:
+    """A z for each measure of earlier exposure to each arm, against later rewards under each arm or any.
+
+    An exposure is what was drawn less what was to be expected, so without carry-over no reward depends on it.
+    """
+    step = len(log) // _TESTED_ROWS + 1
+    rows = np.flatnonzero((groups % step == 0) & np.isfinite(log.probabilities))
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    if not len(rows):
+        return np.zeros(1)
+    groups, classes = groups[rows], arm_classes(log, _MAX_CLASSES)
+    hits, chances = hits_and_chances(log, rows, classes)
+    excess, is_return = hits - chances, np.diff(groups, prepend=-1) == 0
+    # The last arm; all earlier ones; and those up to the first time that each was given.
+    exposures = np.hstack(
+        [
+            np.roll(excess, 1, axis=0) * is_return[:, None],
+            earlier_sums(groups, excess),
+            earlier_sums(groups, excess * (earlier_sums(groups, 1.0 * (hits > 0)) == 0)),
+        ]
+    )
+    own, starts, statistics = classes[log.arms[rows]], np.flatnonzero(~is_return), []
+    residuals = log.payoffs[rows]
+    residuals = residuals - (np.bincount(own, residuals) / np.maximum(np.bincount(own), 1))[own]
+    for later in (*(own == one for one in np.unique(own)), np.ones(len(rows), dtype=np.bool_)):
+        terms = np.add.reduceat(exposures * (residuals * later)[:, None], starts)
+        # Rare successes may all be missing by luck, so the variance is at least that of independent rows.
+        independent = (exposures[later] ** 2).sum(axis=0) * residuals[later].var()
+        statistics.append(
+            terms.sum(axis=0) / np.sqrt(np.maximum((terms**2).sum(axis=0), independent) + 1e-12)
+        )
+    return np.concatenate(statistics)

@@ -1,0 +1,243 @@
+"""Logged bandit feedback as arrays, whatever it was read from."""
+
+import unicodedata
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from sacb.tables import Features
+
+# An arm with fewer rows, or fewer units, gets no estimate.
+MIN_ARM_ROWS, MIN_ARM_UNITS = 5, 2
+# A log with more arms is a catalogue, whose arms are too many to model and list one by one.
+FEW_ARMS = 100
+_MAX_SPANS, _MIN_SPAN_ROWS = 12, 200
+
+
+@dataclass(frozen=True)
+class Log:
+    """Rows in order of time where that is known, and shuffled where the file was sorted.
+
+    Attributes:
+        arms: Each row's arm, as a position in `arm_names`.
+        probabilities: The probability of each row's arm. Infinite where it is unknown, for a weight of 0.
+        weights: The number of decisions that each row stands for.
+        positions: Each row's position in its source.
+        labels: What an export calls each row: its number in the file, or its decision's id.
+        features: In order of their names, so that the order of a file's columns makes no difference.
+        listed_features: Their names in the file's order.
+        is_grouped: Whether a weight counts decisions that all happened, or scales up one that was sampled.
+        chance_table: Every arm's probability, if known. Row i of the log has its row `chance_rows[i]`.
+        has_stated_probabilities: Whether the source gave probabilities.
+        is_experiment: Whether the probabilities are the arms' shares of the log, or of each stratum.
+        has_eligibility: Whether a chance of 0 means that the arm was not on offer.
+        strata: Each row's stratum, such as its campaign or its slot.
+        slots: Each row's place on its page, or 0 if it was shown alone. None if all were.
+        random_weights: Each row's importance weight for arms or pages drawn at random, if the source tells.
+        rule: The arm that the user's own rule gives each row.
+        times: Each row's time, NaN where it is blank. In days since 1970 if `is_dated`.
+        is_sorted: Whether the source's rows were sorted, so that their order says nothing of time.
+        units: Each row's unit, such as its customer, if any unit has several rows.
+        unit_name: The column that holds the units.
+        is_drawn_by_unit: Whether one draw gave a unit its arm for all of its rows.
+        has_sure_units: Whether those are known to be people or places, and not variants of the arms.
+        possible_units: Each row's value of a feature that may be a customer's id.
+        carries_over: Whether a unit's earlier arms are shown to affect its later rewards.
+        per: What one row is: a decision, a slot, or a unit with all of its decisions.
+        costs: What each arm costs, by its position. Empty if nothing does.
+        is_net: Whether costs have been taken off the rewards already.
+        left_out: The reason for each column that is not a feature.
+        retired: The arms that a store no longer offers.
+        attributes: A store's row for each arm.
+    """
+
+    name: str
+    reward_name: str
+    arm_names: tuple[str, ...]
+    arms: Ints
+    rewards: Floats
+    probabilities: Floats
+    weights: Floats
+    positions: Ints
+    labels: Array
+    features: "Features"
+    listed_features: tuple[str, ...] = ()
+    is_grouped: bool = False
+    chance_table: Array | None = None
+    chance_rows: Ints | None = None
+    has_stated_probabilities: bool = True
+    is_experiment: bool = False
+    has_eligibility: bool = False
+    strata: Ints | None = None
+    slots: Ints | None = None
+    random_weights: Floats | None = None
+    rule: Ints | None = None
+    time_column: str | None = None
+    times: Floats | None = None
+    is_dated: bool = False
+    is_sorted: bool = False
+    units: Ints | None = None
+    unit_name: str | None = None
+    is_drawn_by_unit: bool = False
+    has_sure_units: bool = False
+    possible_units: Ints | None = None
+    carries_over: bool = False
+    per: str = "decision"
+    costs: tuple[float, ...] = ()
+    minimise: bool = False
+    is_net: bool = False
+    left_out: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    is_from_store: bool = False
+    retired: tuple[str, ...] = ()
+    attributes: "DataFrame | None" = None
+
+    def __len__(self) -> int:
+        return len(self.arms)
+
+    def take(self, rows: Ints) -> Self:
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "chance_table"}
+        taken: Any = {name: array[rows] for name, array in fields.items() if isinstance(array, np.ndarray)}
+        return replace(self, features=replace(self.features, values=self.features.values[rows]), **taken)
+
+    def with_note(self, note: str) -> Self:
+        return replace(self, notes=(*self.notes, note))
+
+    def with_chances(self, chances: Array) -> Self:
+        """From every arm's probability in every row, with shape (n, K)."""
+        return replace(self, chance_table=chances, chance_rows=np.arange(len(self)))
+
+    def chances_of(self, arms: Ints | int) -> Array | None:
+        """In each row, the probability of one arm or of that row's entry in `arms`, if the log tells."""
+        return None if self.chance_table is None else self.chance_table[self.chance_rows, arms]
+
+    def offers(self, arm: int) -> Mask:
+        chances = self.chances_of(arm) if self.has_eligibility else None
+        return np.ones(len(self), dtype=np.bool_) if chances is None else chances > 0
+
+    def position(self, arm: object, argument: str) -> int:
+        """The position of an arm that the user named in an argument."""
+        for positions, key in zip(self._positions, (str(arm), label_key(str(arm))), strict=True):
+            if key in positions:
+                return positions[key]
+        listed = str(list(self.arm_names[:20])) + " and others" * (len(self.arm_names) > 20)
+        raise InputError(f"{argument} names {arm!r}, but the arms of {self.name} are {listed}")
+
+    @cached_property
+    def _positions(self) -> list[dict[str, int]]:
+        return [{key(name): arm for arm, name in enumerate(self.arm_names)} for key in (str, label_key)]
+
+    @property
+    def contexts(self) -> Floats:
+        """The features' values. A policy needs at least one column."""
+        return self.features.values if self.features.names else np.zeros((len(self), 1))
+
+    @property
+    def has_fixed_shares(self) -> bool:
+        """Whether each arm had the same chance in every row."""
+        return self.is_experiment and self.strata is None
+
+    @property
+    def is_catalogue(self) -> bool:
+        """Whether always giving one arm is no real alternative, as there are slots or very many arms."""
+        return self.slots is not None or len(self.arm_names) > FEW_ARMS
+
+    @cached_property
+    def decisions(self) -> int:
+        return round(self.weights.sum())
+
+    @cached_property
+    def counts(self) -> Ints:
+        """Each arm's observed decisions."""
+        counted = self.weights if self.is_grouped else None
+        return np.bincount(self.arms, counted, len(self.arm_names)).astype(np.int64)
+
+    @cached_property
+    def shares(self) -> Floats:
+        return np.bincount(self.arms, self.weights, len(self.arm_names)) / self.weights.sum()
+
+    @cached_property
+    def estimable(self) -> list[int]:
+        """The arms with enough rows and units. A young catalogue has none, so there any row is enough."""
+        count, units = len(self.arm_names), self.counts
+        if self.units is not None:
+            units = np.bincount(np.unique(self.units * count + self.arms) % count, minlength=count)
+        found = np.flatnonzero((self.counts >= MIN_ARM_ROWS) & (units >= MIN_ARM_UNITS))
+        if len(found) < 2 and self.is_catalogue and not self.is_experiment and len(self) >= 2 * MIN_ARM_ROWS:
+            found = np.flatnonzero(self.counts)
+        return found.tolist()
+
+    @cached_property
+    def centre(self) -> float:
+        return float(np.median(self.rewards))
+
+    @cached_property
+    def scale(self) -> float:
+        """The reward that one standard unit stands for. It is negative if lower rewards are better."""
+        return (float(np.ptp(self.rewards)) or 1.0) * (-1 if self.minimise else 1)
+
+    @cached_property
+    def standard_costs(self) -> Floats:
+        return np.array(self.costs or np.zeros(len(self.arm_names))) / abs(self.scale)
+
+    @cached_property
+    def net_rewards(self) -> Floats:
+        return self.rewards - self.scale * self.standard_costs[self.arms]
+
+    @cached_property
+    def payoffs(self) -> Floats:
+        """Rewards net of costs in standard units, in which higher is better and float32 is precise enough."""
+        return (self.net_rewards - self.centre) / self.scale
+
+    @cached_property
+    def is_constant(self) -> bool:
+        """Equal rewards do not show how far one may differ, so they are taken to be yes/no outcomes."""
+        return bool(self.rewards.min() == self.rewards.max())
+
+    @cached_property
+    def payoff_range(self) -> tuple[float, float]:
+        """The least and the most that any arm can pay, going by the rewards seen."""
+        seen = [self.rewards.min(), self.rewards.max(), *([0, 1] if self.is_constant else [])]
+        ends = (np.array(seen) - self.centre) / self.scale
+        return float(ends.min() - self.standard_costs.max()), float(ends.max() - self.standard_costs.min())
+
+    def spans(self) -> list[tuple[float, float, Mask]]:
+        """The start, end and rows of runs of about equal length, in days since 1970 or else in rows.
+
+        Rows with no time are in none.
+        """
+        clock = self.times if self.times is not None and self.is_dated else np.arange(float(len(self)))
+        known = clock[~np.isnan(clock)]
+        count = min(max(self.counts.sum() // _MIN_SPAN_ROWS, 1), _MAX_SPANS)
+        starts = np.unique(np.quantile(known, np.arange(count) / count, method="lower"))
+        # The last one ends one tick of the clock after its last row.
+        ticks = np.diff(np.unique(known))
+        ends = np.append(starts[1:], known.max() + (ticks.min() if len(ticks) else 1.0))
+        return [
+            (start, end, (clock >= start) & (clock < end)) for start, end in zip(starts, ends, strict=True)
+        ]
+
+    def sample(self, count: int) -> Ints:
+        """Up to `count` random decisions, as rows. A row of a grouped log may come many times."""
+        generator = np.random.default_rng(0)
+        if self.is_grouped:
+            rate = min(2 * (count + 10) / self.decisions, 1.0)  # Amply more than `count`.
+            copies = generator.binomial(self.weights.astype(np.int64), rate)
+            return generator.permutation(np.repeat(np.arange(len(self)), copies))[:count]
+        kept = np.flatnonzero(generator.random(len(self)) * self.weights.max() <= self.weights)
+        return generator.choice(kept, min(count, len(kept)), replace=False)
+
+
+def label_key(label: str) -> str:
+    """An arm's label without case, letter width or a final full stop."""
+    return (
+        unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".").removesuffix("。").strip()
+    )

@@ -1,0 +1,122 @@
+"""From a bandit's store to a log. Nothing else in this package knows how a store is read."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sacb.errors import InputError, argument
+from sacb.evaluation.logs import rules, slates, strata, written
+from sacb.evaluation.logs.carry_over import with_carry_over_tested
+from sacb.evaluation.logs.cells import are_distinct, groups_of
+from sacb.evaluation.logs.columns import EXCLUDED, Column, with_features
+from sacb.evaluation.logs.design import Design
+from sacb.evaluation.logs.log import Log
+from sacb.live import Bandit
+from sacb.live.setup import IGNORE, NUMBER, column_name
+from sacb.tables import Features, table_of
+from sacb.tables.numerals import as_days
+
+_MAX_UNREWARDED_SHARE = 0.02
+
+
+def read(source: Any, design: Design) -> Log:
+    """Its features were known before each decision and its probabilities are exact, so it is not audited."""
+    if design.weight or design.trials or design.time not in (None, "time"):
+        names = ", ".join(map(argument, ("weight", "trials", "time")))
+        raise InputError(f"a store needs none of {names}: leave them out")
+    if isinstance(source, Bandit):
+        return _from_bandit(source, "The bandit", design)
+    with Bandit.open(source, read_only=True) as bandit:
+        return _from_bandit(bandit, _short_name(bandit), design)
+
+
+def _short_name(bandit: Bandit) -> str:
+    """A file's name without its folder, or an address without its password."""
+    return Path(bandit.name).name if Path(bandit.name).exists() else bandit.name
+
+
+def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
+    frame, kinds = bandit.log(), bandit.features
+    own = {key: frame.get(column_name(key, kinds)) for key in ("unit", "slot", "choices", "weight")}
+    log = _as_recorded(bandit, name, frame, own["weight"])
+    if not len(log):
+        return log
+    if own["unit"] is not None:
+        kinds[str(own["unit"].name)] = "unit"
+    header = table_of(frame[["reward", *kinds]].head(1), name)  # It matches names as a file's are.
+    columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}
+    for feature in map(header.find, design.exclude):
+        columns[feature] = columns[feature].omitted(EXCLUDED)
+    log = strata.with_strata(log, [columns[header.find(feature)] for feature in design.strata])
+    unit = header.find(design.unit) if design.unit else None if own["unit"] is None else str(own["unit"].name)
+    if unit is not None:
+        columns[unit], groups = columns[unit].omitted("the unit"), groups_of(columns[unit].values)
+        log = log if are_distinct(groups) else replace(log, units=groups, unit_name=unit)
+    if design.rule is not None:
+        named = [header.find(column) for column in [rules.column_of(design.rule, kinds)] if column]
+        table = table_of(frame[named or ["reward"]], name)
+        log = replace(log, rule=rules.arms_of(log, design.rule, table, lambda: frame[["time", *kinds]]))
+    if own["choices"] is not None:
+        slots = None if own["slot"] is None else own["slot"].to_numpy(np.int64, na_value=0)
+        log = slates.with_random_draws(log, log.labels, own["choices"].to_numpy(np.float64), slots)
+    if unit is not None and log.units is not None:
+        log = with_carry_over_tested(log, {unit: log.units})
+    log = with_features(log, [one for one in columns.values() if one.left_out or kinds[one.name] != "unit"])
+    return log if log.weights.all() else log.take(np.flatnonzero(log.weights))
+
+
+def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame, weights: "pd.Series[Any] | None") -> Log:
+    attributes, by_arm = bandit.attributes, written.probability_columns(frame.columns)
+    arm_names = tuple(
+        by_arm or attributes.index[attributes.index.isin([*bandit.arms, *frame["arm"].unique()])]
+    )
+    log = Log(
+        name,
+        "reward",
+        arm_names,
+        pd.Index(arm_names).get_indexer(pd.Index(frame["arm"])).astype(np.int64),
+        frame["reward"].to_numpy(np.float64),
+        frame["probability"].to_numpy(np.float64),
+        weights=np.ones(len(frame)) if weights is None else weights.to_numpy(np.float64),
+        positions=np.arange(len(frame)),
+        labels=frame["id"].to_numpy(),
+        features=Features(np.zeros((len(frame), 0)), (), {}),
+        has_eligibility=bool(by_arm),
+        time_column="time",
+        times=as_days(frame["time"]),
+        is_dated=True,
+        notes=_unused_row_notes(bandit.status()),
+        is_from_store=True,
+        is_net=any(bandit.settings["costs"].values()),
+        retired=tuple(attributes.index.difference(bandit.arms)),
+        attributes=attributes.reindex(arm_names),
+    )
+    return log.with_chances(frame[list(by_arm.values())].to_numpy(np.float32)) if by_arm else log
+
+
+def _column(cells: "pd.Series[Any]", kind: str) -> Column:
+    if kind == NUMBER:
+        return Column(str(cells.name), cells.to_numpy(np.float64), True)
+    found, levels = pd.factorize(cells.astype(str).where(cells.notna()), sort=True)
+    return Column(str(cells.name), np.where(found < 0, np.nan, found), False, levels=tuple(levels))
+
+
+def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
+    notes = []
+    pending, decisions = status["pending"], status["decisions"]
+    # If `silence` fills in rewards, rows are left out by their age alone, which favours no reward.
+    if status["settings"]["silence"] in (None, IGNORE):
+        pending += status["silent"]
+        if pending > _MAX_UNREWARDED_SHARE * decisions:
+            notes.append(
+                f"{pending:,} of {decisions:,} decisions have no reward, and are left out. If successes are "
+                "reported sooner or more often than failures, the values are too high."
+            )
+    if status["past"]:
+        notes.append(
+            f"The {status['past']:,} rows of the warm start have no probabilities, and are not used."
+        )
+    return tuple(notes)

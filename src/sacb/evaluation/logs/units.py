@@ -1,0 +1,185 @@
+"""Units: rows that belong together, such as one customer's visits, and the level at which arms were drawn."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import fdtrc, gammaln
+
+from sacb.arrays import Floats, Ints
+from sacb.errors import InputError, argument
+from sacb.evaluation.logs.cells import are_distinct, codes, first_rows, groups_of
+from sacb.evaluation.logs.columns import EXCLUDED, ID, Column
+from sacb.evaluation.logs.draws import FALSE_ALARM_RATE, Draws, threshold
+from sacb.evaluation.logs.log import MIN_ARM_UNITS, Log
+from sacb.evaluation.logs.strata import with_shares
+
+# A unit keeps its arm if its rows switch at under this share of the rate of any two rows. A column that the
+# user has not named must pass the stricter bound, and so must its share of values with any switch.
+MAX_SWITCHING, _MAX_UNSTATED_SWITCHING = 0.25, 0.1
+# The fewest values of an id whose rows count as one unit, and of a feature that may be such an id.
+_MIN_IDS, MIN_LABELS = 5, 15
+# A column with more values, each within one arm, cannot be a list of the arms' variants.
+_MAX_VARIANTS = 100
+_SIGNIFICANT = 0.001
+
+
+def with_stated_unit(log: Log, column: Column) -> Log:
+    groups = groups_of(column.values[log.positions])
+    if are_distinct(groups) and not log.is_grouped:
+        return log
+    log = replace(log, units=groups, unit_name=column.name, has_sure_units=True)
+    keeps_arm = switching(log, groups) < MAX_SWITCHING and (log.is_grouped or _predicts_arm(log, groups))
+    return replace(log, is_drawn_by_unit=keeps_arm)
+
+
+def with_found_unit(log: Log, columns: list[Column]) -> Log:
+    """The coarsest column that keeps one arm for each value. Failing that, an id that repeats."""
+    groupings = {column: groups_of(column.values[log.positions]) for column in columns}
+    repeating = {column: groups for column, groups in groupings.items() if not are_distinct(groups)}
+    drawn = [column for column, groups in repeating.items() if _was_drawn_whole(log, column, groups)]
+    ids = [
+        column for column, groups in repeating.items() if column.kind == ID and groups.max() >= _MIN_IDS - 1
+    ]
+    if drawn:
+        unit = min(
+            drawn, key=lambda column: (repeating[column].max(), column.kind != ID, not column.is_whole)
+        )
+    elif ids and not log.is_grouped:
+        unit = max(ids, key=lambda column: _anova(repeating[column], log.rewards)[0])
+    else:
+        return log
+    count = (groups := repeating[unit]).max() + 1
+    log = replace(log, units=groups, unit_name=unit.name)
+    if not drawn:
+        return log.with_note(
+            f"Rows that share “{unit.name}” count as one unit in the intervals, and there are {count:,}. If it "
+            f"is a feature, pass {argument('include', [unit.name])}."
+        )
+    log = replace(log, is_drawn_by_unit=True, has_sure_units=bool(count > _MAX_VARIANTS))
+    if log.has_sure_units:
+        return log
+    _require_random_units(log, unit, groups)
+    return log.with_note(
+        f"Each “{unit.name}” has one arm, so the rows count as {count:,} units. For totals by unit, pass "
+        f"{argument('unit', unit.name)}. If it only describes the arm, pass {argument('exclude', [unit.name])}."
+    )
+
+
+def with_possible_units(log: Log, columns: list[Column]) -> Log:
+    """Whatever its name, a feature may be a customer's id if each of its values has a reward of its own."""
+    found = {column: _roughness(column, log) for column in columns} if not log.is_grouped else {}
+    if log.units is not None or not any(found.values()):
+        return log
+    column = max(found, key=found.__getitem__)
+    return replace(log, possible_units=groups_of(column.values[log.positions])).with_note(
+        f"Rewards differ by “{column.name}”, whose values may be a sample, as customers are. The intervals of "
+        f"values allow for that, and those of differences are for these values alone. If it is an id, pass "
+        f"{argument('unit', column.name)}. If it is a fixed list, pass {argument('include', [column.name])}."
+    )
+
+
+def may_be_id(column: Column) -> bool:
+    return column.is_whole and not column.is_dated and codes(column.values).max() + 1 >= MIN_LABELS
+
+
+def switching(log: Log, groups: Ints) -> float:
+    """How often a row's arm differs from the first of its group, as a share of how often any two differ."""
+    switches = np.count_nonzero(log.arms != log.arms[first_rows(groups)][groups])
+    shares = np.bincount(log.arms) / len(log)
+    return switches / float((len(log) - groups.max() - 1) * (1 - shares @ shares) or 1.0)
+
+
+def one_row_each(log: Log, rows: Ints) -> Log:
+    """A log of draws, from one row of each unit."""
+    drawn = replace(log.take(np.sort(rows)), weights=np.ones(len(rows)), is_grouped=False, units=None)
+    return with_shares(drawn) if log.is_experiment else drawn
+
+
+def by_unit(log: Log) -> Log:
+    """Each unit as one row, with its first arm and features and its total reward, if it was drawn whole.
+
+    An arm may change how often a customer comes back, and a mean over visits would then mislead.
+    """
+    if log.units is None or not (log.is_drawn_by_unit and log.has_sure_units):
+        return log
+    if not log.is_grouped and np.ptp(log.weights):
+        return log.with_note("The rows are a sample, so figures are for one decision and not for one unit.")
+    firsts, counts = first_rows(log.units), log.weights if log.is_grouped else np.ones(len(log))
+    sums = np.bincount(log.units, counts * log.net_rewards)[np.argsort(firsts)]
+    note = (
+        f"Each “{log.unit_name}” was given its arm once, so figures are totals for each of those "
+        f"{len(firsts):,} units, which have {counts.sum() / len(firsts):,.1f} decisions on average. For "
+        f"figures for one decision, pass {argument('per_decision', True)}."
+    )
+    drawn = one_row_each(log, firsts).with_note(note)
+    return replace(drawn, rewards=sums, costs=(), is_net=any(log.costs), per="unit")
+
+
+def _predicts_arm(log: Log, groups: Ints) -> bool:
+    """Each line counts once here, even if it stands for many decisions."""
+    lines = one_row_each(log, np.unique(log.positions, return_index=True)[1]) if log.is_grouped else log
+    by_position = np.empty(log.positions.max() + 1, dtype=np.int64)
+    by_position[log.positions] = groups
+    draws = Draws(lines, np.arange(len(lines)))
+    return draws.within(by_position[draws.positions]) > threshold(1)
+
+
+def _was_drawn_whole(log: Log, column: Column, groups: Ints) -> bool:
+    if switching(log, groups) >= _MAX_UNSTATED_SWITCHING:
+        return False
+    arms, sizes = log.arms[first_rows(groups)], np.bincount(groups)
+    mixed = np.count_nonzero(np.bincount(groups, log.arms != arms[groups]))
+    by_chance = (1 - log.shares.max() ** (sizes - 1.0)).sum()
+    # A column that only renames the arms has one value for each, and one that was excluded may list variants.
+    has_enough = (np.bincount(arms, minlength=len(log.arm_names))[log.estimable] >= MIN_ARM_UNITS).all()
+    is_variant = column.left_out == EXCLUDED and column.kind != ID and len(sizes) < MIN_LABELS
+    is_pure = mixed <= _MAX_UNSTATED_SWITCHING * by_chance
+    return bool(is_pure and has_enough and not is_variant and _predicts_arm(log, groups))
+
+
+def _require_random_units(log: Log, column: Column, groups: Ints) -> None:
+    """A few values with one arm each may be the arms' variants, or a rule. Refuse any sign of either."""
+    firsts = first_rows(groups)
+    arms, values = log.arms[firsts], column.values[log.positions[firsts]]
+    counts = np.bincount(codes(arms))
+    sign = None
+    if column.is_ordered and np.count_nonzero(np.diff(arms[np.argsort(values)])) < len(counts):
+        luck = math.exp(gammaln(len(counts) + 1) + gammaln(counts + 1).sum() - gammaln(len(arms) + 1))
+        sign = "the arms follow one another in its order" if luck < FALSE_ALARM_RATE else None
+    if _anova(codes(arms), np.log(np.bincount(groups, log.weights)))[1] < _SIGNIFICANT:
+        sign = sign if column.left_out == EXCLUDED else "its values have more rows in one arm than in another"
+    if sign:
+        raise InputError(
+            f"{log.name}: each {column.name!r} has one arm, and {sign}. If its values were given their arms "
+            f"at random, pass {argument('unit', column.name)}. If it only describes the arm, remove it. "
+            "Otherwise this is no experiment"
+        )
+
+
+def _anova(groups: Ints, values: Floats) -> tuple[float, float]:
+    """The F statistic of one-way analysis of variance, and its p-value."""
+    sizes = np.bincount(groups)
+    means, df = np.bincount(groups, values) / sizes, (len(sizes) - 1, len(values) - len(sizes))
+    between = sizes @ (means - values.mean()) ** 2
+    if min(df) < 1 or between <= 1e-12 * (values @ values):
+        return 0.0, 1.0
+    ratio = between / df[0] / max(((values - means[groups]) ** 2).sum() / df[1], 1e-12 * between)
+    return float(ratio), float(fdtrc(*df, ratio))
+
+
+def _roughness(column: Column, log: Log) -> float:
+    """The F statistic of rewards by the column's values, or 0 if chance or a smooth curve explains it."""
+    values = column.values[log.positions]
+    is_known = ~np.isnan(values)
+    groups, rewards = np.unique(values[is_known], return_inverse=True)[1], log.payoffs[is_known]
+    ratio, p_value = _anova(groups, rewards) if len(groups) else (0.0, 1.0)
+    if p_value >= _SIGNIFICANT:
+        return 0.0
+    # Von Neumann's ratio: ids that are next to each other differ as much as any two, where ages do not.
+    sizes = np.bincount(groups)
+    means = np.bincount(groups, rewards) / sizes
+    steps = np.mean(np.diff(means) ** 2 / (1 / sizes[1:] + 1 / sizes[:-1]))
+    between = sizes @ (means - rewards.mean()) ** 2 / (len(sizes) - 1)
+    noise = between / ratio
+    return ratio if not column.is_ordered or steps - noise > (between - noise) / 3 else 0.0

@@ -1,0 +1,1 @@
+"""An evaluation as a verdict, sentences, tables, files and a page."""

@@ -1,0 +1,105 @@
+"""Figures and phrases in one result's own units, which every sentence and table shares."""
+
+import math
+
+from sacb.evaluation.estimators.intervals import Estimate
+from sacb.evaluation.result import Result
+
+LEARNED, OWN_RULE, DEPLOYED, EVEN = "learned rule", "your rule", "as logged", "an even split"
+
+
+class Phrases:
+    """Attributes:
+    compares_arms: Whether single arms and a learned rule are worth telling of. In a bandit's log of slates
+        or of a catalogue they are not.
+    """
+
+    def __init__(self, found: Result) -> None:
+        self.found, self.log = found, found.log
+        log = found.log
+        self.compares_arms = log.is_experiment or not log.is_catalogue
+        self.logged = (
+            "the bandit" if log.is_from_store or log.random_weights is not None else "the logged policy"
+        )
+        self.random = (
+            "random slates" if log.slots is not None else "random arms" if log.is_catalogue else EVEN
+        )
+        self.each = f"for each {f'“{log.unit_name}”' if log.per == 'unit' else log.per}"
+        self.more, self.less = ("less", "more") if log.minimise else ("more", "less")
+        self._width = found.deployed.interval[1] - found.deployed.interval[0]
+        self._is_rate = 0 < self._width < 0.2 and abs(log.scale) == 1
+
+    def figure(self, number: float, sign: str = "") -> str:
+        """A reward, with the decimals that show two digits of the width of the logged mean's interval."""
+        if not 1e-8 < self._width < 1e12:
+            return f"{number:{sign}.6g}"
+        return f"{number:{sign}z,.{max(1 - math.floor(math.log10(self._width)), 0)}f}"
+
+    def span(self, interval: tuple[float, float], sign: str = "") -> str:
+        return " to ".join(self.figure(end, sign) for end in interval)
+
+    def estimate(self, one: Estimate) -> str:
+        return f"{self.figure(one.value)} {self.each} (95% interval {self.span(one.interval)})"
+
+    def percent(self, lift: Estimate) -> str:
+        percent = getattr(lift, "percent", None)
+        return f"{percent.value:+z,.1f}%" if percent else ""
+
+    def judged(self, difference: Estimate) -> str:
+        low, high = self.found.improvement(difference).interval
+        return "better" if low > 0 else "worse" if high < 0 else "the same" if low == high else "unclear"
+
+    def compared(self, difference: Estimate, rival: str) -> str:
+        """Such as "better than an even split: +0.02 (+4.0%; +0.01 to +0.03)"."""
+        relations = {"the same": "the same as", "unclear": "not clearly different from"}
+        relation = relations.get(word := self.judged(difference), f"{word} than")
+        details = "; ".join(filter(None, (self.percent(difference), self.span(difference.interval, "+"))))
+        return f"{relation} {rival}: {self.figure(difference.value, '+')} ({details})"
+
+    def always(self, name: str) -> str:
+        return f"always giving “{name}”" + " where it was on offer" * (name in self.found.lifts_where_offered)
+
+    def amount(self, difference: Estimate) -> str:
+        """Such as "12 more “bought” in every 1,000 decisions (4.0% more)"."""
+        word, percent = "more" if difference.value >= 0 else "less", getattr(difference, "percent", None)
+        basis = f"in every 1,000 {self.log.per}s" if self._is_rate else self.each
+        share = f" ({abs(percent.value):,.1f}% {word})" if percent else ""
+        return f"{self._counted(abs(difference.value))} {word} “{self.log.reward_name}” {basis}{share}"
+
+    def certainty(self, interval: tuple[float, float]) -> str:
+        (low, high), words = interval, ["less" if end < 0 else "more" for end in interval]
+        if words[0] == words[1] and low * high > 0:
+            small, large = sorted((abs(low), abs(high)))
+            return f"We are 95% sure that it is between {self._counted(small)} and {self._counted(large)} {words[0]}."
+        start, end = (f"{self._counted(abs(one))} {word}" for one, word in zip(interval, words, strict=True))
+        return f"The true amount could be anything from {start} to {end} (95% sure)."
+
+    def wait(self, more: int | None, what: str) -> str:
+        if not more:
+            return ""
+        if more > 100 * self.log.decisions:
+            return (
+                f"If the estimates hold, proving {what} would take over 100 times the {self.log.per}s so far."
+            )
+        return f"If the estimates hold, about {more:,} more {self.log.per}s are likely to prove {what}."
+
+    @property
+    def closest_arm(self) -> str:
+        """The arm over which the logged decisions have the least lift."""
+        return min(
+            self.found.leading, key=lambda name: self.found.improvement(self.found.fair_lift(name)).value
+        )
+
+    @property
+    def differs_from_even_split(self) -> bool:
+        """In an even experiment, the lift over an even split is only the noise in the arms' shares."""
+        counts = self.log.counts[self.log.estimable]
+        return not self.log.has_fixed_shares or bool(
+            (abs(counts - counts.mean()) > 4 * counts.mean() ** 0.5).any()
+        )
+
+    def _counted(self, number: float) -> str:
+        """Rates are easier to picture as counts."""
+        if not self._is_rate:
+            return self.figure(number)
+        return f"{1000 * number:z,.{max(-2 - math.floor(math.log10(self._width)), 0)}f}"
