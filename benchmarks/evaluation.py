@@ -1,12 +1,13 @@
 """Measure `sacb evaluate`: how often its intervals hold the truth, what it proves, and its cost.
 
-python benchmarks/evaluation.py coverage [--logs 200] [--design NAME ...]
+python benchmarks/evaluation.py coverage [--logs 200] [--design NAME ...] [--quick-model]
 python benchmarks/evaluation.py lift [--logs 100]
 python benchmarks/evaluation.py looks [--logs 200]
 python benchmarks/evaluation.py peer [--logs 40]
 python benchmarks/evaluation.py trials DATA
 python benchmarks/evaluation.py scaling DATA
 
+--quick-model puts binned means in place of Multiscale, as the model of the rewards.
 DATA is a folder with hillstrom, social_pressure, stroke_trial and warfarin, each as NAME.csv.gz.
 """
 
@@ -19,18 +20,18 @@ import sys
 import tempfile
 import time
 import warnings
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from evaluation_logs import DESIGNS, POPULATION, PROBLEMS, as_stored, play
+from evaluation_models import use_binned_means
 
 import sacb
-from sacb.evaluation import lifts
-from sacb.evaluation.cross_fitting import FOLDS, Rule
-from sacb.evaluation.doubly_robust import Scorer
+from sacb.evaluation.estimators import gains, intervals
+from sacb.evaluation.estimators.cross_fitting import FOLDS, Rule
+from sacb.evaluation.estimators.targets import Targets, as_logged
 
 STORE_FLOORS = 0.05
 
@@ -39,24 +40,45 @@ def holds(estimate, truth):
     return estimate.interval[0] <= round(truth, 12) <= estimate.interval[1]
 
 
+def own_rule(case, generator):
+    """A rule over the first two arms, and its value. It goes by a feature where one matters, or by a coin."""
+    names = sorted(set(case.frame["arm"]))
+    if case.means is not None:
+        means = np.column_stack(PROBLEMS[case.problem][0](*POPULATION.T))
+        return lambda x: 1 * (x["u"] > 0.5), np.where(POPULATION[:, 0] > 0.5, means[:, 1], means[:, 0]).mean()
+    if "weight" in case.options:
+        return lambda x: [names[0]] * len(x), case.values[0]
+    return lambda x: generator.choice(names[:2], len(x)), case.values[:2].mean()
+
+
 def trial(design, seed, number):
-    case = DESIGNS[design](np.random.default_rng([seed, number]), number)
+    generator = np.random.default_rng([seed, number])
+    case = DESIGNS[design](generator, number)
+    rule, rule_value = own_rule(case, generator)
     try:
-        found = sacb.evaluate(case.frame, policies=[], seed=number, **case.options)
+        found = sacb.evaluate(case.frame, policies=[], seed=number, rule=rule, **case.options)
     except sacb.InputError:
         return {"refused": True}
-    values = {name: case.values[int(name) if name.isdigit() else 0] for name in found.arms}
+    measured = {"refused": False, "even": holds(found.even_lift, case.deployed - case.values.mean())}
+    measured["carry-over found" if case.carries_over else "false carry-over"] = found.carries_over
+    if case.deployed <= case.values.max() + 1e-12 and not found.log.is_catalogue:
+        measured["false lift"] = found.has_lift
+    if found.per == "slot":
+        error = found.even_lift.value - case.deployed + case.values.mean()
+        return measured | {"lift proved": found.has_lift, "bias in widths": error / np.ptp(found.even_lift.interval)}
+    values = {name: case.values[int(name) if name.isdigit() else 0] for name in list(found.arms)[:5]}
     first, second = list(values)[:2]
-    measured = {
-        "refused": False,
+    measured |= {
         "arms": np.mean([holds(found.arms[name], value) for name, value in values.items()]),
         "difference": holds(found.difference(first, second), values[first] - values[second]),
         "lifts": np.mean([holds(found.lifts[name], case.deployed - value) for name, value in values.items()]),
+        "own rule": holds(found.rule, rule_value),
+        "its lifts": np.mean(
+            [holds(found.rule.lift, rule_value - case.deployed), holds(found.rule.lifts[second], rule_value - values[second])]
+        ),
         "false gain" if case.problem in ("tied", "one best") else f"found: {case.problem}": found.has_gain,
-        "arm width": np.mean([np.ptp(arm.interval) for arm in found.arms.values()]) / found.log.rewards.std(),
+        "arm width": np.ptp(found.arms[first].interval) / found.log.rewards.std(),
     }
-    if case.deployed <= case.values.max() + 1e-12:
-        measured["false lift"] = found.has_lift
     if case.means is not None:
         means, best = (
             case.means[found.log.positions],
@@ -65,7 +87,7 @@ def trial(design, seed, number):
         choices = np.array(found.log.arm_names).astype(int)[found.fit.rule.choices]
         learned = best.mean() - (means.max(axis=1) - means[np.arange(len(means)), choices]).mean()
         measured |= {
-            "rule": holds(found.learned, learned),
+            "learned": holds(found.learned, learned),
             "gain": holds(found.gain, learned - case.values.max()),
         }
     return measured
@@ -73,8 +95,10 @@ def trial(design, seed, number):
 
 def coverage(designs, logs, seed):
     for design in designs:
+        start = time.process_time()
         runs = pd.DataFrame(trial(design, seed, number) for number in range(logs)).astype(float)
-        print(design, *(f"{name} {mean:.3f}" for name, mean in runs.mean().items()), sep=" | ", flush=True)
+        figures = [f"{name} {mean:.3f}" for name, mean in runs.mean().items()]
+        print(design, *figures, f"{time.process_time() - start:.0f} s", sep=" | ", flush=True)
 
 
 def bandit_log(age, means, batch, generator):
@@ -115,14 +139,14 @@ def looks(logs, seed, days=60, daily=200):
         age = generator.integers(20, 60, days * daily)
         means = np.tile(np.where(age[:, None] < 40, 0.06, 0.03), 2 + number % 2)
         found = sacb.evaluate(bandit_log(age, means, daily, generator)[0], probability="p")
-        scorer, log, seen = Scorer(found.fit), found.log, []
-        targets, even = {log.arm_names[arm]: scorer.always(arm) for arm in log.estimable}, scorer.even_split()
+        targets, log, seen = Targets(found.fit), found.log, []
+        rivals = [targets.even_split(), *map(targets.always, log.estimable)]
         for day in range(1, days + 1):
             rows = np.arange(len(log)) < day * daily
-            by_arm = {name: lifts.lift(log, target, rows) for name, target in targets.items()}
-            look = replace(found, lifts=by_arm, even_lift=lifts.lift(log, even, rows))
-            lows = np.array([(one.interval[0], one.anytime_interval[0]) for one in by_arm.values()])
-            seen.append([look.has_lift, *(lows > 0).all(axis=0), *(lows > 0).any(axis=0)])
+            even, *by_arm = (intervals.advantage(log, as_logged(log, one), one, rows) for one in rivals)
+            lows = np.array([(one.interval[0], one.anytime_interval[0]) for one in by_arm])
+            has_lift = even.anytime_interval[0] > 0 and (lows[:, 0] > 0).all()
+            seen.append([has_lift, *(lows > 0).all(axis=0), *(lows > 0).any(axis=0)])
         runs.append(np.any(seen, axis=0))
     names = [
         "claimed",
@@ -155,7 +179,7 @@ def peer(logs, seed):
                 forest.fit(log.rewards[rows], log.arms[rows], X=log.contexts[rows])
                 picks, is_next = forest.predict(log.contexts), fit.folds[fit.swap_rows] == (fold + 1) % FOLDS
                 choices[~rows], swapped[is_next] = picks[~rows], picks[fit.swap_rows[is_next]]
-            gain, end = Scorer(fit).gain(Rule(choices, swapped)), time.process_time()
+            gain, end = gains.gain(Targets(fit), Rule(choices, swapped), log.estimable), time.process_time()
             ours, theirs = (found.has_gain, found.gain.value), (gain.interval[0] > 0, gain.value)
             runs.append([*ours, middle - start, *theirs, end - middle])
         table = np.mean(runs[1:], axis=0).reshape(2, 3)
@@ -217,7 +241,10 @@ if __name__ == "__main__":
     parser.add_argument("--logs", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--design", nargs="+", choices=DESIGNS, default=list(DESIGNS))
+    parser.add_argument("--quick-model", action="store_true")
     options = parser.parse_args()
+    if options.quick_model:
+        use_binned_means()
     {
         "coverage": lambda: coverage(options.design, options.logs or 200, options.seed),
         "lift": lambda: lift(options.logs or 100, options.seed),

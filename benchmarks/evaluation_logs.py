@@ -34,6 +34,7 @@ class Case(NamedTuple):
     deployed: float
     problem: str = "tied"
     means: np.ndarray | None = None  # Each arm's mean in each row, where the features can help.
+    carries_over: bool = False
 
 
 def draw(chances, generator):
@@ -106,7 +107,9 @@ def few_stores(generator, number):
 def returning_customers(generator, number):
     customers = generator.choice([10, 25, 60, 400])
     who = generator.integers(customers, size=ROWS)
-    columns = {generator.choice(["user_id", "customerID", "customer"]): who, "x": generator.random(ROWS)}
+    # Without a telling name, ten customers cannot be told from ten regions.
+    name = generator.choice(["user_id", "customerID", "Kunde", "c3"][: 2 if customers == 10 else 4])
+    columns = {name: who if number % 2 else [f"k{one}" for one in who], "x": generator.random(ROWS)}
     reward = generator.normal(size=customers)[who] + generator.normal(0, 0.5, ROWS)
     return tied(columns | {"arm": generator.integers(2, size=ROWS), "reward": reward}, RANDOMISED, 0)
 
@@ -122,8 +125,9 @@ def visits_without_ids(generator, number):
     )
 
 
-def split_changed(generator, number):
+def split_changed(generator, number, is_stated=True):
     spellings = ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%b %d, %Y", "%Y年%m月%d日", "%Y-%m-%d", None]
+    spellings, name = spellings[: -1 if is_stated else None], generator.choice(["date", "Datum"])
     rows, first, days = 4000, generator.choice([0.05, 0.1, 0.3]), generator.choice([10, 20, 60])
     day = np.sort(generator.integers(days, size=rows))
     # The split and the conversion both jump, or both rise steadily.
@@ -133,9 +137,9 @@ def split_changed(generator, number):
     frame["reward"] = generator.random(rows) < 0.1 + 0.15 * progress
     if spelling := spellings[number % len(spellings)]:
         dates = pd.Series((pd.Timestamp("2025-01-20") + pd.to_timedelta(day, "D")).strftime(spelling))
-        frame[generator.choice(["date", "Datum"])] = dates.mask(generator.random(rows) < 0.001)
+        frame[name] = dates.mask(generator.random(rows) < 0.001)
         frame = frame.sample(frac=1, random_state=number) if number % 2 else frame
-    return tied(frame, RANDOMISED, 0.175)
+    return tied(frame, RANDOMISED | ({"strata": name} if is_stated else {}), 0.175)
 
 
 def hidden_driver(generator, number):
@@ -202,6 +206,89 @@ def drifting(generator, number):
     return Case(frame, STATED, means.mean(axis=0), (means * chances).sum(axis=1).mean())
 
 
+def pooled_campaigns(generator, number, is_stated=True):
+    """Each campaign had its own split and its own rate, and the second arm adds 0.02."""
+    rows, name = 6000, generator.choice(["campaign_id", "Kampagne", "wave"])
+    which = generator.integers(generator.choice([2, 4, 12, 60]), size=rows)
+    arms = 1 * (generator.random(rows) < np.where(which % 2, 0.5, 0.2))
+    bought = generator.random(rows) < np.where(which % 2, 0.04, 0.2) + 0.02 * arms
+    columns = {name: which + 100 if number % 2 else [f"c{one}" for one in which], "x": generator.random(rows)}
+    options = RANDOMISED | ({"strata": name} if is_stated else {})
+    frame = pd.DataFrame(columns | {"arm": arms, "reward": bought})
+    return Case(frame, options, np.array([0.12, 0.14]), 0.127, "one best")
+
+
+def daily_totals(generator, number):
+    """A line for each day and arm, whose reward is the clicks or their rate."""
+    days, sizes = generator.choice([1, 7, 28]), np.array([(9000, 1000), (500, 500), (300, 2000)][number % 3])
+    shown = generator.poisson(np.tile(sizes, days))
+    clicks = generator.binomial(shown, np.tile([0.02, 0.03], days))
+    dates = pd.date_range("2026-03-01", periods=days).repeat(2).strftime("%Y-%m-%d")
+    reward, other = (clicks, (clicks / shown).round(4)) if number % 2 else (clicks / shown, clicks)
+    columns = {"date": dates, "arm": [0, 1] * days, "shown": shown, "reward": reward}
+    frame = pd.DataFrame(columns | {generator.choice(["clicks", "ctr", "user_id"]): other})
+    values = np.array([0.02, 0.03])
+    return Case(frame, RANDOMISED | {"weight": "shown"}, values, values @ sizes / sizes.sum(), "one best")
+
+
+def more_visits(generator, number):
+    """Users were randomised, and the second arm brings more visits, fewer orders in each, and more in all."""
+    users, name = generator.choice([300, 2000]), generator.choice(["user_id", "Kunde"])
+    arms = generator.integers(2, size=users)
+    who = generator.permutation(np.repeat(np.arange(users), 1 + generator.poisson(1 + arms)))
+    bought = generator.random(len(who)) < np.where(arms[who], 0.08, 0.1)
+    frame = pd.DataFrame({name: who, "x": generator.random(len(who)), "arm": arms[who], "reward": bought})
+    return Case(frame, RANDOMISED | ({"unit": name} if number % 2 else {}), np.array([0.2, 0.24]), 0.22, "one best")
+
+
+def spoiled_customers(generator, number):
+    """Customers convert 3% until they have had a coupon, then 3.6% with one and 1.5% without."""
+    shape, share = (4000, 8), generator.choice([0.2, 0.5])
+    arms = 1 * (generator.random(shape) < share)
+    had = np.cumsum(arms, axis=1) > arms
+    means = np.where(had[..., None], [0.015, 0.036], 0.03)
+    bought = generator.random(shape) < np.where(arms, means[..., 1], means[..., 0])
+    columns = {"user_id": np.tile(np.arange(shape[0]), shape[1]), "arm": arms.T.ravel()}
+    values = means.mean(axis=(0, 1))
+    frame = pd.DataFrame(columns | {"reward": bought.T.ravel()})
+    return Case(frame, RANDOMISED, values, values @ [1 - share, share], "one best", carries_over=True)
+
+
+def many_arms(generator, number):
+    """An outside log, whose probabilities are equal, or depend on a feature."""
+    count, rows = generator.choice([201, 1000]), 20_000
+    values, is_mobile = np.linspace(0.1, 0.3, count), generator.random(rows) < 0.5
+    tilted = np.linspace(0.5, 1.5, count) / count if number % 2 else np.full(count, 1 / count)
+    arms = np.where(is_mobile, generator.choice(count, rows, p=tilted), generator.integers(count, size=rows))
+    columns = {"mobile": is_mobile, "arm": arms, "p": np.where(is_mobile, tilted[arms], 1 / count)}
+    frame = pd.DataFrame(columns | {"reward": generator.random(rows) < values[arms]})
+    return Case(frame, STATED, values, (values @ tilted + values.mean()) / 2, "one best")
+
+
+def slates(generator, number, is_shared=False):
+    """Pages as a store draws them. Each slot earns its own clicks, or they share one whatever they show."""
+    pages, slots = 4000, 3
+    count, floor, challenged = generator.choice([10, 40]), generator.choice([0.05, 0.2]), generator.choice([0.05, 0.3, 0.6])
+    appeal, seen = np.linspace(0.3, 0.05, count), np.array([1, 0.6, 0.3])
+    shares = np.append(np.zeros(slots), 0.9 ** np.arange(count - slots))
+    shares *= challenged / shares.sum()
+    points = (generator.random((pages, 1)) + np.arange(slots) / slots) % 1
+    shown = np.where(points < challenged, np.cumsum(shares).searchsorted(points), np.arange(slots))
+    is_random = generator.random((pages, 1)) < floor
+    shown = np.where(is_random, generator.random((pages, count)).argsort(axis=1)[:, :slots], shown)
+    chances = floor / count + (1 - floor) * (shares + (1 - challenged) * np.eye(slots, count))
+    clicks, values = generator.random(shown.shape) < appeal[shown] * seen, appeal * seen.mean()
+    deployed = (chances @ appeal) @ seen / slots
+    if is_shared:
+        winners = (appeal[shown] ** 3 / generator.exponential(size=shown.shape)).argmax(axis=1, keepdims=True)
+        clicks = (np.arange(slots) == winners) & (generator.random((pages, 1)) < 0.4)
+        values, deployed = np.full(count, 0.4 / slots), 0.4 / slots
+    slot = np.tile(np.arange(slots), pages)
+    columns = {"id": [f"p{row // slots}:{row % slots + 1}" for row in range(len(slot))], "slot": slot + 1}
+    columns |= {"arm": shown.ravel(), "probability": chances[slot, shown.ravel()], "choices": count}
+    return Case(pd.DataFrame(columns | {"reward": clicks.ravel()}), {}, values, deployed)
+
+
 DESIGNS = {
     "uniform": partial(on_problem, partial(fixed, [1, 1, 1])),
     "unequal": partial(on_problem, partial(fixed, [6, 1, 2])),
@@ -216,7 +303,16 @@ DESIGNS = {
     "arm-typed-two-ways": arm_typed_two_ways,
     "grouped-with-weight": partial(grouped, is_named=True),
     "downsampled": downsampled,
-    # These four are not what they claim to be, so a refusal is right.
+    "pooled-campaigns": pooled_campaigns,
+    "daily-totals": daily_totals,
+    "more-visits": more_visits,
+    "spoiled-customers": spoiled_customers,
+    "many-arms": many_arms,
+    "slates": slates,
+    "one-click-a-page": partial(slates, is_shared=True),
+    # These are not what they claim to be, so a refusal is right.
+    "campaigns-without-strata": partial(pooled_campaigns, is_stated=False),
+    "split-without-strata": partial(split_changed, is_stated=False),
     "visits-without-ids": visits_without_ids,
     "chance-of-treatment": chance_of_treatment,
     "recorded-afterwards": recorded_afterwards,

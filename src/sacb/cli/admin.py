@@ -11,11 +11,11 @@ from sacb import specs
 from sacb.cli import options, terminal
 from sacb.cli.live import Store, opened
 from sacb.errors import InputError
-from sacb.evaluation.logs.columns import ids_and_times
 from sacb.live import Bandit, table_input
 from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER
 from sacb.spelling import name_key
 from sacb.tables import Table, read_table
+from sacb.tables.roles import ids_and_times
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 

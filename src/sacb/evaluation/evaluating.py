@@ -38,7 +38,7 @@ class Evaluation(Result):
     @property
     def carries_over(self) -> bool:
         """Whether a returning unit's earlier arms are shown to affect its later rewards."""
-        return self.log.carries_over
+        return self.log.carried_over_by is not None
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -146,7 +146,7 @@ def evaluate(
         strata: Columns whose values each had their own shares of the arms, such as a campaign or a date.
         time: The column that tells when, or in which period, each decision was made.
         weight: The column that tells how many decisions each row stands for.
-        trials: Instead of `weight`: the column, such as impressions, of whose successes the reward is a count.
+        trials: Instead of `weight`: the column of impressions, if the reward counts clicks out of them.
         rule: A rule to score: a column of arms, or a function from the features, as a frame, to the arms.
         per_decision: Give figures for one decision, even if whole units were randomised.
         costs: What giving an arm costs each time, in the reward's units.
@@ -165,10 +165,8 @@ def evaluate(
     factories = None if policies is None else policy_factories(policies) if policies != [] else {}
     is_random = arguments.flag("randomised", randomised) or arguments.flag("randomized", randomized)
     is_loss = arguments.flag("minimise", minimise) or arguments.flag("minimize", minimize)
-    lists = map(_names, (exclude, include, categories))
-    design = Design(
-        arm, reward, probability, is_random, unit, _names(strata), time, weight, trials, rule, *lists
-    )
+    lists = map(_names, (strata, exclude, include, categories))
+    design = Design(arm, reward, probability, is_random, unit, time, weight, trials, rule, *lists)
     rows = _read(log, design, decimal)
     if is_loss and rows.is_net:
         raise InputError(f"this store's costs come off its rewards, so leave out {argument('minimise')}")

@@ -1,10 +1,14 @@
-"""A table from a pandas or Polars frame."""
+"""A table from a pandas or Polars frame, and back."""
 
+from contextlib import suppress
 from typing import Any
 
 import narwhals
+import numpy as np
+import pandas as pd
 
 from sacb.errors import InputError
+from sacb.spelling import name_key
 from sacb.tables.column import Column, NumberColumn, batch_of
 from sacb.tables.limits import check_shape
 from sacb.tables.table import Table
@@ -41,3 +45,24 @@ def _column(series: narwhals.Series[Any]) -> Column:
         values = zip(series[batch].to_list(), absent[batch], strict=True)
         batches.append(batch_of(None if is_absent else value for value, is_absent in values))
     return Column(name, batches)
+
+
+def as_pandas(source: Any, table: Table, names: list[str]) -> pd.DataFrame:
+    """Some of a table's columns, as its source has them if that is a frame, or else as pandas reads a file."""
+    frame = narwhals.from_native(source, eager_only=True, pass_through=True)
+    if not isinstance(frame, narwhals.DataFrame):
+        return pd.DataFrame({name: _typed(table, name) for name in names}, range(len(table)))
+    keys, given = set(map(name_key, names)), frame.to_pandas()
+    return given[[name for name in given if name_key(str(name)) in keys]].reset_index(drop=True)
+
+
+def _typed(table: Table, name: str) -> Any:
+    texts = pd.Series(table.texts(name, missing=True), dtype=object)
+    words = {text.lower() for text in texts.dropna().unique()}
+    if words <= {"true", "false"}:
+        return texts.str.lower().map({"true": True, "false": False})
+    with suppress(InputError):
+        numbers = table.optional_numbers(name)
+        are_whole = ((numbers % 1 == 0) & (abs(numbers) < 2**53)).all()
+        return texts if words & {"yes", "no"} else numbers.astype(np.int64) if are_whole else numbers
+    return texts

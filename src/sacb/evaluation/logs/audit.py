@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from sacb.arrays import Floats
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs import outcomes, units
-from sacb.evaluation.logs.cells import bins, codes, first_rows, groups_of
+from sacb.evaluation.logs.cells import bins, codes, groups_of
 from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.draws import Draws, threshold
 from sacb.evaluation.logs.log import Log
@@ -33,16 +34,8 @@ class Finding(NamedTuple):
     columns: tuple[Column, ...] | None
 
 
-def drawn_rows(log: Log, generator: np.random.Generator | None = None) -> Log:
-    """One row for each draw: a unit's first if it was drawn whole, or a random one."""
-    if log.units is None or not log.is_drawn_by_unit:
-        return log
-    order = np.arange(len(log)) if generator is None else generator.permutation(len(log))
-    return units.one_row_each(log, order[first_rows(log.units[order])])
-
-
 def predicts_arm(log: Log, column: Column) -> bool:
-    findings = list(_by_column(Draws(drawn_rows(log)), column))
+    findings = list(_by_column(Draws(units.drawn_rows(log)), column))
     return max(finding.statistic for finding in findings) > threshold(len(findings))
 
 
@@ -50,13 +43,13 @@ def audited(log: Log, columns: list[Column], strata: list[str]) -> Log:
     """The log with any notes, unless it is refused. `strata` are those that the user has named."""
     repeated = 0.0 if log.is_drawn_by_unit or log.is_sorted else _repeated_draws(log)
     tested = [column for column in columns if column.left_out != EXCLUDED]
-    drawn = drawn_rows(log)
+    drawn = units.drawn_rows(log)
     if 0 < repeated <= _MAX_REPEATED_DRAWS:  # Rows this far apart are seldom of one household.
         drawn = drawn.take(np.arange(0, len(drawn), _THINNING))
     finding = _strongest(drawn, tested)
     if finding and log.is_drawn_by_unit:
         # An arm that brings more visits moves the time of a unit's first row, or that of its others.
-        finding = _strongest(drawn_rows(log, np.random.default_rng(0)), tested) and finding
+        finding = _strongest(units.drawn_rows(log, np.random.default_rng(0)), tested) and finding
     if repeated > _MAX_REPEATED_DRAWS and not (finding and finding.columns and _is_named(finding.columns[0])):
         finding = Finding(0.0, None)
     if finding:
@@ -71,25 +64,25 @@ def audited(log: Log, columns: list[Column], strata: list[str]) -> Log:
         if column.left_out == EXCLUDED and predicts_arm(log, column):
             log = log.with_note(
                 f"“{column.name}” predicts the arms. Leaving it out is right only if it was recorded after "
-                f"they were chosen. If it set their shares, pass {argument('strata', [*strata, column.name])}."
+                f"they were chosen. Otherwise pass {argument('strata', [*strata, column.name])}."
             )
     return log
 
 
-def refuse_before_and_after(log: Log, time: Column) -> None:
-    spans = pd.Series(time.values[log.positions]).groupby(log.arms).agg(["min", "max"]).loc[log.estimable]
+def refuse_before_and_after(log: Log, times: Floats) -> None:
+    spans = pd.Series(times).groupby(log.arms).agg(["min", "max"]).loc[log.estimable]
     starts, ends = spans.sort_values("min").to_numpy().T
     if (ends[:-1] < starts[1:]).all():
         raise InputError(
-            f"{log.name}: going by {time.name!r}, the arms were given one after another, so a trend cannot be "
-            "told from an arm's effect. That takes a trial that runs them side by side. If the column is not "
-            "when the arms were chosen, remove it"
+            f"{log.name}: going by {log.time_column!r}, the arms were given one after another, so a trend "
+            "cannot be told from an arm's effect. That takes a trial that runs them side by side. If the "
+            "column is not when the arms were chosen, remove it"
         )
 
 
 def _strongest(log: Log, columns: list[Column]) -> Finding | None:
     """What most clearly predicts the arms, if anything does beyond chance."""
-    draws, size = Draws(log), log.positions.max() + 1
+    draws, size = Draws(log), max(log.positions.max() + 1, *(len(one.values) for one in columns), 0)
     singles = [finding for column in columns for finding in _by_column(draws, column)]
     features = [column for column in columns if not column.left_out]
     others = [*_by_design(log, draws, size), *_by_pairs(draws, features)]
@@ -184,29 +177,20 @@ def _refusal(log: Log, columns: tuple[Column, ...] | None, strata: list[str]) ->
     afterwards = f"recorded after the arm was chosen, pass {argument('exclude', names)}"
     if column.left_out == outcomes.MARK:
         return f"{start}, which marks only successes. As it seems to have been {afterwards}"
-    groups = groups_of(column.values[log.positions])
-    lines = codes(log.positions).max() + 1
-    if len(columns) == 1 and _is_named(column) and units.switching(log, groups) < units.MAX_SWITCHING:
-        if log.is_grouped and 2 * groups.max() > lines:
-            return f"{start}, which differs from line to line. As a line's totals are {afterwards}"
-        if 2 * groups.max() < lines and column.name != log.unit_name and not _is_threshold(log, column):
-            return f"{start}, whose rows nearly always share one. Pass {argument('unit', column.name)}"
+    if not _is_named(column) and log.is_experiment:
+        return f"{start}. If the split changed, add each row's date and pass {argument('strata', 'COLUMN')}"
+    remedy = f"To compare them within its values, pass {argument('strata', [*strata, *names])}"
     if not log.is_experiment:
         remedy = "Correct the probabilities, which are not those with which the arms were chosen"
-    elif column.kind == ORDER:
-        remedy = f"If the split changed, add each row's date and pass {argument('strata', 'COLUMN')}"
-    else:
-        remedy = f"To compare them within its values, pass {argument('strata', [*strata, *names])}"
-    if not _is_named(column):
-        return f"{start}. {remedy}"
-    return f"{start}. {remedy}. Only if it was recorded after the arm was chosen, exclude it instead"
-
-
-def _is_threshold(log: Log, column: Column) -> bool:
-    """Whether ranges of the values, and not single ones, have their own arms."""
-    ranges = codes(bins(column.values[log.positions], _RANGES[1]))
-    return (
-        column.is_ordered
-        and ranges.max() >= _RANGES[1] - 1
-        and units.switching(log, ranges) < units.MAX_SWITCHING
+    if len(columns) == 1 and _is_named(column):
+        groups = groups_of(column.values[log.positions])
+        repeats = 2 * groups.max() < len(column.values)
+        if log.is_grouped and not repeats:
+            return f"{start}, which differs from line to line. As a line's totals are {afterwards}"
+        if repeats and column.name != log.unit_name and units.switching(log, groups) < units.MAX_SWITCHING:
+            remedy = (
+                f"Its rows nearly always share one. If it was randomised, pass {argument('unit', names[0])}"
+            )
+    return f"{start}. {remedy}" + ". If it was recorded after the arm was chosen, exclude it" * _is_named(
+        column
     )

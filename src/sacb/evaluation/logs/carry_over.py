@@ -5,24 +5,24 @@ from dataclasses import replace
 import numpy as np
 
 from sacb.arrays import Floats, Ints
-from sacb.evaluation.logs.cells import earlier_sums
+from sacb.evaluation.logs.cells import earlier_sums, groups_of
+from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.draws import arm_classes, hits_and_chances, threshold
 from sacb.evaluation.logs.log import Log
 
 _MAX_CLASSES, _TESTED_ROWS = 4, 300_000
 
 
-def with_carry_over_tested(log: Log, groupings: dict[str, Ints]) -> Log:
-    """`groupings` are the columns that may tell customers apart. Any other column passes the test."""
-    if log.is_drawn_by_unit or log.is_grouped or log.slots is not None or not len(log):
+def with_carry_over_tested(log: Log, labels: list[Column]) -> Log:
+    """`labels` are the columns, beside the unit, that may tell customers apart. Any other passes the test."""
+    if log.is_drawn_by_unit or log.is_grouped or log.slots is not None:
         return log
-    found = {name: _statistics(log, groups) for name, groups in groupings.items()}
-    # Both signs count.
-    least = threshold(sum(len(one) for one in found.values()) // 2)
-    for name, statistics in found.items():
-        if abs(statistics).max() > least:
-            return replace(log, carries_over=True, unit_name=log.unit_name or name)
-    return log
+    found = {one.name: _statistics(log, groups_of(one.values[log.positions])) for one in labels}
+    found |= {} if log.units is None else {str(log.unit_name): _statistics(log, log.units)}
+    least = threshold(sum(map(len, found.values())))  # It is for one side, and both count.
+    return replace(
+        log, carried_over_by=next((name for name in found if abs(found[name]).max() > least), None)
+    )
 
 
 def _statistics(log: Log, groups: Ints) -> Floats:
@@ -53,7 +53,6 @@ def _statistics(log: Log, groups: Ints) -> Floats:
         terms = np.add.reduceat(exposures * (residuals * later)[:, None], starts)
         # Rare successes may all be missing by luck, so the variance is at least that of independent rows.
         independent = (exposures[later] ** 2).sum(axis=0) * residuals[later].var()
-        statistics.append(
-            terms.sum(axis=0) / np.sqrt(np.maximum((terms**2).sum(axis=0), independent) + 1e-12)
-        )
+        variances = np.maximum((terms**2).sum(axis=0), independent)
+        statistics.append(terms.sum(axis=0) / np.sqrt(variances + 1e-12))
     return np.concatenate(statistics)

@@ -8,16 +8,27 @@ from typing import Any
 class Design:
     """The roles of a log's columns. `evaluate` describes each."""
 
-    arm: str = "arm"
-    reward: str = "reward"
-    probability: str | None = None
-    randomised: bool = False
-    unit: str | None = None
-    strata: tuple[str, ...] = ()
-    time: str | None = None
-    weight: str | None = None
-    trials: str | None = None
-    rule: Any = None
-    exclude: tuple[str, ...] = ()
-    include: tuple[str, ...] = ()
-    categories: tuple[str, ...] = ()
+    arm: str
+    reward: str
+    probability: str | None
+    randomised: bool
+    unit: str | None
+    time: str | None
+    weight: str | None
+    trials: str | None
+    rule: Any
+    strata: tuple[str, ...]
+    exclude: tuple[str, ...]
+    include: tuple[str, ...]
+    categories: tuple[str, ...]
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        """The columns that hold the decision and its result, and can have no second role."""
+        roles = self.arm, self.reward, self.probability, self.weight, self.trials, self.rule
+        return [name for name in roles if isinstance(name, str)]
+
+    @property
+    def stated_columns(self) -> set[str | None]:
+        """The other columns whose role the user has settled."""
+        return {self.unit, self.time, *self.strata, *self.exclude, *self.include, *self.categories}

@@ -44,7 +44,7 @@ class Export:
     @property
     def own_columns(self) -> list[str]:
         """Those that are neither features nor in the design."""
-        names = ["status"] * self._is_whole
+        names = ["status"] * self._is_whole + list(written.probability_columns(self._table.columns).values())
         if self.is_catalogue:
             names += [str(self._choices), str(self._optional("slot")) * (self._slots is not None)]
         return names
@@ -88,6 +88,4 @@ class Export:
             lacking = "id" if self._choices else "choices"
             raise InputError(f"{table.source} holds {kind}, but has no column {lacking!r}: {_REMEDY}")
         if self.is_catalogue and design.randomised:
-            raise InputError(
-                f"{table.source} holds {kind}, each with its own probability: leave out {argument('randomised')}"
-            )
+            raise InputError(f"{table.source} holds {kind}: leave out {argument('randomised')}")

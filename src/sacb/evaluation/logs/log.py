@@ -24,81 +24,53 @@ _MAX_SPANS, _MIN_SPAN_ROWS = 12, 200
 
 @dataclass(frozen=True)
 class Log:
-    """Rows in order of time where that is known, and shuffled where the file was sorted.
-
-    Attributes:
-        arms: Each row's arm, as a position in `arm_names`.
-        probabilities: The probability of each row's arm. Infinite where it is unknown, for a weight of 0.
-        weights: The number of decisions that each row stands for.
-        positions: Each row's position in its source.
-        labels: What an export calls each row: its number in the file, or its decision's id.
-        features: In order of their names, so that the order of a file's columns makes no difference.
-        listed_features: Their names in the file's order.
-        is_grouped: Whether a weight counts decisions that all happened, or scales up one that was sampled.
-        chance_table: Every arm's probability, if known. Row i of the log has its row `chance_rows[i]`.
-        has_stated_probabilities: Whether the source gave probabilities.
-        is_experiment: Whether the probabilities are the arms' shares of the log, or of each stratum.
-        has_eligibility: Whether a chance of 0 means that the arm was not on offer.
-        strata: Each row's stratum, such as its campaign or its slot.
-        slots: Each row's place on its page, or 0 if it was shown alone. None if all were.
-        random_weights: Each row's importance weight for arms or pages drawn at random, if the source tells.
-        rule: The arm that the user's own rule gives each row.
-        times: Each row's time, NaN where it is blank. In days since 1970 if `is_dated`.
-        is_sorted: Whether the source's rows were sorted, so that their order says nothing of time.
-        units: Each row's unit, such as its customer, if any unit has several rows.
-        unit_name: The column that holds the units.
-        is_drawn_by_unit: Whether one draw gave a unit its arm for all of its rows.
-        has_sure_units: Whether those are known to be people or places, and not variants of the arms.
-        possible_units: Each row's value of a feature that may be a customer's id.
-        carries_over: Whether a unit's earlier arms are shown to affect its later rewards.
-        per: What one row is: a decision, a slot, or a unit with all of its decisions.
-        costs: What each arm costs, by its position. Empty if nothing does.
-        is_net: Whether costs have been taken off the rewards already.
-        left_out: The reason for each column that is not a feature.
-        retired: The arms that a store no longer offers.
-        attributes: A store's row for each arm.
-    """
+    """Rows in order of time where that is known, and shuffled where the file was sorted."""
 
     name: str
     reward_name: str
     arm_names: tuple[str, ...]
-    arms: Ints
+    arms: Ints  # Positions in `arm_names`.
     rewards: Floats
-    probabilities: Floats
-    weights: Floats
-    positions: Ints
-    labels: Array
-    features: "Features"
-    listed_features: tuple[str, ...] = ()
-    is_grouped: bool = False
-    chance_table: Array | None = None
+    probabilities: Floats  # Of each row's arm. Infinite where it is unknown, for a weight of 0.
+    weights: Floats  # The number of decisions that each row stands for.
+    positions: Ints  # Each row's position in its source.
+    labels: Array  # What an export calls each row: its number in the file, or its decision's id.
+    features: "Features"  # In order of their names, so that the order of a file's columns does not matter.
+    listed_features: tuple[str, ...] = ()  # Their names in the file's order.
+    left_out: dict[str, str] = field(default_factory=dict)  # The reason for each other column.
+    notes: tuple[str, ...] = ()
+    is_grouped: bool = False  # Whether a weight counts decisions, or scales up one that was sampled.
+    rule: Ints | None = None  # The arm that the user's own rule gives each row.
+
+    # How the arms were drawn.
+    chance_table: Array | None = None  # Every arm's probability, if known. Row i has its `chance_rows[i]`.
     chance_rows: Ints | None = None
     has_stated_probabilities: bool = True
-    is_experiment: bool = False
-    has_eligibility: bool = False
-    strata: Ints | None = None
-    slots: Ints | None = None
-    random_weights: Floats | None = None
-    rule: Ints | None = None
+    is_experiment: bool = False  # Whether the probabilities are the arms' shares, in all or in each stratum.
+    has_eligibility: bool = False  # Whether a chance of 0 means that the arm was not on offer.
+    strata: Ints | None = None  # Each row's stratum, such as its campaign or its slot.
+    slots: Ints | None = None  # Each row's place on its page, or 0 if it was shown alone.
+    random_weights: Floats | None = None  # A catalogue's importance weights for random arms or pages.
+
     time_column: str | None = None
-    times: Floats | None = None
+    times: Floats | None = None  # NaN where blank. In days since 1970 if `is_dated`.
     is_dated: bool = False
-    is_sorted: bool = False
-    units: Ints | None = None
+    is_sorted: bool = False  # Whether the source was sorted, so that its order says nothing of time.
+
+    units: Ints | None = None  # Each row's unit, such as its customer, if any unit has several rows.
     unit_name: str | None = None
-    is_drawn_by_unit: bool = False
-    has_sure_units: bool = False
-    possible_units: Ints | None = None
-    carries_over: bool = False
-    per: str = "decision"
-    costs: tuple[float, ...] = ()
+    is_drawn_by_unit: bool = False  # Whether one draw gave a unit its arm for all of its rows.
+    has_sure_units: bool = False  # Whether they cannot be mere variants of the arms.
+    possible_units: Ints | None = None  # The values of a feature that may be a customer's id.
+    carried_over_by: str | None = None  # The id whose earlier arms are shown to affect its later rewards.
+    per: str = "decision"  # What one row is: that, a "slot", or a "unit" with all of its decisions.
+
+    costs: tuple[float, ...] = ()  # By the arms' positions. Empty if nothing costs.
     minimise: bool = False
-    is_net: bool = False
-    left_out: dict[str, str] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    is_net: bool = False  # Whether costs have been taken off the rewards already.
     is_from_store: bool = False
-    retired: tuple[str, ...] = ()
-    attributes: "DataFrame | None" = None
+    retired: tuple[str, ...] = ()  # The arms that a store no longer offers.
+    attributes: "DataFrame | None" = None  # A store's row for each arm.
 
     def __len__(self) -> int:
         return len(self.arms)

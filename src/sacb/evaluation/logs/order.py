@@ -3,38 +3,24 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from sacb.arrays import Array, Mask
 from sacb.evaluation.logs.cells import codes
-from sacb.evaluation.logs.columns import TIME, Column, is_named_decision_time
+from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.log import Log
 from sacb.spelling import name_key
+from sacb.tables.roles import TIME, is_named_decision_time
 
 # A file may have been sorted by a column whose runs of equal values are this long on average.
 _MIN_RUN = 8
 
 
-def decision_time(columns: list[Column]) -> Column | None:
-    """A time by which the file is ordered, or named as the decision's. A date of birth is neither."""
-    clocks = [c for c in columns if c.kind == TIME and np.fmax.reduce(c.values) > np.fmin.reduce(c.values)]
-    likely = [c for c in clocks if is_named_decision_time(c.name) or is_monotonic(c.values)]
-    return min(likely, key=lambda c: (not is_named_decision_time(c.name), name_key(c.name)), default=None)
-
-
-def with_blanks_filled(time: Column) -> Column:
-    """In a file that is in order, a blank has the time of its neighbours."""
-    if not is_monotonic(time.values):
-        return time
-    return replace(time, values=pd.Series(time.values).ffill().bfill().to_numpy(np.float64))
-
-
-def in_order(log: Log, time: Column | None, columns: list[Column]) -> Log:
-    """Rows of one time keep their order, unless the file was sorted."""
-    rows = np.arange(len(log))
+def in_order(log: Log, stated: str | None, columns: list[Column]) -> Log:
+    """Rows of one time keep their order, unless the file was sorted. `stated` names the time, if any."""
+    rows, time = np.arange(len(log)), next((c for c in columns if c.name == stated), _decision_time(columns))
     if time is not None:
         log = replace(log, time_column=time.name, times=time.values[log.positions], is_dated=time.is_dated)
-        rows = rows[::-1] if time.values[0] > time.values[-1] and is_monotonic(time.values) else rows
+        rows = rows[::-1] if time.values[0] > time.values[-1] and _is_monotonic(time.values) else rows
     if log.is_grouped or _is_sorted(log, columns):
         log, rows = replace(log, is_sorted=True), np.random.default_rng(0).permutation(rows)
     if log.times is not None:
@@ -42,7 +28,14 @@ def in_order(log: Log, time: Column | None, columns: list[Column]) -> Log:
     return log if (np.diff(rows) > 0).all() else log.take(rows)
 
 
-def is_monotonic(values: Array, where: Mask | None = None) -> bool:
+def _decision_time(columns: list[Column]) -> Column | None:
+    """A time by which the file is ordered, or named as the decision's. A date of birth is neither."""
+    clocks = [c for c in columns if c.kind == TIME and np.fmax.reduce(c.values) > np.fmin.reduce(c.values)]
+    likely = [c for c in clocks if is_named_decision_time(c.name) or _is_monotonic(c.values)]
+    return min(likely, key=lambda c: (not is_named_decision_time(c.name), name_key(c.name)), default=None)
+
+
+def _is_monotonic(values: Array, where: Mask | None = None) -> bool:
     """Whether the values vary, and never rise or never fall, in the steps that `where` marks."""
     steps = np.diff(values[~np.isnan(values)]) if where is None else np.diff(values)[where]
     return bool((steps > 0).any() != (steps < 0).any())
@@ -55,7 +48,7 @@ def _is_sorted(log: Log, columns: list[Column]) -> bool:
         values = column.values[log.positions]
         changes = (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
         # Whole numbers in order may count days, so they are no sign of sorting.
-        if not column.left_out and not (column.is_ordered and column.is_whole) and is_monotonic(values):
+        if not column.left_out and not (column.is_ordered and column.is_whole) and _is_monotonic(values):
             return True
         if _MIN_RUN * changes.sum() < len(log):
             is_new_run |= changes
@@ -65,5 +58,5 @@ def _is_sorted(log: Log, columns: list[Column]) -> bool:
         if codes(runs * len(log.arm_names) + log.arms).max() == is_new_arm.sum():
             return True
     # One step in the probabilities is a split that changed.
-    is_by_probability = is_monotonic(log.probabilities) and np.count_nonzero(np.diff(log.probabilities)) > 1
-    return is_by_probability or is_monotonic(log.rewards) or is_monotonic(log.rewards, ~is_new_run)
+    is_by_probability = _is_monotonic(log.probabilities) and np.count_nonzero(np.diff(log.probabilities)) > 1
+    return bool(is_by_probability) or _is_monotonic(log.rewards) or _is_monotonic(log.rewards, ~is_new_run)

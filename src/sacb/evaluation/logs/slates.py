@@ -1,4 +1,4 @@
-"""A catalogue's decisions, and slates: the weights that turn them into arms or whole pages drawn at random."""
+"""A catalogue's decisions, and slates: the importance weights of arms or whole pages drawn at random."""
 
 from dataclasses import replace
 

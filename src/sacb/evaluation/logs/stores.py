@@ -11,7 +11,7 @@ from sacb.errors import InputError, argument
 from sacb.evaluation.logs import rules, slates, strata, written
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.cells import are_distinct, groups_of
-from sacb.evaluation.logs.columns import EXCLUDED, Column, with_features
+from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column, with_features
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import Log
 from sacb.live import Bandit
@@ -44,27 +44,28 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
     log = _as_recorded(bandit, name, frame, own["weight"])
     if not len(log):
         return log
-    if own["unit"] is not None:
-        kinds[str(own["unit"].name)] = "unit"
-    header = table_of(frame[["reward", *kinds]].head(1), name)  # It matches names as a file's are.
     columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}
-    for feature in map(header.find, design.exclude):
-        columns[feature] = columns[feature].omitted(EXCLUDED)
-    log = strata.with_strata(log, [columns[header.find(feature)] for feature in design.strata])
-    unit = header.find(design.unit) if design.unit else None if own["unit"] is None else str(own["unit"].name)
-    if unit is not None:
-        columns[unit], groups = columns[unit].omitted("the unit"), groups_of(columns[unit].values)
-        log = log if are_distinct(groups) else replace(log, units=groups, unit_name=unit)
-    if design.rule is not None:
-        named = [header.find(column) for column in [rules.column_of(design.rule, kinds)] if column]
-        table = table_of(frame[named or ["reward"]], name)
-        log = replace(log, rule=rules.arms_of(log, design.rule, table, lambda: frame[["time", *kinds]]))
+    if own["unit"] is not None:
+        unit = str(own["unit"].name)
+        columns[unit] = _column(own["unit"], "id").omitted(UNIT)
+        design = replace(design, unit=design.unit or unit)
+    header = table_of(frame[["time", *columns]].head(1), name)  # It matches names as a file's are.
+    for feature, reason in [*((one, EXCLUDED) for one in design.exclude), (design.unit, UNIT)]:
+        if feature is not None and (feature := header.find(feature)) in columns:
+            columns[feature] = columns[feature].omitted(reason)
+    if design.unit is not None and not are_distinct(
+        groups := groups_of(frame[header.find(design.unit)].to_numpy())
+    ):
+        log = replace(log, units=groups, unit_name=header.find(design.unit))
+    log = strata.with_strata(log, [columns[one] for one in map(header.find, design.strata) if one in columns])
+    if (rule := rules.resolved(design.rule, header)) is not None:
+        log = replace(
+            log, rule=rules.arms_of(log, rule, frame[list(header.columns) if callable(rule) else [rule]])
+        )
     if own["choices"] is not None:
         slots = None if own["slot"] is None else own["slot"].to_numpy(np.int64, na_value=0)
         log = slates.with_random_draws(log, log.labels, own["choices"].to_numpy(np.float64), slots)
-    if unit is not None and log.units is not None:
-        log = with_carry_over_tested(log, {unit: log.units})
-    log = with_features(log, [one for one in columns.values() if one.left_out or kinds[one.name] != "unit"])
+    log = with_features(with_carry_over_tested(log, []), list(columns.values()))
     return log if log.weights.all() else log.take(np.flatnonzero(log.weights))
 
 

@@ -30,25 +30,24 @@ def with_probabilities(log: Log) -> Log:
             return log
         first = np.where(log.arms == 0, log.probabilities, 1 - log.probabilities).clip(0, 1)
         return log.with_chances(np.column_stack([first, 1 - first]))
-    if planned.sum() < 0.95 and rows.all():
-        log = log.with_note(
-            f"The arms' probabilities sum to {planned.sum():.2f}, so the log lacks an arm, which cannot be "
-            "estimated."
-        )
     return with_shares(log)
 
 
-def mismatch_notes(drawn: Log, stated: Floats) -> tuple[str, ...]:
-    """On a sample ratio mismatch: shares of the draws that the stated probabilities do not explain."""
+def with_ratio_checked(log: Log, drawn: Log, stated: Floats) -> Log:
+    """Note a sample ratio mismatch: shares of the draws that the stated probabilities do not explain."""
     expected = np.zeros(len(drawn.arm_names))
     expected[drawn.arms] = stated[drawn.positions]
-    expected /= expected.sum()
-    allowed = ROUNDING * expected + 5 * np.sqrt(expected / drawn.counts.sum())
-    note = (
+    if (total := expected.sum()) < 0.95:
+        log = log.with_note(f"The arms' probabilities sum to {total:.2f}, so the log lacks an arm.")
+    expected /= total
+    if (
+        abs(drawn.shares - expected) <= ROUNDING * expected + 5 * np.sqrt(expected / drawn.counts.sum())
+    ).all():
+        return log
+    return log.with_note(
         "The arms' shares of the rows do not match their probabilities, so the shares were used. If rows "
         "were dropped according to their rewards, all the values are biased."
     )
-    return (note,) if (abs(drawn.shares - expected) > allowed).any() else ()
 
 
 def with_shares(log: Log) -> Log:
@@ -70,7 +69,7 @@ def with_shares(log: Log) -> Log:
 
 
 def with_strata(log: Log, columns: list[Column]) -> Log:
-    """Each combination of the columns' values is a stratum. A unit's is that of the row where it was drawn."""
+    """Each combination of the columns' values is a stratum. A unit that was drawn whole has its first."""
     drawn, owners = np.arange(len(log)), np.arange(len(log))
     if log.units is not None and log.is_drawn_by_unit:
         drawn, owners = first_rows(log.units), log.units

@@ -1,86 +1,78 @@
 """Units: rows that belong together, such as one customer's visits, and the level at which arms were drawn."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import fdtrc, gammaln
+from scipy.special import fdtrc
 
 from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs.cells import are_distinct, codes, first_rows, groups_of
-from sacb.evaluation.logs.columns import EXCLUDED, ID, Column
-from sacb.evaluation.logs.draws import FALSE_ALARM_RATE, Draws, threshold
+from sacb.evaluation.logs.columns import EXCLUDED, Column
+from sacb.evaluation.logs.draws import Draws, threshold
 from sacb.evaluation.logs.log import MIN_ARM_UNITS, Log
 from sacb.evaluation.logs.strata import with_shares
+from sacb.tables.roles import ID
 
 # A unit keeps its arm if its rows switch at under this share of the rate of any two rows. A column that the
 # user has not named must pass the stricter bound, and so must its share of values with any switch.
 MAX_SWITCHING, _MAX_UNSTATED_SWITCHING = 0.25, 0.1
 # The fewest values of an id whose rows count as one unit, and of a feature that may be such an id.
-_MIN_IDS, MIN_LABELS = 5, 15
+_MIN_IDS, _MIN_LABELS = 5, 15
 # A column with more values, each within one arm, cannot be a list of the arms' variants.
 _MAX_VARIANTS = 100
+# With so many units, luck puts the arms one after another less than once in a hundred.
+_MIN_ORDERED_UNITS = 10
 _SIGNIFICANT = 0.001
 
 
-def with_stated_unit(log: Log, column: Column) -> Log:
-    groups = groups_of(column.values[log.positions])
-    if are_distinct(groups) and not log.is_grouped:
+def with_stated_unit(log: Log, columns: list[Column], name: str | None) -> Log:
+    groups = next((groups_of(c.values[log.positions]) for c in columns if c.name == name), None)
+    if groups is None or (are_distinct(groups) and not log.is_grouped):
         return log
-    log = replace(log, units=groups, unit_name=column.name, has_sure_units=True)
+    log = replace(log, units=groups, unit_name=name, has_sure_units=True)
     keeps_arm = switching(log, groups) < MAX_SWITCHING and (log.is_grouped or _predicts_arm(log, groups))
     return replace(log, is_drawn_by_unit=keeps_arm)
 
 
 def with_found_unit(log: Log, columns: list[Column]) -> Log:
     """The coarsest column that keeps one arm for each value. Failing that, an id that repeats."""
-    groupings = {column: groups_of(column.values[log.positions]) for column in columns}
-    repeating = {column: groups for column, groups in groupings.items() if not are_distinct(groups)}
+    repeating = {c: groups for c in columns if not are_distinct(groups := groups_of(c.values[log.positions]))}
     drawn = [column for column, groups in repeating.items() if _was_drawn_whole(log, column, groups)]
-    ids = [
-        column for column, groups in repeating.items() if column.kind == ID and groups.max() >= _MIN_IDS - 1
-    ]
+    ids = [c for c, groups in repeating.items() if c.kind == ID and groups.max() + 1 >= _MIN_IDS]
+    if not drawn and (not ids or log.is_grouped):
+        return log
+    unit = min(drawn, key=lambda c: (repeating[c].max(), c.kind != ID, not c.is_whole), default=None)
+    unit = unit or max(ids, key=lambda column: _anova(repeating[column], log.rewards)[0])
+    count = int(repeating[unit].max()) + 1
+    log = replace(log, units=repeating[unit], unit_name=unit.name, is_drawn_by_unit=bool(drawn))
+    if drawn and count > _MAX_VARIANTS:
+        return replace(log, has_sure_units=True)
+    remedy = f"If it is a feature, pass {argument('include', [unit.name])}."
     if drawn:
-        unit = min(
-            drawn, key=lambda column: (repeating[column].max(), column.kind != ID, not column.is_whole)
-        )
-    elif ids and not log.is_grouped:
-        unit = max(ids, key=lambda column: _anova(repeating[column], log.rewards)[0])
-    else:
-        return log
-    count = (groups := repeating[unit]).max() + 1
-    log = replace(log, units=groups, unit_name=unit.name)
-    if not drawn:
-        return log.with_note(
-            f"Rows that share “{unit.name}” count as one unit in the intervals, and there are {count:,}. If it "
-            f"is a feature, pass {argument('include', [unit.name])}."
-        )
-    log = replace(log, is_drawn_by_unit=True, has_sure_units=bool(count > _MAX_VARIANTS))
-    if log.has_sure_units:
-        return log
-    _require_random_units(log, unit, groups)
-    return log.with_note(
-        f"Each “{unit.name}” has one arm, so the rows count as {count:,} units. For totals by unit, pass "
-        f"{argument('unit', unit.name)}. If it only describes the arm, pass {argument('exclude', [unit.name])}."
-    )
+        _require_random_units(log, unit, repeating[unit])
+        remedy = f"Each has one arm. For totals by unit, pass {argument('unit', unit.name)}."
+    return log.with_note(f"Rows that share “{unit.name}” count as one of {count:,} units. {remedy}")
 
 
-def with_possible_units(log: Log, columns: list[Column]) -> Log:
+def with_possible_units(log: Log, labels: list[Column]) -> Log:
     """Whatever its name, a feature may be a customer's id if each of its values has a reward of its own."""
-    found = {column: _roughness(column, log) for column in columns} if not log.is_grouped else {}
-    if log.units is not None or not any(found.values()):
+    found = {
+        c: _roughness(c, log) for c in labels if not (c.left_out or log.is_grouped) and log.units is None
+    }
+    if not any(found.values()):
         return log
     column = max(found, key=found.__getitem__)
     return replace(log, possible_units=groups_of(column.values[log.positions])).with_note(
-        f"Rewards differ by “{column.name}”, whose values may be a sample, as customers are. The intervals of "
-        f"values allow for that, and those of differences are for these values alone. If it is an id, pass "
+        f"Rewards differ by “{column.name}”, whose values may be a sample, as customers are. The intervals "
+        "of values allow for that, and those of differences are for these values alone. If it is an id, pass "
         f"{argument('unit', column.name)}. If it is a fixed list, pass {argument('include', [column.name])}."
     )
 
 
 def may_be_id(column: Column) -> bool:
-    return column.is_whole and not column.is_dated and codes(column.values).max() + 1 >= MIN_LABELS
+    is_label = column.kind in (None, ID) and column.is_whole
+    return is_label and _MIN_LABELS <= codes(column.values).max() + 1 < len(column.values)
 
 
 def switching(log: Log, groups: Ints) -> float:
@@ -90,10 +82,12 @@ def switching(log: Log, groups: Ints) -> float:
     return switches / float((len(log) - groups.max() - 1) * (1 - shares @ shares) or 1.0)
 
 
-def one_row_each(log: Log, rows: Ints) -> Log:
-    """A log of draws, from one row of each unit."""
-    drawn = replace(log.take(np.sort(rows)), weights=np.ones(len(rows)), is_grouped=False, units=None)
-    return with_shares(drawn) if log.is_experiment else drawn
+def drawn_rows(log: Log, generator: np.random.Generator | None = None) -> Log:
+    """One row for each draw. Of a unit that was drawn whole, that is its first row or a random one."""
+    if log.units is None or not log.is_drawn_by_unit:
+        return log
+    order = np.arange(len(log)) if generator is None else generator.permutation(len(log))
+    return _unweighted(log, np.sort(order[first_rows(log.units[order])]))
 
 
 def by_unit(log: Log) -> Log:
@@ -112,17 +106,22 @@ def by_unit(log: Log) -> Log:
         f"{len(firsts):,} units, which have {counts.sum() / len(firsts):,.1f} decisions on average. For "
         f"figures for one decision, pass {argument('per_decision', True)}."
     )
-    drawn = one_row_each(log, firsts).with_note(note)
-    return replace(drawn, rewards=sums, costs=(), is_net=any(log.costs), per="unit")
+    drawn = drawn_rows(log).with_note(note)
+    return replace(
+        drawn, rewards=sums.astype(np.float64), costs=(), is_net=log.is_net or any(log.costs), per="unit"
+    )
+
+
+def _unweighted(log: Log, rows: Ints) -> Log:
+    drawn = replace(log.take(rows), weights=np.ones(len(rows)), is_grouped=False, units=None)
+    return with_shares(drawn) if log.is_experiment else drawn
 
 
 def _predicts_arm(log: Log, groups: Ints) -> bool:
     """Each line counts once here, even if it stands for many decisions."""
-    lines = one_row_each(log, np.unique(log.positions, return_index=True)[1]) if log.is_grouped else log
-    by_position = np.empty(log.positions.max() + 1, dtype=np.int64)
-    by_position[log.positions] = groups
-    draws = Draws(lines, np.arange(len(lines)))
-    return draws.within(by_position[draws.positions]) > threshold(1)
+    lines = np.sort(first_rows(codes(log.positions)))
+    draws = Draws(_unweighted(log, lines))
+    return draws.within(groups[lines[draws.rows]]) > threshold(1)
 
 
 def _was_drawn_whole(log: Log, column: Column, groups: Ints) -> bool:
@@ -133,7 +132,7 @@ def _was_drawn_whole(log: Log, column: Column, groups: Ints) -> bool:
     by_chance = (1 - log.shares.max() ** (sizes - 1.0)).sum()
     # A column that only renames the arms has one value for each, and one that was excluded may list variants.
     has_enough = (np.bincount(arms, minlength=len(log.arm_names))[log.estimable] >= MIN_ARM_UNITS).all()
-    is_variant = column.left_out == EXCLUDED and column.kind != ID and len(sizes) < MIN_LABELS
+    is_variant = column.left_out == EXCLUDED and column.kind != ID and len(sizes) < _MIN_LABELS
     is_pure = mixed <= _MAX_UNSTATED_SWITCHING * by_chance
     return bool(is_pure and has_enough and not is_variant and _predicts_arm(log, groups))
 
@@ -142,18 +141,14 @@ def _require_random_units(log: Log, column: Column, groups: Ints) -> None:
     """A few values with one arm each may be the arms' variants, or a rule. Refuse any sign of either."""
     firsts = first_rows(groups)
     arms, values = log.arms[firsts], column.values[log.positions[firsts]]
-    counts = np.bincount(codes(arms))
-    sign = None
-    if column.is_ordered and np.count_nonzero(np.diff(arms[np.argsort(values)])) < len(counts):
-        luck = math.exp(gammaln(len(counts) + 1) + gammaln(counts + 1).sum() - gammaln(len(arms) + 1))
-        sign = "the arms follow one another in its order" if luck < FALSE_ALARM_RATE else None
-    if _anova(codes(arms), np.log(np.bincount(groups, log.weights)))[1] < _SIGNIFICANT:
-        sign = sign if column.left_out == EXCLUDED else "its values have more rows in one arm than in another"
-    if sign:
+    changes = np.count_nonzero(np.diff(arms[np.argsort(values)]))
+    are_in_turn = column.is_ordered and len(arms) >= _MIN_ORDERED_UNITS and changes < len(set(arms))
+    if are_in_turn or _anova(codes(arms), np.log(np.bincount(groups, log.weights)))[1] < _SIGNIFICANT:
+        sign = "the arms follow one another in its order" if are_in_turn else "one arm's have more rows"
         raise InputError(
-            f"{log.name}: each {column.name!r} has one arm, and {sign}. If its values were given their arms "
-            f"at random, pass {argument('unit', column.name)}. If it only describes the arm, remove it. "
-            "Otherwise this is no experiment"
+            f"{log.name}: each value of {column.name!r} has one arm, and {sign}. If the values were given "
+            f"their arms at random, pass {argument('unit', column.name)}. If they only describe the arm, "
+            "remove the column. Otherwise this is no experiment"
         )
 
 

@@ -1,15 +1,18 @@
 """Rows that stand for several decisions: grouped exports, clicks out of impressions, and samples."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
-from sacb.arrays import Floats, Ints
+from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs.cells import are_distinct, codes, joint_codes
 from sacb.evaluation.logs.columns import EXCLUDED, Column
+from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import MIN_ARM_ROWS, Log
+from sacb.evaluation.logs.outcomes import REWARD_COPY
+from sacb.evaluation.logs.written import MAX_WEIGHT, refuse_rows
+from sacb.tables import Table
 
 # In a grouped export, at least this share of the lines repeat the keys of an earlier line.
 _MIN_SHARED_KEYS = 0.25
@@ -20,51 +23,52 @@ _COPY_CORRELATION = 0.995
 _PROBED_ROWS = 20_000
 
 
-def with_weights(
-    log: Log, name: str, weights: Floats, columns: list[Column], are_trials: bool
-) -> tuple[Log, list[Column]]:
-    """The weighted log, and its columns but for those that only restate the reward.
+def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> tuple[Log, list[Column]]:
+    """The log with its weights, and its columns with any that restates the reward left out.
 
     Counts give narrower intervals than sampling weights, so they are assumed only if lines look grouped.
     """
+    if (name := design.trials or design.weight) is None:
+        _refuse_unnamed_weights(log, columns, design.stated_columns)
+        return log, columns
+    weights = table.numbers(name)
+    is_faulty = (weights < 0) | (weights > MAX_WEIGHT) | (not weights.any())
+    refuse_rows(
+        table, name, weights, is_faulty, f"is no weight: they are from 0 to {MAX_WEIGHT:g}, not all 0"
+    )
     log = replace(log, weights=weights)
-    copies = [column for column in columns if _restates_reward(log, column.values)]
-    others = [column for column in columns if column not in copies]
-    keys = _keys(log, [column for column in others if column.left_out != EXCLUDED])
-    if not _are_grouped(log, keys):
-        keys = _keys(log, others)
+    copies = [c for c in columns if c.name not in design.stated_columns and _restates_reward(log, c.values)]
+    keys = _keys(log, [c for c in columns if c not in copies and c.left_out != EXCLUDED])
+    if not _are_grouped(log, keys):  # Then an excluded column may be a key.
+        keys = _keys(log, [column for column in columns if column not in copies])
     is_grouped = not (weights % 1).any() and weights.max() > 1 and _are_grouped(log, keys)
-    is_summary = is_grouped and are_distinct(joint_codes(len(log), keys, log.arms))
-    note = f"“{name}” was read as a sampling weight, so each row counts once in the intervals."
-    if is_grouped:
-        note = f"“{name}” was read as the number of decisions on each line."
-    if are_trials or (is_summary and _are_successes(log.rewards, weights)):
-        log = replace(log, rewards=log.rewards / np.maximum(weights, 1))
-        note = f"“{log.reward_name}” was read as the number of successes out of “{name}”."
-    elif is_summary:
-        _require_rates(log)
-        note += f" “{log.reward_name}” was read as their rate of success."
-    elif _are_successes(log.rewards, weights) and log.rewards.max() > 1 and not is_grouped:
+    is_summary = is_grouped and are_distinct(joint_codes(len(log), keys, log.arms, log.probabilities))
+    are_successes = _are_successes(log.rewards, weights)
+    meaning = "the number of decisions on each line" if is_grouped else "a sampling weight"
+    if design.trials or (is_summary and are_successes.all()):
+        refuse_rows(table, design.reward, log.rewards, ~are_successes, f"is no count out of {name!r}")
+        log, is_grouped = replace(log, rewards=log.rewards / np.maximum(weights, 1)), is_summary
+        meaning = f"the number of trials, and “{log.reward_name}” as that of successes"
+    elif not is_grouped and are_successes.all() and log.rewards.max() > 1:
         _refuse_totals(log, name)
-    if is_summary:
-        log, columns = _with_rates_split(log), others
-    log = replace(log, is_grouped=is_summary or (is_grouped and not are_trials))
-    return log.take(np.flatnonzero(log.weights)).with_note(note), columns
+    if is_summary or design.trials:
+        columns = [column.omitted(REWARD_COPY) if column in copies else column for column in columns]
+    log = replace(_with_rates_split(log) if is_summary else log, is_grouped=is_grouped)
+    return log.take(np.flatnonzero(log.weights)).with_note(f"“{name}” was read as {meaning}."), columns
 
 
-def refuse_unnamed_weights(log: Log, columns: list[Column], settled: Collection[str]) -> None:
+def _refuse_unnamed_weights(log: Log, columns: list[Column], stated: set[str | None]) -> None:
     """A column that behaves as a weight must not pass for a feature or an id, unless the user has said so."""
     counts = [c for c in columns if c.is_ordered and not c.is_dated and (c.values >= 0).all()]
     # Of impressions and clicks, the larger is the weight.
     for column in sorted(counts, key=lambda column: -column.values.sum()):
-        if column.name in settled or not np.ptp(column.values):
+        if column.name in stated or not np.ptp(column.values):
             continue
         others = [other for other in columns if other is not column]
         if _makes_up_for_failures(log, column.values) or (column.is_whole and _is_count(log, column, others)):
             raise InputError(
                 f"{log.name}: {column.name!r} seems to say how many decisions each row stands for, so pass "
-                f"{argument('weight', column.name)}. If it is an ordinary feature, name it in "
-                f"{argument('include')}"
+                f"{argument('weight', column.name)}. If it is an ordinary feature, include it by name"
             )
 
 
@@ -97,7 +101,7 @@ def _is_count(log: Log, count: Column, others: list[Column]) -> bool:
         # A trial that gives each subject every arm looks the same, but a subject's age is the same in all.
         varies = joint_codes(len(log), keys, count.values).max() > keys.max()
         are_rates = (log.rewards % 1).any() and 0 <= log.rewards.min() <= log.rewards.max() <= 1
-        are_totals = log.rewards.max() > 1 and _are_successes(log.rewards, count.values)
+        are_totals = log.rewards.max() > 1 and _are_successes(log.rewards, count.values).all()
         return bool(varies and (are_rates or are_totals))
     expected_repeats = len(log) ** 2 / 2
     for column in (log.rewards, log.arms, keys):
@@ -124,17 +128,8 @@ def _correlation(first: Floats, second: Floats) -> float:
     return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) > 0 and np.ptp(second) > 0 else 0.0
 
 
-def _are_successes(rewards: Floats, trials: Floats) -> bool:
-    return bool(((rewards % 1 == 0) & (rewards >= 0) & (rewards <= trials)).all())
-
-
-def _require_rates(log: Log) -> None:
-    if log.rewards.min() < 0 or log.rewards.max() > 1:
-        raise InputError(
-            f"{log.name} has one line for each group and arm, so {log.reward_name!r} seems to be a mean or a "
-            "total, which hides how much rewards vary. Give a count of successes or a rate from 0 to 1, or "
-            "group by the reward too, so that each line counts the decisions that earned it"
-        )
+def _are_successes(rewards: Floats, trials: Floats) -> Mask:
+    return (rewards % 1 == 0) & (trials % 1 == 0) & (rewards >= 0) & (rewards <= trials)
 
 
 def _refuse_totals(log: Log, name: str) -> None:
@@ -149,6 +144,12 @@ def _refuse_totals(log: Log, name: str) -> None:
 
 def _with_rates_split(log: Log) -> Log:
     """Each line as two: its failures and its successes."""
+    if log.rewards.min() < 0 or log.rewards.max() > 1:
+        raise InputError(
+            f"{log.name} has one line for each group and arm, so {log.reward_name!r} seems to be a mean or a "
+            "total, which hides how much rewards vary. Give a count of successes or a rate from 0 to 1, or "
+            "group by the reward too, so that each line counts the decisions that earned it"
+        )
     successes = np.round(log.rewards * log.weights)
     weights = np.column_stack([log.weights - successes, successes]).ravel()
     return replace(

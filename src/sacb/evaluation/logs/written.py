@@ -1,21 +1,20 @@
-"""A table as it is written: its arms, rewards, probabilities and other columns, each checked."""
+"""A table as it is written: its arms, rewards and probabilities, each checked."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError, argument
-from sacb.evaluation.logs import columns, rules
-from sacb.evaluation.logs.columns import EXCLUDED, Column
+from sacb.evaluation.logs import rules
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import Log, label_key
 from sacb.live.setup import PROBABILITY_PREFIX
 from sacb.live.table_input import MISSING_REWARD_ADVICE
-from sacb.policies.multiscale.policy import MAX_DIM
 from sacb.tables import Features, Table
 
 MAX_WEIGHT = 1e12
@@ -24,20 +23,16 @@ _PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECAS
 
 def checked(table: Table, design: Design) -> Design:
     """The design with the table's own spelling of each column."""
-    single = ("arm", "reward", "probability", "weight", "trials", "unit", "time")
-    given = {key: getattr(design, key) for key in single} | {
-        "rule": rules.column_of(design.rule, table.columns)
-    }
-    found: dict[str, str] = {key: table.find(name) for key, name in given.items() if name is not None}
-    lists = {
-        key: tuple(map(table.find, getattr(design, key)))
-        for key in ("strata", "exclude", "include", "categories")
-    }
-    roles = [*found.items(), *(("strata", name) for name in lists["strata"])]
-    for at, (key, name) in enumerate(roles):
-        # One column may be the unit, the time and a stratum.
-        for other in (other for other, same in roles[:at] if same == name and other in single[:5]):
-            raise InputError(f"{argument(other)} and {argument(key)} must name different columns")
+    changes: dict[str, Any] = {"rule": rules.resolved(design.rule, table)}
+    for key in ("arm", "reward", "probability", "weight", "trials", "unit", "time"):
+        changes[key] = None if (name := getattr(design, key)) is None else table.find(name)
+    for key in ("strata", "exclude", "include", "categories"):
+        changes[key] = tuple(map(table.find, getattr(design, key)))
+    design = replace(design, **changes)
+    named = [*design.outcome_columns, *{design.unit, design.time, *design.strata}]
+    for name in (name for name in design.outcome_columns if named.count(name) > 1):
+        keys = [key for key, own in changes.items() if own == name or (key == "strata" and name in own)]
+        raise InputError(f"{', '.join(map(argument, keys))} must name different columns")
     if design.weight is not None and design.trials is not None:
         raise InputError(f"pass {argument('weight')} or {argument('trials')}, not both")
     if design.probability is None and not design.randomised:
@@ -47,7 +42,7 @@ def checked(table: Table, design: Design) -> Design:
             f"{argument('probability', likely or 'COLUMN')} if that column holds the probability of each "
             f"row's arm, or {argument('randomised', True)} if they were drawn at random"
         )
-    return replace(design, **found, **lists)  # type: ignore[arg-type]
+    return design
 
 
 def log_of(table: Table, name: str, design: Design) -> Log:
@@ -82,53 +77,6 @@ def log_of(table: Table, name: str, design: Design) -> Log:
     arm_names += tuple(sorted(set(by_arm) - set(arm_names)))
     chances = np.column_stack([table.numbers(by_arm[arm]).astype(np.float32) for arm in arm_names])
     return replace(log, arm_names=arm_names, has_eligibility=True).with_chances(chances)
-
-
-def weights_of(table: Table, design: Design, log: Log) -> Floats:
-    name = str(design.trials or design.weight)
-    values = table.numbers(name)
-    is_faulty = (values < 0) | (values > MAX_WEIGHT) | (not values.any())
-    complaint = f"is no weight: they must be from 0 to {MAX_WEIGHT:g}, and not all 0"
-    refuse_rows(table, name, values, is_faulty, complaint)
-    if design.trials is not None:
-        refuse_rows(table, name, values, values % 1 != 0, "is no number of trials")
-        is_faulty = (log.rewards < 0) | (log.rewards > values) | (log.rewards % 1 != 0)
-        refuse_rows(
-            table, design.reward, log.rewards, is_faulty, f"is no number of successes out of {name!r}"
-        )
-    return values
-
-
-def columns_of(table: Table, design: Design, skipped: Iterable[str]) -> list[Column]:
-    """Every column that has no other role, in the table's order."""
-    roles = (design.arm, design.reward, design.probability, design.weight, design.trials, design.rule)
-    named = {
-        *skipped,
-        *probability_columns(table.columns).values(),
-        *(n for n in roles if isinstance(n, str)),
-    }
-    found: dict[str, Column] = {}
-    for name in (
-        name for name in table.columns if name not in named or name in (design.unit, *design.strata)
-    ):
-        if name == design.time:
-            found[name] = columns.as_time(table, name)
-        elif name == design.unit:
-            found[name] = columns.plain(table, name).omitted("the unit")
-        elif name in design.exclude:
-            found[name] = (columns.id_or_time(table, name) or columns.plain(table, name)).omitted(EXCLUDED)
-        elif name not in (*design.include, *design.categories) and (other := columns.id_or_time(table, name)):
-            found[name] = other
-    left_out = [name for name in table.columns if name in named or name in found]
-    if (count := len(table.columns) - len(left_out)) > MAX_DIM:
-        raise InputError(
-            f"{table.source} has {count:,} features, and the limit is {MAX_DIM:,}: "
-            f"remove some, or name them in {argument('exclude')}"
-        )
-    found |= {one.name: one for one in columns.of_features(table.features(left_out, design.categories))}
-    if design.time is not None and np.isnan(found[design.time].values).all():
-        raise InputError(f"{table.source}: {argument('time', design.time)} names an empty column")
-    return [found[name] for name in table.columns if name in found]
 
 
 def probability_columns(names: Iterable[str]) -> dict[str, str]:

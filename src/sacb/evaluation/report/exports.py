@@ -33,7 +33,7 @@ def to_dict(found: Result) -> dict[str, Any]:
             "lifts_where_offered": each(found.lifts_where_offered),
             "even_lift": asdict(found.even_lift),
             "has_lift": found.has_lift,
-            "carries_over": log.carries_over,
+            "carries_over": log.carried_over_by is not None,
             "rule": rule and vars(rule) | {"lift": asdict(rule.lift), "lifts": each(rule.lifts)},
             "control": found.control,
             "arms": {

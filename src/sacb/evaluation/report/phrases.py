@@ -84,6 +84,13 @@ class Phrases:
         return f"If the estimates hold, about {more:,} more {self.log.per}s are likely to prove {what}."
 
     @property
+    def carry_over(self) -> str:
+        return (self.log.carried_over_by or "") and (
+            f"Earlier arms affect the later rewards of the same “{self.log.carried_over_by}”, so these figures "
+            "are for single decisions. Only a holdout of whole units can tell what a policy earns in all."
+        )
+
+    @property
     def closest_arm(self) -> str:
         """The arm over which the logged decisions have the least lift."""
         return min(

@@ -5,11 +5,6 @@ from typing import NamedTuple
 from sacb.evaluation.estimators.intervals import Lift
 from sacb.evaluation.report.phrases import Phrases
 
-CARRY_OVER = (
-    "Earlier arms affect the later rewards of the same {unit}, so these figures are for single decisions. "
-    "Only a holdout of whole units can tell what the policy earns in all."
-)
-
 
 class Answer(NamedTuple):
     """The first screen, for someone who is no statistician."""
@@ -21,7 +16,7 @@ class Answer(NamedTuple):
 
 def answer(say: Phrases) -> Answer:
     found = next(filter(None, (claim(say) for claim in _CLAIMS)))
-    caveat = CARRY_OVER.format(unit=f"“{say.log.unit_name}”") * say.log.carries_over
+    caveat = say.carry_over
     return found._replace(certainty=f"{found.certainty.strip()} {caveat}".strip())
 
 

@@ -18,7 +18,7 @@ class Wording(Phrases):
     def verdict(self) -> str:
         sentences = [self.on_rule, self.on_deployed if self.log.has_stated_probabilities else ""]
         sentences += [self.on_personalising, self.on_arms] if self.compares_arms else []
-        caveat = verdict.CARRY_OVER.format(unit=f"“{self.log.unit_name}”") * self.log.carries_over
+        caveat = self.carry_over
         return " ".join(filter(None, [*sentences, caveat, self.direction]))
 
     @property
@@ -118,8 +118,8 @@ class Wording(Phrases):
 
     def notes(self) -> list[str]:
         found, log, notes = self.found, self.log, list(self.log.notes)
-        if log.carries_over:
-            notes.append(verdict.CARRY_OVER.format(unit=f"“{log.unit_name}”"))
+        if self.carry_over:
+            notes.append(self.carry_over)
         if log.slots is not None and (found.rule or found.control):
             notes.append("The value of an arm or a rule is for one slot, with the other slots as they were.")
         values = {f"“{name}”": found.arms[name] for name in listed_arms(self)} if self.compares_arms else {}

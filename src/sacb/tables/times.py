@@ -11,8 +11,8 @@ from pandas.tseries.api import guess_datetime_format
 
 from sacb.arrays import Floats
 from sacb.errors import InputError
-from sacb.tables import Table
 from sacb.tables.numerals import ISO_DATE, LOCAL_DATE, parse_dates
+from sacb.tables.table import Table
 from sacb.tables.texts import Texts
 
 _SECONDS_A_DAY, _UNIX_TIMES = 86_400, (1e9, 2.2e9)

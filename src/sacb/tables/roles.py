@@ -1,0 +1,83 @@
+"""Tells a table's ids and times, which are no features, from its other columns."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from sacb.arrays import Floats
+from sacb.errors import InputError
+from sacb.tables import times
+from sacb.tables.limits import MAX_CATEGORIES
+from sacb.tables.numerals import parse_numbers
+from sacb.tables.table import Table
+from sacb.tables.texts import Texts
+
+ID, SERIAL, FREE_TEXT, TIME = "an id", "serial numbers", "an id or free text", "a time"
+# These match a name as lower-case words with spaces between them.
+_ENTITY = "user|customer|client|visitor|session|patient|subject|account|order|row|record|event|decision|case"
+_ID_NAME = re.compile(
+    rf"(?!(is|has) )(.* )?(id|uuid|guid)|id .*|({_ENTITY}) ?(id|no|nr|num|number|key)|row|index|idx"
+)
+# A column of this name is an id if it has many values, and not just "new" and "returning".
+_UNIT_NAME = re.compile("(decision )?unit|user|customer|client|visitor|patient|subject|account|household")
+_DECISION_TIME_NAME = re.compile(
+    r"((event|decision|log|visit|logged|decided|created|sent|assigned) ?)?"
+    r"(time ?stamp|date ?time|time|date|ts|at)( (utc|ms))?"
+)
+_TIME_NAME = re.compile(r"(.* )?(time ?stamp|date ?time|date)|.*ed at")
+_SAMPLED_TEXTS, _MIN_IDS, _MIN_NAMED_UNITS = 200, 50, 10
+
+
+def role(table: Table, column: str, max_categories: int = MAX_CATEGORIES) -> str | None:
+    """ID, SERIAL, FREE_TEXT or TIME, or None for a feature."""
+    words = _words(column)
+    if _ID_NAME.fullmatch(words):
+        return ID
+    if is_named_decision_time(column) or _TIME_NAME.fullmatch(words):
+        return TIME
+    if _UNIT_NAME.fullmatch(words) and len(_distinct(table, column)) >= _MIN_NAMED_UNITS:
+        return ID
+    try:
+        numbers = table.optional_numbers(column)
+    except InputError:
+        return _role_of_text(table, column, max_categories)
+    return TIME if times.from_numbers(numbers).is_dated else SERIAL if _is_serial(numbers) else None
+
+
+def ids_and_times(table: Table, keep: Sequence[str], *, keep_serial: bool = False) -> list[str]:
+    """The columns that are not features. With `keep_serial`, numbers are no id merely for being distinct."""
+    wanted, kept = set(map(table.find, keep)), (None, SERIAL) if keep_serial else (None,)
+    return [column for column in table.columns if column not in wanted and role(table, column) not in kept]
+
+
+def is_named_decision_time(column: str) -> bool:
+    return bool(_DECISION_TIME_NAME.fullmatch(_words(column)))
+
+
+def _words(column: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", column).strip().lower()
+
+
+def _distinct(table: Table, column: str) -> list[str]:
+    return [text for text in dict.fromkeys(table.texts(column, missing=True)) if text is not None]
+
+
+def _role_of_text(table: Table, column: str, max_categories: int) -> str | None:
+    distinct = _distinct(table, column)
+    sample = distinct[:: len(distinct) // _SAMPLED_TEXTS + 1]
+    if np.mean([times.looks_like_one(text) for text in sample]) > 0.5:
+        return TIME
+    if any(np.isnan(parse_numbers(Texts(sample), mark)).mean() <= 0.5 for mark in ".,"):
+        return None  # Numbers with a stray cell, which `Table.features` will name.
+    return FREE_TEXT if len(distinct) > min(max(len(table) // 2, _MIN_IDS // 2), max_categories) else None
+
+
+def _is_serial(numbers: Floats) -> bool:
+    """Whether these are distinct integers that are sorted, nearly consecutive, or long and of one length."""
+    if len(numbers) < _MIN_IDS or (numbers % 1 != 0).any() or not pd.Series(numbers).is_unique:
+        return False
+    low, high, steps = numbers.min(), numbers.max(), np.diff(numbers)
+    is_code = low >= 1e6 and len(f"{low:.0f}") == len(f"{high:.0f}")
+    return bool((steps > 0).all() or (steps < 0).all() or high - low < 2 * len(numbers) or is_code)
