@@ -140,7 +140,7 @@ def looks(logs, seed, days=60, daily=200):
         means = np.tile(np.where(age[:, None] < 40, 0.06, 0.03), 2 + number % 2)
         found = sacb.evaluate(bandit_log(age, means, daily, generator)[0], probability="p")
         targets, log, seen = Targets(found.fit), found.log, []
-        rivals = [targets.even_split(), *map(targets.always, log.estimable)]
+        rivals = [targets.even_split(), *map(targets.following, log.estimable)]
         for day in range(1, days + 1):
             rows = np.arange(len(log)) < day * daily
             even, *by_arm = (intervals.advantage(log, as_logged(log, one), one, rows) for one in rivals)

@@ -4,7 +4,8 @@ from sacb import theory
 from sacb.errors import InputError
 from sacb.estimation.regression import local_polynomial
 from sacb.estimation.smoothness import SmoothnessEstimate, estimate_smoothness
-from sacb.evaluation.evaluating import Evaluation, evaluate
+from sacb.evaluation.evaluating import evaluate
+from sacb.evaluation.report.evaluation import Evaluation
 from sacb.experiments.labelled import LabelledData, replay
 from sacb.experiments.results import Results
 from sacb.experiments.simulation import simulate

@@ -46,9 +46,8 @@ def evaluate(
         options.column_option("Its values each had their own split, as campaigns or dates may. Repeatable."),
     ] = None,
     time: Annotated[str | None, options.column_option("When, or in which period, a row was decided.")] = None,
-    weight: Annotated[str | None, options.column_option("How many decisions a row stands for.")] = None,
-    trials: Annotated[
-        str | None, options.column_option("The impressions, if the reward counts the clicks out of them.")
+    weight: Annotated[
+        str | None, options.column_option("How many decisions, or impressions, a row stands for.")
     ] = None,
     rule: Annotated[
         str | None, options.column_option("Your own rule to score: a column of arms, or MODULE:FUNCTION.")
@@ -104,7 +103,6 @@ def evaluate(
             strata=strata,
             time=time,
             weight=weight,
-            trials=trials,
             rule=rule,
             per_decision=per_decision,
             costs=options.costs(cost),
@@ -183,12 +181,12 @@ def report(
 
 def _print(evaluation: sacb.Evaluation) -> None:
     words = Wording(evaluation)
-    terminal.say(f"{words.size}.")
-    terminal.say(" ".join(words.answer))
+    terminal.say(words.size)
+    terminal.say(words.verdict)
     for name, table in tables(words).items():
         if name != "lifts" or evaluation.log.has_stated_probabilities:
             terminal.print_table(*table)
-    for sentence in (words.verdict, *words.findings()):
+    for sentence in words.findings():
         terminal.say(sentence)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,98 +14,13 @@ from sacb.evaluation.estimators import cross_fitting, replay
 from sacb.evaluation.figures import TooFewRows
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import Log, label_key
+from sacb.evaluation.report.evaluation import Evaluation
 from sacb.evaluation.report.wording import Wording
-from sacb.evaluation.result import Result
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.runner import Progress
-from sacb.files import StrPath
 from sacb.live import Bandit, is_store
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 _CONTROL_NAMES = ("control", "holdout", "none")
-
-
-class Evaluation(Result):
-    """What `evaluate` returns: a `Result`, and its words, frames and page. Printing it gives the verdict."""
-
-    @property
-    def per(self) -> str:
-        """What each figure is for: a "decision", a "slot" of a page, or a "unit" with all its decisions."""
-        return self.log.per
-
-    @property
-    def carries_over(self) -> bool:
-        """Whether a returning unit's earlier arms are shown to affect its later rewards."""
-        return self.log.carried_over_by is not None
-
-    @property
-    def features(self) -> tuple[str, ...]:
-        return self.log.listed_features
-
-    @property
-    def left_out(self) -> dict[str, str]:
-        """The columns that are not features, with the reason for each."""
-        return self.log.left_out
-
-    @property
-    def notes(self) -> list[str]:
-        """What else a reader should know before relying on the figures."""
-        return Wording(self).notes()
-
-    @property
-    def verdict(self) -> str:
-        return Wording(self).verdict
-
-    def findings(self) -> list[str]:
-        """Sentences on the replays, on what a proof would take, and on what has no estimate."""
-        return Wording(self).findings()
-
-    # The modules behind these load pandas or Matplotlib.
-
-    @property
-    def items(self) -> "DataFrame":
-        """Each arm that was given, from the one that earned most. Arms serve different people and slots."""
-        from sacb.evaluation.report import exports
-
-        return exports.items(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The result in JSON's types."""
-        from sacb.evaluation.report import exports
-
-        return exports.to_dict(self)
-
-    def summary(self) -> "DataFrame":
-        """One row for each value, gain, lift, and lead of the best arm over another."""
-        from sacb.evaluation.report import exports
-
-        return exports.summary(self)
-
-    def over_time(self) -> "DataFrame":
-        """What the logged decisions earned in each period, and each lift there."""
-        from sacb.evaluation.report import exports
-
-        return exports.over_time(self)
-
-    def recommendations(self) -> "DataFrame":
-        """Each row's recommended arm and its segment, in the log's own order."""
-        from sacb.evaluation.report import exports
-
-        return exports.recommendations(self)
-
-    def report(self, path: StrPath) -> None:
-        """Write one self-contained HTML page."""
-        from sacb.evaluation.report.page import write_report
-
-        write_report(self, path)
-
-    def __str__(self) -> str:
-        return self.verdict
-
-    def __repr__(self) -> str:
-        return f"<Evaluation: {self.verdict}>"
 
 
 def evaluate(
@@ -120,7 +35,6 @@ def evaluate(
     strata: str | Iterable[str] | None = None,
     time: str | None = None,
     weight: str | None = None,
-    trials: str | None = None,
     rule: str | Callable[[Any], Any] | None = None,
     per_decision: bool = False,
     costs: Mapping[Any, float] | None = None,
@@ -145,8 +59,7 @@ def evaluate(
         unit: The column whose rows belong together, such as a customer's id.
         strata: Columns whose values each had their own shares of the arms, such as a campaign or a date.
         time: The column that tells when, or in which period, each decision was made.
-        weight: The column that tells how many decisions each row stands for.
-        trials: Instead of `weight`: the column of impressions, if the reward counts clicks out of them.
+        weight: The column that tells how many decisions each row stands for, such as impressions.
         rule: A rule to score: a column of arms, or a function from the features, as a frame, to the arms.
         per_decision: Give figures for one decision, even if whole units were randomised.
         costs: What giving an arm costs each time, in the reward's units.
@@ -166,7 +79,7 @@ def evaluate(
     is_random = arguments.flag("randomised", randomised) or arguments.flag("randomized", randomized)
     is_loss = arguments.flag("minimise", minimise) or arguments.flag("minimize", minimize)
     lists = map(_names, (strata, exclude, include, categories))
-    design = Design(arm, reward, probability, is_random, unit, time, weight, trials, rule, *lists)
+    design = Design(arm, reward, probability, is_random, unit, time, weight, rule, *lists)
     rows = _read(log, design, decimal)
     if is_loss and rows.is_net:
         raise InputError(f"this store's costs come off its rewards, so leave out {argument('minimise')}")

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from sacb.arrays import Floats
 from sacb.errors import InputError, argument
-from sacb.evaluation.estimators.intervals import Estimate, Lift
+from sacb.evaluation.estimators import intervals
+from sacb.evaluation.estimators.intervals import Estimate, Lift, Target
 from sacb.evaluation.logs.log import MIN_ARM_ROWS, MIN_ARM_UNITS, Log
 
 T = TypeVar("T")
@@ -39,17 +42,20 @@ class ByArm(Mapping[str, T]):
 
 @dataclass(frozen=True)
 class Value(Estimate):
-    """The mean reward of an arm or a rule, had it been followed in every row.
+    """The mean reward of an arm or a rule, had it been followed in every row."""
 
-    Attributes:
-        rows: The rows in which the log did follow it.
-        effective_rows: Kish's effective sample size, (Σw)² / Σw².
-        overlap: The share of rows in which it had a chance. The interval allows for any reward in the rest.
-    """
+    rows: int  # Those in which the log did follow it.
+    effective_rows: float  # Kish's effective sample size, (Σw)² / Σw².
+    overlap: float  # The share of rows in which it had a chance. The interval allows any reward in the rest.
 
-    rows: int
-    effective_rows: float
-    overlap: float
+    @classmethod
+    def of(cls, log: Log, target: Target, estimate: Estimate | None = None) -> "Value":
+        copies = log.weights if log.is_grouped else np.ones(len(log))
+        weights = target.weights * log.weights / copies
+        effective = float((copies @ weights) ** 2 / (copies @ weights**2 or 1.0))
+        overlap = 1 - float(np.average(intervals.unreached(log, target, log.weights), weights=log.weights))
+        rows, estimate = round(copies[weights > 0].sum()), estimate or intervals.value(log, target)
+        return Value(**vars(estimate), rows=rows, effective_rows=effective, overlap=overlap)
 
 
 @dataclass(frozen=True)
@@ -84,10 +90,11 @@ class TooFewRows(InputError):
     """A log in which no two arms can be compared yet."""
 
     def __init__(self, log: Log) -> None:
-        self.name = log.name
-        self.counts = dict(zip(log.arm_names, log.counts.tolist(), strict=True))
-        self.need = f"two arms with {MIN_ARM_ROWS} settled rewards or more each"
-        listed = ", ".join(f"{name!r} has {count:,}" for name, count in list(self.counts.items())[:10])
+        self.name, self.need = log.name, MIN_ARM_ROWS
+        self.counts = sorted(zip(log.arm_names, log.counts.tolist(), strict=True), key=lambda pair: -pair[1])[
+            :100
+        ]
+        listed = ", ".join(f"{name!r} has {count:,}" for name, count in self.counts[:10])
         remedy = "Collect more rows"
         if log.units is not None:
             listed += f", from {log.units.max() + 1:,} units in all"

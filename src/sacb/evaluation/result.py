@@ -38,45 +38,34 @@ class Result:
     seed: int
     progress: Progress | None = None
 
+    def __post_init__(self) -> None:
+        log = self.log
+        self.per, self.features, self.left_out = log.per, log.listed_features, log.left_out
+        self.carries_over = log.carried_over_by is not None
+        self._names = [log.arm_names[arm] for arm in log.estimable]
+        # The value of always giving each arm. Arms with too few rows are in `unestimated` instead.
+        self.arms = ByArm(self._names, self._arm_value)
+        # What the logged decisions earned; that less each arm's value; and the same where it was on offer.
+        self.deployed = intervals.value(log, targets.as_logged(log))
+        self.lifts = ByArm(self._names, self._lift_over)
+        sometimes = [name for name in self._names if log.has_eligibility and self._offering(name) is not None]
+        self.lifts_where_offered = ByArm(sometimes, self._lift_where_offered)
+
     @cached_property
     def fit(self) -> Fit:
         generator = np.random.default_rng([self.seed, 2])
         return cross_fitting.fit(self.log, self.folds, generator, self.progress or (lambda done, total: None))
 
     @cached_property
-    def deployed(self) -> Estimate:
-        """What the logged decisions earned."""
-        return intervals.value(self.log, targets.as_logged(self.log))
-
-    @cached_property
     def even_lift(self) -> Lift:
-        """That, less what an even split of the arms, or random pages, would have earned."""
+        """What the logged decisions earned, less what an even split or random pages would have."""
         return self._lift(self._even)
-
-    @cached_property
-    def lifts(self) -> Mapping[str, Lift]:
-        """What the logged decisions earned, less what always giving each arm would have."""
-        return ByArm(self._names, self._lift_over)
-
-    @cached_property
-    def lifts_where_offered(self) -> Mapping[str, Lift]:
-        """The same over only the rows that offered the arm, for the arms that some did not."""
-        partial_offers = [
-            name for name in self._names if self.log.has_eligibility and self._offering(name) is not None
-        ]
-        return ByArm(partial_offers, self._lift_where_offered)
-
-    @cached_property
-    def arms(self) -> Mapping[str, Value]:
-        """The value of always giving each arm. Arms with too few rows are in `unestimated` instead."""
-        return ByArm(self._names, self._arm_value)
 
     @cached_property
     def learned(self) -> Value:
         """The value of a rule that picks an arm from the features, on rows that it did not learn from."""
-        return self._value(
-            self._targets.following(self.fit.rule.choices), gains.value(self._targets, self.fit.rule)
-        )
+        target = self._targets.following(self.fit.rule.choices)
+        return Value.of(self.log, target, gains.value(self._targets, self.fit.rule))
 
     @cached_property
     def gain(self) -> Estimate:
@@ -91,16 +80,14 @@ class Result:
         target = self._targets.following(self.log.rule)
         lift = intervals.lift(self.log, target, targets.as_logged(self.log, target))
         lifts = ByArm(self._names, partial(self._compared, target))
-        return RuleValue(**vars(self._value(target)), lift=lift, lifts=lifts)
+        return RuleValue(**vars(Value.of(self.log, target)), lift=lift, lifts=lifts)
 
     @cached_property
     def replays(self) -> dict[str, Replay]:
         """What each policy would have earned while learning from scratch."""
         found = {}
-        for name, factory in (
-            self.policies.items() if self.policies and not replay.why_impossible(self.log) else ()
-        ):
-            choices, decisions = replay.play(self.log, name, factory, self.seed)
+        for name in (name for name in self.policies if name not in self.unestimated):
+            choices, decisions = replay.play(self.log, name, self.policies[name], self.seed)
             value = gains.value(self._targets, Rule(choices))
             found[name] = Replay(**vars(value), decisions=decisions, gain=self._gain(Rule(choices)))
         return found
@@ -120,17 +107,12 @@ class Result:
 
         If some were not always on offer, each counts by its worst result against another where both were.
         """
-        log, merits = self.log, self._targets.totals().sum(axis=1)[self.log.estimable]
-        if self.lifts_where_offered and len(merits) <= FEW_ARMS:
-            offered = np.column_stack([log.offers(arm) for arm in log.estimable])
-            weights = offered * log.weights[:, None]
-            scores = (
-                np.column_stack([self._targets.always(arm).scores(log) for arm in log.estimable]) * weights
-            )
-            sums, shared = scores.T @ offered, weights.T @ offered
-            is_pair = (shared > 0) & ~np.eye(len(shared), dtype=np.bool_)
-            worst = np.where(is_pair, (sums - sums.T) / np.maximum(shared, 1e-12), np.inf).min(axis=1)
-            merits = np.where(is_pair.any(axis=1), worst, -np.inf)
+        has_offers = self.lifts_where_offered and len(self._names) <= FEW_ARMS
+        merits = (
+            self._targets.worst_leads()
+            if has_offers
+            else self._targets.totals().sum(axis=1)[self.log.estimable]
+        )
         return [self._names[place] for place in np.argsort(-merits, kind="stable")]
 
     @cached_property
@@ -155,7 +137,7 @@ class Result:
     @property
     def has_gain(self) -> bool:
         """Whether the learned rule is shown to beat every single arm."""
-        return bool(self.log.features.names) and self.gain.interval[0] > 0
+        return bool(self.features) and self.gain.interval[0] > 0
 
     @property
     def has_lift(self) -> bool:
@@ -201,15 +183,6 @@ class Result:
         numbers = [] if log.slots is None else np.unique(log.slots[log.slots > 0]).tolist()
         return {slot: intervals.value(log, logged, log.slots == slot) for slot in numbers}
 
-    @property
-    def earnings(self) -> list[tuple[str, int, float, float]]:
-        """Each arm that was given, with its decisions, total and mean reward, from the highest total."""
-        log = self.log
-        shown, totals = (np.bincount(log.arms, log.weights * one).tolist() for one in (1, log.net_rewards))
-        lines = zip(log.arm_names, shown, totals, strict=False)
-        found = [(name, round(count), total, total / count) for name, count, total in lines if count]
-        return sorted(found, key=lambda line: (-line[2], line[0]))
-
     @cached_property
     def periods(self) -> list[Period]:
         """The figures for each of the log's spans."""
@@ -249,21 +222,15 @@ class Result:
         return best, self._tree[1]
 
     @cached_property
-    def _names(self) -> list[str]:
-        return [self.log.arm_names[arm] for arm in self.log.estimable]
-
-    @cached_property
     def _targets(self) -> targets.Targets:
         return targets.Targets(self.fit)
 
     @cached_property
     def _even(self) -> Target:
-        log = self.log
-        is_modelled = not log.is_catalogue and log.random_weights is None
-        return self._targets.even_split() if is_modelled else targets.random_draws(log)
+        return targets.random_draws(self.log) if self.log.is_catalogue else self._targets.even_split()
 
     def _always(self, name: str) -> Target:
-        return self._targets.always(self.log.position(name, "arms"))
+        return self._targets.following(self.log.position(name, "arms"))
 
     def _offering(self, *names: str) -> Mask | None:
         """The rows that offered all of these arms, unless that is every row or none."""
@@ -283,18 +250,7 @@ class Result:
         return intervals.lift(self.log, target, self._always(name), rows)
 
     def _arm_value(self, name: str) -> Value:
-        return self._value(self._always(name))
-
-    def _value(self, target: Target, estimate: Estimate | None = None) -> Value:
-        log = self.log
-        copies = log.weights if log.is_grouped else np.ones(len(log))
-        weights = target.weights * log.weights / copies
-        return Value(
-            **vars(estimate or intervals.value(log, target)),
-            rows=round(copies[weights > 0].sum()),
-            effective_rows=float((copies @ weights) ** 2 / (copies @ weights**2 or 1.0)),
-            overlap=1 - float(np.average(intervals.unreached(log, target, log.weights), weights=log.weights)),
-        )
+        return Value.of(self.log, self._always(name))
 
     def _gain(self, rule: Rule) -> Estimate:
         return gains.gain(self._targets, rule, [self.log.position(name, "arms") for name in self.leading])
@@ -310,7 +266,7 @@ class Result:
     @property
     def _should_personalise(self) -> bool:
         # A lift may come from following drift alone, so the rule too must look better than the best arm.
-        return self.has_gain or (self.has_lift and bool(self.log.features.names) and self.gain.value > 0)
+        return self.has_gain or (self.has_lift and bool(self.features) and self.gain.value > 0)
 
     @cached_property
     def _tree(self) -> tuple[list[Segment], Ints]:

@@ -17,6 +17,7 @@ from sacb.plots.style import COLOURS, new_figure
 
 NEUTRAL = "#707070"
 _WIDTH, _MAX_LABEL_CHARACTERS, _UNDECIDED_ALPHA = 4.0, 32, 0.22
+_ARMS_A_FIGURE = 4
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^D"
 
 
@@ -68,14 +69,33 @@ def plot_winners(
     return figure
 
 
-def plot_curves(
-    means: Floats, lows: Floats, highs: Floats, axis: Axis, arms: Mapping[int, tuple[str, str]], reward: str
+def plot_curve_groups(
+    curves: Floats, axis: Axis, arms: Mapping[int, tuple[str, str]], reward: str
+) -> list[Figure]:
+    """A few arms to a figure, all on one scale."""
+    lines, count = list(arms.items()), -(-len(arms) // _ARMS_A_FIGURE)
+    figures = [_plot_curves(curves, axis, dict(lines[at::count]), reward) for at in range(count)]
+    limits = [limit for figure in figures for limit in figure.axes[0].get_ylim()]
+    for figure in figures:
+        figure.axes[0].set_ylim(min(limits), max(limits))
+    return figures
+
+
+def plot_attribute(
+    name: str, points: Floats, labels: tuple[str, ...] | None, series: Floats, reward: str
 ) -> Figure:
-    """Up to four arms, each with its name and colour. The arrays have a column for each arm."""
+    """`series` has a row for each point: a value, and the two ends of its interval."""
+    return _plot_curves(
+        series.T[..., None], Axis(name, points, labels), {0: ("drawn at random", COLOURS[0])}, reward
+    )
+
+
+def _plot_curves(curves: Floats, axis: Axis, arms: Mapping[int, tuple[str, str]], reward: str) -> Figure:
+    """`curves` holds means and two ends, with shape (3, points, arms). Each arm has a name and a colour."""
     figure, axes = _narrow_figure(axis.name, f"Mean {reward}", 3.0 + 0.22 * len(arms))
     handles = []
     for place, (arm, (_, colour)) in enumerate(arms.items()):
-        mean, low, high = means[:, arm], lows[:, arm], highs[:, arm]
+        mean, low, high = curves[..., arm]
         if axis.labels:
             at = np.arange(len(mean)) + 0.16 * (place - (len(arms) - 1) / 2)
             axes.vlines(at, low, high, color=colour, alpha=0.45, linewidth=3)

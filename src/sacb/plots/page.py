@@ -1,9 +1,22 @@
 """Fills a template. Every value is escaped, and figures are embedded, so a page is one safe file."""
 
 import base64
+import io
+import warnings
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+def _svg(figure: Any) -> str:
+    """A data URL. The browser renders its text, so names in any script show, sharp at any width."""
+    import matplotlib  # A page without figures does not load it.
+
+    picture = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sacb"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(picture, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
 
 
 def _embedded(picture: bytes) -> str:
@@ -17,7 +30,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters["embedded"] = _embedded
+_templates.filters.update(embedded=_embedded, svg=_svg)
 
 
 def render(template: str, **values: Any) -> str:

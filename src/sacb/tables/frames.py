@@ -48,7 +48,7 @@ def _column(series: narwhals.Series[Any]) -> Column:
 
 
 def as_pandas(source: Any, table: Table, names: list[str]) -> pd.DataFrame:
-    """Some of a table's columns, as its source has them if that is a frame, or else as pandas reads a file."""
+    """Some of a table's columns, as in its source if that is a frame, or else as pandas reads a file."""
     frame = narwhals.from_native(source, eager_only=True, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame):
         return pd.DataFrame({name: _typed(table, name) for name in names}, range(len(table)))

@@ -36,7 +36,7 @@ def gain(targets: Targets, rule: Rule, rivals: list[int]) -> Estimate:
     picks = np.array(log.estimable)[(sums.sum(axis=1, keepdims=True) - sums).argmax(axis=0)]
     best = Rule(picks[fit.folds], picks[fit.folds[fit.swap_rows] - 1])
     found = over(targets.following(best.choices), _swap_differences(targets, best))
-    others = [found, *(over(targets.always(arm)) for arm in rivals)]
+    others = [found, *(over(targets.following(arm)) for arm in rivals)]
     if fit.blocks is not None and rule is fit.rule:
         others.append(over(_blind(targets, rule.choices, fit.blocks)))
     return Estimate(

@@ -27,7 +27,7 @@ def even_weights(log: Log) -> Floats:
 
 
 def random_draws(log: Log) -> Target:
-    """A catalogue's arms or pages drawn at random. Each slot's mean is its prediction, so no model is needed."""
+    """A catalogue's arms or pages drawn at random. It needs no model: each slot's mean will do."""
     weights = even_weights(log) if log.random_weights is None else log.random_weights
     slots, counts = (
         np.zeros(len(log), dtype=np.int64) if log.slots is None else log.slots,
@@ -47,7 +47,7 @@ class Targets:
         self._least_chances *= _REACH
 
     def following(self, choices: Ints | int) -> Target:
-        """The policy that gives each row its entry of `choices`."""
+        """The policy that always gives one arm, or gives each row its entry of `choices`."""
         log, chances = self._log, self._log.chances_of(choices)
         predictions = self.fit.means[self._rows, self.fit.columns[choices]].astype(np.float64)
         unreachable = None if chances is None else chances < self._least_chances[choices]
@@ -55,14 +55,11 @@ class Targets:
             (log.arms == choices) / log.probabilities, predictions - log.standard_costs[choices], unreachable
         )
 
-    def always(self, arm: int) -> Target:
-        return self.following(arm)
-
     def mixing(self, shares: Array, rows: Ints) -> Target:
         """The policy that gives the arms of row i the probabilities `shares[rows[i]]`."""
         log, predictions, unreachable = self._log, np.zeros(len(rows)), np.zeros(len(rows))
         for arm in np.flatnonzero(shares.any(axis=0)):
-            target, own = self.always(arm), shares[rows, arm]
+            target, own = self.following(int(arm)), shares[rows, arm]
             predictions += own * target.predictions
             unreachable += 0 if target.unreachable is None else own * target.unreachable
         weights = shares[rows, log.arms] / log.probabilities
@@ -87,13 +84,22 @@ class Targets:
             - np.outer(log.standard_costs, np.bincount(fit.folds, log.weights, FOLDS))
         )
 
+    def worst_leads(self) -> Floats:
+        """Each estimable arm's worst mean difference from another, over the rows where both were on offer."""
+        log = self._log
+        offered = np.column_stack([log.offers(arm) for arm in log.estimable])
+        weights = offered * log.weights[:, None]
+        scores = np.column_stack([self.following(arm).scores(log) for arm in log.estimable]) * weights
+        sums, shared = scores.T @ offered, weights.T @ offered
+        is_pair = (shared > 0) & ~np.eye(len(shared), dtype=np.bool_)
+        worst = np.where(is_pair, (sums - sums.T) / np.maximum(shared, 1e-12), np.inf).min(axis=1)
+        return np.where(is_pair.any(axis=1), worst, -np.inf)
+
 
 def _even_shares(log: Log) -> Floats:
-    """For each row of the log's table of chances. An experiment's rare arms may be slips, and are left out."""
+    """For each row of the table of chances. An experiment's rare arms may be slips, and are left out."""
     assert log.chance_table is not None
     offered = np.isin(np.arange(len(log.arm_names)), log.estimable) | (not log.is_experiment)
     on_offer = offered & ((log.chance_table > 0) | (not log.has_eligibility))
     on_offer = np.where(on_offer.any(axis=1, keepdims=True), on_offer, offered)
-    return on_offer / on_offer.sum(
-        axis=1, keepdims=True, dtype=np.float32 if len(on_offer) > 1 else np.float64
-    )
+    return on_offer / on_offer.sum(axis=1, keepdims=True)

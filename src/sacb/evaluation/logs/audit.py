@@ -11,10 +11,10 @@ from scipy.spatial import KDTree
 from sacb.arrays import Floats
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs import outcomes, units
-from sacb.evaluation.logs.cells import bins, codes, groups_of
 from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.draws import Draws, threshold
 from sacb.evaluation.logs.log import Log
+from sacb.tables.cells import bins, codes, groups_of
 
 RULE, ORDER, PROBABILITIES = "the rule", "the order of the rows", "the probabilities"
 _RANGES, _MAX_FEATURES_TO_PAIR = (3, 20), 12

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from sacb.arrays import Floats, Ints
-from sacb.evaluation.logs.cells import earlier_sums, groups_of
 from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.draws import arm_classes, hits_and_chances, threshold
 from sacb.evaluation.logs.log import Log
+from sacb.tables.cells import earlier_sums, groups_of
 
 _MAX_CLASSES, _TESTED_ROWS = 4, 300_000
 

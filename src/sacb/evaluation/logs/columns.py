@@ -1,4 +1,4 @@
-"""The columns beside the arm and the reward. A name can keep one from being a feature, but not from the audit."""
+"""A log's other columns. A name can keep one from being a feature, but never from the audit."""
 
 from collections.abc import Iterable
 from contextlib import suppress

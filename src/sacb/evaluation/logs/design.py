@@ -15,7 +15,6 @@ class Design:
     unit: str | None
     time: str | None
     weight: str | None
-    trials: str | None
     rule: Any
     strata: tuple[str, ...]
     exclude: tuple[str, ...]
@@ -25,7 +24,7 @@ class Design:
     @property
     def outcome_columns(self) -> list[str]:
         """The columns that hold the decision and its result, and can have no second role."""
-        roles = self.arm, self.reward, self.probability, self.weight, self.trials, self.rule
+        roles = self.arm, self.reward, self.probability, self.weight, self.rule
         return [name for name in roles if isinstance(name, str)]
 
     @property

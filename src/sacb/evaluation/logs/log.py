@@ -120,7 +120,7 @@ class Log:
     @property
     def is_catalogue(self) -> bool:
         """Whether always giving one arm is no real alternative, as there are slots or very many arms."""
-        return self.slots is not None or len(self.arm_names) > FEW_ARMS
+        return self.random_weights is not None or len(self.arm_names) > FEW_ARMS
 
     @cached_property
     def decisions(self) -> int:
@@ -180,6 +180,15 @@ class Log:
         seen = [self.rewards.min(), self.rewards.max(), *([0, 1] if self.is_constant else [])]
         ends = (np.array(seen) - self.centre) / self.scale
         return float(ends.min() - self.standard_costs.max()), float(ends.max() - self.standard_costs.min())
+
+    @property
+    def earnings(self) -> list[tuple[str, int, float, float]]:
+        """Each arm that was given, with its decisions, total and mean reward, from the highest total."""
+        shown, totals = (np.bincount(self.arms, self.weights * one).tolist() for one in (1, self.net_rewards))
+        found = [
+            (self.arm_names[arm], round(n), totals[arm], totals[arm] / n) for arm, n in enumerate(shown) if n
+        ]
+        return sorted(found, key=lambda line: (-line[2], line[0]))
 
     def spans(self) -> list[tuple[float, float, Mask]]:
         """The start, end and rows of runs of about equal length, in days since 1970 or else in rows.

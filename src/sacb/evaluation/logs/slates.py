@@ -8,8 +8,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from sacb.arrays import Array, Floats, Ints
-from sacb.evaluation.logs.cells import codes, first_rows
 from sacb.evaluation.logs.log import Log
+from sacb.tables.cells import codes, first_rows
 
 
 def slots_in(ids: Array, slots: Floats) -> Ints | None:

@@ -10,13 +10,13 @@ import pandas as pd
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs import rules, slates, strata, written
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
-from sacb.evaluation.logs.cells import are_distinct, groups_of
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column, with_features
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import Log
 from sacb.live import Bandit
 from sacb.live.setup import IGNORE, NUMBER, column_name
 from sacb.tables import Features, table_of
+from sacb.tables.cells import are_distinct, groups_of
 from sacb.tables.numerals import as_days
 
 _MAX_UNREWARDED_SHARE = 0.02
@@ -24,9 +24,8 @@ _MAX_UNREWARDED_SHARE = 0.02
 
 def read(source: Any, design: Design) -> Log:
     """Its features were known before each decision and its probabilities are exact, so it is not audited."""
-    if design.weight or design.trials or design.time not in (None, "time"):
-        names = ", ".join(map(argument, ("weight", "trials", "time")))
-        raise InputError(f"a store needs none of {names}: leave them out")
+    if design.weight is not None or design.time not in (None, "time"):
+        raise InputError(f"a store needs neither {argument('weight')} nor {argument('time')}: leave them out")
     if isinstance(source, Bandit):
         return _from_bandit(source, "The bandit", design)
     with Bandit.open(source, read_only=True) as bandit:

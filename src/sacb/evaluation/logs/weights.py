@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from sacb.arrays import Floats, Ints, Mask
+from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
-from sacb.evaluation.logs.cells import are_distinct, codes, joint_codes
 from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import MIN_ARM_ROWS, Log
 from sacb.evaluation.logs.outcomes import REWARD_COPY
 from sacb.evaluation.logs.written import MAX_WEIGHT, refuse_rows
 from sacb.tables import Table
+from sacb.tables.cells import are_distinct, codes, joint_codes
 
 # In a grouped export, at least this share of the lines repeat the keys of an earlier line.
 _MIN_SHARED_KEYS = 0.25
@@ -28,7 +28,7 @@ def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> t
 
     Counts give narrower intervals than sampling weights, so they are assumed only if lines look grouped.
     """
-    if (name := design.trials or design.weight) is None:
+    if (name := design.weight) is None:
         _refuse_unnamed_weights(log, columns, design.stated_columns)
         return log, columns
     weights = table.numbers(name)
@@ -43,15 +43,11 @@ def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> t
         keys = _keys(log, [column for column in columns if column not in copies])
     is_grouped = not (weights % 1).any() and weights.max() > 1 and _are_grouped(log, keys)
     is_summary = is_grouped and are_distinct(joint_codes(len(log), keys, log.arms, log.probabilities))
-    are_successes = _are_successes(log.rewards, weights)
     meaning = "the number of decisions on each line" if is_grouped else "a sampling weight"
-    if design.trials or (is_summary and are_successes.all()):
-        refuse_rows(table, design.reward, log.rewards, ~are_successes, f"is no count out of {name!r}")
-        log, is_grouped = replace(log, rewards=log.rewards / np.maximum(weights, 1)), is_summary
+    if are_totals := (is_summary or (not is_grouped and _are_totals(log))) and _are_successes(log):
+        log = replace(log, rewards=log.rewards / np.maximum(weights, 1))
         meaning = f"the number of trials, and “{log.reward_name}” as that of successes"
-    elif not is_grouped and are_successes.all() and log.rewards.max() > 1:
-        _refuse_totals(log, name)
-    if is_summary or design.trials:
+    if is_summary or are_totals:
         columns = [column.omitted(REWARD_COPY) if column in copies else column for column in columns]
     log = replace(_with_rates_split(log) if is_summary else log, is_grouped=is_grouped)
     return log.take(np.flatnonzero(log.weights)).with_note(f"“{name}” was read as {meaning}."), columns
@@ -101,8 +97,7 @@ def _is_count(log: Log, count: Column, others: list[Column]) -> bool:
         # A trial that gives each subject every arm looks the same, but a subject's age is the same in all.
         varies = joint_codes(len(log), keys, count.values).max() > keys.max()
         are_rates = (log.rewards % 1).any() and 0 <= log.rewards.min() <= log.rewards.max() <= 1
-        are_totals = log.rewards.max() > 1 and _are_successes(log.rewards, count.values).all()
-        return bool(varies and (are_rates or are_totals))
+        return bool(varies and (are_rates or (_are_totals(weighted) and _are_successes(weighted))))
     expected_repeats = len(log) ** 2 / 2
     for column in (log.rewards, log.arms, keys):
         sizes = np.bincount(codes(column))
@@ -121,25 +116,20 @@ def _makes_up_for_failures(log: Log, values: Floats) -> bool:
 def _restates_reward(log: Log, values: Floats) -> bool:
     """Whether a column holds the clicks where the reward is their rate, or the reverse."""
     forms = log.rewards * log.weights, log.rewards / np.maximum(log.weights, 1)
-    return any(_correlation(values, form) > _COPY_CORRELATION for form in forms)
+    return any(
+        np.ptp(f) * np.ptp(values) > 0 and np.corrcoef(f, values)[0, 1] > _COPY_CORRELATION for f in forms
+    )
 
 
-def _correlation(first: Floats, second: Floats) -> float:
-    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) > 0 and np.ptp(second) > 0 else 0.0
+def _are_successes(log: Log) -> bool:
+    counts, trials = log.rewards, log.weights
+    return bool(((counts % 1 == 0) & (trials % 1 == 0) & (counts >= 0) & (counts <= trials)).all())
 
 
-def _are_successes(rewards: Floats, trials: Floats) -> Mask:
-    return (rewards % 1 == 0) & (trials % 1 == 0) & (rewards >= 0) & (rewards <= trials)
-
-
-def _refuse_totals(log: Log, name: str) -> None:
-    """A total grows with its weight, where the reward of one sampled decision need not."""
-    if _correlation(log.rewards, log.weights) * np.sqrt(len(log)) > 3:
-        raise InputError(
-            f"{log.name}: {log.reward_name!r} seems to count successes out of {name!r}, so pass "
-            f"{argument('trials', name)} in place of the weight. If {name!r} holds sampling weights, divide "
-            "them by their mean"
-        )
+def _are_totals(log: Log) -> bool:
+    """A total is in proportion to its weight, where the reward of one sampled decision is not."""
+    unexplained = np.var(log.rewards - log.weights * log.rewards.sum() / log.weights.sum())
+    return bool(log.rewards.max() > 1 and unexplained <= 1.1 * np.var(log.rewards))
 
 
 def _with_rates_split(log: Log) -> Log:

@@ -24,7 +24,7 @@ _PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECAS
 def checked(table: Table, design: Design) -> Design:
     """The design with the table's own spelling of each column."""
     changes: dict[str, Any] = {"rule": rules.resolved(design.rule, table)}
-    for key in ("arm", "reward", "probability", "weight", "trials", "unit", "time"):
+    for key in ("arm", "reward", "probability", "weight", "unit", "time"):
         changes[key] = None if (name := getattr(design, key)) is None else table.find(name)
     for key in ("strata", "exclude", "include", "categories"):
         changes[key] = tuple(map(table.find, getattr(design, key)))
@@ -33,8 +33,6 @@ def checked(table: Table, design: Design) -> Design:
     for name in (name for name in design.outcome_columns if named.count(name) > 1):
         keys = [key for key, own in changes.items() if own == name or (key == "strata" and name in own)]
         raise InputError(f"{', '.join(map(argument, keys))} must name different columns")
-    if design.weight is not None and design.trials is not None:
-        raise InputError(f"pass {argument('weight')} or {argument('trials')}, not both")
     if design.probability is None and not design.randomised:
         likely = next(filter(_PROBABILITY_NAME.search, table.columns), None)
         raise InputError(

@@ -5,24 +5,26 @@ import math
 from sacb.evaluation.estimators.intervals import Estimate
 from sacb.evaluation.result import Result
 
-LEARNED, OWN_RULE, DEPLOYED, EVEN = "learned rule", "your rule", "as logged", "an even split"
+LEARNED, OWN_RULE, DEPLOYED = "learned rule", "your rule", "as logged"
+# Among more arms than the first, only so many leading ones are listed.
+_MANY_ARMS, LISTED_ARMS = 20, 10
 
 
 class Phrases:
-    """Attributes:
-    compares_arms: Whether single arms and a learned rule are worth telling of. In a bandit's log of slates
-        or of a catalogue they are not.
-    """
-
     def __init__(self, found: Result) -> None:
         self.found, self.log = found, found.log
         log = found.log
+        # A bandit's log of slates or of a catalogue says little of single arms, so they are not told of.
         self.compares_arms = log.is_experiment or not log.is_catalogue
         self.logged = (
             "the bandit" if log.is_from_store or log.random_weights is not None else "the logged policy"
         )
         self.random = (
-            "random slates" if log.slots is not None else "random arms" if log.is_catalogue else EVEN
+            "random slates"
+            if log.slots is not None
+            else "random arms"
+            if log.is_catalogue
+            else "an even split"
         )
         self.each = f"for each {f'“{log.unit_name}”' if log.per == 'unit' else log.per}"
         self.more, self.less = ("less", "more") if log.minimise else ("more", "less")
@@ -41,20 +43,9 @@ class Phrases:
     def estimate(self, one: Estimate) -> str:
         return f"{self.figure(one.value)} {self.each} (95% interval {self.span(one.interval)})"
 
-    def percent(self, lift: Estimate) -> str:
-        percent = getattr(lift, "percent", None)
-        return f"{percent.value:+z,.1f}%" if percent else ""
-
     def judged(self, difference: Estimate) -> str:
         low, high = self.found.improvement(difference).interval
         return "better" if low > 0 else "worse" if high < 0 else "the same" if low == high else "unclear"
-
-    def compared(self, difference: Estimate, rival: str) -> str:
-        """Such as "better than an even split: +0.02 (+4.0%; +0.01 to +0.03)"."""
-        relations = {"the same": "the same as", "unclear": "not clearly different from"}
-        relation = relations.get(word := self.judged(difference), f"{word} than")
-        details = "; ".join(filter(None, (self.percent(difference), self.span(difference.interval, "+"))))
-        return f"{relation} {rival}: {self.figure(difference.value, '+')} ({details})"
 
     def always(self, name: str) -> str:
         return f"always giving “{name}”" + " where it was on offer" * (name in self.found.lifts_where_offered)
@@ -70,7 +61,8 @@ class Phrases:
         (low, high), words = interval, ["less" if end < 0 else "more" for end in interval]
         if words[0] == words[1] and low * high > 0:
             small, large = sorted((abs(low), abs(high)))
-            return f"We are 95% sure that it is between {self._counted(small)} and {self._counted(large)} {words[0]}."
+            span = f"{self._counted(small)} and {self._counted(large)}"
+            return f"We are 95% sure that it is between {span} {words[0]}."
         start, end = (f"{self._counted(abs(one))} {word}" for one, word in zip(interval, words, strict=True))
         return f"The true amount could be anything from {start} to {end} (95% sure)."
 
@@ -86,9 +78,18 @@ class Phrases:
     @property
     def carry_over(self) -> str:
         return (self.log.carried_over_by or "") and (
-            f"Earlier arms affect the later rewards of the same “{self.log.carried_over_by}”, so these figures "
-            "are for single decisions. Only a holdout of whole units can tell what a policy earns in all."
+            f"Earlier arms affect the later rewards of the same “{self.log.carried_over_by}”, so these "
+            "figures are for single decisions. Only a holdout can tell what a policy earns in all."
         )
+
+    @property
+    def listed(self) -> list[str]:
+        """The arms that tables list."""
+        found = self.found
+        if not self.compares_arms:
+            return [found.control] if found.control else []
+        count = _MANY_ARMS if len(found.arms) <= _MANY_ARMS else LISTED_ARMS
+        return [name for at, name in enumerate(found.leading) if at < count or name == found.control]
 
     @property
     def closest_arm(self) -> str:

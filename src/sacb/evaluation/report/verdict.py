@@ -96,7 +96,7 @@ def _best_arm(say: Phrases) -> Answer:
         wait = say.wait(found.more_decisions["best_arm"], "its lead")
         headline = "No winner yet: no arm is shown to beat all the others."
         return Answer(headline, f"So far “{best}” brings {amount}", f"{certainty}{doubt} {wait}")
-    certainty += " Personalising has not been shown to add to that." * bool(say.log.features.names)
+    certainty += " Personalising has not been shown to add to that." * bool(found.features)
     if not say.log.is_experiment and _is_behind(say):
         certainty += f" {say.logged.capitalize()} did worse than {say.always(say.closest_arm)}."
     headline = (
