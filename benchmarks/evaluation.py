@@ -59,13 +59,18 @@ def trial(design, seed, number):
         found = sacb.evaluate(case.frame, policies=[], seed=number, rule=rule, **case.options)
     except sacb.InputError:
         return {"refused": True}
-    measured = {"refused": False, "even": holds(found.even_lift, case.deployed - case.values.mean())}
+    measured = {"refused": False}
+    if not found.log.has_fixed_shares:  # There it is only the noise in the arms' shares.
+        measured["even"] = holds(found.even_lift, case.deployed - case.values.mean())
     measured["carry-over found" if case.carries_over else "false carry-over"] = found.carries_over
     if case.deployed <= case.values.max() + 1e-12 and not found.log.is_catalogue:
         measured["false lift"] = found.has_lift
     if found.per == "slot":
         error = found.even_lift.value - case.deployed + case.values.mean()
-        return measured | {"lift proved": found.has_lift, "bias in widths": error / np.ptp(found.even_lift.interval)}
+        return measured | {
+            "lift proved": found.has_lift,
+            "bias in widths": error / np.ptp(found.even_lift.interval),
+        }
     values = {name: case.values[int(name) if name.isdigit() else 0] for name in list(found.arms)[:5]}
     first, second = list(values)[:2]
     measured |= {
@@ -74,7 +79,10 @@ def trial(design, seed, number):
         "lifts": np.mean([holds(found.lifts[name], case.deployed - value) for name, value in values.items()]),
         "own rule": holds(found.rule, rule_value),
         "its lifts": np.mean(
-            [holds(found.rule.lift, rule_value - case.deployed), holds(found.rule.lifts[second], rule_value - values[second])]
+            [
+                holds(found.rule.lift, rule_value - case.deployed),
+                holds(found.rule.lifts[second], rule_value - values[second]),
+            ]
         ),
         "false gain" if case.problem in ("tied", "one best") else f"found: {case.problem}": found.has_gain,
         "arm width": np.ptp(found.arms[first].interval) / found.log.rewards.std(),

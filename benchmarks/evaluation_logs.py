@@ -209,13 +209,21 @@ def drifting(generator, number):
 def pooled_campaigns(generator, number, is_stated=True):
     """Each campaign had its own split and its own rate, and the second arm adds 0.02."""
     rows, name = 6000, generator.choice(["campaign_id", "Kampagne", "wave"])
-    which = generator.integers(generator.choice([2, 4, 12, 60]), size=rows)
+    which = generator.integers(generator.choice([2, 4, 12, 60, 300]), size=rows)
     arms = 1 * (generator.random(rows) < np.where(which % 2, 0.5, 0.2))
     bought = generator.random(rows) < np.where(which % 2, 0.04, 0.2) + 0.02 * arms
     columns = {name: which + 100 if number % 2 else [f"c{one}" for one in which], "x": generator.random(rows)}
     options = RANDOMISED | ({"strata": name} if is_stated else {})
     frame = pd.DataFrame(columns | {"arm": arms, "reward": bought})
     return Case(frame, options, np.array([0.12, 0.14]), 0.127, "one best")
+
+
+def targeted(generator, number):
+    """The split went by a number that also drives the reward, and only that number is in the log."""
+    score = generator.random(4000)
+    second = [0.2 + 0.6 * score, np.where(score < 0.3, 0.1, 0.5)][number % 2]
+    columns = {"score": score, "arm": 1 * (generator.random(4000) < second)}
+    return tied(columns | {"reward": generator.normal(4 * score)}, RANDOMISED | {"strata": "score"}, 2)
 
 
 def daily_totals(generator, number):
@@ -238,7 +246,9 @@ def more_visits(generator, number):
     who = generator.permutation(np.repeat(np.arange(users), 1 + generator.poisson(1 + arms)))
     bought = generator.random(len(who)) < np.where(arms[who], 0.08, 0.1)
     frame = pd.DataFrame({name: who, "x": generator.random(len(who)), "arm": arms[who], "reward": bought})
-    return Case(frame, RANDOMISED | ({"unit": name} if number % 2 else {}), np.array([0.2, 0.24]), 0.22, "one best")
+    return Case(
+        frame, RANDOMISED | ({"unit": name} if number % 2 else {}), np.array([0.2, 0.24]), 0.22, "one best"
+    )
 
 
 def spoiled_customers(generator, number):
@@ -268,7 +278,11 @@ def many_arms(generator, number):
 def slates(generator, number, is_shared=False):
     """Pages as a store draws them. Each slot earns its own clicks, or they share one whatever they show."""
     pages, slots = 4000, 3
-    count, floor, challenged = generator.choice([10, 40]), generator.choice([0.05, 0.2]), generator.choice([0.05, 0.3, 0.6])
+    count, floor, challenged = (
+        generator.choice([10, 40]),
+        generator.choice([0.05, 0.2]),
+        generator.choice([0.05, 0.3, 0.6]),
+    )
     appeal, seen = np.linspace(0.3, 0.05, count), np.array([1, 0.6, 0.3])
     shares = np.append(np.zeros(slots), 0.9 ** np.arange(count - slots))
     shares *= challenged / shares.sum()
@@ -304,6 +318,7 @@ DESIGNS = {
     "grouped-with-weight": partial(grouped, is_named=True),
     "downsampled": downsampled,
     "pooled-campaigns": pooled_campaigns,
+    "targeted": targeted,
     "daily-totals": daily_totals,
     "more-visits": more_visits,
     "spoiled-customers": spoiled_customers,

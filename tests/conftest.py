@@ -1,6 +1,8 @@
 import gc
 import os
+import runpy
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import settings
 from postgres import Postgres, program
 
 from sacb.cli import main
+from sacb.evaluation.estimators import reward_model
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -28,6 +31,13 @@ def command(capsys, monkeypatch, tmp_path):
         return SimpleNamespace(status=stop.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def quick_model(monkeypatch):
+    """Binned means in place of Multiscale, for the tests of evaluation that do not turn on its model."""
+    models = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "evaluation_models.py"))
+    monkeypatch.setattr(reward_model, "Multiscale", models["BinnedMeans"])
 
 
 @pytest.fixture(scope="session")

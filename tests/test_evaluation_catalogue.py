@@ -6,9 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from logs import holds
 
 import sacb
-from sacb.evaluation.wording import Wording
+from sacb.evaluation.report.wording import Wording
+
+pytestmark = pytest.mark.usefixtures("quick_model")
 
 
 def played(path, arms, slots=None, features=("x",), rows=150, **settings):
@@ -35,13 +38,14 @@ def test_an_export_gives_the_stores_answer(command, arms, slots, features):
     shuffled[shuffled.columns[::-1]].to_csv("shuffled.csv", index=False)
     stored = sacb.evaluate("s.db")
     for found in (sacb.evaluate("log.csv"), sacb.evaluate("shuffled.csv")):
-        pd.testing.assert_frame_equal(found.summary(), stored.summary())
+        for one, other in ((found.deployed, stored.deployed), (found.even_lift, stored.even_lift)):
+            assert one.interval == pytest.approx(other.interval)
         pd.testing.assert_frame_equal(found.items, stored.items)
         assert found.over_time()["value"].tolist() == pytest.approx(stored.over_time()["value"].tolist())
     assert json.loads(command("evaluate", "log.csv", "--json").out)["verdict"] == stored.verdict
-    assert "leave out --recommendations" in command("report", "log.csv", "--recommendations", "r.csv").err
-    assert not Path("log.html").exists()
-    assert command("report", "log.csv").status == 0 and stored.headline in Path("log.html").read_text()
+    assert command("report", "log.csv", "--recommendations", "r.csv").status == 0
+    assert Wording(stored).answer.decision in Path("log.html").read_text()
+    assert len(pd.read_csv("r.csv")) == len(shuffled)
 
 
 def test_slates_are_never_taken_for_an_ordinary_log(tmp_path):
@@ -52,13 +56,12 @@ def test_slates_are_never_taken_for_an_ordinary_log(tmp_path):
         (log.drop(columns="id"), {}, "no column 'id'"),
         (log[["id", "arm", "probability", "slot", "reward"]], {"probability": "probability"}, "holds slates"),
         (log, {"randomised": True}, "leave out randomised"),
-        (log, {"control": "0"}, "takes none of"),
-        (log.tail(4), {}, "needs 10 settled rewards or more, and it has 4"),
+        (log.tail(4), {}, "needs two arms with 5 rewards"),
         (log.assign(choices=1), {}, "is no number of eligible arms"),
     ]:
         with pytest.raises(sacb.InputError, match=message):
             sacb.evaluate(table, **options)
-    assert sacb.evaluate(log.drop(columns="time")).over_time().empty
+    assert sacb.evaluate(log.drop(columns="time")).over_time()["start"][0] == 0
 
 
 @pytest.mark.parametrize("name", ["slot", "choices"])
@@ -85,6 +88,63 @@ def test_among_many_arms_the_answer_is_the_lift_over_random_ones():
     )
     log["p"] *= np.resize([0.9, 1.1], 3000)  # Probabilities that vary are no experiment's.
     words = Wording(sacb.evaluate(log, probability="p", control=0))
-    assert "better than arms drawn at random" in words.answer.decision
-    names = [line[0] for line in words.value_lines()[1:]]
-    assert len(names) <= 11 and {"0", "27", "28", "29"} <= set(names)
+    assert "earns more than an even split" in words.answer.decision
+    assert len(words.listed) <= 11 and {"0", "27", "28", "29"} <= set(words.listed)
+
+
+def test_advice_on_a_file_of_items_names_an_option_that_works(command):
+    Path("items.csv").write_text("sku,size\na,38\nb,40\nc,XL\n")
+    arguments = "init", "s.db", "--items", "items.csv", "--silence", "ignore"
+    assert "pass --attribute-category size" in command(*arguments).err
+    assert command(*arguments, "--attribute-category", "size").status == 0
+
+
+def pages(clicks, count=6000):
+    """One page in five is random. The others show the first three of ten arms, which appeal most."""
+    generator = np.random.default_rng(0)
+    is_random = generator.random((count, 1)) < 0.2
+    shown = np.where(is_random, generator.random((count, 10)).argsort(axis=1)[:, :3], np.arange(3))
+    ids = [f"page-{page}:{slot}" for page in range(count) for slot in (1, 2, 3)]
+    columns = {"id": ids, "arm": shown.ravel(), "slot": [1, 2, 3] * count, "choices": 10}
+    columns["probability"] = (0.02 + 0.8 * (shown == np.arange(3))).ravel()
+    return pd.DataFrame(columns | {"reward": clicks(0.5 - 0.05 * shown, generator).ravel()})
+
+
+def test_a_click_that_only_moves_between_slots_is_no_lift():
+    def one_click(appeal, generator):
+        return (appeal == appeal.max(axis=1, keepdims=True)) & (generator.random((len(appeal), 1)) < 0.4)
+
+    found = sacb.evaluate(pages(one_click))
+    assert holds(found.even_lift, 0) and np.ptp(found.even_lift.interval) < 0.02 and not found.has_lift
+
+
+def test_slates_have_their_true_lift_and_take_every_option():
+    log = pages(lambda appeal, generator: generator.random(appeal.shape) < appeal)
+    found = sacb.evaluate(log)
+    assert found.per == "slot" and found.has_lift and holds(found.even_lift, 0.8 * (0.45 - 0.275))
+    found = sacb.evaluate(
+        log, costs={0: 0.3}, minimise=True, control=9, rule=lambda x: [5] * len(x), policies="uniform"
+    )
+    assert holds(found.arms["0"], 0.8) and holds(found.rule, 0.25) and found.control == "9"
+    assert not found.has_lift and found.best_arm in "789"
+    assert found.replays["uniform"].decisions > 20 and found.to_dict()["per"] == "slot"
+
+
+def test_an_outside_log_with_thousands_of_arms(tmp_path):
+    generator = np.random.default_rng(0)
+    shown = generator.poisson(4000, 2000)
+    clicks = generator.binomial(shown, np.where(np.arange(2000) == 1234, 0.06, 0.02))
+    log = pd.DataFrame({"arm": range(2000), "impressions": shown, "reward": clicks})
+    found = sacb.evaluate(log, randomised=True, weight="impressions")
+    assert len(found.arms) == 2000 and found.best_arm == "1234" and holds(found.difference(1234, 7), 0.04)
+    assert found.arms["7"].value == pytest.approx(clicks[7] / shown[7], abs=1e-4)
+    assert (found.summary()["kind"] == "arm").sum() == 100
+
+
+def test_a_store_with_more_categories_than_a_file_may_have(tmp_path):
+    with sacb.Bandit.create(
+        tmp_path / "s.db", ["a", "b"], {"town": "category"}, silence="ignore", seed=0
+    ) as bandit:
+        made = bandit.decide(pd.DataFrame({"town": [f"t{number}" for number in range(10_100)]}))
+        bandit.reward(made["id"], made["arm"] == "a")
+        assert sacb.evaluate(bandit).best_arm == "a"

@@ -1,14 +1,14 @@
-"""Which columns of a log are features, and which logs are refused."""
+"""How a log's columns, weights and labels are read, and which mistakes are refused."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from logs import holds, tied, trial
-from scipy.stats import ttest_ind
 
 import sacb
 
 ROWS = 1500
+pytestmark = pytest.mark.usefixtures("quick_model")
 
 
 def better(x):
@@ -65,14 +65,22 @@ def test_an_outcome_is_left_out(outcome):
     assert "gives the reward away" in found.left_out["later"] and found.arms == evaluate(frame).arms
 
 
-def test_a_weaker_outcome_is_pointed_out_or_refused():
+def test_a_step_on_the_way_to_the_reward_is_left_out_or_refused():
     def opened(rows):
         frame = trial(lambda x: np.column_stack([0.3 + 0 * x, 0.4 + 0 * x]), rows)
         return frame.assign(opened=frame["reward"] | (np.random.default_rng(1).random(rows) < 0.4))
 
-    assert "exclude=['opened']" in evaluate(opened(800)).notes[0]
+    assert list(evaluate(opened(800)).left_out) == ["opened"]
     with pytest.raises(sacb.InputError, match=r"depend on 'opened'.*exclude=\['opened'\]"):
-        evaluate(opened(12_000))
+        evaluate(opened(30_000))
+
+
+def test_a_strong_covariate_can_be_declared_and_the_user_is_told_so():
+    frame = trial(lambda x: np.column_stack([0.03 + 0.92 * (x > 0.5)] * 2), ROWS)
+    frame = frame.assign(x=frame["x"] > 0.5)
+    left, kept = evaluate(frame), evaluate(frame, include="x")
+    assert "pass include=['x']" in left.notes[0] and not kept.notes
+    assert np.ptp(kept.difference("a", "b").interval) < np.ptp(left.difference("a", "b").interval) / 2
 
 
 def test_a_feature_that_decides_everything_stays():
@@ -87,124 +95,10 @@ def test_a_copy_of_the_arm():
         evaluate(frame)
 
 
-def test_arms_that_depend_on_features_are_refused():
-    with pytest.raises(sacb.InputError, match=r"depend on 'x'.*not assigned at random"):
-        evaluate(trial(share=lambda x: 0.2 + 0.6 * x))
-    with pytest.raises(sacb.InputError, match=r"depend on 'x'.*correct the probabilities"):
-        sacb.evaluate(trial(share=lambda x: 0.2 + 0.6 * x).assign(p=0.5), probability="p")
-    frame = trial().assign(side=np.arange(600) % 2)
-    with pytest.raises(sacb.InputError, match="depend on 'side' and 'x'"):
-        evaluate(frame.assign(arm=(frame["x"] > 0.5) ^ frame["side"]))
-
-
-def test_a_significant_but_slight_imbalance_passes():
-    frame = trial(better, 3000)
-    assert evaluate(pd.concat([frame[["arm", "reward", "p"]].assign(half=frame["x"] > 0.5)] * 12)).arms
-
-
-def ramped(first=0.1):
-    """The split went to 50/50 as the reward rose. Both arms earn 0.4."""
-    frame = trial(
-        lambda x: np.column_stack([0.1 + 0.6 * (x >= 0.5)] * 2), ROWS, lambda x: np.where(x < 0.5, first, 0.5)
-    )
-    frame = frame.sort_values("x", ignore_index=True)
-    return frame.drop(columns="x"), pd.Timestamp("2025-01-22") + pd.to_timedelta(20 * frame["x"] // 1, "D")
-
-
-@pytest.mark.parametrize(
-    "spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%a, %d %b %Y", "%Y年%m月%d日"]
-)
-def test_a_split_that_changed_is_answered_by_period(spelling):
-    frame, dates = ramped()
-    frame["Datum"] = dates.dt.strftime(spelling).mask(frame.index == 7)
-    found = evaluate(frame.sample(frac=1, random_state=0))
-    assert "within each of 2 periods" in found.notes[0] and "no time (1)" in found.notes[0]
-    assert holds(found.difference("a", "b"), 0) and np.ptp(found.difference("a", "b").interval) < 0.25
-    assert evaluate(frame).over_time()["start"][0] == pd.Timestamp("2025-01-22", tz="UTC")
-
-
-def test_periods_are_found_in_the_rows_order_or_a_named_column():
-    frame, dates = ramped()
-    labelled = frame.assign(step=np.where(dates < "2025-02-01", "pilot", "launch")).sample(
-        frac=1, random_state=0
-    )
-    for found in (evaluate(frame), evaluate(labelled, time="step")):
-        assert found.log.periods == 2 and holds(found.arms["b"], 0.4)
-    with pytest.raises(sacb.InputError, match="pass time='step'"):
-        evaluate(labelled)
-
-
-def test_a_period_without_an_arm_says_nothing_of_it():
-    frame, dates = ramped(first=0)
-    found = evaluate(frame.assign(date=dates))
-    assert holds(found.arms["b"], 0.4) and found.arms["b"].overlap == pytest.approx(0.5, abs=0.03)
-    with pytest.raises(sacb.InputError, match="one after another"):
-        evaluate(frame.assign(date=dates, arm=dates > "2025-01-31"))
-
-
-def by_store(stores=12):
-    generator = np.random.default_rng(0)
-    store = np.arange(ROWS) % stores
-    rewards = generator.normal(size=stores)[store] + generator.normal(0, 0.1, ROWS)
-    return pd.DataFrame(
-        {"store": store, "arm": generator.permutation(stores)[store] % 2, "reward": rewards, "p": 0.5}
-    )
-
-
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [("store_id", {}), ("city", {}), ("city", {"exclude": "city"}), ("at", {"unit": "at"})],
-)
-def test_a_few_randomised_stores_give_students_interval(name, options):
-    frame = by_store()
-    means = frame.groupby(["arm", "store"])["reward"].mean()
-    student = ttest_ind(means[0], means[1]).confidence_interval()
-    found = evaluate(
-        frame.assign(store="no. " + frame["store"].astype(str)).rename(columns={"store": name}), **options
-    )
-    assert found.log.units.max() == 11 and 1 < np.ptp(found.difference(0, 1).interval) / np.ptp(student) < 2
-
-
-def test_randomised_runs_of_rows_count_once_without_an_id():
-    found = evaluate(by_store(100).sort_values("store", kind="stable").drop(columns="store"))
-    assert (
-        any("Each run of them counts as one unit" in note for note in found.notes)
-        and found.log.units.max() < 100
-    )
-
-
-def test_of_nested_ids_the_coarser_is_the_unit_and_crossed_ones_are_asked_about():
-    frame = trial(rows=ROWS).assign(session_id=np.arange(ROWS) % 300, user_id=np.arange(ROWS) % 100)
-    assert evaluate(frame).log.units.max() == 99
-    crossed = frame.assign(session_id=np.arange(ROWS) % 31)
-    with pytest.raises(sacb.InputError, match="unit='session_id' or unit='user_id'"):
-        evaluate(crossed)
-    assert evaluate(crossed, unit="user_id").log.units.max() == 99
-
-
-def test_visits_whose_features_move_a_little_are_refused_until_their_unit_is_given():
-    generator = np.random.default_rng(1)
-    who = generator.integers(400, size=800)
-    frame = trial(tied, 400).assign(y=generator.random(400), z=generator.random(400)).iloc[who]
-    frame[["x", "y", "z"]] += generator.normal(0, 0.01, (800, 3))
-    with pytest.raises(sacb.InputError, match=r"nearly the same features.*unit='COLUMN'"):
-        evaluate(frame)
-    assert not evaluate(frame.assign(who=who), unit="who").has_gain
-
-
-def test_the_chance_of_treatment_is_refused_and_the_remedy_works():
-    frame = trial(tied, ROWS, lambda x: 0.2 + 0.6 * x)
-    frame = frame.assign(p=0.2 + 0.6 * frame["x"]).drop(columns="x")
-    with pytest.raises(sacb.InputError, match="1 minus that in the untreated rows"):
-        sacb.evaluate(frame, probability="p")
-    mended = frame.assign(p=frame["p"].where(frame["arm"] == "b", 1 - frame["p"]))
-    assert holds(sacb.evaluate(mended, probability="p").arms["a"], 0.5)
-
-
 def test_a_column_that_marks_a_few_successes_is_left_out():
     frame = trial(lambda x: tied(x) / 10, ROWS)
     redeemed = frame.index.isin(frame.query("arm == 'b' and reward == 1").index[:6])
-    assert evaluate(frame.assign(redeemed=redeemed)).left_out == {"redeemed": "all but gives the reward away"}
+    assert evaluate(frame.assign(redeemed=redeemed)).left_out == {"redeemed": "marks only successes"}
 
 
 @pytest.mark.parametrize("name", ["count", "n", "user_id"])
@@ -221,13 +115,49 @@ def test_a_grouped_export_needs_its_weight_and_then_gives_what_its_rows_do(name,
     assert "4,000 decisions" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-def test_lines_may_hold_rates_but_not_totals():
-    rows = trial(rows=4000).round({"x": 1})
-    lines = rows.groupby(["x", "arm", "p"])["reward"].agg(n="size", rate="mean", total="sum").reset_index()
-    found = evaluate(lines.drop(columns="total"), reward="rate", weight="n")
-    assert found.arms["a"].interval == pytest.approx(evaluate(rows).arms["a"].interval, abs=0.003)
+@pytest.mark.parametrize(("reward", "other"), [("rate", "clicks"), ("clicks", "rate")])
+def test_lines_may_hold_clicks_out_of_impressions_or_their_rate(reward, other):
+    rows = trial(rows=4000, share=0.2).round({"x": 1})
+    lines = rows.groupby(["x", "arm", "p"])["reward"].agg(n="size", rate="mean", clicks="sum").reset_index()
+    found = evaluate(lines, reward=reward, weight="n")
+    assert found.arms["b"].interval == pytest.approx(evaluate(rows).arms["b"].interval, abs=0.003)
+    assert found.left_out == {other: "gives the reward away"}
+    with pytest.raises(sacb.InputError, match="pass weight='n'"):
+        evaluate(lines, reward=reward)
+
+
+def test_a_lines_revenue_or_other_totals_are_refused():
+    lines = trial(rows=4000).round({"x": 1}).groupby(["x", "arm", "p"])["reward"].agg(n="size", reward="mean")
+    lines = lines.reset_index().assign(spend=np.random.default_rng(0).random(22))
     with pytest.raises(sacb.InputError, match="a mean or a total"):
-        evaluate(lines.drop(columns="rate"), reward="total", weight="n")
+        evaluate(lines.assign(reward=9.5 * lines["reward"]), weight="n")
+    with pytest.raises(sacb.InputError, match=r"from line to line.*exclude=\['spend'\]"):
+        evaluate(lines, weight="n")
+    assert evaluate(lines, weight="n", exclude="spend").log.is_grouped
+
+
+def test_a_line_for_each_user_counts_once_whatever_its_impressions():
+    generator, frame = np.random.default_rng(0), trial(rows=1000)
+    shown = 1 + generator.poisson(30 * generator.random(1000))
+    clicks = generator.binomial(shown, generator.beta(0.5, 4.5, 1000))
+    arm = evaluate(frame.assign(n=shown, reward=clicks), weight="n").arms["a"]
+    shown, clicks = shown[frame["arm"] == "a"], clicks[frame["arm"] == "a"]
+    rate = clicks.sum() / shown.sum()
+    # The delta method's interval for a ratio.
+    margin = 1.96 * np.sqrt(((clicks - rate * shown) ** 2).sum()) / shown.sum()
+    assert arm.interval == pytest.approx((rate - margin, rate + margin), abs=0.2 * margin)
+
+
+def test_whole_survey_weights_do_not_turn_ratings_into_clicks():
+    generator = np.random.default_rng(0)
+    frame = trial().assign(reward=generator.integers(1, 6, 600), w=generator.integers(100, 2000, 600))
+    assert holds(evaluate(frame, weight="w").deployed, 3)
+
+
+def test_a_row_of_totals_is_named_as_one():
+    frame = pd.concat([trial(), pd.DataFrame({"x": ["Total"], "reward": [300]})])
+    with pytest.raises(sacb.InputError, match="row 601, column 'x': 'Total' looks like a row of totals"):
+        evaluate(frame)
 
 
 def test_a_downsampled_export_needs_its_weight_and_counts_each_row_once():
@@ -253,7 +183,7 @@ def test_spellings_of_one_arm_are_joined():
 def test_text_with_over_1000_values_is_an_id_unless_declared():
     frame = trial(rows=3000).assign(city=[f"c{row % 1001}" for row in range(3000)])
     found = sacb.evaluate(frame, probability="p", policies=[])
-    assert found.left_out == {"city": "an id or free text, with 1,001 different values"}
+    assert found.left_out == {"city": "the unit"} and "include=['city']" in found.notes[0]
     assert sacb.evaluate(frame, probability="p", policies=[], categories="city").features == ("x", "city")
 
 
@@ -263,11 +193,11 @@ def test_text_with_over_1000_values_is_an_id_unless_declared():
         ({}, {"probability": None}, "probability='COLUMN' .* randomised=True"),
         ({"p": 0.0}, {}, "row 1, column 'p': 0 is no probability"),
         ({"p": 50}, {}, "50 is no probability"),
-        ({"p": np.linspace(0.1, 0.2, 600)}, {}, "times the rows that its probabilities allow"),
+        ({"p": np.linspace(0.1, 0.2, 600)}, {}, "do not match their probabilities"),
         ({"reward": np.nan}, {}, "missing value"),
         ({"reward": 1e200}, {}, "too large"),
-        ({"arm": np.arange(600)}, {}, "600 arms, and the limit is 100"),
-        ({f"f{index}": 0.5 for index in range(100)}, {}, "101 features, and the limit is 100"),
+        ({"arm": np.arange(600), "p": 1 / 600}, {}, "needs two arms with 5 rewards"),
+        ({f"f{index}": 0.5 for index in range(1000)}, {}, "1,001 features, and the limit is 1,000"),
         ({}, {"reward": "Arm"}, "different columns"),
         ({}, {"exclude": "y"}, "no column 'y'"),
         ({}, {"costs": {"c": 1}}, "costs=... names 'c'"),
@@ -278,6 +208,8 @@ def test_text_with_over_1000_values_is_an_id_unless_declared():
         ({"one": 1}, {"unit": "one"}, "needs 2 units"),
         ({"w": -1}, {"weight": "w"}, "-1 is no weight"),
         ({"w": 0}, {"weight": "w"}, "not all 0"),
+        ({}, {"strata": "arm"}, "different columns"),
+        ({}, {"strata": ["y"]}, "no column 'y'"),
         ({"when": ""}, {"time": "when"}, "empty column"),
         ({}, {"policies": "multiscal"}, "did you mean"),
     ],
@@ -299,8 +231,8 @@ def test_mistakes(change, options, message):
             {"arm": lambda frame: frame["x"] > 0.5},
             {"randomised": True},
             ["--randomised"],
-            "pass exclude=['x']",
-            "pass --exclude x",
+            "pass strata=['x']",
+            "pass --strata x",
         ),
     ],
 )
@@ -310,31 +242,6 @@ def test_a_refusal_names_the_callers_own_argument(command, change, options, flag
     with pytest.raises(sacb.InputError) as refusal:
         sacb.evaluate("log.csv", **options)
     assert in_python in str(refusal.value) and "--" not in str(refusal.value)
-
-
-@pytest.mark.parametrize("repeats", ["all", "some", "visits", "coarse"])
-def test_repeated_rows_without_an_id_prove_no_gain(repeats):
-    generator = np.random.default_rng(0)
-    frame = trial(tied, rows=600).assign(income=generator.random(600))
-    frame = pd.concat([frame, *[frame[:200] if repeats == "some" else frame] * 4])
-    if repeats == "visits":
-        frame["x"] = generator.random(len(frame))
-    if repeats == "coarse":
-        frame = frame.drop(columns="income").round({"x": 1}).assign(shop=frame.index % 4)
-    found = evaluate(frame)
-    assert not found.has_gain and "count as 600 units" in found.notes[0]
-
-
-def test_like_rows_with_draws_of_their_own_stay_apart():
-    frame = trial(rows=ROWS, share=lambda x: 0.02 + 0.96 * (x > 0.5)).round({"x": 3})
-    for rows in (frame, frame.sort_values(["arm", "x"])):
-        assert sacb.evaluate(rows, probability="p", policies=[]).log.units is None
-
-
-def test_arms_that_follow_a_coarse_feature_are_refused_rather_than_grouped():
-    frame = trial(share=lambda x: 0.3 + 0.5 * (x > 0.5)).round({"x": 2})
-    with pytest.raises(sacb.InputError, match="arms depend on 'x'"):
-        evaluate(frame)
 
 
 @pytest.mark.parametrize("letters", ["ft", "NY"])

@@ -14,10 +14,13 @@ import pytest
 from logs import run_bandit, tied, trial
 
 import sacb
-from sacb.evaluation import plot_data
-from sacb.evaluation.wording import Wording
+from sacb.evaluation.estimators import reward_model
+from sacb.evaluation.report.page import fitted_model
+from sacb.evaluation.report.wording import Wording
+from sacb.plots.fitted_model import FittedModel
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "$x$", "[red]"]
+pytestmark = pytest.mark.usefixtures("quick_model")
 
 
 def awkward_log():
@@ -59,8 +62,10 @@ def test_json(command):
 
 def test_flags_reach_the_library(command):
     frame = trial().assign(who=np.arange(600) // 2, day=np.arange(600) // 100, w=np.resize([1, 1.5], 600))
+    frame["mine"] = np.where(frame["x"] < 0.5, "b", "a")
     frame.to_csv("log.csv", index=False)
     options = {"probability": "p", "unit": "who", "time": "day", "weight": "w", "control": "b"}
+    options |= {"strata": "day", "rule": "mine"}
     flags = [text for name, value in options.items() for text in (f"--{name}", value)]
     run = command("evaluate", "log.csv", *flags, "--cost", "a=0.1", "--minimise", "--json")
     expected = sacb.evaluate("log.csv", costs={"a": 0.1}, minimise=True, **options)
@@ -99,11 +104,16 @@ def test_nothing_is_overwritten(command, out, message):
     assert Path("log.csv").read_text() == Path("old.html").read_text() == "kept"
 
 
-def test_the_map_is_decided_only_where_an_arm_leads():
+def test_the_map_is_decided_only_where_an_arm_leads(monkeypatch):
+    monkeypatch.setattr(reward_model, "Multiscale", sacb.Multiscale)
+
     def drawn(frame):
-        found = sacb.evaluate(frame.assign(x=18 + 60 * frame["x"], idle=frame.index % 3), probability="p")
-        axis = plot_data.importances(found)[0].axis
-        return axis, plot_data.winners(found, axis)
+        found = sacb.evaluate(
+            frame.assign(x=18 + 60 * frame["x"], z=frame.index % 3), probability="p", policies=[]
+        )
+        model = fitted_model(found)
+        axis = max(model.importances(), key=lambda one: one.reward).axis
+        return axis, model.winners(axis)
 
     axis, winners = drawn(trial(rows=3000))
     assert axis.name == "x" and (winners.arms == (axis.points < 48))[winners.decided].all()
@@ -175,10 +185,9 @@ def test_in_a_browser(page):
 def test_a_curve_gives_the_mean_of_the_rows_at_each_value_when_features_go_together():
     generator = np.random.default_rng(0)
     member = generator.integers(2, size=4000)
-    visits = 10 * member + generator.uniform(0, 12, 4000)
-    frame = pd.DataFrame({"member": member, "visits": visits, "arm": generator.choice(["a", "b"], 4000)})
-    found = sacb.evaluate(
-        frame.assign(reward=visits + generator.normal(0, 5, 4000)), randomised=True, policies=[]
+    contexts = np.column_stack([member, 10 * member + generator.uniform(0, 12, 4000)])
+    model = FittedModel(
+        lambda x: (x[:, [1, 1]], np.zeros(x.shape)), contexts, member[::-1], ("member", "visits"), {}
     )
-    (axis,) = (one.axis for one in plot_data.importances(found) if one.axis.name == "member")
-    assert plot_data.curves(found, axis).means == pytest.approx(np.array([[6, 6], [16, 16]]), abs=0.8)
+    axis = model.importances()[0].axis
+    assert model.curves(axis)[0] == pytest.approx(np.array([[6, 6], [16, 16]]), abs=0.4)

@@ -66,6 +66,12 @@ def resolve(
     return named, options
 
 
+def imported(spec: str, hint: str) -> Any:
+    """The object that `module:name` names. `hint` ends the message if there is no such module."""
+    module, _, name = spec.strip().partition(":")
+    return _import_attribute(module, name, hint)
+
+
 def names_user_code(spec: str) -> bool:
     """Whether `spec` has the form `module:name`."""
     return bool(_USER_SPEC.fullmatch(spec.strip()))

@@ -10,7 +10,7 @@ import typer
 from sacb import specs
 from sacb.cli import options, terminal
 from sacb.cli.live import Store, opened
-from sacb.errors import InputError
+from sacb.errors import ARGUMENT_SPELLING, InputError
 from sacb.live import Bandit, table_input
 from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER
 from sacb.spelling import name_key
@@ -60,6 +60,13 @@ def _feature(given: str) -> tuple[str, str, Any]:
     return (name, NUMBER, specs.parse(kind)) if ".." in kind else (name, kind, None)
 
 
+def _as_attribute_flag(name: str, value: object) -> str:
+    """--category and --exclude are for --sample, so advice on a file of items names its own options."""
+    if name == "exclude":
+        return "--attribute for each column but this one"
+    return options.as_flag("attribute_category" if name == "categories" else name, value)
+
+
 def _attribute_kinds(
     table: Table, name_column: str, chosen: list[str], categories: list[str]
 ) -> dict[str, str]:
@@ -68,7 +75,9 @@ def _attribute_kinds(
         left_out = [column for column in table.columns if column not in wanted]
     else:  # A list of prices or doses looks like serial numbers.
         left_out = [table.find(name_column), *ids_and_times(table, categories, keep_serial=True)]
+    spelling = ARGUMENT_SPELLING.set(_as_attribute_flag)
     kinds = table_input.attribute_kinds(table, left_out, categories)
+    ARGUMENT_SPELLING.reset(spelling)
     terminal.note(f"Attributes: {', '.join(f'{name} ({kind})' for name, kind in kinds.items()) or 'none'}")
     if others := [column for column in table.columns if column not in (table.find(name_column), *kinds)]:
         terminal.note(

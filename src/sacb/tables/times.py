@@ -27,6 +27,7 @@ class Times(NamedTuple):
 
     values: Floats
     is_dated: bool
+    is_ordered: bool = True  # Labels are numbered as they first appear, which may not be their order.
 
 
 def looks_like_one(text: str) -> bool:
@@ -43,7 +44,7 @@ def read(table: Table, column: str) -> Times:
     if np.isnan(days).mean() > 0.5:
         days = _local_days([_plain(text) for text in distinct])
     if np.isnan(days).mean() > 0.5:  # Labels such as "week 3" or "3 März": each is a time of its own.
-        return Times(np.where(rows < 0, np.nan, rows), False)
+        return Times(np.where(rows < 0, np.nan, rows), False, is_ordered=False)
     return Times(np.append(days, np.nan)[rows], bool(np.nanmax(abs(days)) < _MAX_DAY))
 
 

@@ -14,7 +14,7 @@ from sacb.evaluation.logs import outcomes, units
 from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.draws import Draws, threshold
 from sacb.evaluation.logs.log import Log
-from sacb.tables.cells import bins, codes, groups_of
+from sacb.tables.cells import bins, codes, groups_of, joint_codes
 
 RULE, ORDER, PROBABILITIES = "the rule", "the order of the rows", "the probabilities"
 _RANGES, _MAX_FEATURES_TO_PAIR = (3, 20), 12
@@ -122,10 +122,11 @@ def _by_pairs(draws: Draws, features: list[Column]) -> Iterator[Finding]:
 
 
 def _by_neighbours(draws: Draws, features: list[Column]) -> Iterator[Finding]:
-    """By the next row in one feature, and by the nearest in all of them."""
+    """By the rows with equal features, by the next row in one feature, and by the nearest in all."""
     if not features or len(draws.rows) < 2:
         return
     values = np.column_stack([column.values[draws.positions] for column in features])
+    yield Finding(draws.within(joint_codes(len(values), *values.T)), None)
     points = pd.DataFrame(values).rank(pct=True).fillna(-1.0).to_numpy(copy=True)
     points += 1e-9 * np.random.default_rng(0).random(points.shape)  # Breaks ties at random.
     for at, column in enumerate(features):
@@ -187,10 +188,9 @@ def _refusal(log: Log, columns: tuple[Column, ...] | None, strata: list[str]) ->
         repeats = 2 * groups.max() < len(column.values)
         if log.is_grouped and not repeats:
             return f"{start}, which differs from line to line. As a line's totals are {afterwards}"
-        if repeats and column.name != log.unit_name and units.switching(log, groups) < units.MAX_SWITCHING:
+        if repeats and units.switching(log, groups) < units.MAX_SWITCHING:
             remedy = (
                 f"Its rows nearly always share one. If it was randomised, pass {argument('unit', names[0])}"
             )
-    return f"{start}. {remedy}" + ". If it was recorded after the arm was chosen, exclude it" * _is_named(
-        column
-    )
+    caveat = f". Only if it was {afterwards} instead" if _is_named(column) else ""
+    return f"{start}. {remedy}{caveat}"

@@ -82,12 +82,12 @@ def with_features(log: Log, columns: list[Column]) -> Log:
 
 def _any_column(table: Table, name: str, role: str | None) -> Column:
     if role == TIME:
-        values, is_dated = times.read(table, name)
+        values, is_dated, is_ordered = times.read(table, name)
         # In a file that is in order, a blank has the time of its neighbours.
         known = pd.Series(values).dropna()
         if known.is_monotonic_increasing or known.is_monotonic_decreasing:
             values = np.asarray(pd.Series(values).ffill().bfill(), dtype=np.float64)
-        return Column(name, values, True, TIME, is_dated=is_dated)
+        return Column(name, values, is_ordered, TIME, is_dated=is_dated)
     with suppress(InputError):
         # Longer ids would lose digits as numbers.
         if not (abs(numbers := table.optional_numbers(name)) > 2**53).any():

@@ -22,7 +22,7 @@ def resolved(rule: Any, table: Table) -> Any:
     if not isinstance(rule, str | int):
         raise InputError(f"{argument('rule')} must name a column of arms, or be a function of the features")
     if specs.names_user_code(name := str(rule)) and name_key(name) not in map(name_key, table.columns):
-        return specs.resolve(name, "rule", {}, importing=True)[0]
+        return specs.imported(name, f"{table.source} has no column {name!r}")
     return table.find(name)
 
 

@@ -12,7 +12,7 @@ from sacb.evaluation.logs.draws import Draws, threshold
 from sacb.evaluation.logs.log import MIN_ARM_UNITS, Log
 from sacb.evaluation.logs.strata import with_shares
 from sacb.tables.cells import are_distinct, codes, first_rows, groups_of
-from sacb.tables.roles import ID
+from sacb.tables.roles import ID, TIME
 
 # A unit keeps its arm if its rows switch at under this share of the rate of any two rows. A column that the
 # user has not named must pass the stricter bound, and so must its share of values with any switch.
@@ -21,8 +21,8 @@ MAX_SWITCHING, _MAX_UNSTATED_SWITCHING = 0.25, 0.1
 _MIN_IDS, _MIN_LABELS = 5, 15
 # A column with more values, each within one arm, cannot be a list of the arms' variants.
 _MAX_VARIANTS = 100
-# With so many units, luck puts the arms one after another less than once in a hundred.
-_MIN_ORDERED_UNITS = 10
+# With fewer units, luck may put the arms one after another, and an excluded column is taken for variants.
+_FEW_UNITS = 10
 _SIGNIFICANT = 0.001
 
 
@@ -46,7 +46,7 @@ def with_found_unit(log: Log, columns: list[Column]) -> Log:
     unit = unit or max(ids, key=lambda column: _anova(repeating[column], log.rewards)[0])
     count = int(repeating[unit].max()) + 1
     log = replace(log, units=repeating[unit], unit_name=unit.name, is_drawn_by_unit=bool(drawn))
-    if drawn and count > _MAX_VARIANTS:
+    if drawn and unit.is_whole and count > _MAX_VARIANTS:
         return replace(log, has_sure_units=True)
     remedy = f"If it is a feature, pass {argument('include', [unit.name])}."
     if drawn:
@@ -57,9 +57,8 @@ def with_found_unit(log: Log, columns: list[Column]) -> Log:
 
 def with_possible_units(log: Log, labels: list[Column]) -> Log:
     """Whatever its name, a feature may be a customer's id if each of its values has a reward of its own."""
-    found = {
-        c: _roughness(c, log) for c in labels if not (c.left_out or log.is_grouped) and log.units is None
-    }
+    can_be = log.units is None and not log.is_grouped
+    found = {one: _roughness(one, log) for one in labels if can_be and one.left_out in (None, TIME)}
     if not any(found.values()):
         return log
     column = max(found, key=found.__getitem__)
@@ -71,7 +70,7 @@ def with_possible_units(log: Log, labels: list[Column]) -> Log:
 
 
 def may_be_id(column: Column) -> bool:
-    is_label = column.kind in (None, ID) and column.is_whole
+    is_label = column.kind in (None, ID, TIME) and column.is_whole and not column.is_dated
     return is_label and _MIN_LABELS <= codes(column.values).max() + 1 < len(column.values)
 
 
@@ -132,7 +131,7 @@ def _was_drawn_whole(log: Log, column: Column, groups: Ints) -> bool:
     by_chance = (1 - log.shares.max() ** (sizes - 1.0)).sum()
     # A column that only renames the arms has one value for each, and one that was excluded may list variants.
     has_enough = (np.bincount(arms, minlength=len(log.arm_names))[log.estimable] >= MIN_ARM_UNITS).all()
-    is_variant = column.left_out == EXCLUDED and column.kind != ID and len(sizes) < _MIN_LABELS
+    is_variant = column.left_out == EXCLUDED and column.kind != ID and len(sizes) < _FEW_UNITS
     is_pure = mixed <= _MAX_UNSTATED_SWITCHING * by_chance
     return bool(is_pure and has_enough and not is_variant and _predicts_arm(log, groups))
 
@@ -142,7 +141,7 @@ def _require_random_units(log: Log, column: Column, groups: Ints) -> None:
     firsts = first_rows(groups)
     arms, values = log.arms[firsts], column.values[log.positions[firsts]]
     changes = np.count_nonzero(np.diff(arms[np.argsort(values)]))
-    are_in_turn = column.is_ordered and len(arms) >= _MIN_ORDERED_UNITS and changes < len(set(arms))
+    are_in_turn = column.is_ordered and len(arms) >= _FEW_UNITS and changes < len(set(arms))
     if are_in_turn or _anova(codes(arms), np.log(np.bincount(groups, log.weights)))[1] < _SIGNIFICANT:
         sign = "the arms follow one another in its order" if are_in_turn else "one arm's have more rows"
         raise InputError(

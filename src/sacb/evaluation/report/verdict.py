@@ -45,15 +45,15 @@ def _beats_every_arm(say: Phrases) -> Answer | None:
 
 
 def _beats_random_arms(say: Phrases) -> Answer | None:
-    """All that is asked of a catalogue. Of few arms it is told while nothing beats the logged policy."""
+    """All that is asked of a catalogue. Of few arms it is told while there is no better advice."""
     found, logged = say.found, say.logged.capitalize()
     low, high = found.improvement(found.even_lift).anytime_interval
     amount = f"It brought {say.amount(found.even_lift)} than {say.random}."
     certainty = f"{say.certainty(found.even_lift.anytime_interval)} That holds however often you look."
     if say.compares_arms:
-        if say.log.is_experiment or low <= 0 or _is_behind(say):
+        if say.log.is_experiment or low <= 0 or (_is_behind(say) and (found.has_gain or found.has_best_arm)):
             return None
-        certainty += f" It is not yet shown to beat {say.always(say.closest_arm)}."
+        certainty += f" It {'did worse than' if _is_behind(say) else 'is not yet shown to beat'} {say.always(say.closest_arm)}."
     if low > 0 or high < 0:
         return Answer(
             f"{logged} earns {say.more if low > 0 else say.less} than {say.random}.", amount, certainty

@@ -27,11 +27,12 @@ class Wording(Phrases):
     @property
     def size(self) -> str:
         arms = f", which showed {sum(self.log.counts > 0):,} arms" if self.log.is_catalogue else ""
-        return f"{self.log.name} has {self.log.decisions:,} {self.log.per}s{arms}."
+        net = " The store has taken its costs off the rewards." * (self.log.is_net and self.log.is_from_store)
+        return f"{self.log.name} has {self.log.decisions:,} {self.log.per}s{arms}.{net}"
 
     @property
     def direction(self) -> str:
-        net = ", net of costs," if any(self.log.costs) or self.log.is_net else ""
+        net = ", net of costs," if any(self.log.costs) or (self.log.is_net and self.log.per == "unit") else ""
         return f"{'Lower' if self.log.minimise else 'Higher'} “{self.log.reward_name}”{net} is better."
 
     @property
