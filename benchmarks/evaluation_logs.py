@@ -300,6 +300,8 @@ def slates(generator, number, is_shared=False):
     slot = np.tile(np.arange(slots), pages)
     columns = {"id": [f"p{row // slots}:{row % slots + 1}" for row in range(len(slot))], "slot": slot + 1}
     columns |= {"arm": shown.ravel(), "probability": chances[slot, shown.ravel()], "choices": count}
+    if number % 2:  # Older stores do not say which pages were random.
+        columns["is_random"] = is_random.repeat(slots)
     return Case(pd.DataFrame(columns | {"reward": clicks.ravel()}), {}, values, deployed)
 
 

@@ -80,6 +80,23 @@ def test_a_few_prices_get_a_curve_too(tmp_path):
     assert "The mean reward by price" in page.read_text()
 
 
+def test_a_curve_goes_by_the_price_that_an_arm_had_when_it_was_given():
+    generator = np.random.default_rng(0)
+    price, times = generator.uniform(10, 90, 8000), pd.date_range("2026-01-01", periods=8000, freq="min")
+    columns = {
+        "id": range(8000),
+        "time": times,
+        "arm": generator.integers(3, size=8000),
+        "probability": 1 / 3,
+    }
+    found = sacb.evaluate(
+        pd.DataFrame(columns | {"reward": 100 - price, "attribute:price": price}), policies=[]
+    )
+    (curve,) = found.curves
+    assert not found.features and curve.points == pytest.approx(np.arange(15, 90, 10), abs=1.5)
+    assert curve.series[:, 0] == pytest.approx(100 - curve.points)
+
+
 def test_among_many_arms_the_answer_is_the_lift_over_random_ones():
     generator, chances = np.random.default_rng(0), np.append(np.full(27, 0.1 / 27), [0.3] * 3)
     arms = generator.choice(30, 3000, p=chances)
@@ -99,7 +116,13 @@ def test_advice_on_a_file_of_items_names_an_option_that_works(command):
     assert command(*arguments, "--attribute-category", "size").status == 0
 
 
-def pages(clicks, count=6000):
+def test_amounts_in_the_first_column_are_not_taken_for_the_items_names(command):
+    Path("items.csv").write_text("stock,sku\n38,a\n40,b\n")
+    run = command("init", "s.db", "--items", "items.csv", "--silence", "ignore")
+    assert run.status == 2 and "--item-column sku or --item-column stock" in run.err
+
+
+def pages(clicks, says_which=True, count=6000):
     """One page in five is random. The others show the first three of ten arms, which appeal most."""
     generator = np.random.default_rng(0)
     is_random = generator.random((count, 1)) < 0.2
@@ -107,20 +130,27 @@ def pages(clicks, count=6000):
     ids = [f"page-{page}:{slot}" for page in range(count) for slot in (1, 2, 3)]
     columns = {"id": ids, "arm": shown.ravel(), "slot": [1, 2, 3] * count, "choices": 10}
     columns["probability"] = (0.02 + 0.8 * (shown == np.arange(3))).ravel()
+    columns |= {"is_random": is_random.repeat(3)} if says_which else {}
     return pd.DataFrame(columns | {"reward": clicks(0.5 - 0.05 * shown, generator).ravel()})
 
 
-def test_a_click_that_only_moves_between_slots_is_no_lift():
+@pytest.mark.parametrize("says_which", [True, False])
+def test_a_click_that_only_moves_between_slots_is_no_lift(says_which):
     def one_click(appeal, generator):
         return (appeal == appeal.max(axis=1, keepdims=True)) & (generator.random((len(appeal), 1)) < 0.4)
 
-    found = sacb.evaluate(pages(one_click))
+    found = sacb.evaluate(pages(one_click, says_which))
     assert holds(found.even_lift, 0) and np.ptp(found.even_lift.interval) < 0.02 and not found.has_lift
 
 
 def test_slates_have_their_true_lift_and_take_every_option():
     log = pages(lambda appeal, generator: generator.random(appeal.shape) < appeal)
     found = sacb.evaluate(log)
+    difference = log["reward"].mean() - log["reward"][log["is_random"]].mean()
+    assert found.even_lift.value == pytest.approx(difference, abs=0.001) and not found.features
+    assert sacb.evaluate(log.drop(columns="is_random")).even_lift.value == pytest.approx(
+        difference, abs=0.005
+    )
     assert found.per == "slot" and found.has_lift and holds(found.even_lift, 0.8 * (0.45 - 0.275))
     found = sacb.evaluate(
         log, costs={0: 0.3}, minimise=True, control=9, rule=lambda x: [5] * len(x), policies="uniform"

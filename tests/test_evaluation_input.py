@@ -154,6 +154,11 @@ def test_whole_survey_weights_do_not_turn_ratings_into_clicks():
     assert holds(evaluate(frame, weight="w").deployed, 3)
 
 
+def test_a_spreadsheets_serial_dates_are_dates():
+    found = evaluate(trial().assign(date=46082 + np.arange(600) // 100))
+    assert found.over_time()["start"][0] == pd.Timestamp("2026-03-01", tz="UTC")
+
+
 def test_a_row_of_totals_is_named_as_one():
     frame = pd.concat([trial(), pd.DataFrame({"x": ["Total"], "reward": [300]})])
     with pytest.raises(sacb.InputError, match="row 601, column 'x': 'Total' looks like a row of totals"):

@@ -14,8 +14,7 @@ from sacb.errors import ARGUMENT_SPELLING, InputError
 from sacb.live import Bandit, table_input
 from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER
 from sacb.spelling import name_key
-from sacb.tables import Table, read_table
-from sacb.tables.roles import ids_and_times
+from sacb.tables import Table, read_table, roles
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -74,7 +73,7 @@ def _attribute_kinds(
         wanted = set(map(table.find, [*chosen, *categories]))
         left_out = [column for column in table.columns if column not in wanted]
     else:  # A list of prices or doses looks like serial numbers.
-        left_out = [table.find(name_column), *ids_and_times(table, categories, keep_serial=True)]
+        left_out = [table.find(name_column), *roles.ids_and_times(table, categories, keep_serial=True)]
     spelling = ARGUMENT_SPELLING.set(_as_attribute_flag)
     kinds = table_input.attribute_kinds(table, left_out, categories)
     ARGUMENT_SPELLING.reset(spelling)
@@ -130,7 +129,7 @@ def init(
     kinds, bounds = dict[str, str](), dict[str, Any]()
     if sample:
         table = read_table(sample, decimal=decimal)
-        unwanted = [*(exclude or []), *ids_and_times(table, keep=category or [])]
+        unwanted = [*(exclude or []), *roles.ids_and_times(table, keep=category or [])]
         kinds, bounds = table_input.sampled_features(table, unwanted, category or [])
         if left_out := [name for name in table.columns if name not in kinds]:
             terminal.note(f"Left out: {', '.join(left_out)}. --feature NAME:KIND brings one back.")
@@ -147,7 +146,7 @@ def init(
         raise InputError("name the arms with either --arm NAME, once for each, or --items FILE")
     if items:
         table = read_table(items, decimal=decimal)
-        name_column = item_column or table.columns[0]
+        name_column = item_column or roles.item_column(table)
         described = _attribute_kinds(table, name_column, attribute or [], attribute_category or [])
         arm, settings["attributes"] = table_input.items(table, name_column, described)
     elif item_column or attribute or attribute_category:
@@ -215,7 +214,7 @@ def change(
                 }
                 if len(table.columns) == 1 and name_key(table.columns[0]) not in map(name_key, described):
                     described = {}  # A bare list of names, whose arms keep their attributes.
-                arms, columns = table_input.items(table, item_column or table.columns[0], described)
+                arms, columns = table_input.items(table, item_column or roles.item_column(table), described)
                 bandit.update_arms(arms, columns, retire_others=retire_others)
         elif add_feature is not None:
             name, kind, bounds = _feature(add_feature)

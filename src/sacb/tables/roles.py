@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from sacb.arrays import Floats
-from sacb.errors import InputError
+from sacb.errors import InputError, argument
 from sacb.tables import times
 from sacb.tables.limits import MAX_CATEGORIES
-from sacb.tables.numerals import parse_numbers
+from sacb.tables.numerals import is_number, parse_numbers
 from sacb.tables.table import Table
 from sacb.tables.texts import Texts
 
@@ -27,6 +27,7 @@ _DECISION_TIME_NAME = re.compile(
     r"(time ?stamp|date ?time|time|date|ts|at)( (utc|ms))?"
 )
 _TIME_NAME = re.compile(r"(.* )?(time ?stamp|date ?time|date)|.*ed at")
+_ITEM_NAME = re.compile(r"(.* )?(sku|ean|upc|isbn|code|no|number|item|product|article|arm|name)")
 _SAMPLED_TEXTS, _MIN_IDS, _MIN_NAMED_UNITS = 200, 50, 10
 
 
@@ -52,12 +53,28 @@ def ids_and_times(table: Table, keep: Sequence[str], *, keep_serial: bool = Fals
     return [column for column in table.columns if column not in wanted and role(table, column) not in kept]
 
 
+def item_column(table: Table) -> str:
+    """The column of the arms' names is the first, unless that seems to hold amounts and another the names."""
+    first, words = table.columns[0], _words(table.columns[0])
+    if _holds_numbers(table, first) and not (_ID_NAME.fullmatch(words) or _ITEM_NAME.fullmatch(words)):
+        for other in table.columns[1:]:
+            is_named = _ID_NAME.fullmatch(_words(other)) or _ITEM_NAME.fullmatch(_words(other))
+            if (is_named or not _holds_numbers(table, other)) and len(_distinct(table, other)) == len(table):
+                options = " or ".join(argument("item_column", name) for name in (other, first))
+                raise InputError(f"{table.source}: say which column holds the arms' names, with {options}")
+    return first
+
+
 def is_named_decision_time(column: str) -> bool:
     return bool(_DECISION_TIME_NAME.fullmatch(_words(column)))
 
 
 def _words(column: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", column).strip().lower()
+
+
+def _holds_numbers(table: Table, column: str) -> bool:
+    return all(map(is_number, _distinct(table, column)))
 
 
 def _distinct(table: Table, column: str) -> list[str]:

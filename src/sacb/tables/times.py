@@ -16,6 +16,8 @@ from sacb.tables.table import Table
 from sacb.tables.texts import Texts
 
 _SECONDS_A_DAY, _UNIX_TIMES = 86_400, (1e9, 2.2e9)
+# A spreadsheet counts days from 1900, and these are its numbers for 1970 and for about 1980 to 2060.
+_SPREADSHEET_1970, _SERIAL_DATES = 25_569, (30_000, 60_000)
 # Placeholders such as 9999-12-31 would leave no room on a time axis.
 _MAX_DAY = 100_000
 _EAST_ASIAN_DATE = re.compile(r"(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]")
@@ -37,7 +39,11 @@ def looks_like_one(text: str) -> bool:
 
 def read(table: Table, column: str) -> Times:
     try:
-        return from_numbers(table.optional_numbers(column))
+        numbers = table.optional_numbers(column)
+        are_serial = not ((numbers < _SERIAL_DATES[0]) | (numbers > _SERIAL_DATES[1])).any()
+        if are_serial and "date" in column.lower():
+            return Times(numbers - _SPREADSHEET_1970, True)
+        return from_numbers(numbers)
     except InputError:
         rows, distinct = pd.factorize(np.array(table.texts(column, missing=True), dtype=object))
     days = parse_dates(Texts(distinct))

@@ -8,6 +8,7 @@ import pandas as pd
 from sacb.arrays import Floats
 from sacb.evaluation.estimators import intervals
 from sacb.evaluation.estimators.intervals import Target
+from sacb.evaluation.logs.exported import ATTRIBUTE_PREFIX
 from sacb.evaluation.logs.log import Log
 
 _BINS, _MIN_BIN_ROWS = 8, 50
@@ -24,21 +25,20 @@ class Curve(NamedTuple):
 
 def find(log: Log, random: Floats) -> list[Curve]:
     """A curve for each attribute, the clearest first. `random` has the weights of arms drawn at random."""
-    columns = [] if log.attributes is None else [column for _, column in log.attributes.items()]
+    given = pd.DataFrame() if log.given_attributes is None else log.given_attributes.iloc[log.positions]
+    columns = [column.reset_index(drop=True) for _, column in given.items()]
     found = [curve for column in columns if len((curve := _curve(log, random, column)).points) > 1]
     return sorted(found, key=lambda curve: curve.series[:, 2].min() - curve.series[:, 1].max())
 
 
-def _curve(log: Log, random: Floats, by_arm: pd.Series) -> Curve:
-    column = by_arm.iloc[log.arms].reset_index(drop=True)
-    is_number = column.dtype == np.float64
+def _curve(log: Log, random: Floats, column: pd.Series) -> Curve:
+    name, is_number, bins = str(column.name).removeprefix(ATTRIBUTE_PREFIX), column.dtype.kind in "if", column
     if not is_number:
-        bins = column.where(column.isin(by_arm.value_counts().index[:_BINS]))
-    elif column.nunique() > _BINS:  # Bins of equally many arms.
-        edges = np.unique(by_arm.quantile(np.linspace(0, 1, _BINS + 1)))
-        bins = pd.cut(column, edges.tolist(), labels=False, include_lowest=True)
-    else:
-        bins = column
+        bins = column.where(column.isin(column.value_counts().index[:_BINS]))
+    elif column.nunique() > _BINS:  # Bins that random draws would fill equally.
+        known, shares = column.notna().to_numpy(), np.linspace(0, 1, _BINS + 1)
+        edges = np.quantile(column[known], shares, weights=random[known] + 1e-9, method="inverted_cdf")
+        bins = pd.Series(edges[1:-1].searchsorted(column)).where(known)
     points, series = [], []
     for label, members in column.groupby(bins).indices.items():
         if np.count_nonzero(own := random[members]) >= _MIN_BIN_ROWS:
@@ -49,5 +49,5 @@ def _curve(log: Log, random: Floats, by_arm: pd.Series) -> Curve:
             series.append((found.value, *found.interval))
             points.append(np.average(column.iloc[members], weights=own) if is_number else label)
     if is_number:
-        return Curve(str(by_arm.name), np.array(points), None, np.array(series))
-    return Curve(str(by_arm.name), np.arange(float(len(points))), tuple(map(str, points)), np.array(series))
+        return Curve(name, np.array(points), None, np.array(series))
+    return Curve(name, np.arange(float(len(points))), tuple(map(str, points)), np.array(series))

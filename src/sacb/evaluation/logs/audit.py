@@ -12,7 +12,7 @@ from sacb.arrays import Floats
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs import outcomes, units
 from sacb.evaluation.logs.columns import EXCLUDED, Column
-from sacb.evaluation.logs.draws import Draws, threshold
+from sacb.evaluation.logs.draws import TESTED_ROWS, Draws, threshold
 from sacb.evaluation.logs.log import Log
 from sacb.tables.cells import bins, codes, groups_of, joint_codes
 
@@ -143,7 +143,7 @@ def _by_neighbours(draws: Draws, features: list[Column]) -> Iterator[Finding]:
 def _repeated_draws(log: Log) -> float:
     """The share of rows that only repeat the draw of the file's row before them, if that is beyond chance."""
     rows = np.argsort(log.positions) if log.is_experiment else np.arange(len(log))
-    draws = Draws(log, rows)
+    draws = Draws(log, rows := rows[:TESTED_ROWS])
     places = np.arange(len(draws.rows))
     if draws.between(places[:-1], places[1:]) <= threshold(4):
         return 0.0

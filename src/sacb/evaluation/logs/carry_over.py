@@ -8,16 +8,17 @@ from sacb.arrays import Floats, Ints
 from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.draws import arm_classes, hits_and_chances, threshold
 from sacb.evaluation.logs.log import Log
-from sacb.tables.cells import earlier_sums, groups_of
+from sacb.tables.cells import codes, earlier_sums, groups_of
 
-_MAX_CLASSES, _TESTED_ROWS = 4, 300_000
+_MAX_CLASSES, _MAX_LABELS, _TESTED_ROWS = 4, 2, 300_000
 
 
 def with_carry_over_tested(log: Log, labels: list[Column]) -> Log:
     """`labels` are the columns, beside the unit, that may tell customers apart. Any other passes the test."""
     if log.is_drawn_by_unit or log.is_grouped or log.slots is not None:
         return log
-    found = {one.name: _statistics(log, groups_of(one.values[log.positions])) for one in labels}
+    finest = sorted(labels, key=lambda one: -codes(one.values).max())[:_MAX_LABELS]
+    found = {one.name: _statistics(log, groups_of(one.values[log.positions])) for one in finest}
     found |= {} if log.units is None else {str(log.unit_name): _statistics(log, log.units)}
     least = threshold(sum(map(len, found.values())))  # It is for one side, and both count.
     return replace(

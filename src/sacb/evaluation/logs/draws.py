@@ -21,7 +21,7 @@ ROUNDING = 0.02
 _MAX_CLASSES = 8
 # If only the logged arm's probability is known, a hit pays at most this many times that of an even draw.
 _MAX_PAYOUT = 8.0
-_TESTED_ROWS = 100_000
+TESTED_ROWS = 100_000
 
 
 def threshold(tests: int) -> float:
@@ -52,7 +52,7 @@ class Draws:
 
     def __init__(self, log: Log, rows: Ints | None = None) -> None:
         if rows is None:
-            rows = log.sample(_TESTED_ROWS)
+            rows = log.sample(TESTED_ROWS)
             # A bandit's later draws depend on its earlier ones, so only the past may predict.
             rows = rows if log.is_experiment or log.is_grouped else np.sort(rows)
         self.rows = rows[np.isfinite(log.probabilities[rows])]

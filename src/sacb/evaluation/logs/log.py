@@ -71,6 +71,7 @@ class Log:
     is_from_store: bool = False
     retired: tuple[str, ...] = ()  # The arms that a store no longer offers.
     attributes: "DataFrame | None" = None  # A store's row for each arm.
+    given_attributes: "DataFrame | None" = None  # For each row of the source, those that its arm had then.
 
     def __len__(self) -> int:
         return len(self.arms)

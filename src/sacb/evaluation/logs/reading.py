@@ -9,7 +9,7 @@ from sacb.evaluation.logs import audit, columns, order, outcomes, rules, strata,
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column
 from sacb.evaluation.logs.design import Design
-from sacb.evaluation.logs.exported import Export
+from sacb.evaluation.logs.exported import ATTRIBUTE_PREFIX, Export
 from sacb.evaluation.logs.log import Log
 from sacb.tables import Table
 from sacb.tables.frames import as_pandas
@@ -20,6 +20,8 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
     export = Export(table, design)
     design = written.checked(table, export.design)
     log = as_written = written.log_of(table, name, design)
+    if given := [column for column in table.columns if column.startswith(ATTRIBUTE_PREFIX)]:
+        log = replace(log, given_attributes=as_pandas(source, table, given))
     log, every = weights.weighted(log, table, design, columns.of_table(table, design, export.own_columns))
     log, every = outcomes.without_outcomes(log, every, design.stated_columns)
     tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]

@@ -1,5 +1,9 @@
-"""A catalogue's decisions, and slates: the importance weights of arms or whole pages drawn at random."""
+"""The importance weights of a catalogue's arms, or of whole pages, drawn at random.
 
+All of a page's slots get one weight, so a click that only moves between them is no lift.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,35 +15,44 @@ from sacb.arrays import Array, Floats, Ints
 from sacb.evaluation.logs.log import Log
 from sacb.tables.cells import codes, first_rows
 
-
-def slots_in(ids: Array, slots: Floats) -> Ints | None:
-    """Each row's slot, or 0. A feature may be called slot too, but then the ids do not end in it."""
-    known = np.flatnonzero(~np.isnan(slots))
-    probed = known[:: len(known) // 1000 + 1]
-    ends = [str(ids[row]).endswith(f":{slots[row]:g}") for row in probed]
-    return np.nan_to_num(slots).astype(np.int64) if 2 * sum(ends) > len(ends) else None
+# A page's chance of being random is taken from so many around it, as the floor may have been changed.
+_NEARBY_PAGES = 5_000
 
 
-def with_random_draws(log: Log, ids: Array, choices: Floats, slots: Ints | None) -> Log:
-    """`choices` is each row's number of eligible arms. The arrays are in the log's order."""
+def with_random_draws(log: Log, recorded: Mapping[str, Array]) -> Log:
+    """`recorded` has a store's columns `id` and `choices`, and perhaps `slot` and `is_random`."""
+
+    def column(name: str) -> Floats:
+        return recorded[name][log.positions] if name in recorded else np.full(len(log), np.nan)
+
+    choices, slots = column("choices"), np.nan_to_num(column("slot")).astype(np.int64)
     ratios = choices * log.probabilities
-    if slots is None:
+    if not slots.any():
         return replace(log, random_weights=1 / ratios)
     # A slot's id is that of its page, a colon and the slot.
-    pages = codes(np.where(slots > 0, pd.Series(ids, dtype=str).str.rpartition(":")[0], ids))
+    ids = pd.Series(recorded["id"][log.positions], dtype=str)
+    pages = codes(np.where(slots > 0, ids.str.replace(r":\d+$", "", regex=True), ids))
+    firsts, weights = (
+        first_rows(pages),
+        _page_weights(pages, ratios, (choices - np.maximum(slots - 1, 0)) / choices),
+    )
+    # A bandit that knows nothing yet draws every page at random.
+    is_even = np.bincount(pages, ~np.isclose(ratios, 1)) == 0
+    is_random = np.where(is_even | (slots[firsts] == 0), np.nan, column("is_random")[firsts])
+    chances = pd.Series(is_random).rolling(_NEARBY_PAGES, center=True, min_periods=1).mean().to_numpy()
+    weights = np.where(
+        is_even, 1.0, np.where(np.isnan(is_random), weights, is_random / np.maximum(chances, 1e-9))
+    )
     units = pages if log.units is None else _joined(pages, log.units)
-    weights = _page_weights(pages, ratios, choices, slots)[pages]
-    return replace(log, random_weights=weights, slots=slots, strata=slots, units=units, per="slot")
+    return replace(log, random_weights=weights[pages], slots=slots, strata=slots, units=units, per="slot")
 
 
-def _page_weights(pages: Ints, ratios: Floats, choices: Floats, slots: Ints) -> Floats:
-    """A page's probability if it were drawn at random, over its probability in the log.
+def _page_weights(pages: Ints, ratios: Floats, distinct: Floats) -> Floats:
+    """The weights of pages that are not recorded as random or not: their chance at random, over the log's.
 
-    All of a page's slots get that one weight, so a click that only moves between them changes nothing. A
-    page is wholly random with a chance ε, and otherwise its slots are taken to be drawn independently.
+    A page is wholly random with a chance ε, and otherwise its slots are taken to be drawn independently.
     """
     floor = min(float(ratios.min()), 1 - 1e-9)
-    distinct = (choices - np.maximum(slots - 1, 0)) / choices
     logs = np.log(np.maximum((ratios - floor) / (1 - floor) * distinct, 1e-300))
     return 1 / (floor + (1 - floor) * np.exp(np.bincount(pages, logs).clip(max=700)))
 

@@ -12,6 +12,7 @@ from sacb.evaluation.logs import rules, slates, strata, written
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column, with_features
 from sacb.evaluation.logs.design import Design
+from sacb.evaluation.logs.exported import ATTRIBUTE_PREFIX
 from sacb.evaluation.logs.log import Log
 from sacb.live import Bandit
 from sacb.live.setup import IGNORE, NUMBER, column_name
@@ -39,7 +40,9 @@ def _short_name(bandit: Bandit) -> str:
 
 def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
     frame, kinds = bandit.log(), bandit.features
-    own = {key: frame.get(column_name(key, kinds)) for key in ("unit", "slot", "choices", "weight")}
+    own = {
+        key: frame.get(column_name(key, kinds)) for key in ("unit", "slot", "choices", "is_random", "weight")
+    }
     log = _as_recorded(bandit, name, frame, own["weight"])
     if not len(log):
         return log
@@ -62,8 +65,12 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
             log, rule=rules.arms_of(log, rule, frame[list(header.columns) if callable(rule) else [rule]])
         )
     if own["choices"] is not None:
-        slots = None if own["slot"] is None else own["slot"].to_numpy(np.int64, na_value=0)
-        log = slates.with_random_draws(log, log.labels, own["choices"].to_numpy(np.float64), slots)
+        recorded = {
+            key: one.to_numpy(float, na_value=np.nan)
+            for key in ("choices", "slot", "is_random")
+            if (one := own[key]) is not None
+        }
+        log = slates.with_random_draws(log, recorded | {"id": log.labels})
     log = with_features(with_carry_over_tested(log, []), list(columns.values()))
     return log if log.weights.all() else log.take(np.flatnonzero(log.weights))
 
@@ -73,6 +80,7 @@ def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame, weights: "pd.Se
     arm_names = tuple(
         by_arm or attributes.index[attributes.index.isin([*bandit.arms, *frame["arm"].unique()])]
     )
+    given = [column for column in frame.columns if column.startswith(ATTRIBUTE_PREFIX)]
     log = Log(
         name,
         "reward",
@@ -93,6 +101,7 @@ def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame, weights: "pd.Se
         is_net=any(bandit.settings["costs"].values()),
         retired=tuple(attributes.index.difference(bandit.arms)),
         attributes=attributes.reindex(arm_names),
+        given_attributes=frame[given] if given else attributes.reindex(frame["arm"]),
     )
     return log.with_chances(frame[list(by_arm.values())].to_numpy(np.float32)) if by_arm else log
 

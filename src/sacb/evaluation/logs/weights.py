@@ -20,7 +20,8 @@ _MIN_SHARED_KEYS = 0.25
 _MIN_EXPECTED_REPEATS = 3
 # Leaves room for a rate that was rounded.
 _COPY_CORRELATION = 0.995
-_PROBED_ROWS = 20_000
+# An unnamed weight is looked for in so many rows, unless there are more columns than a GROUP BY has.
+_PROBED_ROWS, _MAX_KEYS = 20_000, 20
 
 
 def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> tuple[Log, list[Column]]:
@@ -55,6 +56,10 @@ def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> t
 
 def _refuse_unnamed_weights(log: Log, columns: list[Column], stated: set[str | None]) -> None:
     """A column that behaves as a weight must not pass for a feature or an id, unless the user has said so."""
+    log = log.take(log.positions[:: len(log) // _PROBED_ROWS + 1])
+    columns = (
+        [replace(c, values=c.values[log.positions]) for c in columns] if len(columns) <= _MAX_KEYS else []
+    )
     counts = [c for c in columns if c.is_ordered and not c.is_dated and (c.values >= 0).all()]
     # Of impressions and clicks, the larger is the weight.
     for column in sorted(counts, key=lambda column: -column.values.sum()):
@@ -68,10 +73,10 @@ def _refuse_unnamed_weights(log: Log, columns: list[Column], stated: set[str | N
             )
 
 
-def _keys(log: Log, columns: list[Column], rows: slice = slice(None)) -> Ints:
+def _keys(log: Log, columns: list[Column]) -> Ints:
     """What an export may have been grouped by. That is no column that differs in every line."""
-    repeating = [values for column in columns if not are_distinct(values := codes(column.values[rows]))]
-    return joint_codes(len(log.arms[rows]), *repeating)
+    repeating = [values for column in columns if not are_distinct(values := codes(column.values))]
+    return joint_codes(len(log), *repeating)
 
 
 def _are_grouped(log: Log, keys: Ints) -> bool:
@@ -85,11 +90,7 @@ def _are_grouped(log: Log, keys: Ints) -> bool:
 
 def _is_count(log: Log, count: Column, others: list[Column]) -> bool:
     """Whether the lines look grouped without this column, which independent rows would hardly do."""
-    weighted, probed = replace(log, weights=count.values), slice(_PROBED_ROWS)
-    # A repeat among the first rows rules most logs out, and far sooner.
-    first = _keys(log, others, probed)
-    if not are_distinct(joint_codes(len(first), first, log.arms[probed], log.rewards[probed])):
-        return False
+    weighted = replace(log, weights=count.values)
     keys = _keys(log, [other for other in others if not _restates_reward(weighted, other.values)])
     if not _are_grouped(log, keys):
         return False
@@ -99,7 +100,7 @@ def _is_count(log: Log, count: Column, others: list[Column]) -> bool:
         are_rates = (log.rewards % 1).any() and 0 <= log.rewards.min() <= log.rewards.max() <= 1
         return bool(varies and (are_rates or (_are_totals(weighted) and _are_successes(weighted))))
     expected_repeats = len(log) ** 2 / 2
-    for column in (log.rewards, log.arms, keys):
+    for column in (log.rewards, joint_codes(len(log), log.arms, log.probabilities), keys):
         sizes = np.bincount(codes(column))
         expected_repeats *= float(sizes @ (sizes - 1)) / (len(log) * (len(log) - 1))
     return expected_repeats >= _MIN_EXPECTED_REPEATS

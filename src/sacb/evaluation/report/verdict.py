@@ -53,7 +53,8 @@ def _beats_random_arms(say: Phrases) -> Answer | None:
     if say.compares_arms:
         if say.log.is_experiment or low <= 0 or (_is_behind(say) and (found.has_gain or found.has_best_arm)):
             return None
-        certainty += f" It {'did worse than' if _is_behind(say) else 'is not yet shown to beat'} {say.always(say.closest_arm)}."
+        relation = "did worse than" if _is_behind(say) else "is not yet shown to beat"
+        certainty += f" It {relation} {say.always(say.closest_arm)}."
     if low > 0 or high < 0:
         return Answer(
             f"{logged} earns {say.more if low > 0 else say.less} than {say.random}.", amount, certainty

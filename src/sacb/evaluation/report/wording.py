@@ -52,7 +52,7 @@ class Wording(Phrases):
         found = self.found
         sentences = [
             f"Learning from nothing for {one.decisions:,} {self.log.per}s, {name} would have earned "
-            f"{self.estimate(one)}. That is {self.span(one.gain.interval, '+')} better than the best arm."
+            f"{self.estimate(one)}, a gain of {self.span(one.gain.interval, '+')} over the best single arm."
             for name, one in found.replays.items()
         ]
         if self.compares_arms and found.features and not found.has_lift:
