@@ -267,3 +267,12 @@ def test_earlier_offers_that_affect_later_rewards_are_reported(name, is_spoiled)
         pd.DataFrame({name: np.tile(np.arange(1000), 5), "arm": coupons.ravel(), "reward": bought.ravel()})
     )
     assert found.carries_over == ("Only a holdout can tell" in found.verdict) == is_spoiled
+
+
+def test_a_log_that_could_hardly_show_carry_over_says_so():
+    frame = trial(share=lambda x: 0.97 - 0.94 * (x > 0.5))
+    returning, new = (
+        sacb.evaluate(frame.assign(user_id=frame.index % users), probability="p") for users in (200, 590)
+    )
+    assert not returning.carries_over and "too few get another arm" in returning.verdict
+    assert "holdout" not in new.verdict

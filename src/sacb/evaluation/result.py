@@ -107,12 +107,9 @@ class Result:
 
         If some were not always on offer, each counts by its worst result against another where both were.
         """
-        has_offers = self.lifts_where_offered and len(self._names) <= FEW_ARMS
-        merits = (
-            self._targets.worst_leads()
-            if has_offers
-            else self._targets.totals().sum(axis=1)[self.log.estimable]
-        )
+        merits = self._targets.totals().sum(axis=1)[self.log.estimable]
+        if self.lifts_where_offered and len(merits) <= FEW_ARMS:
+            merits = self._targets.worst_leads()
         return [self._names[place] for place in np.argsort(-merits, kind="stable")]
 
     @cached_property
@@ -258,9 +255,7 @@ class Result:
     def _lift_bounds(self) -> list[tuple[float, float]]:
         """The value and the low end of each lift that `has_lift` needs."""
         even = self.improvement(self.even_lift)
-        lifts = (
-            [] if self.log.is_catalogue else [self.improvement(self.fair_lift(name)) for name in self._names]
-        )
+        lifts = map(self.improvement, map(self.fair_lift, [] if self.log.is_catalogue else self._names))
         return [(even.value, even.anytime_interval[0]), *((lift.value, lift.interval[0]) for lift in lifts)]
 
     @property

@@ -11,6 +11,8 @@ from sacb.evaluation.logs.log import Log
 from sacb.tables.cells import codes, earlier_sums, groups_of
 
 _MAX_CLASSES, _MAX_LABELS, _TESTED_ROWS = 4, 2, 300_000
+# The test has little power if most decisions were this certain. That matters if this share are returns.
+_NEARLY_CERTAIN, _MANY_RETURNS = 0.8, 0.2
 
 
 def with_carry_over_tested(log: Log, labels: list[Column]) -> Log:
@@ -21,9 +23,10 @@ def with_carry_over_tested(log: Log, labels: list[Column]) -> Log:
     found = {one.name: _statistics(log, groups_of(one.values[log.positions])) for one in finest}
     found |= {} if log.units is None else {str(log.unit_name): _statistics(log, log.units)}
     least = threshold(sum(map(len, found.values())))  # It is for one side, and both count.
-    return replace(
-        log, carried_over_by=next((name for name in found if abs(found[name]).max() > least), None)
-    )
+    name = next((name for name in found if abs(found[name]).max() > least), None)
+    returns = 0 if log.units is None else 1 - (log.units.max() + 1) / len(log)
+    is_weak = returns > _MANY_RETURNS and np.median(log.probabilities) > _NEARLY_CERTAIN
+    return replace(log, carried_over_by=name, may_hide_carry_over=bool(is_weak))
 
 
 def _statistics(log: Log, groups: Ints) -> Floats:
@@ -39,14 +42,9 @@ def _statistics(log: Log, groups: Ints) -> Floats:
     groups, classes = groups[rows], arm_classes(log, _MAX_CLASSES)
     hits, chances = hits_and_chances(log, rows, classes)
     excess, is_return = hits - chances, np.diff(groups, prepend=-1) == 0
-    # The last arm; all earlier ones; and those up to the first time that each was given.
-    exposures = np.hstack(
-        [
-            np.roll(excess, 1, axis=0) * is_return[:, None],
-            earlier_sums(groups, excess),
-            earlier_sums(groups, excess * (earlier_sums(groups, 1.0 * (hits > 0)) == 0)),
-        ]
-    )
+    # The last arm, all earlier ones, and whether each was ever given.
+    last, ever = np.roll(excess, 1, axis=0) * is_return[:, None], _ever_given(groups, hits, chances)
+    exposures = np.hstack([last, earlier_sums(groups, excess), ever])
     own, starts, statistics = classes[log.arms[rows]], np.flatnonzero(~is_return), []
     residuals = log.payoffs[rows]
     residuals = residuals - (np.bincount(own, residuals) / np.maximum(np.bincount(own), 1))[own]
@@ -57,3 +55,17 @@ def _statistics(log: Log, groups: Ints) -> Floats:
         variances = np.maximum((terms**2).sum(axis=0), independent)
         statistics.append(terms.sum(axis=0) / np.sqrt(variances + 1e-12))
     return np.concatenate(statistics)
+
+
+def _ever_given(groups: Ints, hits: Floats, chances: Floats) -> Floats:
+    """Whether a unit has had each arm, less the chance of that, if the probabilities are constant.
+
+    It is c·(1 − L), where c is that constant chance of never having had the arm. L is the importance weight
+    of never giving it, whose mean is 1 even if the probabilities depend on the unit's past.
+    """
+    missed, expected = (one.sum(axis=1, keepdims=True) - one for one in (hits, chances))
+    ratios = np.divide(missed, expected, out=np.ones(hits.shape), where=expected > 1e-6)
+    usual = np.maximum(np.mean(hits == 0, axis=0), 1e-9)
+    logs = np.log([np.broadcast_to(usual, hits.shape), np.maximum(usual * ratios, 1e-30)])
+    never, weighted = (np.exp(earlier_sums(groups, one).clip(max=5)) for one in logs)
+    return never - weighted

@@ -16,6 +16,7 @@ from sacb.tables import Table
 
 ATTRIBUTE_PREFIX = "attribute:"
 _COLUMNS = {"id", "time", "arm", "probability", "reward"}
+_OPTIONAL = "choices", "slot", "is_random", "unit"
 _REMEDY = "evaluate the store itself, or an export of only its settled decisions, with all of its columns"
 
 
@@ -24,19 +25,13 @@ class Export:
 
     def __init__(self, table: Table, design: Design) -> None:
         self._table, is_whole = table, set(table.columns) >= _COLUMNS
-        own = {
-            key: name
-            for key in ("choices", "slot", "is_random", "unit")
-            if (name := _find(table, key, design))
-        }
+        own = {key: name for key in _OPTIONAL if (name := _find(table, key, design))}
         has_slots = "slot" in own and _ids_end_in(table, own["slot"])
         # An export of few arms has each one's probability, and may have a feature called choices.
         has_choices = "slot" in own or (is_whole and not written.probability_columns(table.columns))
         self.is_catalogue = has_slots or (has_choices and "choices" in own and "probability" in table.columns)
         unit = own.pop("unit", None) if self.is_catalogue else None
-        self._own = {
-            key: name for key, name in own.items() if self.is_catalogue and (has_slots or key == "choices")
-        }
+        self._own = own if has_slots else {"choices": own["choices"]} if self.is_catalogue else {}
         prefixed = [name for name in table.columns if name.startswith((PROBABILITY_PREFIX, ATTRIBUTE_PREFIX))]
         self.own_columns = [*self._own.values(), *prefixed, *["status"] * is_whole]
         is_stated = (is_whole or self.is_catalogue) and not design.randomised

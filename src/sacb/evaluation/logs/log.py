@@ -63,6 +63,7 @@ class Log:
     has_sure_units: bool = False  # Whether they cannot be mere variants of the arms.
     possible_units: Ints | None = None  # The values of a feature that may be a customer's id.
     carried_over_by: str | None = None  # The id whose earlier arms are shown to affect its later rewards.
+    may_hide_carry_over: bool = False  # Whether units return, and the test of that has little power.
     per: str = "decision"  # What one row is: that, a "slot", or a "unit" with all of its decisions.
 
     costs: tuple[float, ...] = ()  # By the arms' positions. Empty if nothing costs.

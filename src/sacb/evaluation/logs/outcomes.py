@@ -1,5 +1,7 @@
 """Columns that are really outcomes, or copies of the arm. Adjusting for one would hide the arms' effects."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -25,17 +27,11 @@ def without_outcomes(log: Log, columns: list[Column], stated: set[str | None]) -
     firsts = log.positions[first_rows(arms)[arms]]
     has_repeats = len(log) - arms.max() > min(_MIN_ROWS, len(log) // 2)
     for column in columns:
-        if (
-            column.name not in stated
-            and column.left_out != REWARD_COPY
-            and (values := codes(column.values)).any()
-        ):
-            if has_repeats and (values[firsts] == values[log.positions]).all():
-                column = column.omitted(ARM_COPY)
-            elif reason := _mark(log, values[log.positions]) or (
-                not column.left_out and _leak(sample, column)
-            ):
-                column = column.omitted(reason)
+        values = codes(column.values)
+        if column.name not in stated and column.left_out != REWARD_COPY and values.any():
+            is_copy = has_repeats and (values[firsts] == values[log.positions]).all()
+            reason = ARM_COPY if is_copy else _mark(log, values[log.positions])
+            column = replace(column, left_out=reason or column.left_out or _leak(sample, column))
         if column.left_out == STRONG:
             log = log.with_note(
                 f"“{column.name}” all but gives the reward away, so it was left out. If it was known before "

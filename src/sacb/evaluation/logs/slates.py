@@ -32,17 +32,15 @@ def with_random_draws(log: Log, recorded: Mapping[str, Array]) -> Log:
     # A slot's id is that of its page, a colon and the slot.
     ids = pd.Series(recorded["id"][log.positions], dtype=str)
     pages = codes(np.where(slots > 0, ids.str.replace(r":\d+$", "", regex=True), ids))
-    firsts, weights = (
-        first_rows(pages),
-        _page_weights(pages, ratios, (choices - np.maximum(slots - 1, 0)) / choices),
-    )
+    firsts, distinct = first_rows(pages), (choices - np.maximum(slots - 1, 0)) / choices
     # A bandit that knows nothing yet draws every page at random.
     is_even = np.bincount(pages, ~np.isclose(ratios, 1)) == 0
     is_random = np.where(is_even | (slots[firsts] == 0), np.nan, column("is_random")[firsts])
-    chances = pd.Series(is_random).rolling(_NEARBY_PAGES, center=True, min_periods=1).mean().to_numpy()
-    weights = np.where(
-        is_even, 1.0, np.where(np.isnan(is_random), weights, is_random / np.maximum(chances, 1e-9))
+    chances = (
+        pd.Series(is_random).rolling(_NEARBY_PAGES, center=True, min_periods=1).mean().to_numpy() + 1e-12
     )
+    weights = np.where(np.isnan(is_random), _page_weights(pages, ratios, distinct), is_random / chances)
+    weights[is_even] = 1.0
     units = pages if log.units is None else _joined(pages, log.units)
     return replace(log, random_weights=weights[pages], slots=slots, strata=slots, units=units, per="slot")
 
@@ -50,7 +48,8 @@ def with_random_draws(log: Log, recorded: Mapping[str, Array]) -> Log:
 def _page_weights(pages: Ints, ratios: Floats, distinct: Floats) -> Floats:
     """The weights of pages that are not recorded as random or not: their chance at random, over the log's.
 
-    A page is wholly random with a chance ε, and otherwise its slots are taken to be drawn independently.
+    `ratios` are the logged probabilities over 1/K, and the least is taken for the chance of a wholly random
+    page. Other pages' slots are taken to be independent. `distinct` corrects for no arm coming twice.
     """
     floor = min(float(ratios.min()), 1 - 1e-9)
     logs = np.log(np.maximum((ratios - floor) / (1 - floor) * distinct, 1e-300))

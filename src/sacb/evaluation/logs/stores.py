@@ -20,6 +20,7 @@ from sacb.tables import Features, table_of
 from sacb.tables.cells import are_distinct, groups_of
 from sacb.tables.numerals import as_days
 
+_OPTIONAL = "unit", "slot", "choices", "is_random", "weight"
 _MAX_UNREWARDED_SHARE = 0.02
 
 
@@ -40,14 +41,12 @@ def _short_name(bandit: Bandit) -> str:
 
 def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
     frame, kinds = bandit.log(), bandit.features
-    own = {
-        key: frame.get(column_name(key, kinds)) for key in ("unit", "slot", "choices", "is_random", "weight")
-    }
-    log = _as_recorded(bandit, name, frame, own["weight"])
+    own = {key: frame[column] for key in _OPTIONAL if (column := column_name(key, kinds)) in frame}
+    log = _as_recorded(bandit, name, frame, own.get("weight"))
     if not len(log):
         return log
     columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}
-    if own["unit"] is not None:
+    if "unit" in own:
         unit = str(own["unit"].name)
         columns[unit] = _column(own["unit"], "id").omitted(UNIT)
         design = replace(design, unit=design.unit or unit)
@@ -55,21 +54,15 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
     for feature, reason in [*((one, EXCLUDED) for one in design.exclude), (design.unit, UNIT)]:
         if feature is not None and (feature := header.find(feature)) in columns:
             columns[feature] = columns[feature].omitted(reason)
-    if design.unit is not None and not are_distinct(
-        groups := groups_of(frame[header.find(design.unit)].to_numpy())
-    ):
-        log = replace(log, units=groups, unit_name=header.find(design.unit))
+    if design.unit is not None:
+        groups = groups_of(frame[unit := header.find(design.unit)].to_numpy())
+        log = log if are_distinct(groups) else replace(log, units=groups, unit_name=unit)
     log = strata.with_strata(log, [columns[one] for one in map(header.find, design.strata) if one in columns])
     if (rule := rules.resolved(design.rule, header)) is not None:
-        log = replace(
-            log, rule=rules.arms_of(log, rule, frame[list(header.columns) if callable(rule) else [rule]])
-        )
-    if own["choices"] is not None:
-        recorded = {
-            key: one.to_numpy(float, na_value=np.nan)
-            for key in ("choices", "slot", "is_random")
-            if (one := own[key]) is not None
-        }
+        seen = frame[list(header.columns) if callable(rule) else [rule]]
+        log = replace(log, rule=rules.arms_of(log, rule, seen))
+    if "choices" in own:
+        recorded = {key: one.to_numpy(float, na_value=np.nan) for key, one in own.items() if key != "unit"}
         log = slates.with_random_draws(log, recorded | {"id": log.labels})
     log = with_features(with_carry_over_tested(log, []), list(columns.values()))
     return log if log.weights.all() else log.take(np.flatnonzero(log.weights))
@@ -77,9 +70,8 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
 
 def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame, weights: "pd.Series[Any] | None") -> Log:
     attributes, by_arm = bandit.attributes, written.probability_columns(frame.columns)
-    arm_names = tuple(
-        by_arm or attributes.index[attributes.index.isin([*bandit.arms, *frame["arm"].unique()])]
-    )
+    is_relevant = attributes.index.isin([*bandit.arms, *frame["arm"].unique()])
+    arm_names = tuple(by_arm or attributes.index[is_relevant])
     given = [column for column in frame.columns if column.startswith(ATTRIBUTE_PREFIX)]
     log = Log(
         name,

@@ -34,9 +34,8 @@ def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> t
         return log, columns
     weights = table.numbers(name)
     is_faulty = (weights < 0) | (weights > MAX_WEIGHT) | (not weights.any())
-    refuse_rows(
-        table, name, weights, is_faulty, f"is no weight: they are from 0 to {MAX_WEIGHT:g}, not all 0"
-    )
+    complaint = f"is no weight: they must be from 0 to {MAX_WEIGHT:g}, and not all 0"
+    refuse_rows(table, name, weights, is_faulty, complaint)
     log = replace(log, weights=weights)
     copies = [c for c in columns if c.name not in design.stated_columns and _restates_reward(log, c.values)]
     keys = _keys(log, [c for c in columns if c not in copies and c.left_out != EXCLUDED])
@@ -57,13 +56,11 @@ def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> t
 def _refuse_unnamed_weights(log: Log, columns: list[Column], stated: set[str | None]) -> None:
     """A column that behaves as a weight must not pass for a feature or an id, unless the user has said so."""
     log = log.take(log.positions[:: len(log) // _PROBED_ROWS + 1])
-    columns = (
-        [replace(c, values=c.values[log.positions]) for c in columns] if len(columns) <= _MAX_KEYS else []
-    )
+    columns = [replace(column, values=column.values[log.positions]) for column in columns]
     counts = [c for c in columns if c.is_ordered and not c.is_dated and (c.values >= 0).all()]
     # Of impressions and clicks, the larger is the weight.
     for column in sorted(counts, key=lambda column: -column.values.sum()):
-        if column.name in stated or not np.ptp(column.values):
+        if column.name in stated or not np.ptp(column.values) or len(columns) > _MAX_KEYS:
             continue
         others = [other for other in columns if other is not column]
         if _makes_up_for_failures(log, column.values) or (column.is_whole and _is_count(log, column, others)):

@@ -11,20 +11,17 @@ _MANY_ARMS, LISTED_ARMS = 20, 10
 
 
 class Phrases:
+    """`random` names the baseline of `even_lift`, and `each` what one figure is for."""
+
     def __init__(self, found: Result) -> None:
         self.found, self.log = found, found.log
-        log = found.log
+        log = self.log
         # A bandit's log of slates or of a catalogue says little of single arms, so they are not told of.
         self.compares_arms = log.is_experiment or not log.is_catalogue
-        self.logged = (
-            "the bandit" if log.is_from_store or log.random_weights is not None else "the logged policy"
-        )
+        is_bandit = log.is_from_store or log.random_weights is not None
+        self.logged = "the bandit" if is_bandit else "the logged policy"
         self.random = (
-            "random slates"
-            if log.slots is not None
-            else "random arms"
-            if log.is_catalogue
-            else "an even split"
+            f"random {'arms' if log.slots is None else 'slates'}" if log.is_catalogue else "an even split"
         )
         self.each = f"for each {f'“{log.unit_name}”' if log.per == 'unit' else log.per}"
         self.more, self.less = ("less", "more") if log.minimise else ("more", "less")
@@ -69,18 +66,18 @@ class Phrases:
     def wait(self, more: int | None, what: str) -> str:
         if not more:
             return ""
-        if more > 100 * self.log.decisions:
-            return (
-                f"If the estimates hold, proving {what} would take over 100 times the {self.log.per}s so far."
-            )
-        return f"If the estimates hold, about {more:,} more {self.log.per}s are likely to prove {what}."
+        amount = f"about {more:,} more" if more <= 100 * self.log.decisions else "over 100 times as many"
+        return f"If the estimates hold, proving {what} is likely to take {amount} {self.log.per}s."
 
     @property
     def carry_over(self) -> str:
-        return (self.log.carried_over_by or "") and (
-            f"Earlier arms affect the later rewards of the same “{self.log.carried_over_by}”, so these "
-            "figures are for single decisions. Only a holdout can tell what a policy earns in all."
-        )
+        log, caveat = self.log, "so these figures are for single decisions. Only a holdout can tell the rest."
+        if log.carried_over_by is not None:
+            return f"Earlier arms affect the later rewards of the same “{log.carried_over_by}”, {caveat}"
+        if log.may_hide_carry_over:
+            doubt = "too few get another arm to show whether earlier ones affect later rewards"
+            return f"The same “{log.unit_name}” often returns, and {doubt}, {caveat}"
+        return ""
 
     @property
     def listed(self) -> list[str]:
@@ -94,17 +91,15 @@ class Phrases:
     @property
     def closest_arm(self) -> str:
         """The arm over which the logged decisions have the least lift."""
-        return min(
-            self.found.leading, key=lambda name: self.found.improvement(self.found.fair_lift(name)).value
-        )
+        found = self.found
+        return min(found.leading, key=lambda name: found.improvement(found.fair_lift(name)).value)
 
     @property
     def differs_from_even_split(self) -> bool:
         """In an even experiment, the lift over an even split is only the noise in the arms' shares."""
         counts = self.log.counts[self.log.estimable]
-        return not self.log.has_fixed_shares or bool(
-            (abs(counts - counts.mean()) > 4 * counts.mean() ** 0.5).any()
-        )
+        is_uneven = (abs(counts - counts.mean()) > 4 * counts.mean() ** 0.5).any()
+        return bool(is_uneven or not self.log.has_fixed_shares)
 
     def _counted(self, number: float) -> str:
         """Rates are easier to picture as counts."""

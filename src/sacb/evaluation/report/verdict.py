@@ -16,8 +16,7 @@ class Answer(NamedTuple):
 
 def answer(say: Phrases) -> Answer:
     found = next(filter(None, (claim(say) for claim in _CLAIMS)))
-    caveat = say.carry_over
-    return found._replace(certainty=f"{found.certainty.strip()} {caveat}".strip())
+    return found._replace(certainty=f"{found.certainty.strip()} {say.carry_over}".strip())
 
 
 def _own_rule(say: Phrases) -> Answer | None:
@@ -56,9 +55,8 @@ def _beats_random_arms(say: Phrases) -> Answer | None:
         relation = "did worse than" if _is_behind(say) else "is not yet shown to beat"
         certainty += f" It {relation} {say.always(say.closest_arm)}."
     if low > 0 or high < 0:
-        return Answer(
-            f"{logged} earns {say.more if low > 0 else say.less} than {say.random}.", amount, certainty
-        )
+        headline = f"{logged} earns {say.more if low > 0 else say.less} than {say.random}."
+        return Answer(headline, amount, certainty)
     headline = f"{logged} has not been shown to do better than {say.random}."
     return Answer(headline, amount, f"{certainty} {say.wait(found.more_for_lift, 'a lift')}")
 
@@ -81,9 +79,8 @@ def _is_ahead(say: Phrases) -> Answer | None:
     if say.log.is_experiment or say.found.improvement(lift).value <= 0:
         return None
     certainty = f"{say.certainty(lift.interval)} {say.wait(say.found.more_for_lift, 'it')}"
-    return Answer(
-        f"Too early to tell: {say.logged} is ahead, but that may be luck.", _over_best_arm(say), certainty
-    )
+    headline = f"Too early to tell: {say.logged} is ahead, but that may be luck."
+    return Answer(headline, _over_best_arm(say), certainty)
 
 
 def _best_arm(say: Phrases) -> Answer:
@@ -100,11 +97,7 @@ def _best_arm(say: Phrases) -> Answer:
     certainty += " Personalising has not been shown to add to that." * bool(found.features)
     if not say.log.is_experiment and _is_behind(say):
         certainty += f" {say.logged.capitalize()} did worse than {say.always(say.closest_arm)}."
-    headline = (
-        f"Bring back “{best}”, which is retired: it did best."
-        if best in say.log.retired
-        else f"Give everyone “{best}”."
-    )
+    headline = f"Bring back the retired “{best}”." if best in say.log.retired else f"Give everyone “{best}”."
     return Answer(headline, f"It brings {amount}", certainty)
 
 
@@ -113,10 +106,8 @@ def _is_behind(say: Phrases) -> bool:
 
 
 def _over_best_arm(say: Phrases) -> str:
-    amount = say.amount(say.found.fair_lift(say.closest_arm))
-    return (
-        f"{say.logged.capitalize()} brought {amount} than {say.always(say.closest_arm)}, the best single arm."
-    )
+    amount, rival = say.amount(say.found.fair_lift(say.closest_arm)), say.always(say.closest_arm)
+    return f"{say.logged.capitalize()} brought {amount} than {rival}, the best single arm."
 
 
 # The first that has something to say is the answer.
