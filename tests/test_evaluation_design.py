@@ -187,6 +187,20 @@ def test_randomised_users_are_compared_by_their_totals(options):
     assert holds(evaluate(frame, per_decision=True).difference(1, 0), -0.03)
 
 
+def test_randomised_cities_with_a_line_for_each_day_are_compared_by_their_totals():
+    generator, city = np.random.default_rng(0), np.arange(20).repeat(14)
+    shown = generator.poisson(100 + 40 * city)
+    lines = pd.DataFrame(
+        {"city": city, "arm": city % 2, "n": shown, "reward": generator.binomial(shown, 0.1)}
+    )
+    found = evaluate(lines, weight="n", unit="city")
+    assert found.arms["1"].value == pytest.approx(lines["reward"][city % 2 == 1].sum() / 10, rel=0.05)
+
+
+def test_two_files_that_were_joined_and_numbered_are_an_ordinary_log():
+    assert evaluate(trial().sort_values("arm").assign(id=np.arange(600))).has_gain
+
+
 def test_users_who_switched_arm_count_for_their_first():
     frame = visits()
     strays = frame["key"].duplicated() & (np.random.default_rng(1).random(len(frame)) < 0.08)

@@ -91,6 +91,7 @@ def _any_column(table: Table, name: str, role: str | None) -> Column:
     with suppress(InputError):
         # Longer ids would lose digits as numbers.
         if not (abs(numbers := table.optional_numbers(name)) > 2**53).any():
-            return Column(name, numbers, True, role and ID)
+            # Row numbers tell no more than the order of the rows, which is audited as such.
+            return Column(name, numbers, not (role and (np.diff(numbers) == 1).all()), role and ID)
     codes = pd.factorize(np.array(table.texts(name, missing=True), dtype=object))[0]
     return Column(name, np.where(codes < 0, np.nan, codes), False, role and ID)

@@ -39,7 +39,8 @@ class Log:
     listed_features: tuple[str, ...] = ()  # Their names in the file's order.
     left_out: dict[str, str] = field(default_factory=dict)  # The reason for each other column.
     notes: tuple[str, ...] = ()
-    is_grouped: bool = False  # Whether a weight counts decisions, or scales up one that was sampled.
+    is_grouped: bool = False  # Whether a weight counts decisions that each had a draw of their own.
+    is_sample: bool = False  # Whether a weight scales up one decision that was sampled.
     rule: Ints | None = None  # The arm that the user's own rule gives each row.
 
     # How the arms were drawn.

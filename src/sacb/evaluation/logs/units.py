@@ -96,9 +96,9 @@ def by_unit(log: Log) -> Log:
     """
     if log.units is None or not (log.is_drawn_by_unit and log.has_sure_units):
         return log
-    if not log.is_grouped and np.ptp(log.weights):
+    if log.is_sample:
         return log.with_note("The rows are a sample, so figures are for one decision and not for one unit.")
-    firsts, counts = first_rows(log.units), log.weights if log.is_grouped else np.ones(len(log))
+    firsts, counts = first_rows(log.units), log.weights
     sums = np.bincount(log.units, counts * log.net_rewards)[np.argsort(firsts)]
     note = (
         f"Each “{log.unit_name}” was given its arm once, so figures are totals for each of those "

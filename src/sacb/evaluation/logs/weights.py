@@ -49,7 +49,10 @@ def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> t
         meaning = f"the number of trials, and “{log.reward_name}” as that of successes"
     if is_summary or are_totals:
         columns = [column.omitted(REWARD_COPY) if column in copies else column for column in columns]
-    log = replace(_with_rates_split(log) if is_summary else log, is_grouped=is_grouped)
+    log = _with_rates_split(log) if is_summary else log
+    log = replace(
+        log, is_grouped=is_grouped, is_sample=not (is_grouped or are_totals) and np.ptp(weights) > 0
+    )
     return log.take(np.flatnonzero(log.weights)).with_note(f"“{name}” was read as {meaning}."), columns
 
 
