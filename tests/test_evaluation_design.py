@@ -96,6 +96,11 @@ def test_strata_give_the_stratified_difference(count):
     assert f"each of {count} strata" in found.notes[0]
 
 
+def test_the_refusal_of_pooled_campaigns_names_one_option():
+    with pytest.raises(sacb.InputError, match=r"^[^=]*pass strata=\['campaign_id'\]$"):
+        evaluate(campaigns().rename(columns={"key": "campaign_id"}))
+
+
 def test_no_other_role_hides_a_column_that_predicts_the_arm():
     for options in ({"unit": "key"}, {"include": "key"}, {"categories": "key"}):
         with pytest.raises(sacb.InputError, match=r"pass strata=\['key'\]"):

@@ -15,6 +15,7 @@ from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.draws import TESTED_ROWS, Draws, threshold
 from sacb.evaluation.logs.log import Log
 from sacb.tables.cells import bins, codes, groups_of, joint_codes
+from sacb.tables.roles import ID
 
 RULE, ORDER, PROBABILITIES = "the rule", "the order of the rows", "the probabilities"
 _RANGES, _MAX_FEATURES_TO_PAIR = (3, 20), 12
@@ -192,5 +193,9 @@ def _refusal(log: Log, columns: tuple[Column, ...] | None, strata: list[str]) ->
             remedy = (
                 f"Its rows nearly always share one. If it was randomised, pass {argument('unit', names[0])}"
             )
-    caveat = f". Only if it was {afterwards} instead" if _is_named(column) else ""
+    if column.left_out == outcomes.STRONG:
+        return f"{start}, and so does the reward. If it was {afterwards}. If it was known before: {remedy}"
+    # An id or the decision's own time is no outcome. Of other columns, the data cannot tell.
+    may_be_outcome = _is_named(column) and column.kind != ID and column.name != log.time_column
+    caveat = f". Only if it was {afterwards} instead" if may_be_outcome else ""
     return f"{start}. {remedy}{caveat}"

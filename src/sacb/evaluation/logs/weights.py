@@ -51,7 +51,7 @@ def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> t
         columns = [column.omitted(REWARD_COPY) if column in copies else column for column in columns]
     log = _with_rates_split(log) if is_summary else log
     log = replace(
-        log, is_grouped=is_grouped, is_sample=not (is_grouped or are_totals) and np.ptp(weights) > 0
+        log, is_grouped=is_grouped, is_sample=not (is_grouped or are_totals) and bool(np.ptp(weights))
     )
     return log.take(np.flatnonzero(log.weights)).with_note(f"“{name}” was read as {meaning}."), columns
 
