@@ -34,16 +34,13 @@ class RewardModel:
         self._policy = Multiscale(count, log.contexts.shape[1], categories=categories, attributes=attributes)
 
     def learn(self, rows: Ints, generator: np.random.Generator, most: int = _MAX_TRAINING_ROWS) -> None:
-        """Learn up to `most` of these rows' decisions, shuffled so that they show no drift."""
+        """Learn up to `most` of these rows, shuffled so that they show no drift."""
         log = self._log
         if not len(rows):
             return
-        if log.is_grouped:
-            counts = log.weights[rows].astype(np.int64)
-            rows = np.repeat(rows, generator.binomial(counts, min(most / counts.sum(), 1.0)))
         rows = generator.permutation(rows)[:most]
         # A sampled row is one observation, however many it stands for.
-        weights = None if log.is_grouped else log.weights[rows] / log.weights[rows].mean()
+        weights = log.weights[rows] / (1.0 if log.is_grouped else log.weights[rows].mean())
         self._policy.learn(
             log.contexts[rows], self._columns[log.arms[rows]], log.rewards[rows], weights=weights
         )
