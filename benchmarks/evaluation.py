@@ -12,15 +12,12 @@ DATA is a folder with hillstrom, social_pressure, stroke_trial and warfarin, eac
 """
 
 import argparse
-import gzip
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -218,28 +215,29 @@ def trials(folder):
     print(sacb.replay(sacb.LabelledData(folder / "warfarin.csv.gz", "label")).summary())
 
 
-def cost(path, cap=None):
+def cost(path):
     """The exit status, CPU seconds and peak megabytes of the command."""
     child = subprocess.Popen(
-        [sys.executable, "-m", "sacb", "evaluate", path, "--randomised"],
-        stdout=subprocess.DEVNULL,
-        preexec_fn=cap and partial(resource.setrlimit, resource.RLIMIT_DATA, (cap, cap)),
+        [sys.executable, "-m", "sacb", "evaluate", path, "--randomised"], stdout=subprocess.DEVNULL
     )
     _, status, usage = os.wait4(child.pid, 0)
     return os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def scaling(folder):
-    header, body = gzip.decompress((folder / "social_pressure.csv.gz").read_bytes()).split(b"\n", 1)
-    many_arms = b"".join(b"%d,1,1950,2,0,male\n" % (row % 100) for row in range(600_000))
-    cases = {"once": (body, 1), "ten times": (body, 10), "too many rows": (body, 40)}
-    cases["too many rows for 100 arms"] = (many_arms, 1)
+    """The trial's voters, drawn with replacement and given new arms."""
+    voters, generator = pd.read_csv(folder / "social_pressure.csv.gz"), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
-        for name, (rows, copies) in cases.items():
-            with Path(scratch, "log.csv").open("wb") as file:
-                file.writelines([header, b"\n", *[rows] * copies])
-            status, seconds, megabytes = cost(file.name, cap=2**31 if name.startswith("too") else None)
-            print(f"{name}: status {status}, {seconds:.1f} CPU s, {megabytes:,.0f} MB", flush=True)
+        for arms, rows in ((4, 300_000), (4, 3_000_000), (3000, 100_000), (3000, 1_000_000)):
+            log = voters.sample(rows, replace=True, random_state=0)
+            log.assign(arm=generator.integers(arms, size=rows)).to_csv(
+                path := Path(scratch, "log.csv"), index=False
+            )
+            status, seconds, megabytes = cost(path)
+            print(
+                f"{arms} arms, {rows:,} rows: status {status}, {seconds:.1f} CPU s, {megabytes:,.0f} MB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
