@@ -1,0 +1,71 @@
+"""Whether the arms that a returning customer was given earlier affect the rewards of later visits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sacb.arrays import Floats, Ints
+from sacb.evaluation.logs.columns import Column
+from sacb.evaluation.logs.draws import arm_classes, hits_and_chances, threshold
+from sacb.evaluation.logs.log import Log
+from sacb.tables.cells import codes, earlier_sums, groups_of
+
+_MAX_CLASSES, _MAX_LABELS, _TESTED_ROWS = 4, 2, 300_000
+# The test has little power if most decisions were this certain. That matters if this share are returns.
+_NEARLY_CERTAIN, _MANY_RETURNS = 0.8, 0.2
+
+
+def with_carry_over_tested(log: Log, labels: list[Column]) -> Log:
+    """`labels` are the columns, beside the unit, that may tell customers apart. Any other passes the test."""
+    if log.is_drawn_by_unit or log.is_grouped or log.slots is not None:
+        return log
+    finest = sorted(labels, key=lambda one: -codes(one.values).max())[:_MAX_LABELS]
+    found = {one.name: _statistics(log, groups_of(one.values[log.positions])) for one in finest}
+    found |= {} if log.units is None else {str(log.unit_name): _statistics(log, log.units)}
+    least = threshold(sum(map(len, found.values())))  # It is for one side, and both count.
+    name = next((name for name in found if abs(found[name]).max() > least), None)
+    returns = 0 if log.units is None else 1 - (log.units.max() + 1) / len(log)
+    is_weak = returns > _MANY_RETURNS and np.median(log.probabilities) > _NEARLY_CERTAIN
+    return replace(log, carried_over_by=name, may_hide_carry_over=bool(is_weak))
+
+
+def _statistics(log: Log, groups: Ints) -> Floats:
+    """A z for each measure of earlier exposure to each arm, against later rewards under each arm or any.
+
+    An exposure is what was drawn less what was to be expected, so without carry-over no reward depends on it.
+    """
+    step = len(log) // _TESTED_ROWS + 1
+    rows = np.flatnonzero((groups % step == 0) & np.isfinite(log.probabilities))
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    if not len(rows):
+        return np.zeros(1)
+    groups, classes = groups[rows], arm_classes(log, _MAX_CLASSES)
+    hits, chances = hits_and_chances(log, rows, classes)
+    excess, is_return = hits - chances, np.diff(groups, prepend=-1) == 0
+    # The last arm, all earlier ones, and whether each was ever given.
+    last, ever = np.roll(excess, 1, axis=0) * is_return[:, None], _ever_given(groups, hits, chances)
+    exposures = np.hstack([last, earlier_sums(groups, excess), ever])
+    own, starts, statistics = classes[log.arms[rows]], np.flatnonzero(~is_return), []
+    residuals = log.payoffs[rows]
+    residuals = residuals - (np.bincount(own, residuals) / np.maximum(np.bincount(own), 1))[own]
+    for later in (*(own == one for one in np.unique(own)), np.ones(len(rows), dtype=np.bool_)):
+        terms = np.add.reduceat(exposures * (residuals * later)[:, None], starts)
+        # Rare successes may all be missing by luck, so the variance is at least that of independent rows.
+        independent = (exposures[later] ** 2).sum(axis=0) * residuals[later].var()
+        variances = np.maximum((terms**2).sum(axis=0), independent)
+        statistics.append(terms.sum(axis=0) / np.sqrt(variances + 1e-12))
+    return np.concatenate(statistics)
+
+
+def _ever_given(groups: Ints, hits: Floats, chances: Floats) -> Floats:
+    """Whether a unit has had each arm, less the chance of that, if the probabilities are constant.
+
+    It is c·(1 − L), where c is that constant chance of never having had the arm. L is the importance weight
+    of never giving it, whose mean is 1 even if the probabilities depend on the unit's past.
+    """
+    missed, expected = (one.sum(axis=1, keepdims=True) - one for one in (hits, chances))
+    ratios = np.divide(missed, expected, out=np.ones(hits.shape), where=expected > 1e-6)
+    usual = np.maximum(np.mean(hits == 0, axis=0), 1e-9)
+    logs = np.log([np.broadcast_to(usual, hits.shape), np.maximum(usual * ratios, 1e-30)])
+    never, weighted = (np.exp(earlier_sums(groups, one).clip(max=5)) for one in logs)
+    return never - weighted

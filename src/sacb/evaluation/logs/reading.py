@@ -1,0 +1,66 @@
+"""From a table to a log: give each stated role, find those that cannot be mistaken, and audit the rest."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sacb.evaluation.logs import audit, columns, order, outcomes, rules, strata, units, weights, written
+from sacb.evaluation.logs.carry_over import with_carry_over_tested
+from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column
+from sacb.evaluation.logs.design import Design
+from sacb.evaluation.logs.exported import ATTRIBUTE_PREFIX, Export
+from sacb.evaluation.logs.log import Log
+from sacb.tables import Table
+from sacb.tables.frames import as_pandas
+
+
+def read(source: Any, table: Table, name: str, design: Design) -> Log:
+    """`source` is the frame or the path that the table came from."""
+    export = Export(table, design)
+    design = written.checked(table, export.design)
+    log = as_written = written.log_of(table, name, design)
+    if given := [column for column in table.columns if column.startswith(ATTRIBUTE_PREFIX)]:
+        log = replace(log, given_attributes=as_pandas(source, table, given))
+    log, every = weights.weighted(log, table, design, columns.of_table(table, design, export.own_columns))
+    log, every = outcomes.without_outcomes(log, every, design.stated_columns)
+    tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
+    log = order.in_order(log, design.time, tested)
+    if design.rule is not None:
+        later = EXCLUDED, outcomes.MARK, outcomes.STRONG
+        known = [one.name for one in tested if one.left_out not in later]
+        frame = as_pandas(source, table, known if callable(design.rule) else [design.rule])
+        chosen = rules.arms_of(log, design.rule, frame)
+        log = replace(log, rule=chosen[log.positions])
+        tested.append(Column(audit.RULE, chosen.astype(np.float64), False, audit.RULE, left_out=audit.RULE))
+    if export.is_catalogue:  # Its probabilities are a store's, and so exact.
+        log = export.with_random_draws(units.with_stated_unit(log, tested, design.unit))
+    else:
+        log = _audited(strata.with_probabilities(log), design, tested)
+    if log.has_stated_probabilities and log.has_fixed_shares:
+        log = strata.with_ratio_checked(log, units.drawn_rows(log), as_written.probabilities)
+    labels = [one for one in tested if one.name not in design.stated_columns and units.may_be_id(one)]
+    log = with_carry_over_tested(units.with_possible_units(log, labels), labels)
+    # A label of the unit says nothing of other units. A measure of it, such as an income, may.
+    every = [one.omitted(UNIT) if one.name == log.unit_name and one.is_whole else one for one in every]
+    return columns.with_features(log, every)
+
+
+def _audited(log: Log, design: Design, tested: list[Column]) -> Log:
+    """The log with its unit and its strata, unless something else predicts the arms."""
+    by_name, names = {column.name: column for column in tested}, list(design.strata)
+    log = units.with_stated_unit(log, tested, design.unit)
+    if len(log.estimable) < 2:
+        return log
+    if log.is_experiment and log.times is not None:
+        audit.refuse_before_and_after(log, log.times)
+    if design.unit is None:
+        log = units.with_found_unit(log, [column for column in tested if column.name not in names])
+    found = strata.with_strata(log, [by_name[name] for name in names])
+    # A stated time is a stratum too, if the split changed with it.
+    time = by_name[design.time] if design.time and design.time not in (design.unit, *names) else None
+    if time and log.is_experiment and audit.predicts_arm(found, time):
+        names.append(time.name)
+        found = strata.with_strata(log, [by_name[name] for name in names])
+    settled = [*names, design.unit] if log.is_drawn_by_unit else names
+    return audit.audited(found, [column for column in tested if column.name not in settled], names)

@@ -1,0 +1,49 @@
+"""The user's own rule, as the arm that it gives each row."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sacb import specs
+from sacb.arrays import Array, Ints
+from sacb.errors import InputError, argument
+from sacb.evaluation.logs.log import Log
+from sacb.spelling import name_key
+from sacb.tables import Table, table_of
+
+
+def resolved(rule: Any, table: Table) -> Any:
+    """None, a function, or the table's own spelling of a column. `module:name` names a function."""
+    if rule is None or callable(rule):
+        return rule
+    if not isinstance(rule, str | int):
+        raise InputError(f"{argument('rule')} must name a column of arms, or be a function of the features")
+    if specs.names_user_code(name := str(rule)) and name_key(name) not in map(name_key, table.columns):
+        return specs.imported(name, f"{table.source} has no column {name!r}")
+    return table.find(name)
+
+
+def arms_of(log: Log, rule: Any, frame: pd.DataFrame) -> Ints:
+    """An arm for each row of the frame, which has the rule's column or the features."""
+    choices = _choices(rule, frame) if callable(rule) else frame.iloc[:, 0].to_numpy()
+    if choices.shape != (len(frame),):
+        raise InputError(f"the rule must give one arm for each of {len(frame):,} rows, not {choices.shape}")
+    found, names = table_of(pd.DataFrame({"arm": choices}), "the rule").labels("arm")
+    return np.array([log.position(name, argument("rule")) for name in names])[found]
+
+
+def _choices(function: Callable[[Any], Any], features: pd.DataFrame) -> Array:
+    """A function of the whole frame gives an array. One that was written for a row fails on a frame."""
+    with suppress(Exception):
+        if np.ndim(choices := function(features.copy())):
+            return np.asarray(choices)
+    try:
+        return np.array([function(row) for _, row in features.astype(object).iterrows()], dtype=object)
+    except Exception as error:
+        raise InputError(
+            f"the rule failed on the frame of features, and on one row of it: {error!r}. The features are "
+            f"{list(features)}"
+        ) from error

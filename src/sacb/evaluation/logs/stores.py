@@ -1,0 +1,123 @@
+"""From a bandit's store to a log. Nothing else in this package knows how a store is read."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sacb.errors import InputError, argument
+from sacb.evaluation.logs import rules, slates, strata, written
+from sacb.evaluation.logs.carry_over import with_carry_over_tested
+from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column, with_features
+from sacb.evaluation.logs.design import Design
+from sacb.evaluation.logs.exported import ATTRIBUTE_PREFIX
+from sacb.evaluation.logs.log import Log
+from sacb.live import Bandit
+from sacb.live.setup import IGNORE, NUMBER, column_name
+from sacb.tables import Features, table_of
+from sacb.tables.cells import are_distinct, groups_of
+from sacb.tables.numerals import as_days
+
+_OPTIONAL = "unit", "slot", "choices", "is_random", "weight"
+_MAX_UNREWARDED_SHARE = 0.02
+
+
+def read(source: Any, design: Design) -> Log:
+    """Its features were known before each decision and its probabilities are exact, so it is not audited."""
+    if design.weight is not None or design.time not in (None, "time"):
+        raise InputError(f"a store needs neither {argument('weight')} nor {argument('time')}: leave them out")
+    if isinstance(source, Bandit):
+        return _from_bandit(source, "The bandit", design)
+    with Bandit.open(source, read_only=True) as bandit:
+        return _from_bandit(bandit, _short_name(bandit), design)
+
+
+def _short_name(bandit: Bandit) -> str:
+    """A file's name without its folder, or an address without its password."""
+    return Path(bandit.name).name if Path(bandit.name).exists() else bandit.name
+
+
+def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
+    frame, kinds = bandit.log(), bandit.features
+    own = {key: frame[column] for key in _OPTIONAL if (column := column_name(key, kinds)) in frame}
+    log = _as_recorded(bandit, name, frame, own.get("weight"))
+    if not len(log):
+        return log
+    columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}
+    if "unit" in own:
+        unit = str(own["unit"].name)
+        columns[unit] = _column(own["unit"], "id").omitted(UNIT)
+        design = replace(design, unit=design.unit or unit)
+    header = table_of(frame[["time", *columns]].head(1), name)  # It matches names as a file's are.
+    for feature, reason in [*((one, EXCLUDED) for one in design.exclude), (design.unit, UNIT)]:
+        if feature is not None and (feature := header.find(feature)) in columns:
+            columns[feature] = columns[feature].omitted(reason)
+    if design.unit is not None:
+        groups = groups_of(frame[unit := header.find(design.unit)].to_numpy())
+        log = log if are_distinct(groups) else replace(log, units=groups, unit_name=unit)
+    log = strata.with_strata(log, [columns[one] for one in map(header.find, design.strata) if one in columns])
+    if (rule := rules.resolved(design.rule, header)) is not None:
+        seen = frame[list(header.columns) if callable(rule) else [rule]]
+        log = replace(log, rule=rules.arms_of(log, rule, seen))
+    if "choices" in own:
+        recorded = {key: one.to_numpy(float, na_value=np.nan) for key, one in own.items() if key != "unit"}
+        log = slates.with_random_draws(log, recorded | {"id": log.labels})
+    log = with_features(with_carry_over_tested(log, []), list(columns.values()))
+    return log if log.weights.all() else log.take(np.flatnonzero(log.weights))
+
+
+def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame, weights: "pd.Series[Any] | None") -> Log:
+    attributes, by_arm = bandit.attributes, written.probability_columns(frame.columns)
+    is_relevant = attributes.index.isin([*bandit.arms, *frame["arm"].unique()])
+    arm_names = tuple(by_arm or attributes.index[is_relevant])
+    given = [column for column in frame.columns if column.startswith(ATTRIBUTE_PREFIX)]
+    log = Log(
+        name,
+        "reward",
+        arm_names,
+        pd.Index(arm_names).get_indexer(pd.Index(frame["arm"])).astype(np.int64),
+        frame["reward"].to_numpy(np.float64),
+        frame["probability"].to_numpy(np.float64),
+        weights=np.ones(len(frame)) if weights is None else weights.to_numpy(np.float64),
+        positions=np.arange(len(frame)),
+        labels=frame["id"].to_numpy(),
+        features=Features(np.zeros((len(frame), 0)), (), {}),
+        has_eligibility=bool(by_arm),
+        time_column="time",
+        times=as_days(frame["time"]),
+        is_dated=True,
+        notes=_unused_row_notes(bandit.status()),
+        is_from_store=True,
+        is_net=any(bandit.settings["costs"].values()),
+        retired=tuple(attributes.index.difference(bandit.arms)),
+        attributes=attributes.reindex(arm_names),
+        given_attributes=frame[given] if given else attributes.reindex(frame["arm"]),
+    )
+    return log.with_chances(frame[list(by_arm.values())].to_numpy(np.float32)) if by_arm else log
+
+
+def _column(cells: "pd.Series[Any]", kind: str) -> Column:
+    if kind == NUMBER:
+        return Column(str(cells.name), cells.to_numpy(np.float64), True)
+    found, levels = pd.factorize(cells.astype(str).where(cells.notna()), sort=True)
+    return Column(str(cells.name), np.where(found < 0, np.nan, found), False, levels=tuple(levels))
+
+
+def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
+    notes = []
+    pending, decisions = status["pending"], status["decisions"]
+    # If `silence` fills in rewards, rows are left out by their age alone, which favours no reward.
+    if status["settings"]["silence"] in (None, IGNORE):
+        pending += status["silent"]
+        if pending > _MAX_UNREWARDED_SHARE * decisions:
+            notes.append(
+                f"{pending:,} of {decisions:,} decisions have no reward, and are left out. If successes are "
+                "reported sooner or more often than failures, the values are too high."
+            )
+    if status["past"]:
+        notes.append(
+            f"The {status['past']:,} rows of the warm start have no probabilities, and are not used."
+        )
+    return tuple(notes)

@@ -1,0 +1,107 @@
+"""A table as it is written: its arms, rewards and probabilities, each checked."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sacb.arguments import MAX_MAGNITUDE
+from sacb.arrays import Floats, Ints, Mask
+from sacb.errors import InputError, argument
+from sacb.evaluation.logs import rules
+from sacb.evaluation.logs.design import Design
+from sacb.evaluation.logs.log import Log, label_key
+from sacb.live.setup import PROBABILITY_PREFIX
+from sacb.live.table_input import MISSING_REWARD_ADVICE
+from sacb.tables import Features, Table
+
+MAX_WEIGHT = 1e12
+_PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECASE)
+
+
+def checked(table: Table, design: Design) -> Design:
+    """The design with the table's own spelling of each column."""
+    changes: dict[str, Any] = {"rule": rules.resolved(design.rule, table)}
+    for key in ("arm", "reward", "probability", "weight", "unit", "time"):
+        changes[key] = None if (name := getattr(design, key)) is None else table.find(name)
+    for key in ("strata", "exclude", "include", "categories"):
+        changes[key] = tuple(map(table.find, getattr(design, key)))
+    design = replace(design, **changes)
+    named = [*design.outcome_columns, *{design.unit, design.time, *design.strata}]
+    for name in (name for name in design.outcome_columns if named.count(name) > 1):
+        keys = [key for key, own in changes.items() if own == name or (key == "strata" and name in own)]
+        raise InputError(f"{', '.join(map(argument, keys))} must name different columns")
+    if design.probability is None and not design.randomised:
+        likely = next(filter(_PROBABILITY_NAME.search, table.columns), None)
+        raise InputError(
+            f"say how the arms in {table.source} were assigned: pass "
+            f"{argument('probability', likely or 'COLUMN')} if that column holds the probability of each "
+            f"row's arm, or {argument('randomised', True)} if they were drawn at random"
+        )
+    return design
+
+
+def log_of(table: Table, name: str, design: Design) -> Log:
+    """The log in the file's order, as yet without weights or features."""
+    table.refuse_totals(*table.columns)
+    by_arm = probability_columns(table.columns)
+    arms, arm_names, notes = _arms(table, design.arm, by_arm)
+    rewards = table.numbers(design.reward, if_missing=MISSING_REWARD_ADVICE)
+    refuse_rows(table, design.reward, rewards, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
+    probabilities = np.ones(len(table))
+    if design.probability is not None:
+        probabilities = table.numbers(design.probability)
+        is_faulty = (probabilities < 1 / MAX_WEIGHT) | (probabilities > 1 + 1e-9)
+        complaint = "is no probability of a chosen arm: it must be above 0 and at most 1"
+        refuse_rows(table, design.probability, probabilities, is_faulty, complaint)
+    log = Log(
+        name,
+        design.reward,
+        arm_names,
+        arms,
+        rewards,
+        probabilities,
+        weights=np.ones(len(table)),
+        positions=np.arange(len(table)),
+        labels=np.asarray(table.rows),
+        features=Features(np.zeros((len(table), 0)), (), {}),
+        has_stated_probabilities=design.probability is not None,
+        notes=notes,
+    )
+    if design.probability is None or not set(arm_names) <= set(by_arm):
+        return log
+    arm_names += tuple(sorted(set(by_arm) - set(arm_names)))
+    chances = np.column_stack([table.numbers(by_arm[arm]).astype(np.float32) for arm in arm_names])
+    return replace(log, arm_names=arm_names, has_eligibility=True).with_chances(chances)
+
+
+def probability_columns(names: Iterable[str]) -> dict[str, str]:
+    """The column of each arm's probability, by the arm's name."""
+    return {n.removeprefix(PROBABILITY_PREFIX): n for n in names if n.startswith(PROBABILITY_PREFIX)}
+
+
+def refuse_rows(table: Table, column: str, values: Floats, faulty: Mask, complaint: str) -> None:
+    if faulty.any():
+        row = int(faulty.argmax())
+        raise InputError(f"{table.place(row)}, column {column!r}: {values[row]:g} {complaint}")
+
+
+def _arms(
+    table: Table, column: str, distinct: Iterable[str]
+) -> tuple[Ints, tuple[str, ...], tuple[str, ...]]:
+    """Each row's arm, the arms' names, and notes on spellings that were joined under the commonest one."""
+    arms, names = table.labels(column)
+    if set(names) <= set(distinct):  # A store's own export.
+        return arms, names, ()
+    spellings: dict[str, list[str]] = {}
+    for arm in np.argsort(-np.bincount(arms), kind="stable"):
+        spellings.setdefault(label_key(names[arm]), []).append(names[arm])
+    kept = {name: arm for arm, name in enumerate(n for n in names if spellings[label_key(n)][0] == n)}
+    notes = tuple(
+        f"{' and '.join(f'“{name}”' for name in same)} were read as one arm. Rename them if they are not."
+        for same in spellings.values()
+        if len(same) > 1
+    )
+    return np.array([kept[spellings[label_key(name)][0]] for name in names])[arms], tuple(kept), notes
