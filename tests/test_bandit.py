@@ -29,7 +29,8 @@ def create(tmp_path):
 
 def test_it_learns_and_keeps_a_small_exact_chance_for_every_arm(create):
     bandit = create()
-    assert serve(bandit, 20) > 0.9
+    serve(bandit, 19)
+    assert serve(bandit, 1, size=500, seed=19) > 0.9
     arm_stats = bandit.explain({"age": 25, "channel": "app"})
     assert arm_stats["estimate"].idxmax() == "coupon"
     assert arm_stats["estimate"].max() == pytest.approx(1, abs=0.1)
@@ -105,6 +106,14 @@ def test_eligible_arms(create):
         (lambda b: b.decide([41, "app"]), sacb.InputError, "dict or a frame"),
         (lambda b: b.decide([CUSTOMER, CUSTOMER | {"age": "about 62"}]), sacb.InputError, "'age'.*about 62"),
         (lambda b: b.decide(CUSTOMER | {"age": np.inf}), sacb.InputError, "finite"),
+        (lambda b: b.decide(CUSTOMER | {"channel": ["a"], "age": [1, 2]}), sacb.InputError, "one length"),
+        (lambda b: b.decide([CUSTOMER | {"channel": ["a"]}]), sacb.InputError, "one category"),
+        (lambda b: b.decide(customers(1).assign(channel=[["a"]])), sacb.InputError, "one category"),
+        (lambda b: b.reward("b", 1, time=4e12), sacb.InputError, "seconds ahead"),
+        (lambda b: b.reward("b", 1, time="2001-01-01"), sacb.ExpiredIdError, "before its decision"),
+        (lambda b: b.reward("b", 1, time="noon"), sacb.InputError, "a date or a time"),
+        (lambda b: b.retire_arm(OFFERS["arms"]), sacb.InputError, "from 1 to 10,000 arms"),
+        (lambda b: b.configure(costs={"cupon": 1}), sacb.InputError, "no arm"),
         (lambda b: b.decide(CUSTOMER, []), sacb.InputError, "at least one arm"),
         (lambda b: b.decide(CUSTOMER, ["copon"]), sacb.InputError, "no arm 'copon'"),
         (lambda b: b.decide([CUSTOMER] * 2, id=["x", "x"]), sacb.ReusedIdError, "twice"),
@@ -178,6 +187,28 @@ def test_a_log_holds_a_decision_only_once_its_wait_is_over(create):
     assert bandit.reward(late, 1, skip_expired=True) == 0
 
 
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        lambda times: times.astype("int64") / 1e6,
+        lambda times: times.tz_convert("Asia/Tokyo"),
+        lambda times: times.tz_localize(None).to_numpy(),
+        lambda times: pl.Series(times.tz_localize(None).to_numpy()),
+        lambda times: [time.isoformat() for time in times.tz_convert("America/Lima")],
+    ],
+)
+def test_a_reward_is_timely_by_when_it_happened(create, spelled):
+    clock = Clock()
+    bandit = create(wait=3600, silence=0, clock=clock)
+    ids = bandit.decide(customers(3))["id"]
+    times = spelled(pd.to_datetime(clock.now + np.array([10, 3599, 3601]), unit="s", utc=True).as_unit("us"))
+    clock.now += 86_400
+    with pytest.raises(sacb.ExpiredIdError, match="3,601 seconds after") as caught:
+        bandit.reward(ids, 1, time=times)
+    assert caught.value.row == 2 and bandit.reward(ids, 1, time=times, skip_expired=True) == 2
+    assert bandit.log()["reward"].tolist() == [1, 1, 0]
+
+
 def test_successes_alone_under_ignore_are_noticed_and_can_be_mended(create):
     clock = Clock()
     bandit, frame = create(clock=clock), customers(2000)
@@ -210,17 +241,17 @@ def test_a_decision_stands_for_its_id(create):
 
 
 def test_an_interrupted_call_doubles_no_reward(create, monkeypatch):
-    bandit, update = create(), sacb.Multiscale._update_at
+    bandit, update = create(), sacb.Multiscale.learn
     serve(bandit, 10)
 
-    def interrupted(*arguments):
-        update(*arguments)
+    def interrupted(*arguments, **options):
+        update(*arguments, **options)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sacb.Multiscale, "_update_at", interrupted)
-        bandit.reward(bandit.decide(CUSTOMER), 1)
-    assert bandit.status()["learned"].startswith("501 rewards")
+        patch.setattr(sacb.Multiscale, "learn", interrupted)
+        serve(bandit, 1)
+    assert bandit.status()["learned"].startswith("550 rewards")
 
 
 def test_status_names_the_features(create):

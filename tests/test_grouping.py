@@ -18,10 +18,11 @@ def bandit(where):
         yield bandit
 
 
-def calls_in_journal(bandit):
-    last = bandit._store.seal()
+def commits(bandit):
+    """The rows that each transaction added, which share its time."""
     with bandit._store.reading() as records:
-        return [len(call.changes) for call in records.calls(0, last, 1000)]
+        query = "SELECT count(1) FROM @{} GROUP BY time ORDER BY time"
+        return [row[0] for name in ("decisions", "reports") for row in records.execute(query.format(name))]
 
 
 def test_a_group_is_one_commit_and_each_caller_gets_its_own_answer(bandit):
@@ -43,7 +44,7 @@ def test_a_group_is_one_commit_and_each_caller_gets_its_own_answer(bandit):
     for id, *answer in (plain, limited, *slate, *frame.itertuples(index=False)):
         assert stored.loc[id, ["arm", "probability"]].tolist() == answer
     rewards = [{"id": text, "reward": 1, "event": text}, {"id": frame["id"], "reward": 2}]
-    assert bandit.reward_each([*rewards, rewards[0]]) == [1, 2, 0] and calls_in_journal(bandit) == [6, 3]
+    assert bandit.reward_each([*rewards, rewards[0]]) == [1, 2, 0] and commits(bandit) == [6, 3]
 
 
 @pytest.mark.parametrize("arms", [3, 101])
@@ -89,7 +90,7 @@ def test_a_refused_call_harms_no_other_and_one_id_counts_once(bandit):
 
 def test_two_calls_with_one_id_and_nothing_else_wrong_get_one_decision(bandit):
     first, second = bandit.decide_each([{"context": CUSTOMER, "id": "same"}] * 2)
-    assert first == second and calls_in_journal(bandit) == [1]
+    assert first == second and commits(bandit) == [1]
 
 
 def test_a_change_of_arms_while_a_group_is_drawn_makes_it_draw_again(bandit, where, monkeypatch):
@@ -103,7 +104,7 @@ def test_a_change_of_arms_while_a_group_is_drawn_makes_it_draw_again(bandit, whe
 
     monkeypatch.setattr(bandit._store, "add_decisions", retire_first)
     assert {made[1:] for made in bandit.decide_each([{"context": CUSTOMER}] * 5)} == {("none", 1)}
-    assert calls_in_journal(bandit) == [5]
+    assert commits(bandit) == [5]
 
 
 def test_a_commit_that_fails_fails_every_call_and_is_not_tried_again(bandit, monkeypatch):

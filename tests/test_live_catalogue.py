@@ -11,8 +11,6 @@ from helpers import Clock
 
 import sacb
 from sacb.live.learning.follower import Follower
-from sacb.live.learning.positions import Positions
-from sacb.live.storage.schema import Call, Kind
 from sacb.server.access import Tokens
 from sacb.server.app import create_app
 
@@ -96,14 +94,79 @@ def test_a_slate_can_be_retried_but_not_reshaped(where):
         slate = bandit.decide({"taste": 0.1}, id="page", slots=3)
         assert [one.id for one in slate] == ["page:1", "page:2", "page:3"]
         assert bandit.decide({"taste": 0.1}, id="page", slots=3) == slate
-        for slots, eligible, message in (
-            (2, None, "another"),
-            (4, None, "another"),
-            (3, [0, 1], "another|3 arms"),
-        ):
-            with pytest.raises(sacb.InputError, match=message):
+        for slots, eligible in ((2, None), (4, None), (3, [0, 1])):
+            with pytest.raises(sacb.ReusedIdError):
                 bandit.decide({"taste": 0.1}, eligible, id="page", slots=slots)
         assert bandit.history()["slot"].tolist() == [1, 2, 3]
+
+
+def test_a_row_with_few_eligible_arms_gets_a_shorter_slate(where):
+    with create(where, 5) as bandit:
+        people, eligible = pd.DataFrame({"taste": [0.1, 0.2, 0.3]}, list("xyz")), [[0, 1], range(5), [4]]
+        shown = bandit.decide(people, eligible, id=people.index, slots=3)
+        assert shown["id"].tolist() == ["x:1", "x:2", "y:1", "y:2", "y:3", "z:1"]
+        assert "".join(shown.index) == "xxyyyz" and shown["slot"].tolist() == [1, 2, 1, 2, 3, 1]
+        assert set(shown["arm"]["x"]) == {"0", "1"} and shown.loc["z", "probability"] == 1
+        assert bandit.decide(people, eligible, id=people.index, slots=3).equals(shown)
+
+
+def test_the_best_arm_goes_to_the_best_slot_and_random_slates_are_marked(tmp_path):
+    generator, quality, seen = np.random.default_rng(0), np.array([0.6, 0.3, 0.15, 0.05]), np.array([0.3, 1])
+    with sacb.Bandit.create(tmp_path / "s.db", range(4), {}, silence="ignore", floor=0.05, seed=0) as bandit:
+        for _ in range(8):
+            shown = bandit.decide([{}] * 500, slots=2)
+            chances = quality[shown["arm"].astype(int)] * seen[shown["slot"] - 1]
+            bandit.reward(shown["id"], generator.random(1000) < chances)
+        assert (shown["arm"][shown["slot"] == 2] == "0").mean() > 0.75
+        log = bandit.log()
+    random = log[log["is_random"]]
+    assert len(random) / len(log) == pytest.approx(0.2, abs=0.03)
+    assert (pd.crosstab(random["slot"], random["arm"], normalize="index") - 0.25).abs().max(axis=None) < 0.06
+
+
+def test_a_warm_start_is_not_misled_by_the_slots_of_its_rows(tmp_path):
+    """The poor arm was mostly on top, and so got more clicks."""
+    generator = np.random.default_rng(0)
+    slots = np.arange(6000) % 2
+    is_good = (generator.random(6000) < 0.85) == slots
+    clicks = generator.random(6000) < np.where(is_good, 0.4, 0.25) * np.take([1, 0.2], slots)
+    with sacb.Bandit.create(tmp_path / "s.db", ["poor", "good"], {}, silence="ignore") as bandit:
+        bandit.warm_start({"arm": np.where(is_good, "good", "poor"), "slot": slots + 1, "reward": clicks})
+        assert bandit.explain({})["estimate"].tolist() == pytest.approx([0.25, 0.4], abs=0.07)
+        with pytest.raises(sacb.InputError, match="a slot must be from 1 to 50, not 0"):
+            bandit.warm_start({"arm": ["good"], "slot": [0], "reward": [1]})
+
+
+def test_a_rebuilt_model_has_the_attributes_that_arms_had_then_even_if_they_are_gone(where):
+    generator = np.random.default_rng(0)
+    with sacb.Bandit.create(
+        where, [0, 1], {}, attributes={"price": [1, 1]}, silence="ignore", seed=0
+    ) as shop:
+        for day in range(16):
+            # Half of the arms are new, and the others have new prices.
+            prices = pd.Series(
+                generator.uniform(0, 1, 60), [*range(30), *range(30 * day + 30, 30 * day + 60)]
+            )
+            shop.update_arms(prices.index, {"price": prices.to_numpy()}, retire_others=True)
+            made = shop.decide([{}] * 200, generator.choice(prices.index, (200, 1)), unit=day)
+            then = prices[made["arm"].astype(int)].to_numpy()
+            shop.reward(made["id"], generator.random(200) < 0.8 - 0.6 * then)
+        assert shop.log()["attribute:price"].tail(200).tolist() == then.tolist()
+        shop.update_arms(["cheap", "dear"], {"price": [0.1, 0.9]}, retire_others=True)
+        shop.erase(0)
+        assert shop.explain({})["estimate"][["cheap", "dear"]].tolist() == pytest.approx(
+            [0.74, 0.26], abs=0.08
+        )
+        # An arm that was retired long ago is still known by its name.
+        assert shop.decide({}, [30, "dear"]).arm == "dear" and len(shop.attributes) == 512
+
+
+def test_attributes_are_read_as_a_bare_policy_reads_them_and_a_new_one_is_refused(tmp_path):
+    attributes = {"brand": [None, None], "price": [np.nan, np.nan]}
+    bandit = sacb.Bandit.create(tmp_path / "a.db", list("ab"), {}, attributes=attributes, silence="ignore")
+    assert bandit.attribute_kinds == {"brand": "category", "price": "number"}
+    with pytest.raises(sacb.InputError, match="no attribute 'colour'"):
+        bandit.update_arms(list("ab"), attributes | {"colour": ["red", "blue"]})
 
 
 @pytest.mark.parametrize("silence", [0, "ignore"])
@@ -185,7 +248,9 @@ def test_slots_and_items_over_http(tmp_path):
             "/decide/batch", json={"decisions": [{"context": {"taste": 1}, "id": 5}], "slots": 2}
         )
         assert batch.json() == {"decisions": [slate]}
-        assert client.post("/decide", json={"context": {"taste": 1}, "slots": 3}).status_code == 400
+        rows = [{"context": {"taste": 1}, "eligible": arms} for arms in (["b"], None)]
+        short = client.post("/decide/batch", json={"decisions": rows, "slots": 3}).json()["decisions"]
+        assert [len(slate["slots"]) for slate in short] == [1, 2]
 
 
 def test_another_policy_refuses_what_it_cannot_do(tmp_path):
@@ -229,18 +294,6 @@ def test_a_new_item_is_ranked_by_its_cost_too(tmp_path):
     bandit.update_arms(["free", "dear"], {"style": [0.5, 0.5], "shelf": [None, None]}, costs={"dear": 0.3})
     estimates = bandit.explain({"taste": 0.5}, ["free", "dear"])["estimate"]
     assert estimates["free"] - estimates["dear"] == pytest.approx(0.3, abs=0.12)
-
-
-def test_slates_of_different_lengths_for_different_people_give_each_slot_its_worth():
-    positions, seen = Positions.unknown(0.0), [1, 0.6, 0.4, 0.3]
-    for slots, shown, rate in [(2, 50_000, 0.02), (4, 10_000, 0.4)]:
-        for slot, chance in enumerate(seen[:slots], 1):
-            # One entry stands for many, by its overlap.
-            for kind, count, value in [(Kind.DECIDE, shown, None), (Kind.REWARD, shown * rate * chance, 1.0)]:
-                positions = positions.after(
-                    Call(0, kind, 0.0, [], [(slot, slots, count, (0, 0, 0, None, value))])
-                )
-    assert positions.worth == pytest.approx(seen, abs=0.005)
 
 
 def test_the_longest_id_of_a_slate_can_be_rewarded_over_http(tmp_path):

@@ -143,7 +143,10 @@ def test_messages_name_arguments_in_python_and_flags_in_the_command(command):
         with pytest.raises(sacb.ExpiredIdError, match="pass skip_expired=True"):
             bandit.reward("0", 1)
     Path("late.csv").write_text("id,reward\n0,1\n")
-    assert "pass --skip-expired" in command("reward", "s.db", "late.csv").err
+    assert "with --time, pass --skip-expired" in command("reward", "s.db", "late.csv").err
+    for recorded, time in ((1, "1970-01-01 01:00:30+01:00"), (0, "30")):
+        Path("late.csv").write_text(f"id,reward,at\n0,1,{time}\n")
+        assert f"Recorded {recorded} of 1" in command("reward", "s.db", "late.csv", "--time", "at").out
 
 
 def test_the_offers_example_beats_any_single_offer(capsys):
@@ -169,7 +172,7 @@ def test_units_events_costs_and_upkeep(command, where):
     for step in steps:
         run = command(*step)
         assert run.status == 0 and PASSWORD not in run.out, run.err
-    assert "Costs: a=b 2, d 1, c 3" in command("status", where).out
+    assert "Costs: a=b 2, c 3, d 1" in command("status", where).out
     assert command("erase", where, "007").out == "Erased 3 rows\n"
     assert pd.read_csv(io.StringIO(command("export", where).out))["reward"].tolist() == [8]
     assert "before-restore" in command("restore", "monday.db", where).out

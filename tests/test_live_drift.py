@@ -1,7 +1,6 @@
 """A live bandit follows real changes of payoffs, and takes no mere order of rows for one."""
 
 import re
-import threading
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -11,7 +10,7 @@ import pytest
 from helpers import Clock
 
 import sacb
-from sacb.live.learning.learner import Moment
+from sacb.live.learning.model import Model
 
 DAY, VISITORS = 86_400, 1000
 START = datetime(2025, 3, 1, 9, tzinfo=UTC).timestamp()
@@ -91,29 +90,6 @@ def test_late_rewards_from_before_a_flip_do_not_undo_it(open_shop):
     assert shop.day("after")[0] > 0.8
 
 
-def test_decide_leaves_every_refit_to_a_thread(open_shop, monkeypatch):
-    """Here the rewards go straight to the store, so only `decide` can set learning off."""
-    shop, refit, threads = open_shop(), sacb.Multiscale._refit, []
-    monkeypatch.setattr(shop.bandit._learner, "after_writing", lambda *_: None)
-    deciding = None
-
-    def watched(*arguments):
-        threads.append((threading.current_thread(), deciding))
-        refit(*arguments)
-
-    monkeypatch.setattr(sacb.Multiscale, "_refit", watched)
-    for period in ["before"] * 100 + ["after"] * 60:
-        deciding = threading.current_thread()
-        rows = shop.visits(70, period)
-        shop.bandit._learner.finish()  # Waits for any thread, so that the next `decide` is free to learn.
-        deciding = None
-        shop.bandit.reward(rows["id"], rows["reward"])
-        shop.clock.now += 61
-    assert sum(caller is not None for _, caller in threads) > 15
-    assert not any(thread is caller for thread, caller in threads)
-    assert "Payoffs last changed" in shop.learned()
-
-
 @pytest.mark.parametrize("order", [["reward"], ["arm", "reward"]])
 def test_a_sorted_warm_start_is_no_drift(open_shop, order):
     shop = open_shop()
@@ -124,13 +100,13 @@ def test_a_sorted_warm_start_is_no_drift(open_shop, order):
     assert shop.estimates() == pytest.approx(RATES["before"], abs=0.025)
 
 
-def test_an_outdated_warm_start_is_forgotten_and_gets_no_date(open_shop):
+def test_an_outdated_warm_start_is_forgotten_and_gets_no_date(open_shop, monkeypatch):
     shop = open_shop()
     shop.bandit.warm_start(shop.past(10_000, "before").assign(probability=0.5))
     assert [shop.day("after")[0] for _ in range(3)][-1] > 0.8
     assert re.search(r"(Some of the warm start was forgotten|changed at 2025-03-0.*UTC)\.$", shop.learned())
-    summary, feed = shop.bandit._learner.report(Moment(shop.clock.now))
-    shop.bandit._learner.report = lambda _: (replace(summary, changes=(-40.0,)), feed)
+    summary = Model.summary
+    monkeypatch.setattr(Model, "summary", lambda model: replace(summary(model), changes=(-40.0,)))
     assert shop.learned().endswith("Some of the warm start was forgotten.")
 
 

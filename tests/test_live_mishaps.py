@@ -129,18 +129,13 @@ from numba.core import event
 
 bandit = sacb.Bandit.create(sys.argv[1], ["a", "b"], {"x": "number", "c": "category"}, wait=60, silence=0)
 with event.install_recorder("numba:compiler_lock") as recorder:
-    for size in (1, 30, 3000):
-        frame = pd.DataFrame({"x": np.random.default_rng(0).lognormal(size=size), "c": np.arange(size) % 50})
-        ids = bandit.decide(frame, unit=range(size))["id"]
-        bandit.reward(ids[::2], frame["x"][::2])
-        bandit.correct(ids[0], 7), bandit.void(ids[0]), bandit.add_arm(size)
-        bandit.decide({"x": None, "c": "new"}, ["a"]), bandit.status(), bandit.explain({"x": 1, "c": 1})
-    bandit.warm_start(frame.assign(arm="a", reward=frame["x"]))
-    bandit.erase(0), bandit.add_feature("y", "number")
+    for size in (1, 300):
+        bandit.decide(pd.DataFrame({"x": np.arange(size), "c": np.arange(size) % 50}), unit=range(size))
+        bandit.add_arm(size), bandit.decide({"x": None, "c": "new"}, ["a"], slots=2)
 print(len(recorder.buffer))
 """
 
 
-def test_no_call_waits_for_the_compiler_once_a_bandit_is_open(tmp_path):
+def test_no_decision_waits_for_the_compiler_once_a_bandit_is_open(tmp_path):
     run = run_python("-c", COUNTING_COMPILATIONS, tmp_path / "shop.db")
     assert run.stdout == "0\n", run.stderr

@@ -1,7 +1,6 @@
 """What is particular to a store on PostgreSQL."""
 
 import sys
-import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -27,30 +26,35 @@ def test_a_reward_that_commits_late_holds_up_no_one_and_is_learned_once(replicas
     late, store = one.decide(CUSTOMER).id, one._store
     with store.writing() as records:
         state = store.state(records)
-        add_rewards(records, state.setup, state.now, [(late, 1.0, None)], False)
+        add_rewards(records, state.setup, state.now, [(late, 1.0, None, None)], False)
         records.flush()
         work(other, 20)
         assert other.status()["learned"].startswith("120 rewards")
     assert [replica.status()["learned"][:11] for replica in replicas] == ["121 rewards"] * 2
 
 
-def test_replicas_share_a_refit(replicas, monkeypatch):
+def test_a_decision_that_commits_late_is_learned_and_the_journal_then_settles(replicas):
     one, other = replicas
-    ids, refit, threads = one.decide(customers(400))["id"], sacb.Multiscale._refit, set()
-    reached = threading.Event()
+    with one._store.writing() as records:
+        records.announce("decisions")
+        stored = records.find_decisions([one.history()["id"][0]]).popitem()[1]
+        records.add_decisions([stored._replace(id="late")], None)
+        assert records.last("decisions") == 101
+        work(other, 3)
+        assert other._learner.catch_up().cursors[0].settled == 100
+    other.reward("late", 1)
+    assert other.status()["learned"].startswith("104 rewards")
+    assert other._learner.follower.cursors[0].settled == 104
 
-    def slow_refit(policy, history, *arguments):
-        if len(history.rows):
-            threads.add(threading.current_thread())
-            reached.set()
-            time.sleep(0.1)
-        refit(policy, history, *arguments)
 
-    monkeypatch.setattr(sacb.Multiscale, "_refit", slow_refit)
-    (worker := threading.Thread(target=one.reward, args=(ids, 0))).start()
-    assert reached.wait(20) and other.status()["learned"].startswith("500 rewards")
-    worker.join()
-    assert threads == {worker}
+def test_a_replica_whose_rows_were_lost_in_a_failover_rebuilds(replicas):
+    one, other = replicas
+    other.status()
+    with one._store.writing() as records:
+        records.execute("DELETE FROM @reports WHERE decision > 50; DELETE FROM @decisions WHERE number > 50")
+        records.resume_numbers()
+    serve(one, 1, size=60)
+    assert [replica.status()["learned"][:11] for replica in replicas] == ["110 rewards"] * 2
 
 
 def test_the_time_is_the_databases(replicas, monkeypatch):

@@ -58,7 +58,7 @@ def test_create_never_overwrites_and_open_never_creates(path):
         (lambda path: path.write_text("arm,reward\n" * 100), "not a bandit's store"),
         (lambda path: path.write_text(""), "not a bandit's store"),
         (lambda path: execute(path, "PRAGMA application_id = 0"), "not a bandit's store"),
-        (lambda path: execute(path, "PRAGMA user_version = 3"), "newer sacb"),
+        (lambda path: execute(path, "PRAGMA user_version = 4"), "newer sacb"),
         (lambda path: execute(path, "UPDATE setup SET json = '{'"), "damaged"),
     ],
 )
@@ -172,7 +172,7 @@ def test_erased_rows_leave_no_trace_in_any_file(path):
 
         def remembers(handle):
             handle.explain(CUSTOMER)
-            return 47.123456789 in handle._learner._serving.policy._fitted.history.contexts
+            return 47.123456789 in handle._learner.follower.model.policy._fitted.history.contexts
 
         assert all(found()) and remembers(other)
         assert bandit.erase("customer-017") == 6

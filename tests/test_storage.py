@@ -191,13 +191,13 @@ def test_a_handle_that_only_decides_learns_from_another_and_repeats_none_of_its_
     assert not one.decide([CUSTOMER] * 40)["arm"].equals(other.decide([CUSTOMER] * 40)["arm"])
     serve(one, 10)
     other.decide(CUSTOMER)
-    other._learner.finish()  # On PostgreSQL, a thread does the learning.
+    other._learner.finish()
     assert other.explain(other.decide(CUSTOMER)).equals(one.explain(CUSTOMER))
 
 
 def test_a_fault_in_learning_is_logged_and_fails_no_call(bandit, monkeypatch, caplog):
     with monkeypatch.context() as patch, caplog.at_level(logging.ERROR, "sacb"):
-        patch.setattr(sacb.Multiscale, "_update_at", lambda *_: 1 / 0)
+        patch.setattr(sacb.Multiscale, "learn", lambda *_, **__: 1 / 0)
         work(bandit, 2)
         bandit._learner.finish()
     assert "ZeroDivisionError" in caplog.text and learned(bandit) == 202

@@ -61,7 +61,7 @@ def test_a_store_of_format_1_can_be_copied_to_either_database_and_stays_as_it_is
 def test_a_kill_while_migrating_loses_nothing(tmp_path, table):
     def migrate():
         insert = Records.insert
-        Records.insert = lambda self, name, rows: (insert(self, name, rows), name == table and os._exit(7))
+        Records.insert = lambda self, name, *rows: (insert(self, name, *rows), name == table and os._exit(7))
         sacb.Bandit.open(path)
 
     path = copied("store-1.db", tmp_path)

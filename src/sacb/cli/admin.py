@@ -13,7 +13,7 @@ from sacb.cli.live import Store, opened
 from sacb.errors import InputError
 from sacb.evaluation.columns import ids_and_times
 from sacb.live import Bandit, table_input
-from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER
+from sacb.live.setup import FEW_ARMS, NUMBER
 from sacb.spelling import name_key
 from sacb.tables import Table, read_table
 
@@ -143,7 +143,7 @@ def init(
         arm, settings["attributes"] = table_input.items(table, name_column, described)
     elif item_column or attribute or attribute_category:
         raise InputError("--item-column, --attribute and --attribute-category need --items FILE")
-    with Bandit.create(store, arm or [], kinds, **settings) as bandit:
+    with Bandit.create(store, arm or [], kinds, lazy=True, **settings) as bandit:
         terminal.say(f"Made {bandit.name}, with the arms {_listed(bandit.arms)}")
         if bandit.features:
             terminal.print_table(["Feature", "Kind"], list(bandit.features.items()), text_columns=2)
@@ -200,13 +200,12 @@ def change(
             bandit.retire_arm(retire_arm)
         elif items:
             with table_input.reading(items, decimal) as table:
-                described = {
-                    str(name): NUMBER if kind == "float64" else CATEGORY
-                    for name, kind in bandit.attributes.dtypes.items()
-                }
+                described, name_column = bandit.attribute_kinds, table.find(item_column or table.columns[0])
                 if len(table.columns) == 1 and name_key(table.columns[0]) not in map(name_key, described):
                     described = {}  # A bare list of names, whose arms keep their attributes.
-                arms, columns = table_input.items(table, item_column or table.columns[0], described)
+                arms, columns = table_input.items(table, name_column, described)
+                if others := set(table.columns) - {name_column, *map(table.find, described)}:
+                    terminal.note(f"Not attributes of this bandit, and left out: {', '.join(sorted(others))}")
                 bandit.update_arms(arms, columns, retire_others=retire_others)
         elif add_feature is not None:
             name, kind, bounds = _feature(add_feature)

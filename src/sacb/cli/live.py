@@ -25,14 +25,15 @@ Store = Annotated[
 ]
 Rows = Annotated[Path, typer.Argument(metavar="[FILE]", help="A table. By default, standard input.")]
 _SHOWN_ARMS = 20
-_COUNTS = ("decisions", "rewarded", "pending", "silent", "void")
+_MEANS = ("mean_reward", "expected_reward")
+_COUNTS = ("decisions", "rewarded", "pending", "silent", "void", "lost")
 
 
 @contextmanager
 def opened(store: str, read_only: bool = False) -> Iterator[Bandit]:
     """Open a store, and print its warnings as notes afterwards."""
     try:
-        bandit = Bandit.open(store, read_only=read_only)
+        bandit = Bandit.open(store, read_only=read_only, lazy=True)
     except MissingStoreError as error:
         raise InputError(f"{error}, with sacb init") from None
     with bandit, warnings.catch_warnings(record=True) as caught:
@@ -68,7 +69,7 @@ def decide(
             contexts, eligible or None, id=ids, unit=unit and table.texts(unit), slots=slots
         )
     # Blank rows get no decision, so order alone could mislead.
-    decisions["row"] = np.repeat(table.rows, slots or 1)
+    decisions["row"] = np.asarray(table.rows, np.int64)[decisions.index]
     if as_json:
         terminal.print_json({"decisions": decisions.to_dict("records")})
     else:
@@ -83,6 +84,9 @@ def reward(
     event: Annotated[
         str | None, options.column_option("Names, such as orders, whose rewards add up.")
     ] = None,
+    time: Annotated[
+        str | None, options.column_option("When each happened: ISO times, or seconds since 1970.")
+    ] = None,
     skip_expired: Annotated[bool, typer.Option("--skip-expired", help="Skip late rewards.")] = False,
     correct: Annotated[bool, typer.Option("--correct", help="Replace earlier or expired rewards.")] = False,
     void: Annotated[bool, typer.Option("--void", help="Leave these decisions out of learning.")] = False,
@@ -95,8 +99,10 @@ def reward(
     """
     if skip_expired + correct + void > 1:
         raise InputError("give only one of --skip-expired, --correct and --void")
-    if event and (correct or void):
-        raise InputError("--correct and --void change a decision's whole reward: leave out --event")
+    if (event or time) and (correct or void):
+        raise InputError(
+            "--correct and --void change a decision's whole reward: leave out --event and --time"
+        )
     with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         if void:
             recorded = bandit.void(table.texts(id))
@@ -105,9 +111,8 @@ def reward(
             if correct:
                 recorded = bandit.correct(*given)
             else:
-                recorded = bandit.reward(
-                    *given, event=event and table.texts(event), skip_expired=skip_expired
-                )
+                events, times = event and table.texts(event), time and table_input.times(table, time)
+                recorded = bandit.reward(*given, event=events, time=times, skip_expired=skip_expired)
     if as_json:
         terminal.print_json({"rows": len(table), "recorded": recorded})
     else:
@@ -138,12 +143,17 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
         named = sorted(named, key=lambda pair: -pair[1]["decisions"])[:_SHOWN_ARMS]
         terminal.say(f"The {_SHOWN_ARMS} arms with the most decisions:")
     terminal.print_table(
-        ["Arm", *map(str.capitalize, _COUNTS), "Mean reward"],
+        ["Arm", *map(str.capitalize, _COUNTS), "Mean reward", "Expected"],
         [
-            [name, *(f"{row[count]:,}" for count in _COUNTS), terminal.figure(row["mean_reward"])]
+            [
+                name,
+                *(f"{row[count]:,}" for count in _COUNTS),
+                *(terminal.figure(row[mean]) for mean in _MEANS),
+            ]
             for name, row in [*named, *periods]
         ],
     )
+    terminal.say("The mean is of final rewards. The expected one also allows for those still waiting.")
     terminal.say("Arms serve different contexts, so compare them with `sacb evaluate`, not by these means.")
     if found["slots"]:
         terminal.say(f"The slots are worth {', '.join(f'{worth:.0%}' for worth in found['slots'])}")

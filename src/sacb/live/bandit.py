@@ -11,11 +11,11 @@ import numpy as np
 
 from sacb.errors import InputError, argument
 from sacb.files import StrPath
-from sacb.live import attributes as arm_attributes
-from sacb.live import compiling, grouping, past_log, status, storage, validation
+from sacb.live import arms as changes
+from sacb.live import grouping, past_log, status, storage, validation
 from sacb.live.deciding import Decider
 from sacb.live.errors import ExistsError, SuccessesOnlyWarning, UnknownIdError
-from sacb.live.learning.learner import Learner, Moment
+from sacb.live.learning.learner import Learner
 from sacb.live.learning.model import Model, can_revise
 from sacb.live.requests import Request
 from sacb.live.rewards import add_rewards, correct_rewards, reported_rows, require_apart
@@ -40,16 +40,18 @@ class Bandit:
     a call that was refused changed nothing. Make one with `create` or `open`.
     """
 
-    def __init__(self, path: StrPath, *, clock: Clock | None = None, read_only: bool = False) -> None:
+    def __init__(
+        self, path: StrPath, *, clock: Clock | None = None, read_only: bool = False, lazy: bool = False
+    ) -> None:
         self._store, self._clock = storage.open_store(path, read_only=read_only), clock
         self._where = path if storage.is_address(path) else self._store.name
-        setup = self._store.state().setup
-        self._learner = Learner(self._store, setup)
+        self._learner = Learner(self._store, self._state)
         self._decider = Decider(self._store, self._learner)
-        # So that no later call waits for the compiler.
-        compiling.prepare(setup)
-        setup = self._catch_up().setup
-        self._decider.arm_stats(setup, Request.checked(setup, dict.fromkeys(setup.features)))
+        setup = self._store.state().setup
+        if not (lazy or read_only):  # So that no decision waits for the model or the compiler.
+            self._decider.arm_stats(
+                setup, Request.checked(setup, self._store.find_arms, dict.fromkeys(setup.features))
+            )
 
     @classmethod
     def create(
@@ -69,6 +71,7 @@ class Bandit:
         bounds: Mapping[str, tuple[float, float]] | None = None,
         seed: int | None = None,
         clock: Clock | None = None,
+        lazy: bool = False,
     ) -> Self:
         """Make a new store. An existing one is never replaced.
 
@@ -84,22 +87,25 @@ class Bandit:
                 (low, high) for each numeric feature.
             seed: Makes the draws repeatable, so long as no two calls overlap.
             clock: Gives the time in seconds, in place of the store's own clock, for simulations.
+            lazy: As in `open`.
         """
-        given: Any = arms, features, rewards, wait, silence, floor, policy, horizon, bounds or {}, seed, costs
-        setup = Setup(*given).checked()
-        if attributes is not None:
-            kinds = arm_attributes.kinds_of(attributes)
-            rows = arm_attributes.rows(attributes, kinds, setup.arms)
-            setup = setup.changed(attributes=kinds, attribute_rows=rows)
+        given: Any = features, rewards, wait, silence, floor, policy, horizon, bounds or {}, seed
+        setup = changes.first_arms(Setup(*given).checked(), arms, attributes, costs)
         Model.untrained(setup)  # Raises if the policy refuses the setup.
         require_silence(silence)
         storage.create_store(path, setup)
-        return cls(path, clock=clock)
+        return cls(path, clock=clock, lazy=lazy)
 
     @classmethod
-    def open(cls, path: StrPath, *, clock: Clock | None = None, read_only: bool = False) -> Self:
-        """Open a store. A missing one is never made, and with `read_only` an older one is not migrated."""
-        return cls(path, clock=clock, read_only=read_only)
+    def open(
+        cls, path: StrPath, *, clock: Clock | None = None, read_only: bool = False, lazy: bool = False
+    ) -> Self:
+        """Open a store. A missing one is never made, and with `read_only` an older one is not migrated.
+
+        Args:
+            lazy: Load the model only once a call needs it. A job that only reports rewards never does.
+        """
+        return cls(path, clock=clock, read_only=read_only, lazy=lazy)
 
     @property
     def name(self) -> str:
@@ -109,8 +115,7 @@ class Bandit:
     @property
     def arms(self) -> list[str]:
         """The arms in use."""
-        setup = self._store.state().setup
-        return [setup.arms[arm] for arm in setup.active]
+        return [arm.name for arm in self._store.state().setup.in_use]
 
     @property
     def features(self) -> dict[str, str]:
@@ -121,11 +126,18 @@ class Bandit:
         """A row for every arm, retired ones too, and a column for each attribute."""
         import pandas as pd
 
-        setup = self._store.state().setup
-        return pd.DataFrame(
-            arm_attributes.as_columns(setup.attributes, setup.attribute_rows),
-            pd.Index(setup.arms, name="arm"),
+        from sacb.live import history
+
+        with self._store.reading() as records:
+            arms = records.all_arms()
+        columns = history.parsed(self.attribute_kinds, [arm.attributes for arm in arms])
+        return pd.DataFrame(columns, range(len(arms))).set_axis(
+            pd.Index([arm.name for arm in arms], name="arm")
         )
+
+    @property
+    def attribute_kinds(self) -> dict[str, str]:
+        return dict(self._store.state().setup.attributes)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -153,7 +165,7 @@ class Bandit:
             id: The caller's own id, or one for each row. A retry returns the same decision.
             unit: Whom the decision is for, such as a customer's id, or one for each row.
             slots: Draw this many distinct arms, in order. A dict then gives a list, and a frame has a row
-                for each slot. Their ids end in ":1", ":2", ...
+                for each slot. Their ids end in ":1", ":2", ... With fewer eligible arms, a slate is shorter.
         """
         return self._decide(
             [{"context": context, "eligible": eligible, "id": id, "unit": unit, "slots": slots}]
@@ -166,18 +178,22 @@ class Bandit:
         """
         return grouping.each(self._decide, calls)
 
-    def reward(self, id: Any, reward: Any, *, event: Any = None, skip_expired: bool = False) -> int:
+    def reward(
+        self, id: Any, reward: Any, *, event: Any = None, time: Any = None, skip_expired: bool = False
+    ) -> int:
         """Record the reward of one decision or of many, and return how many were new.
 
         Args:
             event: A name for this part of a decision's reward, such as an order's id, or one for each row.
                 Each event counts once, and a decision's events add up.
+            time: When it happened, or one for each row: seconds since 1970, or a datetime, which is in UTC
+                unless it has a zone. It is this time that must lie within the wait. By default, now.
         """
-        return self._reward([{"id": id, "reward": reward, "event": event}], skip_expired)[0]
+        return self._reward([{"id": id, "reward": reward, "event": event, "time": time}], skip_expired)[0]
 
     def reward_each(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
-        """As `decide_each`, with each call's `id`, `reward` and any `event`. A thread makes any refit."""
-        return grouping.each(lambda some: self._reward(some, may_refit=False), calls)
+        """As `decide_each`, with each call's `id`, `reward`, `event` and `time`. A thread learns them."""
+        return grouping.each(lambda some: self._reward(some, learns_here=False), calls)
 
     def correct(self, id: Any, reward: Any) -> int:
         """Overwrite decisions' whole rewards, even after the wait, and return how many changed."""
@@ -194,11 +210,12 @@ class Bandit:
         self, name: str, *, cost: float | None = None, attributes: Mapping[str, Any] | None = None
     ) -> None:
         """Add a new arm, or bring back a retired one."""
+        names, costs = validation.ids([name], "an arm's name"), None if cost is None else {name: cost}
         with self._changing() as (records, setup):
-            if label(name) in setup.positions and label(name) not in setup.retired:
-                raise ExistsError(f"there is an arm {label(name)!r} already")
-            rows = None if attributes is None else arm_attributes.rows([attributes], setup.attributes, [name])
-            records.save_setup(setup.with_arms([name], rows, None if cost is None else {name: cost}, False))
+            if any(arm.name in names for arm in setup.in_use):
+                raise ExistsError(f"there is an arm {names[0]!r} already")
+            described = None if attributes is None else [attributes]
+            records.save_setup(changes.put_in_use(records, setup, names, described, costs, False))
 
     def update_arms(
         self,
@@ -216,14 +233,14 @@ class Bandit:
         """
         listed = validation.ids(names, "an arm's name")
         with self._changing() as (records, setup):
-            rows = None if attributes is None else arm_attributes.rows(attributes, setup.attributes, listed)
-            records.save_setup(setup.with_arms(listed, rows, costs, retire_others))
+            records.save_setup(changes.put_in_use(records, setup, listed, attributes, costs, retire_others))
 
     def retire_arm(self, name: Any) -> None:
         """Stop offering an arm, or a list of them. Their decisions stay, and still accept rewards."""
+        names = validation.ids(name, "an arm's name")
         with self._changing() as (records, setup):
-            names = [setup.arms[setup.position(arm)] for arm in validation.ids(name, "an arm's name")]
-            records.save_setup(setup.changed(retired=sorted({*setup.retired, *names})))
+            known = validation.known_arms([names], setup, records.find_arms)
+            records.save_setup(changes.retire(records, setup, [known[one] for one in names]))
 
     def add_feature(self, name: str, kind: str, *, bounds: tuple[float, float] | None = None) -> None:
         """Add a "number" or a "category". Earlier decisions have it missing, and so may any context."""
@@ -234,6 +251,8 @@ class Bandit:
         """Change any of rewards, wait, silence, floor, costs, policy, horizon and bounds, as in `create`."""
         with self._changing() as (records, setup):
             records.save_setup(setup.configured(**settings))
+            if "costs" in settings:
+                changes.replace_costs(records, setup, settings["costs"])
 
     def warm_start(
         self,
@@ -246,14 +265,15 @@ class Bandit:
     ) -> int:
         """Learn from a frame of past rows, with the features and these columns. Return their number.
 
-        The rows may be in any order, and are a prior that live rewards can soon overrule.
+        The rows may be in any order, and are a prior that live rewards can soon overrule. A column "slot"
+        says where each was shown.
 
         Args:
             probability: The column of the chance that each row's arm had. By default "probability", if any.
             unit: The column of units, so that `erase` finds their rows. By default "unit", if any.
         """
         with self._changing() as (records, setup):
-            rows = past_log.rows(log, setup, arm, reward, probability, unit)
+            rows = past_log.rows(log, setup, records.find_arms, arm, reward, probability, unit)
             records.add_past(rows)
             records.save_setup(setup.revised())
         return len(rows)
@@ -295,19 +315,22 @@ class Bandit:
             with self._store.reading() as records:
                 if (stored := records.find_decisions([id]).get(id)) is None:
                     raise UnknownIdError(f"no decision has the id {id!r}")
-            return history.arm_table(np.frombuffer(stored.arm_stats, ARM_STATS), self._store.state().setup)
-        setup = self._catch_up().setup
-        request = Request.checked(setup, subject, eligible)
+            stats = np.frombuffer(stored.arm_stats, ARM_STATS)
+            return history.arm_table(stats, self._store.state().setup, self._store)
+        self._learner.catch_up()
+        request = Request.checked(
+            setup := self._store.state().setup, self._store.find_arms, subject, eligible
+        )
         if len(request.contexts) != 1:
             raise InputError("explain takes one context at a time")
         _warn_if_unstated(setup, stacklevel=3)
-        return history.arm_table(self._decider.arm_stats(setup, request), setup)
+        return history.arm_table(self._decider.arm_stats(setup, request), setup, self._store)
 
     def history(self) -> "DataFrame":
         """Every decision: its id, time, arm, probability, reward, status, any cost and unit, and features."""
         from sacb.live import history
 
-        return history.decisions(self._store, self._state(), settled=False)
+        return history.decisions(self._store, self._state(), final=False)
 
     def log(self) -> "DataFrame":
         """The decisions whose reward is final, less their costs, with each arm's `probability:NAME`."""
@@ -315,13 +338,13 @@ class Bandit:
 
         if (state := self._state()).setup.silence is None:
             raise InputError(f"{self.name} cannot be evaluated yet. {status.unstated_silence()}")
-        return history.decisions(self._store, state, settled=True)
+        return history.decisions(self._store, state, final=True)
 
     def status(self) -> dict[str, Any]:
         """Check the whole store, and return its settings, its counts, what was learned, and any warnings."""
         self._store.check()
-        summary, feed = self._learner.report(Moment(self._state().now))
-        return status.describe(self._store, self._state(), summary, feed, self._learner.positions)
+        summary = self._learner.catch_up().model.summary()
+        return status.describe(self._store, self._state(), summary)
 
     def ping(self) -> None:
         """Wait and fail as a decision would for want of the store, but write nothing."""
@@ -350,40 +373,36 @@ class Bandit:
         state = self._store.state(records)
         return state._replace(now=float(self._clock())) if self._clock else state
 
-    def _catch_up(self) -> StoreState:
-        self._learner.catch_up(Moment((state := self._state()).now))
-        return state
-
     def _decide(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
-        made = None
-        while made is None:
+        answers = None
+        while answers is None:
             state = self._state()
-            requests = [Request.checked(state.setup, **call) for call in calls]
+            requests = [Request.checked(state.setup, self._store.find_arms, **call) for call in calls]
             counts = [len(request.contexts) * (request.slots or 1) for request in requests]
-            may_wait = any(count >= _LARGE_BATCH for count in counts)
-            self._learner.before_deciding(state, Moment(state.now, sum(counts)), may_wait=may_wait)
+            # A simulation is to be repeatable, so its model must not depend on the pace of a thread.
+            is_simulated = self._clock is not None and state.setup.seed is not None
+            waits = is_simulated or max(counts, default=0) >= _LARGE_BATCH
+            self._learner.keep_up(state, decisions=sum(counts) * waits, here=waits, must=waits)
             _warn_if_unstated(state.setup, stacklevel=4)
-            made = self._decider.decide(state, requests)
-        return [
-            request.answer(decisions, call["context"])
-            for request, decisions, call in zip(requests, made, calls, strict=True)
-        ]
+            answers = self._decider.decide(state, requests)
+        return answers
 
     def _reward(
-        self, calls: Sequence[Mapping[str, Any]], skip_expired: bool = False, may_refit: bool = True
+        self, calls: Sequence[Mapping[str, Any]], skip_expired: bool = False, learns_here: bool = True
     ) -> list[int]:
         with self._store.writing() as records:
             state = self._state(records)
             rows = [reported_rows(state.setup, **call) for call in calls]
             require_apart(rows)
-            is_new = iter(add_rewards(records, state.setup, state.now, list(chain(*rows)), skip_expired))
-        self._learner.after_writing(Moment(state.now), may_refit)
-        return [sum(islice(is_new, len(own))) for own in rows]
+            is_new = add_rewards(records, state.setup, state.now, list(chain(*rows)), skip_expired)
+        self._learner.keep_up(state._replace(last_report=state.last_report + sum(is_new)), here=learns_here)
+        flags = iter(is_new)
+        return [sum(islice(flags, len(own))) for own in rows]
 
     def _correct(self, rows: Sequence[tuple[str, float | None]]) -> int:
         with self._store.writing() as records:
-            count = correct_rewards(records, now := self._state(records).now, rows)
-        self._learner.after_writing(Moment(now))
+            count = correct_rewards(records, (state := self._state(records)).now, rows)
+        self._learner.keep_up(state._replace(last_report=state.last_report + count), here=True)
         return count
 
     @contextmanager
@@ -391,10 +410,9 @@ class Bandit:
         with self._store.changing() as records:
             yield records, (before := self._store.state(records).setup)
             state = self._state(records)
-            if state.setup.revision != before.revision or not can_revise(before):
-                Model.untrained(state.setup)  # It must be rebuilt, so roll back a setup that it refuses.
-        compiling.prepare(state.setup)
-        self._learner.catch_up_if_possible(Moment(state.now))
+            if must_rebuild := state.setup.revision != before.revision or not can_revise(before):
+                Model.untrained(state.setup)  # So that a setup which the policy refuses is rolled back.
+        self._learner.keep_up(state, here=True, must=must_rebuild)
 
 
 def _warn_if_unstated(setup: Setup, stacklevel: int) -> None:

@@ -1,23 +1,20 @@
 """From contexts to recorded decisions. Arms are scored and drawn before the store is locked."""
 
-import hashlib
-import secrets
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from sacb.arrays import Array
-from sacb.errors import InputError
 from sacb.live import drawing
+from sacb.live.drawing import Draws, Question
 from sacb.live.errors import ReusedIdError, RowError
 from sacb.live.learning.learner import Learner
-from sacb.live.learning.model import Question
 from sacb.live.requests import Request, joined
 from sacb.live.setup import Setup
 from sacb.live.storage import Store
-from sacb.live.storage.schema import NewDecision, StoreState, context_text, parse_contexts
-from sacb.live.validation import Decision
+from sacb.live.storage.schema import NewDecision, StoreState, as_cells, as_texts
 
 # A large batch on a large catalogue is scored in pieces of so many probabilities.
 _MAX_CELLS = 2**19
@@ -31,142 +28,131 @@ class Decider:
         # A seed fixes a draw by its decision's number, which is known beforehand only while no calls overlap.
         self._is_alone = True
 
-    def decide(self, state: StoreState, requests: Sequence[Request]) -> list[list[Decision]] | None:
-        """Each request's decisions, for each row and slot, stored in one transaction at `state.now`.
-
-        None if the store has moved on: ask again.
-        """
-        stored = self._find_retries([request for request in requests if request.has_own_ids])
-        # One of them may be newer than `state`.
-        arms = (self._store.state() if stored else state).setup.arms
+    def decide(self, state: StoreState, requests: Sequence[Request]) -> list[Any] | None:
+        """Each request's answer, with all stored in one transaction. None if the store has moved on."""
+        stored, names = self._find_retries([request for request in requests if request.has_own_ids])
         seed, made = state.setup.seed if self._is_alone else None, list[NewDecision]()
         for request in joined(requests):
-            new = [row for row, id in enumerate(request.ids) if request.slot_ids(id)[0] not in stored]
-            random_states = _random_states(seed, state.last_decision + len(made), len(new))
-            made += self._draw(state, request, new, random_states)
+            new = [
+                row
+                for row, id in enumerate(request.ids)
+                if not stored or request.slot_ids(id)[0] not in stored
+            ]
+            bits = drawing.random_bits(seed, state.last_decision + len(made), len(new), request.slots or 1)
+            for rows, question in _questions(request, new, bits):
+                made += _decisions(
+                    state, request, rows, question, drawing.draw(state.setup, self._learner, question)
+                )
         if len(fresh := {decision.id: decision for decision in made}) < len(made):
             raise ReusedIdError("two calls have the same id")
         if made and not self._store.add_decisions(state, made, must_be_next=seed is not None):
             self._is_alone &= self._store.state().version != state.version
             return None
+        names |= {arm: state.setup.arms[arm].name for arm in {decision.arm for decision in made}}
         stored |= fresh
-        return [
-            [Decision(id, arms[stored[id].arm], stored[id].probability) for id in request.decision_ids]
-            for request in requests
-        ]
+        return [request.answer(stored, names) for request in requests]
 
     def arm_stats(self, setup: Setup, request: Request) -> Array:
         """The ARM_STATS of one context as they are now."""
-        question = _question(request, [0], _random_states(0, 0, 1))
-        return drawing.draw(setup, question, self._learner.arm_scores(question)).stats[0, 0]
+        [(_, question)] = _questions(request, [0], drawing.random_bits(0, 0, 1, 1))
+        return drawing.draw(setup, self._learner, question).stats[0, 0]
 
-    def _draw(
-        self, state: StoreState, request: Request, rows: list[int], random_states: Array
-    ) -> Iterator[NewDecision]:
-        setup, slots = state.setup, request.slots or 1
-        size = max(_MAX_CELLS // max(len(request.eligible.arms) * slots, 1), 1)
-        for start in range(0, len(rows), size):
-            some = rows[start : start + size]
-            question = _question(request, some, random_states[start : start + size])
-            draws = drawing.draw(setup, question, self._learner.arm_scores(question))
-            arms, probabilities = draws.drawn["arm"].tolist(), draws.drawn["probability"].tolist()
-            choices, kept = draws.choices.tolist(), _kept_stats(setup, draws)
-            in_slots = self._slot_fields(setup, question, draws) if request.slots else [[()]] * len(some)
-            for place, row in enumerate(some):
-                context = context_text(request.contexts[row])
-                for slot, id in enumerate(request.slot_ids(request.ids[row])):
-                    yield NewDecision(
-                        id,
-                        state.now,
-                        arm := arms[place][slot],
-                        probabilities[place][slot],
-                        setup.arm_costs.item(arm),
-                        request.units[row],
-                        choices[place],
-                        kept[place, slot].tobytes(),
-                        context,
-                        *in_slots[place][slot],
-                    )
-
-    def _slot_fields(self, setup: Setup, question: Question, draws: drawing.Draws) -> list[list[Any]]:
-        """Each decision's slot, their number, its overlap, and whether it counts as unseen if silent."""
-        drawn = draws.drawn
-        in_every_slot = np.take_along_axis(draws.stats["probability"], draws.columns[:, None, :], axis=2)
-        overlaps = in_every_slot.min(axis=1) / drawn["probability"]
-        chances = self._learner.positions.silence_chances(drawn["estimate"] + setup.arm_costs[drawn["arm"]])
-        is_unseen = np.random.default_rng(question.random_states).random(chances.shape) >= chances
-        slots = question.slots
-        return [
-            list(zip(range(1, slots + 1), [slots] * slots, *fields, strict=True))
-            for fields in zip(overlaps.tolist(), is_unseen.astype(int).tolist(), strict=True)
-        ]
-
-    def _find_retries(self, requests: list[Request]) -> dict[str, NewDecision]:
+    def _find_retries(self, requests: list[Request]) -> tuple[dict[str, NewDecision], dict[int, str]]:
+        """The decisions that have these ids already, and the names of their arms."""
         if not requests:
-            return {}
+            return {}, {}
         with self._store.reading() as records:
-            found = records.find_decisions([id for one in requests for id in _longer(one).decision_ids])
+            found = records.find_decisions(
+                [own for one in requests for id in one.ids for own in one.slot_ids(id)]
+            )
+            arms = records.find_arms("number", {decision.arm for decision in found.values()})
+        names = {arm.number: arm.name for arm in arms}
         for request in requests:
-            _check_retries(request, found)
-        return found
+            _check_retries(request, found, names)
+        return found, names
 
 
-def _longer(request: Request) -> Request:
-    """With one more slot, whose id only a longer slate with the same id has."""
-    return request._replace(slots=request.slots + 1) if request.slots else request
-
-
-def _check_retries(request: Request, found: dict[str, NewDecision]) -> None:
-    longer, first_rows = _longer(request), dict[str, int]()
+def _check_retries(request: Request, found: dict[str, NewDecision], names: dict[int, str]) -> None:
+    first_rows = dict[str, int]()
     for row, id in enumerate(request.ids):
         if first_rows.setdefault(id, row) != row:
             raise ReusedIdError(f"the id {id!r} is given twice: each decision needs its own", row)
-        stored = [found[own] for own in longer.slot_ids(id) if own in found]
-        is_whole = [decision.id for decision in stored] == request.slot_ids(id)
-        if stored and not (is_whole and all(_repeats(request, row, decision) for decision in stored)):
-            raise ReusedIdError(
-                f"the id {id!r} was used for another context, unit, slots or eligible arms: "
-                "a retry must repeat them, and a new decision needs a new id",
-                row,
+        for stored in filter(None, map(found.get, request.slot_ids(id))) if found else ():
+            # A feature that was added since is missing from the stored context, and is no difference.
+            context = as_cells([stored.context])[0]
+            is_same = (tuple(context), stored.unit, stored.slots) == (
+                request.contexts[row][: len(context)],
+                request.units[row],
+                request.slots,
             )
+            if not (is_same and request.eligible.lists(row, names[stored.arm])):
+                raise ReusedIdError(
+                    f"the id {id!r} was used for another context, unit, slots or eligible arms: "
+                    "a retry must repeat them, and a new decision needs a new id",
+                    row,
+                )
 
 
-def _repeats(request: Request, row: int, stored: NewDecision) -> bool:
-    # A feature that was added since is no difference.
-    context = tuple(parse_contexts([stored.context], 0)[0])
-    return (
-        context == request.contexts[row][: len(context)]
-        and (stored.unit, stored.slot is None) == (request.units[row], request.slots is None)
-        and request.eligible.lists(row, stored.arm)
-    )
-
-
-def _question(request: Request, rows: list[int], random_states: Array) -> Question:
+def _questions(request: Request, rows: list[int], bits: Array) -> Iterator[tuple[list[int], Question]]:
+    """Rows whose slates have one length. With fewer eligible arms than slots, a slate is shorter."""
     (arms, allowed, _), slots = request.eligible, request.slots or 1
-    allowed = allowed.take(rows, axis=0) if len(allowed) > 1 else allowed
-    counts = allowed.sum(axis=1).tolist()
-    if request.eligible.listed is None and len(arms) < slots:
-        raise InputError(f"{slots} slots need as many arms in use, but there are {len(arms)}")
-    if min(counts) < slots:
-        wanted = "one arm that is" if slots == 1 else f"{slots} arms, one for each slot, that are"
-        raise RowError(f"eligible must list at least {wanted} not retired", rows[counts.index(min(counts))])
-    return Question([request.contexts[row] for row in rows], arms, allowed, slots, random_states)
+    counts, size = allowed.sum(axis=1).tolist(), max(_MAX_CELLS // max(len(arms) * slots, 1), 1)
+    lengths = (
+        [min(counts[row], slots) for row in rows] if len(counts) > 1 else [min(counts[0], slots)] * len(rows)
+    )
+    if 0 in lengths:
+        raise RowError("eligible must list at least one arm that is not retired", rows[lengths.index(0)])
+    for length in sorted(set(lengths), reverse=True):
+        places = [place for place, own in enumerate(lengths) if own == length]
+        for start in range(0, len(places), size):
+            some = [rows[place] for place in places[start : start + size]]
+            own = allowed[some] if len(allowed) > 1 else allowed
+            contexts = [request.contexts[row] for row in some]
+            yield some, Question(contexts, arms, own, length, bits.take(places[start : start + size], axis=0))
 
 
-def _kept_stats(setup: Setup, draws: drawing.Draws) -> Array:
+def _decisions(
+    state: StoreState, request: Request, rows: list[int], question: Question, draws: Draws
+) -> Iterator[NewDecision]:
+    """One for each row and slot."""
+    length, stats = question.slots, draws.stats.reshape(-1, len(question.arms))
+    drawn = stats[np.arange(len(stats)), draws.columns.ravel()]
+    arms = list(map(state.setup.arms.__getitem__, drawn["arm"].tolist()))
+    kept = _kept_stats(state.setup, stats, draws.columns.ravel())
+    blob, size = kept.tobytes(), kept.shape[1] * kept.itemsize
+
+    def in_each_slot(values: list[Any]) -> list[Any]:
+        return values if length == 1 else [value for value in values for _ in range(length)]
+
+    ids = [request.ids[row] for row in rows]
+    placing: list[Any] = [repeat(None)] * 3
+    if request.slots:
+        ids = [own for id in ids for own in request.slot_ids(id)[:length]]
+        least = np.take_along_axis(draws.stats["probability"].min(axis=1), draws.columns, axis=1).ravel()
+        overlaps = (least / drawn["probability"]).tolist()
+        placing = [[*range(1, length + 1)] * len(rows), repeat(request.slots), overlaps]
+    choices = question.allowed.sum(axis=1).tolist()
+    columns = zip(
+        ids,
+        repeat(state.now),
+        [arm.number for arm in arms],
+        drawn["probability"].tolist(),
+        [arm.cost for arm in arms],
+        in_each_slot([request.units[row] for row in rows]),
+        in_each_slot(choices * (len(rows) // len(choices))),
+        [blob[start : start + size] for start in range(0, len(blob), size)],
+        in_each_slot(as_texts(question.contexts)),
+        [arm.attributes for arm in arms],
+        in_each_slot(draws.is_random.view(np.uint8).tolist()),
+        *placing,
+    )
+    return map(NewDecision._make, columns)
+
+
+def _kept_stats(setup: Setup, stats: Array, columns: Array) -> Array:
     """Of a catalogue, only the arm drawn and the likeliest, so that a decision does not grow with it."""
-    if not setup.is_catalogue or draws.stats.shape[2] <= _KEPT_ARMS:
-        return draws.stats
-    order = -draws.stats["probability"]
-    np.put_along_axis(order, draws.columns[..., None], -2.0, axis=2)
-    return np.take_along_axis(draws.stats, np.argpartition(order, _KEPT_ARMS)[..., :_KEPT_ARMS], axis=2)
-
-
-def _random_states(seed: int | None, first_number: int, count: int) -> Array:
-    """A random state for each decision: with a seed, a hash of the seed and the decision's unique number."""
-    if seed is None:
-        random_bytes = secrets.token_bytes(8 * count)
-    else:
-        keys = (f"{seed}:{number}".encode() for number in range(first_number, first_number + count))
-        random_bytes = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
-    return np.frombuffer(bytearray(random_bytes), np.uint64)
+    if not setup.is_catalogue or stats.shape[1] <= _KEPT_ARMS:
+        return stats
+    order = -stats["probability"]
+    order[np.arange(len(order)), columns] = -2.0
+    return np.take_along_axis(stats, np.argpartition(order, _KEPT_ARMS)[:, :_KEPT_ARMS], axis=1)

@@ -1,90 +1,98 @@
-"""From a model's scores to the arms that are shown, with the floor mixed in and every probability exact."""
+"""From a model's scores to the arms that are shown, with every probability exact.
 
-import math
+A single choice is a slate of one. The floor is the chance that a slate is drawn wholly at random, in place of
+the policy's. That coin is tossed here, since the record must say how it fell, whichever the policy.
+"""
+
+import hashlib
+import secrets
+import threading
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.compiling import kernel
-from sacb.live.learning.model import ArmScores, Question
+from sacb.live.forking import ProcessLocal
+from sacb.live.learning import slots
+from sacb.live.learning.learner import Learner
 from sacb.live.setup import Setup
-from sacb.live.storage.schema import ARM_STATS
-from sacb.policies.core import randomness
+from sacb.live.storage.schema import ARM_STATS, Cells
+from sacb.policies.core.policy import Scores
 
-# So that the floor's draws do not repeat the policy's, which start from the same random state.
-_OWN_STREAM = np.uint64(0x5851F42D4C957F2D)
+# A model scores in working space of its own.
+_scoring = ProcessLocal(threading.Lock(), lambda _: threading.Lock())
+
+
+class Question(NamedTuple):
+    """Contexts, and the store's `arms` to score. `allowed` has a row for each context, or one for all.
+
+    Each context has `random_bits` for the policy, for the coin and for each slot.
+    """
+
+    contexts: Sequence[Cells]
+    arms: Ints
+    allowed: Mask
+    slots: int
+    random_bits: Array
 
 
 class Draws(NamedTuple):
-    """The ARM_STATS (n, S, A) of the arms in question in each slot, and which `columns` (n, S) were drawn.
-
-    `drawn` has the stats of those, and `choices` each row's number of eligible arms.
-    """
+    """The ARM_STATS (n, S, A) of the arms in question in each slot, and which `columns` (n, S) were drawn."""
 
     stats: Array
     columns: Ints
-    drawn: Array
-    choices: Ints
+    is_random: Mask
 
 
-def draw(setup: Setup, question: Question, scores: ArmScores) -> Draws:
-    # A store that has yet to be told what silence means chooses evenly, and so claims to know no arm.
-    if setup.silence is None:
-        scores = scores._replace(knows=scores.knows & False, chosen=np.full_like(scores.chosen, -1))
-    floor, spread = (0.0, setup.spread) if setup.floor is None else (setup.floor, 0.0)
-    stats, streams = np.empty(scores.weights.shape, ARM_STATS), question.random_states ^ _OWN_STREAM
-    drawn, choices = np.empty(scores.chosen.shape, ARM_STATS), np.empty(len(stats), dtype=np.int64)
-    _draw_rows(question.arms, question.allowed, *scores, floor, spread, streams, stats, drawn, choices)
-    return Draws(stats, scores.chosen, drawn, choices)
+def random_bits(seed: int | None, first_number: int, count: int, slots: int) -> Array:
+    """With a seed, each row is a hash of the seed and a decision's unique number."""
+    size = 8 * (2 + slots)
+    if seed is None:
+        random_bytes = secrets.token_bytes(size * count)
+    else:
+        keys = (f"{seed}:{number}".encode() for number in range(first_number, first_number + count))
+        random_bytes = b"".join(hashlib.shake_128(key).digest(size) for key in keys)
+    return np.frombuffer(random_bytes, "<u8").reshape(count, 2 + slots)
 
 
-@kernel
-def _draw_rows(
-    arms: Ints,
-    allowed: Mask,
-    knows: Mask,
-    weights: Floats,
-    estimates: Floats,
-    deviations: Floats,
-    chosen: Ints,
-    floor: float,
-    spread: float,
-    streams: Array,
-    stats: Array,
-    drawn: Array,
-    choices: Ints,
-) -> None:
-    """Fill the last three, and overwrite `chosen` and `weights`.
+def draw(setup: Setup, learner: Learner, question: Question) -> Draws:
+    contexts, arms, allowed, length, bits = question
+    (follower, model), choices = learner.serving(setup), allowed.sum(axis=1)
+    stats, uniforms = np.empty((len(contexts), length, len(arms)), ARM_STATS), (bits >> 11) * 2.0**-53
+    # A store that has yet to be told what silence means chooses evenly, as does one that awaits a new model.
+    if model is None or setup.silence is None:
+        unknown = np.full((len(contexts), len(arms)), np.nan)
+        scores = Scores(
+            np.zeros(stats.shape[:2], np.int64), np.zeros(stats.shape), unknown, np.fmax(unknown, np.inf)
+        )
+        chances = np.ones(len(choices))
+    else:
+        with _scoring.get():
+            scores = model.scores(contexts, arms, allowed, length, bits[:, 0])
+        chances = (
+            np.full(len(choices), setup.spread)
+            if setup.floor is None
+            else np.minimum(setup.floor * choices, 1)
+        )
+    columns, probabilities = scores[:2]
+    if columns[0, 0] < 0:
+        columns = _pick(probabilities[:, 0], uniforms[:, 0])[:, None]
+    if length > 1:
+        order = slots.ranks(follower.worth, length)
+        columns, probabilities = columns[:, order], probabilities[:, order]
+    if (is_random := uniforms[:, 1] < chances).any():
+        left = np.broadcast_to(allowed, scores.means.shape)[is_random]
+        for slot in range(length):
+            columns[is_random, slot] = picked = _pick(left, uniforms[is_random, 2 + slot])
+            left[np.arange(len(left)), picked] = False
+    floors = (chances / choices)[:, None] * allowed
+    stats["probability"] = np.minimum((1 - chances)[:, None, None] * probabilities + floors[:, None], 1.0)
+    stats["arm"], stats["estimate"], stats["sd"] = arms, scores.means[:, None], scores.sds[:, None]
+    return Draws(stats, columns, is_random)
 
-    With K eligible arms the floor is f = min(floor + spread / K, 1/K), and the slate is wholly random with
-    the chance Kf. An arm that is newer than the model gets 1/K of the rest, or in a slate only the floor.
-    """
-    slots = chosen.shape[1]
-    for row in range(len(stats)):
-        own, stream, slate = allowed[min(row, len(allowed) - 1)], streams[row : row + 1], chosen[row]
-        count = known = total = 0.0
-        for column in range(len(arms)):
-            count, known = count + own[column], known + (own[column] & knows[column])
-            total += weights[row, 0, column] if own[column] & knows[column] else 0.0
-        least = 1 / count if slate[0] < 0 else min(floor + spread / count, 1 / count)
-        for slot in range(slots):
-            for column in range(len(arms)):
-                share = weights[row, slot, column] if knows[column] else 0.0
-                if slots == 1:
-                    share = known / count * share / total if knows[column] and known else 1 / count
-                arm = stats[row, slot, column]
-                arm.arm = arms[column]
-                arm.probability = min(least + (1 - count * least) * share, 1.0) if own[column] else 0.0
-                arm.estimate = estimates[row, column] if knows[column] else math.nan
-                arm.sd = deviations[row, column] if knows[column] else math.inf
-        if slots == 1 or slate[0] < 0 or randomness.bits(stream) * 2.0**-randomness.BITS < count * least:
-            left = weights[row, 0]
-            for column in range(len(arms)):
-                left[column] = stats[row, 0, column].probability if slots == 1 else own[column]
-            for slot in range(slots):
-                slate[slot] = randomness.draw(stream, left)
-                left[slate[slot]] = 0.0
-        choices[row] = count
-        for slot in range(slots):
-            drawn[row, slot] = stats[row, slot, slate[slot]]
+
+def _pick(weights: Floats | Mask, uniforms: Floats) -> Ints:
+    """A column of each row, with a chance in proportion to its weight."""
+    totals = weights.cumsum(axis=1)
+    return (totals > uniforms[:, None] * totals[:, -1:]).argmax(axis=1)

@@ -1,82 +1,95 @@
 """A store's decisions as frames."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sacb.arrays import Array
-from sacb.live.setup import NUMBER, PROBABILITY_PREFIX, Setup, column_name
+from sacb.live.learning.journal import Journal, as_table
+from sacb.live.learning.reading import Status, read
+from sacb.live.setup import ATTRIBUTE_PREFIX, NUMBER, PROBABILITY_PREFIX, Setup, column_name
 from sacb.live.storage import Store
-from sacb.live.storage.schema import ARM_STATS, NewDecision, StoreState, parse_contexts
+from sacb.live.storage.schema import ARM_STATS, JOURNAL_COLUMNS, StoreState, as_cells
 
-_PAGE_ROWS = 5_000
-_FIELDS = ("number", "reward", "status", *NewDecision._fields)
+_DETAILS = ("id", "probability", "unit", "choices", "is_random", "context", "attributes")
 
 
-def decisions(store: Store, state: StoreState, *, settled: bool) -> pd.DataFrame:
+def decisions(store: Store, state: StoreState, *, final: bool) -> pd.DataFrame:
     """Every decision, or only those fit for evaluation, with every arm's probability."""
-    setup, pages, after = state.setup, list[pd.DataFrame](), 0
-    # A page at a time, so that no long read keeps the database from tidying its log.
-    while not pages or after < state.last_decision:
-        with store.reading() as records:
-            rows = records.history(setup, state.now, after, state.last_decision, _PAGE_ROWS)
-        after = rows[-1][0] if rows else state.last_decision
-        if settled:
-            rows = [row for row in rows if _is_settled(state, reward=row[1], decided_at=row[4])]
-        pages.append(_frame(rows, setup, settled))
-    frame = pd.concat(pages, ignore_index=True)
-    unit, slot, cost, choices = (column_name(n, setup.features) for n in ("unit", "slot", "cost", "choices"))
-    unused = [name for name in (unit, slot, cost) if name in frame and not frame[name].any()]
-    return frame.drop(columns=unused + [choices] * (slot in unused and not setup.is_catalogue))
+    setup, own = state.setup, JOURNAL_COLUMNS["decisions"]
+    details = (*_DETAILS, *["arm_stats"] * (final and not setup.is_catalogue))
+    pages = store.pages("decisions", own + details, 0, state.last_decision)
+    table = np.vstack(
+        [np.empty((0, 1 + len(own + details))), *(np.array(rows, object) for rows in pages if rows)]
+    )
+    reports = as_table(store.pages("reports", JOURNAL_COLUMNS["reports"], 0, state.last_report), "reports")
+    journal = Journal(table[:, : 1 + len(own)].T.astype(np.float64, order="C"), reports)
+    reading = read(journal, setup, state.now)
+    with store.reading() as records:
+        names = np.array([arm.name for arm in records.all_arms()], object)
+
+    rows = reading.is_final if final else slice(None)
+    _, times, arms, costs, slots, _, _ = journal.decisions[:, rows]
+    cells, statuses = dict(zip(details, table[rows, 1 + len(own) :].T, strict=True)), reading.statuses[rows]
+    has_reward = (statuses == Status.REWARDED) | (statuses == Status.SILENT)
+    is_in_slates, rewards = bool((slots > 0).any()), np.where(has_reward, reading.values[rows], np.nan)
+    columns: dict[str, Any] = {
+        "id": _texts(cells["id"]),
+        "time": pd.to_datetime((times * 1e6).astype(np.int64), unit="us", utc=True),
+        "arm": _texts(names[arms.astype(np.int64)]),
+        "probability": cells["probability"].astype(np.float64),
+        "reward": reading.rewards[rows] - costs if final else rewards,
+    }
+
+    def add(name: str, values: Any, is_used: Any) -> None:
+        if is_used:
+            columns[column_name(name, setup.features)] = values
+
+    add("choices", cells["choices"].astype(np.int64), is_in_slates or setup.is_catalogue)
+    if "arm_stats" in cells:
+        stats = np.frombuffer(b"".join(cells["arm_stats"]), ARM_STATS)
+        owners = np.repeat(
+            np.arange(len(arms)), [len(blob) // ARM_STATS.itemsize for blob in cells["arm_stats"]]
+        )
+        probabilities = np.zeros((len(names), len(arms)))
+        probabilities[stats["arm"], owners] = stats["probability"]
+        columns |= dict(zip(PROBABILITY_PREFIX + names, probabilities, strict=True))
+    if not final:
+        columns["status"] = _texts(np.array([status.name.lower() for status in Status], object)[statuses])
+    add("cost", costs, not final and costs.any())
+    add("unit", _texts(cells["unit"]), any(cells["unit"]))
+    add("slot", pd.array(slots, dtype="Int64"), is_in_slates)
+    add("is_random", pd.array(cells["is_random"].astype(np.float64), dtype="boolean"), is_in_slates)
+    columns |= {
+        ATTRIBUTE_PREFIX + name: one for name, one in parsed(setup.attributes, cells["attributes"]).items()
+    }
+    return pd.DataFrame(columns | parsed(setup.features, cells["context"]))
 
 
-def arm_table(stats: Array, setup: Setup) -> pd.DataFrame:
+def parsed(kinds: Mapping[str, str], texts: Sequence[str | None] | Array) -> dict[str, Any]:
+    """Stored contexts or attributes as columns."""
+    if not kinds:
+        return {}
+    cells = np.array(as_cells(list(texts), len(kinds)), object).reshape(len(texts), len(kinds))
+    return {
+        name: column.astype(np.float64) if kind == NUMBER else _texts(column)
+        for (name, kind), column in zip(kinds.items(), cells.T, strict=True)
+    }
+
+
+def _texts(cells: Array) -> "pd.Series[Any]":
+    return pd.Series(cells, dtype=object)
+
+
+def arm_table(stats: Array, setup: Setup, store: Store) -> pd.DataFrame:
     """A catalogue lists the likeliest first. Otherwise retired arms are listed too, with no chance."""
-    table = pd.DataFrame(stats).set_index("arm")
+    table, names = pd.DataFrame(stats).set_index("arm"), {n: arm.name for n, arm in setup.arms.items()}
+    names |= {arm.number: arm.name for arm in store.find_arms("number", set(table.index) - names.keys())}
     if setup.is_catalogue:
         table = table.sort_values("probability", ascending=False, kind="stable")
     else:
-        table = table.reindex(range(stats["arm"].max() + 1))
-    table.index = pd.Index([setup.arms[arm] for arm in table.index], name="arm")
+        table = table.reindex(sorted(number for number in names if number <= stats["arm"].max()))
+    table.index = pd.Index([names[arm] for arm in table.index], name="arm")
     return table.fillna({"probability": 0.0, "sd": np.inf})
-
-
-def _is_settled(state: StoreState, reward: float | None, decided_at: float) -> bool:
-    """If `silence` fills in rewards, a decision counts only after its wait, or successes would come first."""
-    setup = state.setup
-    return reward is not None and (setup.silent_reward is None or setup.has_expired(decided_at, state.now))
-
-
-def _frame(rows: list[Any], setup: Setup, settled: bool) -> pd.DataFrame:
-    cells = dict(zip(_FIELDS, list(zip(*rows, strict=True)) or [()] * len(_FIELDS), strict=True))
-    rewards, costs = np.array(cells["reward"], dtype=float), np.array(cells["cost"], dtype=float)
-    columns: dict[str, Any] = {
-        "id": pd.Series(cells["id"], dtype=object),
-        "time": pd.to_datetime((np.array(cells["time"]) * 1e6).astype(np.int64), unit="us", utc=True),
-        "arm": pd.Series([setup.arms[arm] for arm in cells["arm"]], dtype=object),
-        "probability": np.array(cells["probability"], dtype=float),
-        "reward": rewards - costs if settled else rewards,
-    }
-    columns[column_name("choices", setup.features)] = np.array(cells["choices"], dtype=np.int64)
-    if settled and not setup.is_catalogue:
-        stats = np.frombuffer(b"".join(cells["arm_stats"]), ARM_STATS)
-        owners = np.repeat(
-            np.arange(len(rows)), [len(blob) // ARM_STATS.itemsize for blob in cells["arm_stats"]]
-        )
-        probabilities = np.zeros((len(setup.arms), len(rows)))
-        probabilities[stats["arm"], owners] = stats["probability"]
-        columns |= {
-            PROBABILITY_PREFIX + name: own for name, own in zip(setup.arms, probabilities, strict=True)
-        }
-    if not settled:
-        columns["status"] = pd.Series(cells["status"], dtype=object)
-        columns[column_name("cost", setup.features)] = costs
-    columns[column_name("unit", setup.features)] = pd.Series(cells["unit"], dtype=object)
-    columns[column_name("slot", setup.features)] = pd.array(cells["slot"], dtype="Int64")
-    contexts = parse_contexts(cells["context"], len(setup.features))
-    for position, (name, kind) in enumerate(setup.features.items()):
-        columns[name] = pd.Series(
-            [row[position] for row in contexts], dtype=float if kind == NUMBER else object
-        )
-    return pd.DataFrame(columns)

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,27 +12,28 @@ from sacb import arguments
 from sacb.errors import InputError
 from sacb.live import validation
 from sacb.live.learning.model import can_revise
-from sacb.live.learning.positions import MAX_SLOTS
-from sacb.live.setup import Setup
-from sacb.live.storage.schema import Context
-from sacb.live.validation import Decision, Eligible
+from sacb.live.setup import MAX_SLOTS, Setup
+from sacb.live.storage.schema import Cells, NewDecision
+from sacb.live.validation import Decision, Eligible, FindArms
 
 
 class Request(NamedTuple):
-    """The first four have an entry for each row. It `is_single` if it was for one context, not a batch."""
+    """The first four have an entry for each row. It `is_single` if what was `given` is no batch."""
 
-    contexts: list[Context]
+    contexts: list[Cells]
     eligible: Eligible
     ids: list[str]
     units: list[str | None]
     slots: int | None
     has_own_ids: bool
     is_single: bool
+    given: Any
 
     @classmethod
     def checked(
         cls,
         setup: Setup,
+        find: FindArms,
         context: Any,
         eligible: Any = None,
         id: Any = None,
@@ -44,28 +45,33 @@ class Request(NamedTuple):
         ids = _new_ids(len(contexts)) if id is None else validation.ids(id)
         if len(ids) != len(contexts):
             raise InputError(f"there are {len(ids):,} ids for {len(contexts):,} contexts")
-        allowed = validation.eligibility(eligible, len(contexts), setup)
+        allowed = validation.eligibility(eligible, len(contexts), setup, find)
         units = validation.optional_ids(unit, len(contexts), "unit")
         if slots and not can_revise(setup):
             raise InputError(f"the policy {setup.policy} fills no slots: use the default one")
-        return cls(contexts, allowed, ids, units, slots, id is not None, is_single)
+        return cls(contexts, allowed, ids, units, slots, id is not None, is_single, context)
 
     def slot_ids(self, id: str) -> list[str]:
         return [id] if self.slots is None else [f"{id}:{slot}" for slot in range(1, self.slots + 1)]
 
-    @property
-    def decision_ids(self) -> list[str]:
-        return [own for id in self.ids for own in self.slot_ids(id)]
-
-    def answer(self, decisions: list[Decision], context: Any) -> Any:
-        """What `decide` returns. A frame keeps the index of the `context` that was given."""
+    def answer(self, stored: Mapping[str, NewDecision], names: Mapping[int, str]) -> Any:
+        """What `decide` returns, given the arms' names. A frame keeps the index of the one that was given."""
+        ids = (
+            [own for id in self.ids for own in self.slot_ids(id) if own in stored] if self.slots else self.ids
+        )
+        made = list(map(stored.__getitem__, ids))
+        columns = ids, [names[one.arm] for one in made], [one.probability for one in made]
         if self.is_single:
+            decisions = list(map(Decision, *columns))
             return decisions if self.slots else decisions[0]
         import pandas as pd
 
-        index = context.index if isinstance(context, pd.DataFrame) else pd.RangeIndex(len(self.contexts))
-        frame = pd.DataFrame(decisions, index.repeat(self.slots) if self.slots else index, Decision._fields)
-        return frame.assign(slot=np.arange(len(frame)) % self.slots + 1) if self.slots else frame
+        index = self.given.index if isinstance(self.given, pd.DataFrame) else pd.RangeIndex(len(self.ids))
+        frame = pd.DataFrame(dict(zip(Decision._fields, columns, strict=True)))
+        if not self.slots:
+            return frame.set_axis(index)
+        slots = np.array([one.slot for one in made], np.int64)
+        return frame.assign(slot=slots).set_axis(index[np.cumsum(slots == 1) - 1])
 
 
 def joined(requests: Sequence[Request]) -> Iterator[Request]:

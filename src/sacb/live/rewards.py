@@ -3,171 +3,138 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any
 
 from sacb.errors import InputError, argument
 from sacb.live import validation
-from sacb.live.errors import ConflictingRewardError, ExpiredIdError, RewardRangeError, UnknownIdError
+from sacb.live.errors import (
+    ConflictingRewardError,
+    ExpiredIdError,
+    RewardRangeError,
+    RowError,
+    UnknownIdError,
+)
 from sacb.live.setup import Setup
 from sacb.live.storage import Records
-from sacb.live.storage.schema import Kind, StoredReward
+from sacb.live.storage.schema import Kind, Report
+from sacb.live.storage.store import CLOCK_TOLERANCE
+
+# A decision's id, an amount, its event's name, and when it happened.
+Row = tuple[str, float, str | None, float | None]
+_TIME_ADVICE = "a time is in seconds since 1970, or a date and time, which is in UTC unless it has a zone"
 
 
-def reported_rows(
-    setup: Setup, id: Any, reward: Any, event: Any = None
-) -> list[tuple[str, float, str | None]]:
-    """The checked arguments of `reward`, as `add_rewards` takes them."""
+def reported_rows(setup: Setup, id: Any, reward: Any, event: Any = None, time: Any = None) -> list[Row]:
+    """The checked arguments of `reward`."""
     ids = validation.ids(id)
-    values = validation.numbers(reward, len(ids), "rewards")
     events = validation.optional_ids(event, len(ids), "event")
-    return [
-        (id, validation.reward(value, setup, row, is_part=event is not None), event)
-        for row, (id, value, event) in enumerate(zip(ids, values, events, strict=True))
-    ]
+    amounts = validation.rewards(reward, len(ids), setup, events)
+    return list(zip(ids, amounts, events, validation.moments(time, len(ids)), strict=True))
 
 
-def require_apart(calls: Sequence[Sequence[tuple[str, float, str | None]]]) -> None:
+def require_apart(calls: Sequence[Sequence[Row]]) -> None:
     """A range holds for a decision's sum after each call, so calls that differ on one go one by one."""
     news: dict[str, set[tuple[float, str | None]]] = {}
-    for rows in calls:
+    for rows in calls if len(calls) > 1 else ():
         own = defaultdict(set)
-        for id, value, event in rows:
-            own[id].add((value, event))
+        for id, amount, event, _ in rows:
+            own[id].add((amount, event))
         if any(news.setdefault(id, reports) != reports for id, reports in own.items()):
             raise InputError("two calls report different rewards for one decision")
 
 
 def add_rewards(
-    records: Records,
-    setup: Setup,
-    now: float,
-    rows: Sequence[tuple[str, float, str | None]],
-    skip_expired: bool,
+    records: Records, setup: Setup, now: float, rows: Sequence[Row], skip_expired: bool
 ) -> list[bool]:
-    """Record each (id, reward, event), and return for each whether it was new."""
-    stored = records.lock_rewards(id for id, _, _ in rows)
-    current, events, new_events = dict(stored), _known_events(records, stored, rows), []
-    is_new = [False] * len(rows)
-    for row, (id, reward, event) in enumerate(rows):
-        old = _find(current, id, row)
-        if _is_repeat(old, id, reward, event, events, row):
+    """Record each row, and return whether it was new."""
+    decisions = records.lock_decisions(row[0] for row in rows)
+    known = records.find_reports([number for number, _ in decisions.values()])
+    new, (low, high) = dict[int, Report](), setup.reward_range
+    # A decision made under a clock that had been set back is as young as the one before the setback.
+    rewound = records.first_rewound(now - setup.wait, now) if setup.wait else None
+    # A batch may list a refund before its purchase.
+    for row in sorted(range(len(rows)), key=lambda row: rows[row][1] < 0):
+        id, amount, event, happened = rows[row]
+        number, decided_at = decisions.get(id) or _unknown(id, row)
+        if (reports := known[number]) and _is_repeat(reports, id, amount, event, row):
             continue
+        if happened is not None and happened > now + CLOCK_TOLERANCE:
+            raise RowError(f"the time of {id!r} is {happened - now:,.0f} seconds ahead: {_TIME_ADVICE}", row)
+        earlier = reports[-1].total if reports else None
         # In decimals, so that a refund of what was bought leaves exactly 0.
-        total = reward if old.value is None else float(Decimal(repr(old.value)) + Decimal(repr(reward)))
+        total = amount if earlier is None else float(Decimal(repr(earlier)) + Decimal(repr(amount)))
         # A refund may follow its purchase at any time, but not a purchase that came too late to count.
-        is_refund = event is not None and reward < 0 <= total
-        if not is_refund and _has_expired(records, setup, old, now):
+        is_refund = event is not None and amount < 0 <= total
+        is_misdated = decided_at > now + CLOCK_TOLERANCE or (rewound is not None and number >= rewound)
+        delay = (now if happened is None else happened) - decided_at
+        if not (is_refund or is_misdated or -CLOCK_TOLERANCE <= delay <= (setup.wait or delay)):
             if skip_expired:
                 continue
-            raise ExpiredIdError(
-                f"decision {id!r} was made {now - old.decided_at:,.0f} seconds ago, and the wait is "
-                f"{setup.wait:g}: pass {argument('skip_expired', True)}, or send this one as a correction",
-                row,
-            )
-        current[id], is_new[row] = old._replace(exists=True, value=total), True
-        if event is None:
-            current[id] = current[id]._replace(reported=reward, is_final=True)
-        else:
-            events[old.decision, event] = reward
-            new_events.append((old.decision, event, reward))
-    _check_totals(setup, stored, current, rows)
-    records.insert("events", new_events)
-    _save(records, Kind.REWARD, now, stored, current)
-    return is_new
+            raise ExpiredIdError(_outside_window(id, delay, setup, has_time=happened is not None), row)
+        kind = Kind.REWARD if event is None else Kind.EVENT
+        new[row] = Report(number, kind.value, event, amount, earlier, total, happened, now)
+        reports.append(new[row])
+    for row, report in new.items():
+        if not low <= (total := known[report.decision][-1].total or 0.0) <= high:
+            rule = f"a reward must be from {low:g} to {high:g}"
+            raise RewardRangeError(f"decision {rows[row][0]!r} would have {total:g} in all, and {rule}", row)
+    records.add_reports(sorted(new.values(), key=attrgetter("decision")))
+    return [row in new for row in range(len(rows))]
 
 
 def correct_rewards(records: Records, now: float, rows: Sequence[tuple[str, float | None]]) -> int:
     """Overwrite the whole reward of each (id, reward), where None voids it. Return how many changed."""
-    stored = records.lock_rewards(id for id, _ in rows)
-    current, seen = dict(stored), dict[str, float | None]()
+    decisions, seen = records.lock_decisions(id for id, _ in rows), dict[str, float | None]()
+    known, new = records.find_reports([number for number, _ in decisions.values()]), dict[int, Report]()
     for row, (id, reward) in enumerate(rows):
         if seen.setdefault(id, reward) != reward:
             raise ConflictingRewardError(f"decision {id!r} is corrected to both {seen[id]} and {reward}", row)
-        old = _find(stored, id, row)
-        if not old.exists or old.value != reward:
-            current[id] = old._replace(exists=True, value=reward, is_final=True)
-    _save(records, Kind.CORRECT, now, stored, current)
-    return sum(current[id] != stored[id] for id in stored)
+        number, _ = decisions.get(id) or _unknown(id, row)
+        earlier = known[number][-1].total if known[number] else None
+        if not known[number] or earlier != reward:
+            new[number] = Report(number, Kind.CORRECTION.value, None, reward, earlier, reward, None, now)
+    records.add_reports([new[number] for number in sorted(new)])
+    return len(new)
 
 
-def _find(rewards: dict[str, StoredReward], id: str, row: int) -> StoredReward:
-    if id not in rewards:
-        raise UnknownIdError(f"no decision has the id {id!r}", row)
-    return rewards[id]
+def _unknown(id: str, row: int) -> tuple[int, float]:
+    raise UnknownIdError(f"no decision has the id {id!r}", row)
 
 
-def _known_events(
-    records: Records, stored: dict[str, StoredReward], rows: Sequence[tuple[str, float, str | None]]
-) -> dict[tuple[int, str], float]:
-    named = {id for id, _, event in rows if event is not None}
-    return records.find_events([old.decision for id, old in stored.items() if old.exists and id in named])
+def _outside_window(id: str, delay: float, setup: Setup, has_time: bool) -> str:
+    skip = f"pass {argument('skip_expired', True)}"
+    if delay < 0:
+        early = f"the reward of {id!r} is dated {-delay:,.0f} seconds before its decision"
+        return f"{early}: {skip}, or mend it ({_TIME_ADVICE})"
+    timing = "" if has_time else f"say when it happened with {argument('time')}, "
+    return (
+        f"the reward of {id!r} came {delay:,.0f} seconds after its decision, and the wait is {setup.wait:g}: "
+        f"{timing}{skip}, or send it as a correction"
+    )
 
 
-def _is_repeat(
-    old: StoredReward,
-    id: str,
-    reward: float,
-    event: str | None,
-    events: dict[tuple[int, str], float],
-    row: int,
-) -> bool:
+def _is_repeat(reports: list[Report], id: str, amount: float, event: str | None, row: int) -> bool:
     """A retry of an earlier report is no conflict, even after a correction. Raises if it is one."""
-    if event is not None and (old.decision, event) in events:
-        if events[old.decision, event] == reward:
+    total = reports[-1].total
+    if event is None:
+        wholes = [report for report in reports if report.kind != Kind.EVENT]
+        if wholes and amount in (total, *(one.amount for one in wholes if one.kind == Kind.REWARD)):
+            return True
+        if wholes and total is not None:
+            raise ConflictingRewardError(
+                f"decision {id!r} has the reward {total!r}: to make it {amount!r}, correct it, "
+                f"or to add to it, pass {argument('event')}",
+                row,
+            )
+    elif same := next((report for report in reports if report.event == event), None):
+        if same.amount == amount:
             return True
         raise ConflictingRewardError(
-            f"the event {event!r} of decision {id!r} has the reward {events[old.decision, event]!r}: "
+            f"the event {event!r} of decision {id!r} has the reward {same.amount!r}: "
             "send the difference as a new event, or correct the decision",
             row,
         )
-    if event is None and old.is_final and reward in (old.reported, old.value):
-        return True
-    if old.exists and old.value is None:
-        raise ConflictingRewardError(f"decision {id!r} is void: to make it {reward!r}, correct it", row)
-    if event is None and old.is_final:
-        raise ConflictingRewardError(
-            f"decision {id!r} has the reward {old.value!r}: to make it {reward!r}, correct it, "
-            f"or to add to it, pass {argument('event')}",
-            row,
-        )
+    if total is None:
+        raise ConflictingRewardError(f"decision {id!r} is void: to make it {amount!r}, correct it", row)
     return False
-
-
-def _has_expired(records: Records, setup: Setup, old: StoredReward, now: float) -> bool:
-    if setup.wait is None or not setup.has_expired(old.decided_at, now):
-        return False
-    # A decision made under a clock that had been set back is as young as the one before the setback.
-    rewound = records.first_rewound(now - setup.wait, now)
-    return rewound is None or old.decision < rewound
-
-
-def _check_totals(
-    setup: Setup,
-    stored: dict[str, StoredReward],
-    current: dict[str, StoredReward],
-    rows: Sequence[tuple[str, float, str | None]],
-) -> None:
-    """Only once all events are added, so that a batch may list a refund before its purchase."""
-    low, high = setup.reward_range
-    for row, (id, _, _) in enumerate(rows):
-        if (
-            (total := current[id].value) is not None
-            and current[id] != stored[id]
-            and not low <= total <= high
-        ):
-            raise RewardRangeError(
-                f"decision {id!r} would have {total:g} in all, and a reward must be from {low:g} to {high:g}",
-                row,
-            )
-
-
-def _save(
-    records: Records,
-    kind: Kind,
-    now: float,
-    stored: dict[str, StoredReward],
-    current: dict[str, StoredReward],
-) -> None:
-    pairs = sorted((old, current[id]) for id, old in stored.items() if current[id] != old)
-    if pairs:
-        records.save_rewards(kind, now, pairs)

@@ -1,39 +1,36 @@
 """A bandit's counts, what it has learned, and what seems to be wrong."""
 
-from collections import defaultdict
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sacb.live.learning.feed import Feed
-from sacb.live.learning.positions import Positions
-from sacb.live.setup import IGNORE, Setup, silence_advice
+from sacb.arrays import Floats, Ints, Mask
+from sacb.live.learning.journal import Journal
+from sacb.live.learning.reading import Reading, Status, read
+from sacb.live.setup import IGNORE, Arm, Setup, silence_advice
 from sacb.live.storage import Records, Store
-from sacb.live.storage.records import DAY
-from sacb.live.storage.schema import StoreState, Total, parse_contexts
+from sacb.live.storage.schema import StoreState, as_cells
 from sacb.policies.multiscale.summary import Summary
 
-_STATUSES = ("rewarded", "pending", "silent", "void")
-_SHOWN_CHANGES = 3
+_DAY = 86_400
 # A feature has gone missing if so many of the latest decisions lack it this much more often than older ones.
 _SAMPLE_ROWS, _MORE_MISSING = 200, 0.4
 # No warning rests on fewer decisions or rewards than this.
 _FEWEST = 50
-# An overdue feed is reported once it has been quiet for this many seconds, or for the wait.
-_QUIET_SECONDS = 3600
 
 
-def describe(
-    store: Store, state: StoreState, summary: Summary, feed: Feed, positions: Positions
-) -> dict[str, Any]:
-    setup = state.setup
+def describe(store: Store, state: StoreState, summary: Summary) -> dict[str, Any]:
+    setup, journal = state.setup, Journal.load(store, state)
+    reading, (numbers, times, *_) = read(journal, setup, state.now), journal.decisions
     with store.reading() as records:
-        totals, past = records.totals(setup, state.now, state.last_decision), records.count_past()
-        changes = records.decision_times([int(n) for n in summary.changes[-_SHOWN_CHANGES:] if n > 0])
-        missing = _missing_features(records, state)
+        arms, past = records.all_arms(), records.count_past()
+        missing = _missing_features(records, setup, numbers.astype(np.int64))
+    ages, changes = state.now - times, times[np.isin(numbers, summary.changes[-3:])].tolist()
     warnings = [
-        *_silence_warnings(setup, totals),
-        *_feed_warnings(state, feed, totals),
+        *_silence_warnings(setup, reading),
+        *_feed_warnings(journal, state, reading),
         *(
             f"The feature {name!r} is missing from {share:.0%} of the latest decisions."
             for name, share in missing
@@ -41,17 +38,17 @@ def describe(
         *(
             f"Payoffs changed at about {_date(time)}. The bandit is following, but check the cause."
             for time in changes[-1:]
-            if state.now - 7 * DAY <= time <= state.now
+            if 0 <= state.now - time <= 7 * _DAY
         ),
     ]
     return {
         "features": dict(setup.features),
         "settings": setup.settings,
-        **_counts(setup, totals),
+        **_counts(journal, reading, setup, arms, np.ones(len(ages), np.bool_)),
         "past": past,
-        "slots": positions.worth.tolist(),
-        "last_day": _counts(setup, [total for total in totals if total.age == 0]),
-        "last_week": _counts(setup, [total for total in totals if total.age <= 1]),
+        "slots": reading.worth.tolist(),
+        "last_day": _counts(journal, reading, setup, arms, (ages >= 0) & (ages <= _DAY)),
+        "last_week": _counts(journal, reading, setup, arms, (ages >= 0) & (ages <= 7 * _DAY)),
         "learned": None if setup.silence is None else _learned(summary, changes),
         "warnings": warnings,
         "warning": " ".join(warnings) or None,
@@ -66,66 +63,79 @@ def unstated_silence() -> str:
     )
 
 
-def _silence_warnings(setup: Setup, totals: list[Total]) -> list[str]:
+def _silence_warnings(setup: Setup, reading: Reading) -> list[str]:
     if setup.silence is None:
         return [unstated_silence()]
-    values = {value for total in totals for value in (total.least, total.most) if value is not None}
-    tally = _tally(totals)
-    is_one_sided = len(values) == 1 and 0 not in values and _FEWEST <= tally["rewarded"] < tally["decisions"]
+    values = reading.values[reading.statuses == Status.REWARDED]
+    is_one_sided = _FEWEST <= len(values) < len(reading.values) and values.min() == values.max() != 0
     if setup.silence == IGNORE and is_one_sided:
-        return [f"Every reward is {values.pop():g}. If only successes are reported, set {silence_advice()}."]
+        return [f"Every reward is {values[0]:g}. If only successes are reported, set {silence_advice()}."]
     return []
 
 
-def _feed_warnings(state: StoreState, feed: Feed, totals: list[Total]) -> list[str]:
-    is_long = state.now - feed.gap_began >= min(state.setup.wait or _QUIET_SECONDS, _QUIET_SECONDS)
-    if feed.is_overdue(state.now) and is_long:
-        return [
-            f"No reward has been reported for the last {feed.gap:,} decisions, since {_date(feed.time)}. "
-            "The feed of rewards may have stopped. Until it is back, the bandit keeps what it has learned."
-        ]
-    old = sum(total.decisions for total in totals if total.status == "silent" or total.age > 0)
-    if not _tally(totals)["rewarded"] and old >= _FEWEST:
-        return ["No reward has ever been reported. Check the feed of rewards."]
-    return []
+def _feed_warnings(journal: Journal, state: StoreState, reading: Reading) -> list[str]:
+    setup, times, wait = state.setup, journal.decisions[1], state.setup.wait or math.inf
+    if not (reading.statuses == Status.REWARDED).any():
+        is_overdue = (times < state.now - min(wait, _DAY)).sum() >= _FEWEST
+        return ["No reward has ever been reported. Check the feed of rewards."] * int(is_overdue)
+    if (
+        setup.silent_reward is None
+    ):  # Silence teaches nothing here, but it still shows that a feed has stopped.
+        reading = read(journal, replace(setup, silence=0.0, wait=wait), state.now)
+    if (since := reading.feed.stopped_at) is None or state.now - since < min(wait, _DAY / 24):
+        return []
+    return [
+        f"No reward has been reported for the last {(times > since).sum():,} decisions, since "
+        f"{_date(since)}. The feed of rewards may have stopped. Until it is back, the bandit keeps what it "
+        "has learned."
+    ]
 
 
-def _missing_features(records: Records, state: StoreState) -> list[tuple[str, float]]:
-    first, last, names = records.first_decision(), state.last_decision, list(state.setup.features)
-    start = max(last - _SAMPLE_ROWS, first + (last - first) // 2)
-    if last - start < _FEWEST:
+def _missing_features(records: Records, setup: Setup, numbers: Ints) -> list[tuple[str, float]]:
+    if (count := min(_SAMPLE_ROWS, len(numbers) // 2)) < _FEWEST:
         return []
     shares = []
-    for numbers in (
-        np.unique(np.linspace(first, start, _SAMPLE_ROWS).astype(int)),
-        np.arange(start, last) + 1,
-    ):
-        rows = parse_contexts(list(records.contexts(numbers.tolist()).values()), len(names))
-        shares.append([sum(row[at] is None for row in rows) / max(len(rows), 1) for at in range(len(names))])
+    for sample in (numbers[: -count : len(numbers) // _SAMPLE_ROWS + 1], numbers[-count:]):
+        texts = [text for (text,) in records.find_rows("decisions", ["context"], sample.tolist()).values()]
+        shares.append(
+            np.mean([[cell is None for cell in row] for row in as_cells(texts, len(setup.features))], 0)
+        )
     return [
         (name, now)
-        for name, before, now in zip(names, *shares, strict=True)
+        for name, before, now in zip(setup.features, *shares, strict=True)
         if now == 1 or now > before + _MORE_MISSING
     ]
 
 
-def _counts(setup: Setup, totals: list[Total]) -> dict[str, Any]:
-    """Of a catalogue, only the arms that had a decision are listed."""
-    by_arm = defaultdict(list)
-    for total in totals:
-        by_arm[total.arm].append(total)
-    listed = sorted(by_arm) if setup.is_catalogue else range(len(setup.arms))
-    arms = {setup.arms[arm]: {"retired": not setup.in_use[arm], **_tally(by_arm[arm])} for arm in listed}
-    return {**_tally(totals), "arms": arms}
+def _counts(journal: Journal, reading: Reading, setup: Setup, arms: list[Arm], rows: Mask) -> dict[str, Any]:
+    """Of a catalogue, only the arms that had a decision are listed.
 
+    `mean_reward` is that of the log. `expected_reward` also counts waiting rows, by the share that is due.
+    """
+    _, _, owners, costs, *_ = journal.decisions[:, rows]
+    base, shares, is_final = setup.silent_reward or 0.0, reading.feed.shares[rows], reading.is_final[rows]
+    gains = np.nan_to_num(reading.rewards[rows] - base)
+    parts = [reading.statuses[rows] == status for status in Status]
+    parts += [
+        is_final,
+        is_final * (gains + base - costs),
+        shares,
+        (shares > 0) * gains + shares * (base - costs),
+    ]
+    sums = np.array([np.bincount(owners.astype(np.int64), part, len(arms)) for part in parts]).T
 
-def _tally(totals: list[Total]) -> dict[str, Any]:
-    known = sum(total.known_rewards for total in totals)
-    return {
-        "decisions": sum(total.decisions for total in totals),
-        **{name: sum(total.decisions for total in totals if total.status == name) for name in _STATUSES},
-        "mean_reward": sum(total.net_reward or 0.0 for total in totals) / known if known else None,
-    }
+    def tally(own: Floats) -> dict[str, Any]:
+        *counts, final, earned, due, expected = own.tolist()
+        return {
+            "decisions": int(sum(counts)),
+            **{status.name.lower(): int(count) for status, count in zip(Status, counts, strict=True)},
+            "mean_reward": earned / final if final else None,
+            "expected_reward": expected / due if due >= 1 else None,
+        }
+
+    listed = [arms[at] for at in np.unique(owners).astype(np.int64)] if setup.is_catalogue else arms
+    by_arm = {arm.name: {"retired": bool(arm.retired), **tally(sums[arm.number])} for arm in listed}
+    return {**tally(sums.sum(axis=0)), "arms": by_arm}
 
 
 def _learned(summary: Summary, changes: list[float]) -> str:

@@ -11,10 +11,11 @@ from sacb.files import StrPath
 from sacb.live.bandit import Bandit
 from sacb.live.errors import RowError
 from sacb.live.past_log import usual_column
-from sacb.live.setup import CATEGORY, NUMBER, RESERVED, column_name
+from sacb.live.setup import ATTRIBUTE_PREFIX, CATEGORY, NUMBER, RESERVED, column_name
 from sacb.policies.core.inputs import CategoricalColumn
 from sacb.spelling import name_key
 from sacb.tables import Table, read_table
+from sacb.tables.numerals import ISO_DATE
 
 MISSING_REWARD_ADVICE = "write 0 if it earned nothing. Remove the row only if the reward is unknown"
 
@@ -28,6 +29,12 @@ def contexts(table: Table, bandit: Bandit) -> dict[str, Any]:
         for name, kind in bandit.features.items()
         if name not in absent
     }
+
+
+def times(table: Table, column: str) -> Any:
+    """Seconds since 1970, or else the text of dates and times."""
+    texts = table.texts(column, missing=True)
+    return texts if ISO_DATE.fullmatch(next(filter(None, texts), "")) else table.optional_numbers(column)
 
 
 def attribute_kinds(table: Table, exclude: list[str], categories: list[str]) -> dict[str, str]:
@@ -60,6 +67,12 @@ def warm_start(
         log["probability"] = table.optional_numbers(probability)
     if unit := unit or usual_column("unit", table.columns, bandit.features):
         log[column_name("unit", bandit.features)] = table.texts(unit)
+    for name, kind in {
+        "slot": NUMBER,
+        **{ATTRIBUTE_PREFIX + n: k for n, k in bandit.attribute_kinds.items()},
+    }.items():
+        if found := usual_column(name, table.columns, bandit.features):
+            log[found] = table.optional_numbers(found) if kind == NUMBER else table.texts(found, missing=True)
     return bandit.warm_start(log)
 
 

@@ -1,7 +1,7 @@
 """Checks the arguments of a bandit's methods, and converts them to the values that are stored."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import chain
@@ -14,14 +14,16 @@ from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Ints, Mask
 from sacb.errors import InputError, argument
 from sacb.live.errors import RewardRangeError, RowError
-from sacb.live.setup import NUMBER, Setup, label
-from sacb.live.storage.schema import Context
+from sacb.live.setup import FEW_ARMS, NUMBER, Arm, Setup, label
+from sacb.live.storage.schema import Cells
 from sacb.policies.core import inputs
 from sacb.spelling import is_missing, name_key
 
 _NULL_TYPES = ("NoneType", "NAType", "NaTType")
 # An optional feature that was not given. It reads as a missing value.
 _ABSENT = float("nan")
+# Looks arms up in the store, as `Store.find_arms` does.
+FindArms = Callable[[str, Any], list[Arm]]
 
 
 class Decision(NamedTuple):
@@ -40,12 +42,12 @@ class Eligible(NamedTuple):
 
     arms: Ints
     allowed: Mask
-    listed: list[list[int]] | None
+    listed: list[list[str]] | None
 
     def mask(self, row: int) -> Mask:
         return self.allowed[min(row, len(self.allowed) - 1)]
 
-    def lists(self, row: int, arm: int) -> bool:
+    def lists(self, row: int, arm: str) -> bool:
         return self.listed is None or arm in self.listed[min(row, len(self.listed) - 1)]
 
 
@@ -53,12 +55,12 @@ def is_many(value: Any) -> bool:
     return not isinstance(value, (str, float, int, bytes)) and np.iterable(value)
 
 
-def contexts(given: Any, setup: Setup) -> tuple[list[Context], bool]:
+def contexts(given: Any, setup: Setup) -> tuple[list[Cells], bool]:
     """The rows of a dict, a frame or a list of dicts, and whether they were a single context."""
     features = setup.features
     if isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
-        rows = [_columns(row, setup, f"row {n}") for n, row in enumerate(given)]
-        return [cells(own, features, row) for row, own in enumerate(rows)], False
+        picked = [_columns(row, setup, f"row {n}") for n, row in enumerate(given)]
+        return rows(list(zip(*picked, strict=True)), features) or [()] * len(given), False
     if (named := inputs.named_columns(given)) is None:
         raise InputError(f"a context must be a dict or a frame with the features {list(features)}")
     columns = _columns(named, setup, "the context")
@@ -66,11 +68,19 @@ def contexts(given: Any, setup: Setup) -> tuple[list[Context], bool]:
     if not present and hasattr(given, "columns"):  # No column is read, but a frame still has its rows.
         return [(None,) * len(features)] * len(given), False
     if not any(map(is_many, present)):
-        return [cells(columns, features, 0)], True
+        return rows([[cell] for cell in columns], features) or [()], True
     if not all(map(is_many, present)) or len({len(column) for column in present}) > 1:
         raise InputError("a context needs one value a feature, and a batch needs columns of one length")
-    listed = ([None] * len(present[0]) if column is _ABSENT else as_list(column) for column in columns)
-    return [cells(own, features, row) for row, own in enumerate(zip(*listed, strict=True))], False
+    return rows([[None] * len(present[0]) if own is _ABSENT else own for own in columns], features), False
+
+
+def rows(columns: Sequence[Any], kinds: Mapping[str, str]) -> list[Cells]:
+    """Columns of features or attributes as rows of the cells that are stored."""
+    checked = (
+        _numbers(as_list(column), name) if kind == NUMBER else _categories(as_list(column), name)
+        for column, (name, kind) in zip(columns, kinds.items(), strict=False)
+    )
+    return list(zip(*checked, strict=True))
 
 
 def _columns(named: Mapping[Any, Any], setup: Setup, source: str) -> list[Any]:
@@ -105,6 +115,8 @@ def _is_null(id: Any) -> bool:
 
 
 def _id(id: Any, what: str, row: int) -> str:
+    if type(id) is str and (text := label(id)):
+        return text
     is_inexact = isinstance(id, float) and not abs(id) < 2**53
     if is_inexact or is_many(id) or _is_null(id):
         raise RowError(f"{what} must be text or a whole number, not {id!r}", row)
@@ -120,18 +132,17 @@ def numbers(given: Any, count: int, what: str) -> list[Any]:
     return _one_for_each_row(given, count, what)
 
 
-def reward(given: Any, setup: Setup, row: int, *, is_part: bool = False) -> float:
-    """The declared range holds for a decision's whole reward, and not for a part such as a refund."""
-    is_ranged = setup.rewards and not is_part
-    low, high = setup.reward_range if is_ranged else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
-    if not _is_real(given) or given != given or not low <= given <= high:
-        rule = f"a number from {low:g} to {high:g}" if is_ranged else "a finite number"
-        raise RewardRangeError(f"a reward must be {rule}, not {given!r}", row)
-    return float(given)
-
-
-def rewards(given: Any, count: int, setup: Setup) -> list[float]:
-    return [reward(value, setup, row) for row, value in enumerate(numbers(given, count, "rewards"))]
+def rewards(given: Any, count: int, setup: Setup, events: Sequence[str | None] | None = None) -> list[float]:
+    """The declared range holds for a decision's whole reward, and not for an event such as a refund."""
+    listed, whole = numbers(given, count, "rewards"), setup.reward_range
+    for row, (value, event) in enumerate(zip(listed, events or [None] * count, strict=True)):
+        low, high = whole if event is None else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
+        if not _is_real(value) or value != value or not low <= value <= high:
+            rule = (
+                f"a number from {low:g} to {high:g}" if setup.rewards and event is None else "a finite number"
+            )
+            raise RewardRangeError(f"a reward must be {rule}, not {value!r}", row)
+    return list(map(float, listed))
 
 
 def probabilities(given: Any, count: int) -> list[float | None]:
@@ -142,11 +153,20 @@ def probabilities(given: Any, count: int) -> list[float | None]:
     return [value and float(value) for value in listed]
 
 
-def arms(given: Any, count: int, setup: Setup) -> list[int]:
-    return [setup.position(arm, row) for row, arm in enumerate(_one_for_each_row(given, count, "arms"))]
+def known_arms(lists: Sequence[Sequence[str]], setup: Setup, find: FindArms) -> Mapping[str, Arm]:
+    """The arms by name, for a list of names in each row. Those that were retired long ago are looked up."""
+    if not (others := set(chain(*lists)) - setup.by_name.keys()):
+        return setup.by_name
+    found = setup.by_name | {arm.name: arm for arm in find("name", others)}
+    for row, name in ((row, name) for row, names in enumerate(lists) for name in names if name not in found):
+        in_use = [arm.name for arm in setup.in_use]
+        raise RowError(
+            f"there is no arm {name!r}" + f": the arms are {in_use}" * (len(in_use) <= FEW_ARMS), row
+        )
+    return found
 
 
-def eligibility(given: Any, count: int, setup: Setup) -> Eligible:
+def eligibility(given: Any, count: int, setup: Setup, find: FindArms) -> Eligible:
     """From one list of arms, or one list for each row."""
     if given is None:
         return Eligible(setup.active, np.ones((1, len(setup.active)), dtype=np.bool_), None)
@@ -157,8 +177,8 @@ def eligibility(given: Any, count: int, setup: Setup) -> Eligible:
         lists = [lists]
     elif len(lists) != count or not all(map(is_many, lists)):
         raise InputError(f"eligible must hold one list of arms for each of the {count:,} rows")
-    listed = [[setup.position(arm, row) for arm in arms] for row, arms in enumerate(lists)]
-    in_use = [[arm for arm in arms if setup.in_use[arm]] for arms in listed]
+    known = known_arms(listed := [list(map(label, arms)) for arms in lists], setup, find)
+    in_use = [[arm.number for name in names if not (arm := known[name]).retired] for names in listed]
     # Of a catalogue, only the arms that are listed are scored.
     scored = np.unique(list(chain(*in_use))).astype(np.int64) if setup.is_catalogue else setup.active
     allowed = np.zeros((len(listed), len(scored)), dtype=np.bool_)
@@ -167,15 +187,31 @@ def eligibility(given: Any, count: int, setup: Setup) -> Eligible:
     return Eligible(scored, allowed, listed)
 
 
-def moment(given: Any, name: str) -> float:
+def moment(given: Any, name: str, row: int = 0) -> float:
     """Seconds since 1970, from a date, a time or their ISO text. One with no zone is in UTC."""
     try:
-        when = datetime.fromisoformat(given if isinstance(given, str) else given.isoformat())
+        when = datetime.fromisoformat(
+            str(given) if isinstance(given, str | np.datetime64) else given.isoformat()
+        )
     except (AttributeError, ValueError):
-        raise InputError(
-            f"{argument(name)} must be a date or a time, such as 2026-01-31, not {given!r}"
+        example = "2026-01-31 or 2026-01-31T18:10:00+01:00"
+        raise RowError(
+            f"{argument(name)} must be a date or a time, such as {example}, not {given!r}", row
         ) from None
     return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+
+
+def moments(given: Any, count: int) -> list[float | None]:
+    """When each of `count` rewards happened, where that is known. A number is in seconds since 1970."""
+
+    def seconds(row: int, cell: Any) -> float | None:
+        if _is_null(cell) or str(cell) == "NaT":
+            return None
+        return _number(cell, "time", row) if _is_real(cell) else moment(cell, "time", row)
+
+    if given is None:
+        return [None] * count
+    return [seconds(row, cell) for row, cell in enumerate(numbers(given, count, "times"))]
 
 
 def _one_for_each_row(given: Any, count: int, what: str) -> list[Any]:
@@ -197,16 +233,14 @@ def _is_real(value: Any) -> bool:
     )
 
 
-def cells(given: Any, features: Mapping[str, str], row: int) -> Context:
-    return tuple(
-        _number(cell, name, row) if kind == NUMBER else _category(cell)
-        for cell, (name, kind) in zip(given, features.items(), strict=True)
-    )
+def _numbers(cells: list[Any], name: str) -> list[float | None]:
+    return [
+        cell if type(cell) is float and abs(cell) <= MAX_MAGNITUDE else _number(cell, name, row)
+        for row, cell in enumerate(cells)
+    ]
 
 
 def _number(cell: Any, name: str, row: int) -> float | None:
-    if type(cell) is float and abs(cell) <= MAX_MAGNITUDE:
-        return cell
     if is_missing(cell):
         return None
     try:
@@ -218,7 +252,16 @@ def _number(cell: Any, name: str, row: int) -> float | None:
     return value
 
 
-def _category(cell: Any) -> str | None:
+def _categories(cells: list[Any], name: str) -> list[str | None]:
+    texts = {cell: _category(cell, name, 0) for cell in {cell for cell in cells if type(cell) is str}}
+    return [
+        texts[cell] if type(cell) is str else _category(cell, name, row) for row, cell in enumerate(cells)
+    ]
+
+
+def _category(cell: Any, name: str, row: int) -> str | None:
+    if is_many(cell):
+        raise RowError(f"{name!r} must be one category or missing, not {cell!r}", row)
     if is_missing(cell):
         return None
     text = label(cell)

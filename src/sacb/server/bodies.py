@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
-from sacb.live.learning.positions import MAX_SLOTS
+from sacb.live.setup import MAX_SLOTS
 from sacb.policies.multiscale.policy import MAX_ARMS
 
 MAX_BODY_BYTES, MAX_BATCH, MAX_ID_LENGTH = 4 * 2**20, 1_000, 256
@@ -40,7 +40,10 @@ class Decide(Question):
 
 
 Slots = Annotated[
-    int | None, Field(ge=1, le=MAX_SLOTS, description="Choose this many distinct arms, in order.")
+    int | None,
+    Field(
+        ge=1, le=MAX_SLOTS, description="Choose this many distinct arms in order, or as many as are eligible."
+    ),
 ]
 
 
@@ -63,6 +66,9 @@ class Correction(Identified):
 
 class Reward(Correction):
     event: Id | None = Field(None, description="Each event counts once, and a decision's events add up.")
+    time: float | Annotated[str, Field(max_length=MAX_ID_LENGTH)] | None = Field(
+        None, description="When it happened: seconds since 1970, or ISO text, in UTC unless it has a zone."
+    )
 
 
 class RewardBatch(Request):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from fastapi import APIRouter, Response
@@ -55,8 +56,9 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         metrics.count_decisions(decision["arm"] for decision in decisions)
         if slots is None:
             return decisions
+        starts = [at for at, decision in enumerate(decisions) if decision["id"].endswith(":1")]
         return [
-            decisions[at] | {"slots": decisions[at : at + slots]} for at in range(0, len(decisions), slots)
+            decisions[at] | {"slots": decisions[at:end]} for at, end in pairwise([*starts, len(decisions)])
         ]
 
     @router.post("/decide", response_model=bodies.Answer)
@@ -91,9 +93,9 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
     @router.post("/reward/batch", response_model=bodies.Count)
     def reward_batch(body: bodies.RewardBatch) -> Response:
         """Record many rewards. One bad row refuses them all."""
-        ids, rewards, events = _columns(body.rewards, "id", "reward", "event")
+        ids, rewards, events, times = _columns(body.rewards, "id", "reward", "event", "time")
         metrics.rewards.inc(
-            count := bandit.reward(ids, rewards, event=events, skip_expired=body.skip_expired)
+            count := bandit.reward(ids, rewards, event=events, time=times, skip_expired=body.skip_expired)
         )
         return reply({"count": count})
 

@@ -1,96 +1,137 @@
-"""How long each arm's rewards take, from decisions of which many are still waiting.
+"""Life tables: how long each arm's events take, from decisions of which many are still waiting.
 
-Ages are put on a logarithmic scale of bins. In each bin, an arm's arrivals over its decisions that have been
-that old give the chance of an arrival there. Young decisions thus do not make rewards seem quick.
+Ages are measured by their rank among the delays seen, so the bins suit any wait and any delays. In each bin,
+an arm's events over its decisions that have been that old give the hazard there. Young decisions thus do not
+make events seem quick.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Floats, Ints
+from sacb.arrays import Array, Floats, Ints
+from sacb.live.learning.journal import Events
 
-# The first bin ends at 2⁻¹⁶ of the wait, and is passed at once. The last ends at the wait.
-_DOUBLINGS, _BINS_PER_DOUBLING = 16, 3
-BINS = 1 + _DOUBLINGS * _BINS_PER_DOUBLING
-# Arms from this number on share one curve, since those of a catalogue each have too few rewards.
-_OWN_CURVES = 100
-# The delays of all arms together count as so many of an arm's rewards, and in each bin as so many decisions.
-_PRIOR_REWARDS, _PRIOR_DECISIONS = 5.0, 10.0
-_REMEMBERED_REWARDS = 5_000
-ARRIVALS, EXPOSURE = 0, 1
-NO_COUNTS = np.zeros((2, 1, BINS))
+_BINS = 32
+# The delays of all arms together count as so many of an arm's own events.
+_PRIOR_EVENTS = 5.0
+# Delays may change, and so many events tell them well enough.
+_RECENT_EVENTS = 5_000
+# Events that are known only to lie between two uploads are placed by so many steps of EM at most.
+_STEPS = 40
 
 
-class Delays(NamedTuple):
-    """For each curve, the chance of a reward within the wait, and the share of them that come by each bin."""
+class Curves(NamedTuple):
+    """`totals` has the cumulative hazard at each bin's edge, for each of the `groups` that arms are in."""
 
-    rates: Floats
-    shares: Floats
+    delays: Floats
+    groups: Ints
+    totals: Floats
 
-    def rate(self, arms: Ints) -> Floats:
-        return self.rates[self._curves(arms)]
+    def left(self, arms: Ints, ages: Floats) -> Floats:
+        """The hazard that is still to come."""
+        groups = self.groups[arms]
+        return self.totals[groups, -1] - _at(self.totals, groups, _rank(self.delays, ages))
 
-    def share(self, arms: Ints, positions: Floats) -> Floats:
-        """The chance that a reward which is to come has come by then."""
-        curves, bins = self._curves(arms), np.minimum(positions.astype(np.int64), BINS - 1)
-        start = self.shares[curves, bins]
-        return start + (positions - bins) * (self.shares[curves, bins + 1] - start)
+    def share(self, arms: Ints, ages: Floats) -> Floats:
+        """The chance that an event which is to come has come by then."""
+        return _at(self.totals / self.totals[:, -1:], self.groups[arms], _rank(self.delays, ages))
 
-    def _curves(self, arms: Ints) -> Ints:
-        return np.minimum(arms, len(self.rates) - 1)
-
-
-def positions(ages: Floats, wait: float) -> Floats:
-    """How many bins each age has passed, from 1 to BINS."""
-    return np.minimum(1 + _BINS_PER_DOUBLING * np.log2(np.maximum(ages / wait * 2**_DOUBLINGS, 1.0)), BINS)
+    def deciles(self, arms: Ints) -> Floats:
+        """The middle delay of each tenth of the events, for the arms mixed as these are."""
+        totals = np.bincount(self.groups[arms], minlength=len(self.totals)) @ self.totals
+        ranks = np.interp(np.linspace(0.05, 0.95, 10) * totals[-1], totals, np.linspace(0, 1, _BINS + 1))
+        return self.delays[(ranks * len(self.delays)).astype(np.int64)]
 
 
-def counts(arms: Ints, reached: Floats, after: Floats, by: Floats) -> Floats:
-    """ARRIVALS and EXPOSURE for each curve and bin.
+def of_first_rewards(arms: Ints, ages: Floats, owners: Ints, after: Floats, by: Floats) -> Curves:
+    """Of the decisions, oldest first, the `owners` had a reward, each `after` one age and `by` another."""
+    settled = np.sort(owners[ages[owners] >= by.max()])
+    start = settled[-_RECENT_EVENTS] if len(settled) > _RECENT_EVENTS else 0
+    recent = np.flatnonzero(owners >= start)
+    recent = recent[:: (stride := len(recent) // (2 * _RECENT_EVENTS) + 1)]
+    groups, delays = _groups(arms, owners[recent]), np.sort(by[recent])
+    own, size, high = groups[arms[owners[recent]]], groups.max() + 1, _rank(delays, by[recent])
+    low = np.minimum(_rank(delays, after[recent]), _rank(delays, by[recent], "left"))
+    exposure = _passed(groups[arms[start:]], _rank(delays, ages[start:]), 1 / stride, size)
+    hazards = np.ones((size, _BINS))
+    for _ in range(_STEPS):
+        totals = _cumulative(hazards)
+        weights = 1 / (_at(totals, own, high) - _at(totals, own, low))
+        events = hazards * (_passed(own, high, weights, size) - _passed(own, low, weights, size))
+        hazards, last = _shrunk(events, exposure), hazards
+        if abs(hazards - last).sum() < 1e-3 * hazards.sum():
+            break
+    return Curves(delays, groups, _cumulative(hazards))
 
-    Each decision has `reached` a position. Its reward came `after` one position and `by` another, and is
-    shared evenly by the bins between. `by` is 0 if none has come.
+
+def growth(arms: Ints, firsts: Events, laters: Events) -> Floats:
+    """The factor by which later events are yet to change each first reward, by the chain-ladder method.
+
+    Refunds and further orders each have their own delays, counted from the first reward. Their hazards are
+    shares of the amount that stood at the time.
     """
-    curves, came = np.minimum(arms, _OWN_CURVES), by > 0
-    size = curves.max(initial=0) + 1
-    after = np.minimum(after[came], by[came] - 1)
-    weights = 1 / (by[came] - after)
-    arrivals = _passed(curves[came], by[came], weights, size) - _passed(curves[came], after, weights, size)
-    return np.stack([np.maximum(arrivals, 0.0), _passed(curves, reached, np.ones(len(curves)), size)])
+    if not len(laters.owners):
+        return np.ones(len(firsts.owners))
+    places = np.zeros(len(arms), np.int64)
+    places[firsts.owners] = np.arange(len(firsts.owners))
+    ages = max(firsts.reported[-1], laters.reported.max()) - firsts.reported
+    groups, first_of = _groups(arms, firsts.owners), places[laters.owners]
+    own, size, unit = groups[arms[firsts.owners]], groups.max() + 1, abs(firsts.changes).mean()
+    waits = np.maximum(laters.reported - firsts.reported[first_of], 0.0)
+    steps, log_factors = laters.changes * np.sign(firsts.changes[first_of]) / unit, np.zeros(len(ages))
+    for sign in (1, -1):
+        # A few events, or one freak among them, foretell nothing.
+        sizes = np.maximum(sign * steps, 0.0)
+        if not sizes.any() or (trust := 1 - _PRIOR_EVENTS * (sizes @ sizes) / sizes.sum() ** 2) <= 0:
+            continue
+        order = np.flatnonzero(sizes)[np.argsort(waits[sizes > 0], kind="stable")]
+        ranks, reached = _rank(waits[order], waits), _rank(waits[order], ages)
+        ranks[order] = (np.arange(len(order)) + 0.5) * _BINS / len(order)
+        exposure = _passed(own, reached, abs(firsts.changes) / unit, size)
+        exposure += _passed(own[first_of], reached[first_of], steps, size)
+        exposure -= _passed(own[first_of], ranks, steps, size)
+        cells = own[first_of[order]] * _BINS + ranks[order].astype(np.int64)
+        events = np.bincount(cells, sizes[order], size * _BINS).reshape(size, _BINS)
+        curves = Curves(waits[order], groups, _cumulative(_shrunk(events, np.maximum(exposure, events))))
+        log_factors += sign * trust * curves.left(arms[firsts.owners], ages)
+    return np.exp(log_factors)
 
 
-def _passed(curves: Ints, reached: Floats, weights: Floats, size: int) -> Floats:
+def _groups(arms: Ints, owners: Ints) -> Ints:
+    """A group for each arm that has an event, and the group 0 for all others."""
+    has_event = np.bincount(arms[owners], minlength=arms.max() + 1) > 0
+    return has_event.cumsum() * has_event
+
+
+def _rank(delays: Floats, ages: Floats, side: str = "right") -> Floats:
+    """From 0 to _BINS."""
+    return delays.searchsorted(ages, side) * _BINS / len(delays)  # type: ignore[call-overload]
+
+
+def _cumulative(hazards: Floats) -> Floats:
+    return np.hstack([np.zeros((len(hazards), 1)), hazards.cumsum(axis=1)])
+
+
+def _at(totals: Floats, groups: Ints, ranks: Floats) -> Floats:
+    bins = np.minimum(ranks.astype(np.int64), _BINS - 1)
+    cells = groups * (_BINS + 1) + bins
+    end = totals.take(cells + 1)
+    return end - (bins + 1 - ranks) * (end - totals.take(cells))
+
+
+def _passed(groups: Ints, ranks: Floats, weights: Floats | float, size: int) -> Floats:
     """The weight that has passed each bin, where one that is partly through counts in part."""
-    bins = reached.astype(np.int64)
-    cells, shape = curves * (BINS + 1) + bins, (size, BINS + 1)
-    within = np.bincount(cells, weights, size * (BINS + 1)).reshape(shape)
-    parts = np.bincount(cells, weights * (reached - bins), size * (BINS + 1)).reshape(shape)
+    bins, shape = ranks.astype(np.int64), (size, _BINS + 1)
+    cells, weights = groups * (_BINS + 1) + bins, np.broadcast_to(weights, len(ranks))
+    within = np.bincount(cells, weights, size * (_BINS + 1)).reshape(shape)
+    parts = np.bincount(cells, weights * (ranks - bins), size * (_BINS + 1)).reshape(shape)
     return within[:, :0:-1].cumsum(axis=1)[:, ::-1] + parts[:, :-1]
 
 
-def added(one: Floats, other: Floats) -> Floats:
-    total = np.zeros((2, max(one.shape[1], other.shape[1]), BINS))
-    for part in (one, other):
-        total[:, : part.shape[1]] += part
-    return total
-
-
-def faded(counts: Floats) -> Floats:
-    """Old counts fade, so that delays may change."""
-    return counts * (_REMEMBERED_REWARDS / max(counts[ARRIVALS].sum(), _REMEMBERED_REWARDS))
-
-
-def fit(counts: Floats) -> Delays:
-    # One more curve with no counts serves the arms that have had no decision.
-    arrivals, exposure = added(counts, np.zeros((2, counts.shape[1] + 1, BINS)))
-    common = arrivals.sum(axis=0) / np.maximum(exposure.sum(axis=0), 1e-9)
-    if not common.any():
-        return Delays(np.zeros(1), np.zeros((1, BINS + 1)))
-    rewards = arrivals.sum(axis=1, keepdims=True)
-    # Where an arm's decisions have not yet been, its rewards are taken to come as the others' do.
-    relative = (rewards + 1) / ((exposure * common).sum(axis=1, keepdims=True) + 1)
-    own = (arrivals + _PRIOR_DECISIONS * relative * common) / (exposure + _PRIOR_DECISIONS)
-    rates = own.sum(axis=1, keepdims=True)
-    shares = (rewards * own / rates + _PRIOR_REWARDS * common / common.sum()) / (rewards + _PRIOR_REWARDS)
-    return Delays(np.minimum(rates[:, 0], 0.999), np.pad(shares.cumsum(axis=1), ((0, 0), (1, 0))))
+def _shrunk(events: Array, exposure: Floats) -> Floats:
+    """Each group's hazards, with a gamma prior that has the shape of all groups' and its own level."""
+    events = np.maximum(events, 1e-12)
+    common = events.sum(axis=0) / (exposure.sum(axis=0) + 1e-6)
+    levels = (events.sum(axis=1) + 1) / (exposure @ common + 1) * common.sum()
+    return (events + _PRIOR_EVENTS * common / common.sum()) / (exposure + _PRIOR_EVENTS / levels[:, None])

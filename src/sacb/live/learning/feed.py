@@ -1,84 +1,125 @@
-"""The rhythm in which rewards are reported, by which an outage is told from an ordinary pause.
+"""What the feed of rewards has had the chance to report, where a missing reward comes to mean `silence`.
 
-A report is a call in which some decision earns its first reward, so refunds and zeros do not count. A gap
-is a run of decisions with no report between them.
+Decisions age only up to the feed's watermark, the latest time that it has reported on. So a dead feed adds no
+failures. Only first rewards count as signs of life, and not refunds or zeros.
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
-# A gap is long if it should have brought this many rewards. By chance, that is one gap in three million.
-_LONG = 15.0
-# The usual gap is forgotten over this many of its own lengths, and the rate over this many rewards.
-_GAP_MEMORY, _RATE_MEMORY = 16, 500
-# An outage lengthens the usual gap by this share of its own, so that repeated ones soon count as usual.
-_HABIT = 1 / 8
-# After a long gap, the reports may come in many calls. That is over once they have paused for so many
-# seconds, or this share of the gap's decisions has been asked for again.
-_PAUSE, _BURST = 60.0, 1 / 16
-# Before any reward there is no rate, and a gap of so many decisions is long.
-_FIRST_GAP = 64
-# No gap adds more than a week to the time, so that a wrong clock cannot make the pace seem slow for long.
-_LONGEST_SECONDS = 7 * 86_400
+import numpy as np
+
+from sacb.arrays import Floats, Ints, Mask
+from sacb.live.learning import delays
+from sacb.live.learning.journal import Events
+
+# So many missing rewards are no chance: the odds are one in three million.
+_MISSING = 15.0
+# An upload may come in many calls, which take up to this share of the pause before it.
+UPLOAD_SHARE = 1 / 16
+# A pause is compared with so many on either side, and is unusual once it is this much longer than they are.
+_NEIGHBOURS, _UNUSUAL = 8, 1.5
 
 
-@dataclass
-class Feed:
+class Feed(NamedTuple):
     """
     Attributes:
-        time: When the last report came.
-        gap: The decisions since then, of which the first was made at `gap_began`.
-        usual_gap: The longest recent gap that was no outage.
-        decisions, rewards, seconds: Recent totals, up to the last report.
-        burst: The decisions still to come before a backlog of reports counts as complete.
+        shares: For each decision, the chance that a reward which is to come has been reported.
+        is_lost: Its reward was due in an outage, and has not been made up for.
+        is_awaited: Its reward has fallen due since the watermark, and the feed is overdue.
+        stopped_at: The watermark, if the feed has been quiet for unusually long since.
+        lasts: The seconds after which this may be out of date, even with no further report.
     """
 
-    time: float = 0.0
-    gap: int = 0
-    gap_began: float = 0.0
-    usual_gap: float = 0.0
-    decisions: float = 0.0
-    rewards: float = 0.0
-    seconds: float = 0.0
-    burst: float = 0.0
+    shares: Floats
+    is_lost: Mask
+    is_awaited: Mask
+    stopped_at: float | None = None
+    lasts: float = math.inf
 
-    def is_overdue(self, now: float) -> bool:
-        return self._expected(self._paced_gap(now) - 2 * self.usual_gap) > _LONG
 
-    def is_in_burst(self, now: float, decisions: int) -> bool:
-        """Whether more of a backlog may be on its way, when so many decisions are about to be made."""
-        return self.burst > decisions and abs(now - self.time) < _PAUSE
+def follow(decided: Floats, arms: Ints, firsts: Events, answered: int, wait: float, now: float) -> Feed:
+    """`decided` has the decisions' times in order. None after the first `answered` has any report."""
+    owners, _, happened, reported = firsts
+    is_lost, is_awaited = np.zeros((2, len(arms)), np.bool_)
+    if not len(owners):  # With no reward ever, the costs are all there is to learn.
+        return Feed((decided + wait < now).astype(np.float64), is_lost, is_awaited, None, UPLOAD_SHARE * wait)
+    pauses = np.diff(reported, prepend=min(decided[0], reported[0]))
+    closes = np.maximum.accumulate(reported + UPLOAD_SHARE * pauses)
+    uploads = np.cumsum(reported > np.append(-np.inf, closes[:-1])) - 1
+    known = np.fmin(happened, reported)
+    marks = np.maximum.accumulate(known)[np.diff(uploads, append=len(uploads)) > 0]
+    # An event counts from the first watermark that showed it. One with no time came since the upload before.
+    before = np.append(-np.inf, marks)[uploads]
+    by = np.maximum(known, before)
+    spans = np.clip([np.where(np.isnan(happened), before, by), by] - decided[owners], 0, wait)
+    curves = delays.of_first_rewards(arms, marks[-1] - decided, owners, *spans)
+    shares, hits = curves.share(arms, marks[-1] - decided), np.bincount(owners, minlength=len(arms))
+    expected, watermark, lasts = rates(arms, hits, shares), marks[-1], math.inf
+    moments = np.unique([decided[0] - 1, *np.where(np.isnan(happened), marks[uploads], by).tolist()])
 
-    def note_decisions(self, time: float, count: int) -> None:
-        self.gap_began = self.gap_began if self.gap else time
-        self.gap += count
-        self.burst -= count
+    # While an upload is short of what is due and may still be going on, it is left unread.
+    if len(marks) > 1 and now < closes[-1]:
+        earlier, latest = curves.share(arms, marks[-2] - decided), owners[uploads == uploads[-1]]
+        if (due := expected @ (shares - earlier)) - len(latest) > 3 * math.sqrt(abs(due)):
+            shares, watermark, lasts = earlier, marks[-2], closes[-1] - now
+            shares[latest] = 0.0
+    # So are the last decisions, if the reports seem to be working their way towards them.
+    chances = np.cumsum(expected * shares)
+    is_ahead = chances[answered - 1] < chances[-1] * math.exp(-_MISSING / len(owners))
+    if is_ahead and (left := decided[answered] + wait - now) > 0:
+        shares[answered:], lasts = 0.0, min(lasts, left)
 
-    def note_report(self, time: float, rewards: int) -> None:
-        """`rewards` counts the decisions that have earned their first, and is not 0."""
-        expected, paced = self._expected(self.gap), self._paced_gap(time)
-        if expected > _LONG or (not self.rewards and self.gap > _FIRST_GAP):
-            self.burst = 0.0 if rewards >= max(expected / 2, 2) else _BURST * self.gap
-        elif not self.is_in_burst(time, 0):
-            self.burst = 0.0
-        if self.is_overdue(time):
-            self.usual_gap += _HABIT * paced
-        else:
-            kept = math.exp(-self.gap / (_GAP_MEMORY * self.usual_gap + 1))
-            self.usual_gap = max(kept * self.usual_gap, paced)
-        kept = _RATE_MEMORY / max(self.rewards, _RATE_MEMORY)
-        self.seconds = kept * self.seconds + min(self._duration(time), _LONGEST_SECONDS)
-        self.decisions, self.rewards = kept * self.decisions + self.gap, kept * self.rewards + rewards
-        self.time, self.gap = time, 0
+    evidence = _Evidence(decided, curves.deciles(arms), expected, shares, hits)
+    for start, end in evidence.unusual_pauses(moments[moments <= watermark]):
+        is_lost[evidence.short_of_rewards(start, end, is_over=True)] = True
+    is_awaited[evidence.short_of_rewards(watermark, now, is_over=False)] = True
+    usual = _usual(np.diff(moments), np.array([len(moments) - 1]))[0]
+    has_stopped = len(evidence.short_of_rewards(watermark, now - _UNUSUAL * usual, is_over=False)) > 0
+    return Feed(shares * ~is_lost, is_lost, is_awaited, watermark if has_stopped else None, lasts)
 
-    def _duration(self, now: float) -> float:
-        return max(now - (self.time if self.rewards else self.gap_began), 0.0)
 
-    def _paced_gap(self, now: float) -> float:
-        """The gap without decisions beyond twice the usual pace, such as a mailing, which prove no outage."""
-        if not self.rewards:
-            return self.gap
-        return min(self.gap, 2 * self._duration(now) * self.decisions / max(self.seconds, 1e-9))
+def rates(arms: Ints, hits: Ints | Mask, exposure: Floats) -> Floats:
+    """Each row's arm's chance of a reward, with a prior of one reward at the rate of all arms."""
+    prior = (exposure.sum() + 1) / (hits.sum() + 1)
+    return np.minimum((np.bincount(arms, hits) + 1) / (np.bincount(arms, exposure) + prior), 0.99)[arms]
 
-    def _expected(self, decisions: float) -> float:
-        return decisions * self.rewards / max(self.decisions, self.rewards, 1.0)
+
+class _Evidence(NamedTuple):
+    """Each decision's time, its chance of a reward, the share of that which is due, and its rewards."""
+
+    decided: Floats
+    deciles: Floats
+    rates: Floats
+    shares: Floats
+    hits: Ints
+
+    def unusual_pauses(self, moments: Floats) -> list[tuple[float, float]]:
+        """The spans between rewards that should have brought many, less what an upload usually covers."""
+        totals = np.append(0.0, np.cumsum(self.rates))
+
+        def due_by(times: Floats) -> Floats:
+            return np.mean(
+                [totals[self.decided.searchsorted(times - d, "right")] for d in self.deciles], axis=0
+            )
+
+        due = due_by(moments)
+        long = np.flatnonzero(np.diff(due) > _MISSING)
+        starts, ends, usual = moments[long], moments[long + 1], _usual(np.diff(moments), long)
+        is_unusual = due_by(ends - _UNUSUAL * usual) - due[long] > _MISSING
+        return list(zip(starts[is_unusual], (ends - usual)[is_unusual], strict=True))
+
+    def short_of_rewards(self, start: float, end: float, is_over: bool) -> Ints:
+        """The decisions whose rewards were partly due in this span, if most of those have not come."""
+        firsts, lasts = (self.decided.searchsorted(time - self.deciles, "right") for time in (start, end))
+        rows, counts = np.unique(np.concatenate(list(map(np.arange, firsts, lasts))), return_counts=True)
+        missed = self.rates[rows] @ counts / len(self.deciles)
+        due = self.rates[rows] @ self.shares[rows] + (0.0 if is_over else missed)
+        return rows if missed > _MISSING and self.hits[rows].sum() < due - missed / 2 else rows[:0]
+
+
+def _usual(pauses: Floats, places: Ints) -> Floats:
+    """The second longest pause near each of these. The longest may be another outage."""
+    padded, steps = np.pad(pauses, _NEIGHBOURS + 1), np.arange(1, _NEIGHBOURS + 1)
+    near = np.sort(padded[places[:, None] + _NEIGHBOURS + 1 + np.append(-steps, steps)])
+    return near[:, -1 if len(pauses) <= _NEIGHBOURS / 2 else -2]

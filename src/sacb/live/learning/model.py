@@ -1,68 +1,33 @@
-"""A policy over a bandit's arms and features."""
+"""A policy over a bandit's arms and features. Once a model serves, only a copy of it is ever changed."""
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
-from itertools import chain
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from sacb import specs
-from sacb.arguments import call_with_accepted
+from sacb.arguments import MAX_CATALOGUE, call_with_accepted
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.experiments.factories import SUPPLIED
-from sacb.live import attributes
-from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER, Setup
+from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER, Arm, Setup
+from sacb.live.storage.schema import as_cells
 from sacb.policies import POLICIES, Multiscale, Policy
 from sacb.policies.core import hosting
+from sacb.policies.core.inputs import CategoricalColumn
+from sacb.policies.core.policy import Scores
 from sacb.policies.multiscale.categories import code
-from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
+from sacb.policies.multiscale.policy import MAX_DIM
 from sacb.policies.multiscale.summary import Summary
 
-_SUPPLIED = (*SUPPLIED, "floor", "attributes", "costs")
 
-
-class Question(NamedTuple):
-    """Contexts, and the store's `arms` to score. `allowed` has a row for each context, or one for all."""
-
-    contexts: Sequence[Sequence[Any]]
-    arms: Ints
-    allowed: Mask
-    slots: int
-    random_states: Array
-
-
-class ArmScores(NamedTuple):
-    """For the arms in question that the model `knows`: weights (n, S, A), estimates and deviations (n, A).
-
-    `chosen` (n, S) is the policy's own slate, as columns. It is −1 where the model knows too few of the arms.
-    """
-
-    knows: Mask
-    weights: Floats
-    estimates: Floats
-    deviations: Floats
-    chosen: Ints
-
-
-class Rewards(NamedTuple):
-    """Lessons as the policies take them, with the model's own arms. A withdrawn one's `after` is NaN.
-
-    A row's time is its decision's number, which unlike the clock also orders the decisions of one batch.
-    """
-
-    x: Floats
-    arms: Ints
-    times: Floats
-    before: Floats
-    after: Floats
-
-    def take(self, rows: slice | Mask) -> "Rewards":
-        return Rewards._make(part[rows] for part in self)
+@lru_cache(maxsize=16)
+def _policy(spec: str) -> tuple[Any, dict[str, Any]]:
+    return specs.resolve(spec, "policy", POLICIES, (*SUPPLIED, "floor", "attributes", "costs"))
 
 
 def can_revise(setup: Setup) -> bool:
@@ -70,32 +35,22 @@ def can_revise(setup: Setup) -> bool:
     return _policy(setup.policy)[0].can_revise
 
 
-def _room(setup: Setup) -> int:
-    """The most arms that a model keeps, retired ones included."""
-    return min(2 * max(len(setup.active), FEW_ARMS), MAX_ARMS) if setup.is_catalogue else FEW_ARMS
-
-
-@lru_cache(maxsize=16)
-def _policy(spec: str) -> tuple[Any, dict[str, Any]]:
-    return specs.resolve(spec, "policy", POLICIES, _SUPPLIED)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Model:
-    """`arms` are the store's numbers of the policy's arms, and `described` their attributes as it has them.
+    """`arms` has the store's arm for each of the policy's.
 
     `reward_model` gives the estimates, and is the policy itself if that is a Multiscale. If it `tells_past`,
-    its last feature is 1 for a warm-start row that is no anchor, and otherwise 0. A model that was restored
-    may be older than its setup, and is then not `current`.
+    its last feature is 1 for the part of a warm start that does not count as live, and otherwise 0.
     """
 
     setup: Setup
-    arms: list[int]
-    described: list[Any]
+    arms: list[Arm]
     policy: Policy
     reward_model: Multiscale
     tells_past: bool
-    is_current: bool = True
+
+    def __post_init__(self) -> None:
+        self._index()
 
     @classmethod
     def untrained(cls, setup: Setup, tells_past: bool = False) -> "Model":
@@ -107,133 +62,124 @@ class Model:
         if factory.needs_cube and (unbounded or setup.horizon is None):
             needs = [*["a horizon"] * (setup.horizon is None), *(f"bounds for {n!r}" for n in unbounded)]
             raise InputError(f"the policy {setup.policy} needs {' and '.join(needs)}")
-        tells_past = tells_past and is_multiscale and len(setup.features) < MAX_DIM
-        kinds = [*setup.features.values(), *[CATEGORY] * tells_past]
         if not is_multiscale and (setup.attributes or setup.is_catalogue):
             raise InputError(f"the policy {setup.policy} takes no attributes, and at most {FEW_ARMS} arms")
-        # The latest retired arms are kept while there is room, since they may come back or teach of others.
-        retired = np.flatnonzero(~setup.in_use)[::-1][: is_multiscale * (_room(setup) - len(setup.active))]
+        tells_past = tells_past and is_multiscale and len(setup.features) < MAX_DIM
+        kinds = [*setup.features.values(), *[CATEGORY] * tells_past]
         # A policy needs two arms, so a single one is listed twice.
-        arms = np.resize(known := np.union1d(setup.active, retired), max(len(known), 2)).tolist()
+        arms = setup.in_use * (1 if len(setup.in_use) > 1 else 2)
         shape: dict[str, Any] = {"arms": len(arms), "dim": len(kinds), "seed": 0}
         shape["categories"] = [position for position, kind in enumerate(kinds) if kind == CATEGORY]
-        shape["costs"] = setup.arm_costs[arms]
-        shape["attributes"], described = attributes.for_model(setup, arms), setup.described(arms)
+        shape["costs"] = [arm.cost for arm in arms]
+        shape["attributes"] = _attributes(setup.attributes, [arm.attributes for arm in arms])
         policy = call_with_accepted(factory, options, horizon=setup.horizon, **shape)
-        return cls(
-            setup, arms, described, policy, policy if is_multiscale else Multiscale(**shape), tells_past
-        )
+        reward_model = policy if is_multiscale else Multiscale(**shape)
+        if setup.silent_reward is not None:
+            hosting.assume_balanced(reward_model)
+        return cls(setup, arms, policy, reward_model, tells_past)
 
     @classmethod
-    def restored(cls, setup: Setup, saved: dict[str, Any]) -> "Model":
+    def restored(cls, setup: Setup, saved: dict[str, Any]) -> "Model | None":
         policies: list[Any] = [hosting.restored(policy) for policy in saved["policies"]]
-        return cls(
-            setup, saved["arms"], saved["described"], policies[0], policies[-1], saved["tells_past"], False
-        )
+        arms = list(map(Arm._make, saved["arms"]))
+        return cls(replace(setup), arms, policies[0], policies[-1], saved["tells_past"]).for_setup(setup)
 
     def saved(self) -> dict[str, Any]:
-        policies = [hosting.saved(policy) for policy in self._policies]
+        policies = [self.policy] if self.policy is self.reward_model else [self.policy, self.reward_model]
         return {
             "arms": self.arms,
-            "described": self.described,
-            "policies": policies,
+            "policies": list(map(hosting.saved, policies)),
             "tells_past": self.tells_past,
         }
 
     def copied(self) -> "Model":
-        policy, reward_model = copy.deepcopy((self.policy, self.reward_model))
-        return replace(self, policy=policy, reward_model=reward_model)
+        twin = copy.copy(self)
+        twin.policy, twin.reward_model = copy.deepcopy((self.policy, self.reward_model))
+        return twin
 
-    def following(self, setup: Setup) -> "Model | None":
-        """This model with the arms of another setup, or None if it must be rebuilt."""
-        if setup.revision != self.setup.revision:
-            return None
-        if setup is self.setup and self.is_current:
+    def for_setup(self, setup: Setup) -> "Model | None":
+        """This model with the arms that are in use now, or None if it cannot take them."""
+        if setup is self.setup:
             return self
-        new = sorted(set(setup.active.tolist()) - set(self.arms))
-        if not self.policy.can_revise:
-            is_same = set(setup.active.tolist()) == set(self.arms)
-            return replace(self, setup=setup, is_current=True) if is_same else None
-        if new and new[0] < max(self.arms) and not setup.is_catalogue:
-            return None  # An arm has come back whose rewards this model lacks.
-        if max(self.arms) >= len(setup.arms):
-            return None  # A snapshot that is newer than this setup.
-        return self._with_arms(setup, new)
-
-    def _with_arms(self, setup: Setup, new: list[int]) -> "Model":
-        """Where there is no room, new arms take the places of the oldest retired ones."""
-        changed = [
-            place for place, row in enumerate(setup.described(self.arms)) if row != self.described[place]
-        ]
-        model, arms = self.copied() if new or changed else self, dict(enumerate(self.arms))
-        columns = partial(attributes.for_model, setup)
+        places = self.places(setup.active).tolist()
+        new = [arm for arm, at in zip(setup.in_use, places, strict=True) if at < 0]
+        changed = {
+            at: arm
+            for arm, at in zip(setup.in_use, places, strict=True)
+            if at >= 0 and arm.attributes != self.arms[at].attributes
+        }
+        if setup.attributes != self.setup.attributes or (new and not self.policy.can_revise):
+            return None
+        model = self.copied() if new or changed else copy.copy(self)
+        # While the model is being rebuilt, the store may have other features than it.
+        model.setup = setup if setup.revision == self.setup.revision else replace(self.setup, arms=setup.arms)
         if changed:
-            model.reward_model.set_attributes(changed, columns([arms[place] for place in changed]))
-        if new:
-            retired = sorted(
-                (place for place, arm in arms.items() if not setup.in_use[arm]), key=arms.__getitem__
-            )
-            model.reward_model.retire_arms(
-                retired[: np.clip(len(arms) + len(new) - _room(setup), 0, len(new))]
-            )
-            places = model.reward_model.add_arms(len(new), columns(new), setup.arm_costs[new])
-            arms |= zip(places.tolist(), new, strict=True)
-        listed = list(arms.values())
-        return replace(model, setup=setup, arms=listed, described=setup.described(listed), is_current=True)
+            described = _attributes(setup.attributes, [arm.attributes for arm in changed.values()])
+            model.reward_model.set_attributes(list(changed), described)
+            model.arms = [changed.get(at, arm) for at, arm in enumerate(self.arms)]
+        model.add_arms(new)
+        return model
 
-    def rewards(self, lessons: Array, x: Floats, times: Floats) -> Rewards:
-        """Leaves out the lessons for retired arms that this model has no room for."""
-        arms = self._places[lessons["arm"]]
-        return Rewards(x, arms, times, lessons["before"], lessons["after"]).take(arms >= 0)
+    def add_arms(self, arms: list[Arm], needed: Iterable[int] = ()) -> None:
+        """Where room is short, they take the places of the oldest arms that are neither in use nor `needed`.
 
-    def needs_refit(self, rewards: Floats) -> bool:
-        return any(hosting.needs_refit(policy, rewards) for policy in self._policies)
-
-    def learn(self, rewards: Rewards) -> None:
-        x, arms, times, _, earned = rewards
-        hosting.update(self.reward_model, x, arms, earned, times)
-        if self.policy is not self.reward_model:  # Only Multiscale is told the costs.
-            net = earned - self.setup.arm_costs[self.arms][arms]
-            hosting.update(self.policy, self._scaled_for(self.policy, x), arms, net, times)
-
-    def revise(self, rewards: Rewards) -> None:
-        x, arms, times, before, after = rewards
-        values = np.array([before, np.where(np.isnan(after), before, after)])
-        hosting.revise(self.reward_model, x, arms, times, values, 1.0 - np.isnan([before, after]))
-
-    def refit(self, _: Rewards) -> None:
-        hosting.refit(self.reward_model)
-
-    def arm_scores(self, question: Question) -> ArmScores:
-        contexts, arms, allowed, slots, random_states = question
-        x, places = self.encode(contexts), self._places.take(arms, mode="clip")
-        knows = places >= 0
-        if self.policy is self.reward_model and knows.all():
-            chosen, weights, *moments = hosting.scores(self.policy, x, places, allowed, slots, random_states)
-            return ArmScores(knows, weights, moments[0], moments[1], chosen)
-        shape, own = (len(x), len(arms)), np.ascontiguousarray(allowed[:, knows])
-        weights, unchosen = np.ones((len(x), slots, len(arms))), np.full((len(x), slots), -1)
-        found = ArmScores(knows, weights, np.zeros(shape), np.zeros(shape), unchosen)
-        if knows.sum() < slots:
-            return found
-        # The policy needs enough arms, even where only arms newer than the model are eligible.
-        own[is_short := own.sum(axis=1) < slots] = True
-        chosen, weights, *moments = hosting.scores(
-            self.reward_model, x, places[knows], own, slots, random_states
+        The rewards of those go on teaching the others.
+        """
+        if not arms or not self.policy.can_revise:
+            return
+        busy, room = {*needed, *self.setup.active.tolist()}, 2 * max(len(self.setup.active), FEW_ARMS)
+        idle = sorted((arm.number, at) for at, arm in enumerate(self.arms) if arm.number not in busy)
+        arms = arms[: len(idle) + MAX_CATALOGUE - len(self.arms)]
+        surplus = np.clip(len(self.arms) + len(arms) - min(room, MAX_CATALOGUE), 0, len(arms))
+        self.reward_model.retire_arms([at for _, at in idle[:surplus]])
+        described = _attributes(self.setup.attributes, [arm.attributes for arm in arms])
+        places = self.reward_model.add_arms(len(arms), described, [arm.cost for arm in arms])
+        self.arms = list(
+            (dict(enumerate(self.arms)) | dict(zip(places.tolist(), arms, strict=True))).values()
         )
-        if self.policy is not self.reward_model:
-            mask = np.zeros((len(own), self.policy.arms), dtype=np.bool_)
-            mask[:, places[knows]] = own
-            weights = hosting.weights(self.policy, self._scaled_for(self.policy, x), mask)[
-                :, None, places[knows]
-            ]
-        found.weights[..., knows], found.estimates[:, knows], found.deviations[:, knows] = weights, *moments
-        found.chosen[:] = np.where(is_short[:, None], -1, np.flatnonzero(knows)[chosen])
-        return found
+        self._index()
+
+    def places(self, numbers: Ints) -> Ints:
+        """The policy's arm for each of the store's, or −1."""
+        found = self._numbers.searchsorted(numbers)
+        return np.where(self._numbers[found] == numbers, self._places[found], -1)
+
+    def _index(self) -> None:
+        numbers, places = np.unique([arm.number for arm in self.arms], return_index=True)
+        self._numbers, self._places = np.append(numbers, np.iinfo(np.int64).max), np.append(places, -1)
+
+    def learn(self, x: Floats, places: Ints, times: Floats, lessons: Floats, described: list[Any]) -> None:
+        """`lessons` has the rewards and the weights, and `described` the arms' attributes at the time."""
+        attributes = _attributes(self.setup.attributes, described)
+        self.reward_model.learn(x, places, lessons[0], times=times, weights=lessons[1], attributes=attributes)
+        if self.policy is not self.reward_model:  # Only Multiscale is told the costs.
+            net = lessons[0] - np.array([arm.cost for arm in self.arms])[places]
+            hosting.update(self.policy, self._for_policy(x), places, net, times)
+
+    def revise(self, x: Floats, places: Ints, times: Floats, before: Floats, after: Floats) -> None:
+        rewards = np.array([before[0], np.where(after[1] > 0, after[0], before[0])])
+        hosting.revise(self.reward_model, x, places, times, rewards, np.array([before[1], after[1]]))
+
+    def refit_if_due(self) -> None:
+        if hosting.needs_refit(self.reward_model, np.zeros(0)):
+            hosting.refit(self.reward_model)
+
+    def scores(
+        self, contexts: Sequence[Any], arms: Ints, allowed: Mask, slots: int, streams: Array
+    ) -> Scores:
+        """Another policy than Multiscale gives only probabilities, and its `chosen` is −1."""
+        x, places = self.encode(contexts), self.places(arms)
+        found = hosting.scores(self.reward_model, x, places, allowed, slots, streams)
+        if self.policy is self.reward_model:
+            return found
+        mask = np.zeros((len(allowed), self.policy.arms), dtype=np.bool_)
+        mask[:, places] = allowed
+        weights = hosting.weights(self.policy, self._for_policy(x), mask)[:, None, places]
+        return Scores(np.full((len(x), 1), -1), weights / weights.sum(axis=2, keepdims=True), *found[2:])
 
     def summary(self) -> Summary:
         """The reward model knows the features only as x1, x2, ..."""
-        found = self.reward_model.summary()
+        found = self.copied().reward_model.summary()
         names = {f"x{position}": name for position, name in enumerate(self.setup.features, 1)}
         features, choice = (
             {names.get(key, "the warm start"): share for key, share in shares.items()}
@@ -241,34 +187,32 @@ class Model:
         )
         return replace(found, features=features, choice=choice)
 
-    def encode(self, contexts: Sequence[Sequence[Any]], is_past: Mask | bool = False) -> Floats:
-        """While the model is being replaced, the store may have more features than it, or fewer."""
-        count = len(self.setup.features)
-        cells = chain.from_iterable(
-            [*context[:count], *[None] * (count - len(context))] for context in contexts
-        )
-        numbers = [_category_code(cell) if isinstance(cell, str) else cell for cell in cells]
-        x = np.array(numbers, dtype=np.float64).reshape(len(contexts), count)
+    def encode(self, contexts: Sequence[Sequence[Any]], is_past: Floats | float = 0.0) -> Floats:
+        width = len(self.setup.features)
+        if len(contexts[0]) != width:
+            contexts = [[*context, *[None] * width][:width] for context in contexts]
+        x = _as_numbers(contexts)
         return np.column_stack([x, np.broadcast_to(is_past, len(x))]) if self.tells_past else x
 
-    @cached_property
-    def _places(self) -> Ints:
-        """The policy's arm for each of the store's, or −1. The last entry stands for any newer arm."""
-        places = np.full(max(len(self.setup.arms), max(self.arms) + 1) + 1, -1)
-        places[self.arms[::-1]] = np.arange(len(self.arms))[::-1]
-        return places
-
-    @property
-    def _policies(self) -> list[Policy]:
-        return [self.policy] if self.policy is self.reward_model else [self.policy, self.reward_model]
-
-    def _scaled_for(self, policy: Policy, x: Floats) -> Floats:
+    def _for_policy(self, x: Floats) -> Floats:
         """For a policy on the unit cube: numbers are scaled, categories hashed, and missing values 0."""
-        if not policy.needs_cube:
+        if not self.policy.needs_cube:
             return x
         lows, highs = np.array([self.setup.bounds.get(name, (0, 1)) for name in self.setup.features]).T
         is_category = [kind == CATEGORY for kind in self.setup.features.values()]
         return np.nan_to_num(np.where(is_category, x / 2**48 % 1, np.clip((x - lows) / (highs - lows), 0, 1)))
+
+
+def _attributes(kinds: Mapping[str, str], texts: Sequence[str | None]) -> dict[str, Floats] | None:
+    if not kinds:
+        return None
+    columns = zip(kinds.items(), _as_numbers(as_cells(texts, len(kinds))).T.copy(), strict=True)
+    return {name: own.view(CategoricalColumn) if kind == CATEGORY else own for (name, kind), own in columns}
+
+
+def _as_numbers(rows: Sequence[Sequence[Any]]) -> Floats:
+    cells = [_category_code(cell) if type(cell) is str else cell for row in rows for cell in row]
+    return np.array(cells, dtype=np.float64).reshape(len(rows), len(rows[0]))
 
 
 @lru_cache(maxsize=4096)

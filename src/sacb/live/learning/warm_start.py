@@ -2,54 +2,47 @@
 
 Whoever chose a log's arms may have known something that the features do not hold, so an arm's rows can be
 misleading throughout. The model therefore gets one more feature, which tells past rows from live ones. All
-rows teach how payoffs vary, but only a few anchors count as live, and so say which arm is better overall.
+rows teach how payoffs vary, but only a share of them counts as live, and so says which arm is better overall.
 """
-
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.live.learning.lessons import LESSON
+from sacb.arrays import Floats, Ints
+from sacb.live.learning import slots
+from sacb.live.learning.reading import censored_weights
 
-# Without probabilities, this many of an arm's rows are anchors.
+# Without probabilities, rows of this weight count as live for each arm.
 _ANCHORS = 150
 # With them, at most this share of an arm's inverse probabilities is cut off.
 _CUT_SHARE = 0.02
 
 
-def lessons(rows: Sequence[Any]) -> tuple[Array, Mask]:
-    """The lessons for rows of (number, arm, reward, probability), and which of them are anchors.
+def weights(past: Floats, silence: float) -> Floats:
+    """Each row's weight as a live one and as a past one (2, n). `past` has the JOURNAL_COLUMNS of its table.
 
-    Their numbers are negated, and their order is shuffled so that a sorted file cannot pass for drift.
+    A log's arms were not spread evenly over its slots, so slots are compared within each arm.
     """
-    generator = np.random.default_rng(0)
-    numbers, arms, rewards, probabilities = generator.permutation(
-        np.array(rows, dtype=np.float64).reshape(-1, 4)
-    ).T
-    batch, is_anchor = np.empty(len(rows), LESSON), np.zeros(len(rows), dtype=np.bool_)
-    batch["number"], batch["arm"], batch["before"], batch["after"] = -numbers, arms, np.nan, rewards
+    _, arms, rewards, probabilities, places = past
+    arms, hits, trust = arms.astype(np.int64), rewards != silence, np.zeros(len(arms))
+    worth = slots.worth(places, arms, hits, np.ones(len(arms)))
+    whole = censored_weights(arms, hits, slots.of_rows(worth, places))
     by_arm = np.argsort(arms, kind="stable")
     for own in np.split(by_arm, np.flatnonzero(np.diff(arms[by_arm])) + 1):
         unknown, known = own[np.isnan(probabilities[own])], own[~np.isnan(probabilities[own])]
-        is_anchor[unknown[_typical(rewards[unknown])]] = True
-        is_anchor[known] = generator.random(len(known)) < _acceptance(1 / probabilities[known])
-    return batch, is_anchor
+        trust[unknown[_typical(rewards[unknown], whole[unknown].sum())]] = 1.0
+        trust[known] = _balancing(1 / probabilities[known])
+    return np.array([trust, 1 - trust]) * whole
 
 
-def _typical(rewards: Floats) -> Ints:
+def _typical(rewards: Floats, weight: float) -> Ints:
     """Rows evenly spaced in order of reward, so that their mean is that of all."""
-    count = min(len(rewards), _ANCHORS)
-    return np.argsort(rewards, kind="stable")[
-        ((np.arange(count) + 0.5) * len(rewards) / max(count, 1)).astype(int)
-    ]
+    count = round(len(rewards) * _ANCHORS / max(weight, _ANCHORS))
+    places = (np.arange(count) + 0.5) * len(rewards) / max(count, 1)
+    return np.argsort(rewards, kind="stable")[places.astype(np.int64)]
 
 
-def _acceptance(weights: Floats) -> Floats:
-    """Rejection sampling: the rows that are kept with these chances are like those of a randomised trial."""
-    if not len(weights):
-        return weights
-    ordered = np.sort(weights)[::-1]
+def _balancing(inverses: Floats) -> Floats:
+    """Weights of at most 1, with which the rows are like those of a randomised trial."""
+    ordered = np.sort(inverses)[::-1]
     cut_off = np.cumsum(ordered) - np.arange(1, len(ordered) + 1) * ordered
-    return weights / ordered[cut_off <= _CUT_SHARE * ordered.sum()][-1]
+    return np.minimum(inverses / ordered[cut_off <= _CUT_SHARE * ordered.sum()][-1:], 1.0)

@@ -2,7 +2,6 @@
 
 import re
 import selectors
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
@@ -15,10 +14,12 @@ from psycopg.pq import TransactionStatus
 from sacb.errors import InputError
 from sacb.live.errors import MissingStoreError, OutageError, UnusableStoreError
 from sacb.live.forking import ProcessLocal
+from sacb.live.storage import migration
 from sacb.live.storage.address import Address
 from sacb.live.storage.postgres_records import PostgresRecords
 from sacb.live.storage.records import Records
-from sacb.live.storage.schema import NewDecision, StoreState
+from sacb.live.storage.schema import VERSION, NewDecision, StoreState
+from sacb.live.storage.sqlite import PrivateCopy
 from sacb.live.storage.store import LOCK_TIMEOUT_SECONDS, Store, rewound_from
 
 # Unless the address says otherwise, a host that has gone quiet is given up within about half a minute.
@@ -34,8 +35,6 @@ _BEGIN = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK
 # Any number of writers share the first lock. The second waits for them all, and holds up no reader.
 _BEGIN_WRITING = f"{_BEGIN}; LOCK @setup IN ROW SHARE MODE"
 _BEGIN_CHANGING = f"{_BEGIN}; LOCK @setup IN EXCLUSIVE MODE"
-# A process waits this long for another's refit, and then makes its own.
-_REFIT_SECONDS, _POLL_SECONDS = 60, 0.05
 _MOST_IDLE = 16
 # Up to so many decisions are stored by one statement, and more by COPY.
 _MOST_AT_ONCE = 256
@@ -50,31 +49,45 @@ Connection = psycopg.Connection[Any]
 
 
 class PostgresStore(Store):
-    is_remote = True
-
     def __init__(self, address: Address) -> None:
         self.name, self._address = address.name, address
         # psycopg closes no connection that it inherited, so those stay the parent's.
         self._idle = ProcessLocal(list[Connection](), lambda _: [])
 
     @classmethod
-    def open(cls, address: Address, read_only: bool) -> "PostgresStore":
-        with closing(cls(address)) as store, store.reading() as records:
-            if (version := records.format_version()) is None:
-                raise MissingStoreError(f"there is no store {store.name}: create it first")
-            store._check_version(version)
+    def open(cls, address: Address, read_only: bool) -> Store:
+        with closing(cls(address)) as store:
+            with store.reading_whole() as records:
+                if (version := records.format_version()) is None:
+                    raise MissingStoreError(f"there is no store {store.name}: create it first")
+                store._check_version(version)
+                if version < VERSION and read_only:
+                    return PrivateCopy(store.name, records)
+            if version < VERSION:
+                store._migrate()
         store._is_read_only = read_only
         return store
+
+    def _migrate(self) -> None:
+        # The lock is the schema's, since the tables are about to be replaced.
+        lock = "SELECT pg_advisory_xact_lock(hashtext('@'))"
+        with self._transaction(f"BEGIN ISOLATION LEVEL READ COMMITTED; {lock}") as records:
+            if (version := records.format_version()) and version < VERSION:  # Another may have been first.
+                records.queue(f"LOCK @setup; {migration.EMPTY_INBOX}")
+                records.queue("DROP TABLE @inbox, @format; DROP SEQUENCE @numbers")
+                migration.migrate(records, version)
+                records.resume_numbers()
 
     @classmethod
     def create(cls, address: Address, fill: Callable[[Records], None]) -> None:
         with closing(cls(address)) as store, store._transaction(_BEGIN) as records:
             try:
-                records.create_tables()
+                records.create_schema()
             except (errors.DuplicateSchema, errors.UniqueViolation):
                 raise UnusableStoreError(
                     f"{store.name} exists already: open it, or choose another name"
                 ) from None
+            records.create_tables()
             fill(records)
 
     @contextmanager
@@ -96,12 +109,9 @@ class PostgresStore(Store):
         self._check_writable()
         return self._transaction(_BEGIN_WRITING)
 
-    @contextmanager
-    def changing(self) -> Iterator[PostgresRecords]:
+    def changing(self) -> AbstractContextManager[PostgresRecords]:
         self._check_writable()
-        with self._transaction(_BEGIN_CHANGING) as records:
-            records.queue_seal()
-            yield records
+        return self._transaction(_BEGIN_CHANGING)
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[PostgresRecords]:
@@ -115,41 +125,25 @@ class PostgresStore(Store):
         self._check_writable()
         with self.reading() as records, suppress(errors.UniqueViolation, errors.DeadlockDetected):
             records.queue(_BEGIN_WRITING)
+            records.announce("decisions")
             rewound = rewound_from(state, decisions[0].time)
             if len(decisions) <= _MOST_AT_ONCE and not must_be_next:
                 return records.add_decisions_and_commit(state.version, decisions, rewound)
-            version, numbers = records.take_numbers(len(decisions))
-            is_next = numbers == list(range(state.last_decision + 1, state.last_decision + 1 + len(numbers)))
-            if version != state.version or (must_be_next and not is_next):
+            version, _, last, _, _ = records.head()
+            if version != state.version or (must_be_next and last != state.last_decision):
                 return False
-            records.add_decisions(numbers, decisions, rewound)
+            records.add_decisions(decisions, rewound)
+            if must_be_next and records.last("decisions") != last + len(decisions):
+                return False
             records.queue("COMMIT")
             records.flush()
             return True
         return False
 
-    def seal(self) -> int:
-        with self.reading() as records:
-            records.queue(_BEGIN_WRITING)
-            return records.seal_and_commit()
-
-    @contextmanager
-    def refitting(self) -> Iterator[None]:
-        """The lock ends with its transaction, so a replica that is killed holds up no other."""
-        deadline = time.monotonic() + _REFIT_SECONDS
-        while time.monotonic() < deadline:
-            with self.reading() as records:
-                records.queue(_BEGIN)
-                if records.try_refitting():
-                    yield
-                    return
-            time.sleep(_POLL_SECONDS)
-        yield
-
     def scrub(self) -> None:
         """The server's log and backups keep deleted rows for as long as its operator has chosen."""
         with self.reading() as records:
-            records.queue("VACUUM @decisions, @rewards, @events, @journal, @past, @snapshots")
+            records.queue("VACUUM @decisions, @reports, @past, @snapshots")
             records.flush()
 
     def close(self) -> None:

@@ -9,75 +9,99 @@ import numpy as np
 
 from sacb.live.setup import Setup
 
-VERSION = 2
+VERSION = 3
 # In the order in which they are copied.
-TABLES = ("setup", "decisions", "rewards", "events", "journal", "past")
+TABLES = ("setup", "arms", "decisions", "reports", "past", "spending")
+# The journal is these two. Their rows are only ever added or erased.
+JOURNAL = ("decisions", "reports")
+# What is read of each table to learn from it, after the row's number.
+JOURNAL_COLUMNS = {
+    "decisions": (
+        "time",
+        "arm",
+        "cost",
+        "slot",
+        "CASE WHEN choices < slots THEN choices ELSE slots END",
+        "overlap",
+    ),
+    "reports": ("time", "decision", "kind", "earlier", "total", "happened"),
+    "past": ("arm", "value", "probability", "slot"),
+}
 # `@` marks a table, which PostgreSQL qualifies by a schema. KEY_TYPE and BYTES_TYPE are each database's own.
 SCHEMA = (
-    "CREATE TABLE @setup (version TEXT NOT NULL, json TEXT NOT NULL, erasures BIGINT NOT NULL)",
+    "CREATE TABLE @setup (version TEXT PRIMARY KEY, json TEXT NOT NULL, erasures BIGINT NOT NULL)",
+    """CREATE TABLE @arms (
+        number KEY_TYPE PRIMARY KEY, name TEXT NOT NULL UNIQUE, cost DOUBLE PRECISION NOT NULL,
+        attributes TEXT, retired BIGINT NOT NULL
+    )""",
+    "CREATE INDEX retirements ON @arms (retired, number)",
     """CREATE TABLE @decisions (
         number KEY_TYPE PRIMARY KEY, id TEXT NOT NULL UNIQUE, time DOUBLE PRECISION NOT NULL,
-        arm INTEGER NOT NULL, probability DOUBLE PRECISION NOT NULL, cost DOUBLE PRECISION NOT NULL,
+        arm BIGINT NOT NULL, probability DOUBLE PRECISION NOT NULL, cost DOUBLE PRECISION NOT NULL,
         unit TEXT, choices INTEGER NOT NULL, arm_stats BYTES_TYPE NOT NULL, context TEXT NOT NULL,
-        slot INTEGER, slots INTEGER, overlap DOUBLE PRECISION, is_unseen INTEGER,
-        rewound_from DOUBLE PRECISION
+        attributes TEXT, is_random INTEGER, slot INTEGER, slots INTEGER, overlap DOUBLE PRECISION,
+        rewound_from DOUBLE PRECISION, holdout_share DOUBLE PRECISION, is_holdout INTEGER,
+        sticky_until DOUBLE PRECISION, candidates TEXT
     )""",
-    "CREATE INDEX units ON @decisions (unit) WHERE unit IS NOT NULL",
+    "CREATE INDEX units ON @decisions (unit, number) WHERE unit IS NOT NULL",
     "CREATE INDEX rewinds ON @decisions (rewound_from) WHERE rewound_from IS NOT NULL",
-    """CREATE TABLE @rewards (
-        decision KEY_TYPE PRIMARY KEY, value DOUBLE PRECISION, reported DOUBLE PRECISION,
-        is_final INTEGER NOT NULL
+    """CREATE TABLE @reports (
+        number KEY_TYPE PRIMARY KEY, decision BIGINT NOT NULL, kind INTEGER NOT NULL, event TEXT,
+        amount DOUBLE PRECISION, earlier DOUBLE PRECISION, total DOUBLE PRECISION,
+        happened DOUBLE PRECISION, time DOUBLE PRECISION NOT NULL, metric TEXT
     )""",
-    """CREATE TABLE @events (
-        decision BIGINT NOT NULL, name TEXT NOT NULL, value DOUBLE PRECISION NOT NULL,
-        PRIMARY KEY (decision, name)
-    )""",
-    """CREATE TABLE @journal (
-        position KEY_TYPE PRIMARY KEY, kind INTEGER NOT NULL, time DOUBLE PRECISION NOT NULL,
-        remaining INTEGER NOT NULL, decision BIGINT NOT NULL, arm INTEGER NOT NULL,
-        was_void INTEGER NOT NULL, earlier DOUBLE PRECISION, value DOUBLE PRECISION
-    )""",
-    "CREATE INDEX reports ON @journal (position) WHERE kind > 0",
+    "CREATE INDEX reported ON @reports (decision)",
     """CREATE TABLE @past (
-        number KEY_TYPE PRIMARY KEY, arm INTEGER NOT NULL, value DOUBLE PRECISION NOT NULL,
-        probability DOUBLE PRECISION, unit TEXT, context TEXT NOT NULL
+        number KEY_TYPE PRIMARY KEY, arm BIGINT NOT NULL, value DOUBLE PRECISION NOT NULL,
+        probability DOUBLE PRECISION, unit TEXT, context TEXT NOT NULL, attributes TEXT, slot INTEGER
+    )""",
+    """CREATE TABLE @spending (
+        budget TEXT NOT NULL, period BIGINT NOT NULL, spent DOUBLE PRECISION NOT NULL,
+        price DOUBLE PRECISION NOT NULL, PRIMARY KEY (budget, period)
     )""",
     """CREATE TABLE @snapshots (
-        code TEXT PRIMARY KEY, revision TEXT NOT NULL, lessons BIGINT NOT NULL, position BIGINT NOT NULL,
-        model BYTES_TYPE NOT NULL
+        code TEXT PRIMARY KEY, revision TEXT NOT NULL, position BIGINT NOT NULL, model BYTES_TYPE NOT NULL
     )""",
 )
 ARM_STATS = np.dtype([("arm", "<u4"), ("probability", "<f8"), ("estimate", "<f8"), ("sd", "<f8")])
-Context = tuple[float | str | None, ...]
-context_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+Cells = tuple[float | str | None, ...]
+_encode = json.JSONEncoder(separators=("\n", ":"), check_circular=False).encode
 
 
-def parse_contexts(texts: Sequence[str], features: int) -> list[list[float | str | None]]:
-    """A feature that was added after a row was stored is missing there."""
-    return [cells + [None] * (features - len(cells)) for cells in json.loads(f"[{','.join(texts)}]")]
+def as_texts(rows: Sequence[Sequence[Any]]) -> list[str]:
+    """Each row as a JSON list. One call encodes all: JSON escapes the characters that part them here."""
+    return _encode(rows)[1:-1].replace("]\n[", "]\0[").replace("\n", ",").split("\0")[: len(rows)]
+
+
+def as_cells(texts: Sequence[str | None], width: int | None = None) -> list[list[Any]]:
+    """With a `width`, a feature that was added after a row was stored is missing there."""
+    rows = json.loads(f"[{','.join([text or '[]' for text in texts])}]")
+    return [
+        cells if width is None or len(cells) == width else (cells + [None] * width)[:width] for cells in rows
+    ]
 
 
 class Kind(IntEnum):
-    """The call that wrote an entry of the journal."""
+    """A report is a decision's plain reward, a named part of its reward, or a new total."""
 
-    DECIDE = 0
-    REWARD = 1
-    CORRECT = 2
+    REWARD = 0
+    EVENT = 1
+    CORRECTION = 2
 
 
 class StoreState(NamedTuple):
-    """`version` changes with the setup, and `last_report` is the journal's last reward or correction."""
+    """`version` changes with the setup. The last decision and report are given by their numbers."""
 
     setup: Setup
     version: str
     now: float
     last_decision: int
     last_decided_at: float
-    last_report: float
+    last_report: int
 
 
 class NewDecision(NamedTuple):
-    """The last four are for a decision in a slot. `live/learning/positions.py` explains them."""
+    """The last three are for a decision in a slate. `live/learning/slots.py` explains the overlap."""
 
     id: str
     time: float
@@ -88,59 +112,24 @@ class NewDecision(NamedTuple):
     choices: int
     arm_stats: bytes
     context: str
-    slot: int | None = None
-    slots: int | None = None
-    overlap: float | None = None
-    is_unseen: int | None = None
+    attributes: str | None
+    is_random: int | None
+    slot: int | None
+    slots: int | None
+    overlap: float | None
 
 
-class StoredReward(NamedTuple):
-    """A decision, and its reward if that `exists`. `value` is then None only if it is void.
+class Report(NamedTuple):
+    """It took a decision's whole reward from `earlier` to `total`, where None is no reward.
 
-    `reported` is the reward that came with no event. Once it `is_final`, no other such reward is taken.
+    `amount` is what the caller sent, and `happened` the time that it gave, if any.
     """
 
     decision: int
-    arm: int
-    decided_at: float
-    exists: bool
-    value: float | None
-    reported: float | None
-    is_final: bool
-
-
-class Change(NamedTuple):
-    """What a call did to one decision. `value` is its whole reward afterwards, and None if it has none."""
-
-    decision: int
-    arm: int
-    was_void: int = 0
-    earlier: float | None = None
-    value: float | None = None
-
-
-class Call(NamedTuple):
-    """The journal's entries from one call, which end at `position`.
-
-    `changes` have the fields of a `Change`. For each decision in a slot, `slots` has that slot, the length
-    of its slate, its overlap and its change.
-    """
-
-    position: int
     kind: int
+    event: str | None
+    amount: float | None
+    earlier: float | None
+    total: float | None
+    happened: float | None
     time: float
-    changes: list[tuple[int, int, int, float | None, float | None]]
-    slots: Sequence[tuple[int, int, float, Any]] = ()
-
-
-class Total(NamedTuple):
-    """Sums over the decisions with one arm and status. `age` is 0 within a day, 1 within a week, else 2."""
-
-    arm: int
-    status: str
-    age: int
-    decisions: int
-    known_rewards: int
-    net_reward: float | None
-    least: float | None
-    most: float | None

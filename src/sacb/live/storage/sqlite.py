@@ -3,14 +3,14 @@
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from sacb.files import StrPath
 from sacb.live.errors import DamagedStoreError, MissingStoreError, OutageError, StoreError, UnusableStoreError
-from sacb.live.storage import format_1, new_file
+from sacb.live.storage import migration, new_file
 from sacb.live.storage.records import Records
 from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 from sacb.live.storage.sqlite_file import (
@@ -43,28 +43,26 @@ _FAULTS: dict[int, tuple[type[StoreError], str]] = {
 
 
 class SQLiteRecords(Records):
-    _KEY_TYPE, _BYTES_TYPE, _NEW_ENTRIES, _LOCKING = "INTEGER", "BLOB", "journal", ""
+    _KEY_TYPE, _BYTES_TYPE, _LOCKING = "INTEGER", "BLOB", ""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
 
-    def _execute(self, query: str, parameters: Sequence[Any] = ()) -> sqlite3.Cursor:
+    def execute(self, query: str, parameters: Sequence[Any] = ()) -> sqlite3.Cursor:
         return self.db.execute(query.replace("@", ""), parameters)
 
-    def _execute_many(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
-        self.db.executemany(query.replace("@", ""), rows)
+    def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None:
+        self.db.executemany(f"INSERT INTO {table} {columns} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
-    def head(self) -> tuple[str, float, int, float, float]:
+    def head(self) -> tuple[str, float, int, float, int]:
         version, number, decided_at, report = self.db.execute(
-            "SELECT version, number, time, (SELECT max(position) FROM journal WHERE kind > 0) "
+            "SELECT version, number, time, (SELECT max(number) FROM reports) "
             "FROM setup LEFT JOIN decisions ON number = (SELECT max(number) FROM decisions)"
         ).fetchone()
         return version, time.time(), number or 0, decided_at or 0.0, report or 0
 
 
 class SQLiteStore(Store):
-    is_remote = False
-
     def __init__(self, path: StrPath, *, read_only: bool = False) -> None:
         self.name, self.path = str(Path(path).absolute()), Path(path).resolve()
         if not self.path.is_file():
@@ -105,8 +103,11 @@ class SQLiteStore(Store):
             self.close()
             self._file = SQLiteFile.at(private)
         with self._transaction() as records:
-            if _pragma(records.db, "user_version") < VERSION:  # Another process may have been first.
-                format_1.migrate(records.db, records)
+            if (version := _pragma(records.db, "user_version")) < VERSION:  # Another may have been first.
+                try:
+                    migration.migrate(records, version)
+                except (LookupError, TypeError, ValueError) as error:
+                    raise DamagedStoreError(f"{self.name} {_DAMAGED}") from error
                 records.db.execute(f"PRAGMA user_version = {VERSION}")
 
     @property
@@ -157,17 +158,12 @@ class SQLiteStore(Store):
             version, _, last, _, _ = records.head()
             if version != state.version or (must_be_next and last != state.last_decision):
                 return False
-            numbers = range(last + 1, last + 1 + len(decisions))
             try:
-                records.add_decisions(numbers, decisions, rewound_from(state, decisions[0].time))
+                records.add_decisions(decisions, rewound_from(state, decisions[0].time))
             except sqlite3.IntegrityError:
                 raise _TakenId from None
             return True
         return False
-
-    def seal(self) -> int:
-        with self.reading() as records:
-            return records.last_position()
 
     def check(self) -> None:
         with self.reading() as records:
@@ -188,6 +184,29 @@ class SQLiteStore(Store):
 
     def close(self) -> None:
         self._file.close()
+
+
+class PrivateCopy(SQLiteStore):
+    """Stands in for a store of format 2 that may only be read."""
+
+    def __init__(self, name: str, source: Records) -> None:
+        def fill(copy: SQLiteRecords) -> None:
+            with copy.db:
+                copy.execute("BEGIN")
+                for table in (*migration.OLD_TABLES[2], "inbox"):
+                    columns = [
+                        column[0] for column in source.execute(f"SELECT * FROM @{table} LIMIT 0").description
+                    ]
+                    copy.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
+                    for rows in source.pages(table):
+                        copy.insert(table, rows)
+                copy.execute(migration.EMPTY_INBOX)
+                migration.migrate(copy, 2)
+
+        self._folder = tempfile.TemporaryDirectory()
+        create_file(path := Path(self._folder.name, "store"), fill)
+        super().__init__(path, read_only=True)
+        self.name = name
 
 
 class _TakenId(Exception):

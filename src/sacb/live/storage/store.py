@@ -1,18 +1,19 @@
 """The one interface between a bandit and its database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import ClassVar
+from typing import Any
 
 from sacb.live.errors import DamagedStoreError, UnusableStoreError
-from sacb.live.setup import Setup
+from sacb.live.setup import Arm, Setup
 from sacb.live.storage.records import Records
 from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 
 LOCK_TIMEOUT_SECONDS = 30
-# A clock that is further behind the last decision than this has been set back.
-_CLOCK_TOLERANCE = 60.0
+# Clocks that differ by no more than so many seconds are taken to agree.
+CLOCK_TOLERANCE = 300.0
+_PAGE_ROWS = 5_000
 
 
 class Store(ABC):
@@ -20,11 +21,9 @@ class Store(ABC):
 
     Attributes:
         name: The store's path or address, with no password, for messages.
-        is_remote: Whether each query crosses a network.
     """
 
     name: str
-    is_remote: ClassVar[bool]
     _is_read_only = False
     _known: tuple[str, Setup] | None = None
 
@@ -34,7 +33,7 @@ class Store(ABC):
 
     @abstractmethod
     def reading_whole(self) -> AbstractContextManager[Records]:
-        """For queries that all see the store at one moment, with every entry in the journal."""
+        """For queries that all see the store at one moment."""
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Records]:
@@ -53,10 +52,6 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def seal(self) -> int:
-        """Return a position up to which the journal is complete, and holds every call that has returned."""
-
-    @abstractmethod
     def scrub(self) -> None:
         """Leave nothing of deleted rows in the database's files."""
 
@@ -68,10 +63,6 @@ class Store(ABC):
     def takes_snapshots(self) -> bool:
         return not self._is_read_only
 
-    def refitting(self) -> AbstractContextManager[object]:
-        """Waits while another process refits, whose snapshot then saves this one the work."""
-        return nullcontext()
-
     def check(self) -> None:  # noqa: B027  A server checks its own files.
         """Raise `DamagedStoreError` if any of the store is damaged."""
 
@@ -80,12 +71,24 @@ class Store(ABC):
             version, *rest = reader.head()
             known = self._known
             if known is None or known[0] != version:
-                version, text = reader.setup()
                 try:
-                    known = self._known = version, Setup.from_json(text)
+                    known = self._known = reader.setup()
                 except (TypeError, ValueError) as error:
                     raise DamagedStoreError(f"{self.name} is damaged: its setup cannot be read") from error
         return StoreState._make((known[1], known[0], *rest))
+
+    def pages(self, table: str, columns: Sequence[str], after: int, last: int) -> Iterator[list[Any]]:
+        """Rows by their numbers, which come first. No long read keeps the database from tidying its log."""
+        while after < last:
+            with self.reading() as records:
+                rows = records.page(table, columns, after, last, _PAGE_ROWS)
+            after = rows[-1][0] if len(rows) == _PAGE_ROWS else last
+            yield rows
+
+    def find_arms(self, column: str, values: Iterable[Any]) -> list[Arm]:
+        """By "name" or "number", among all that the store has ever had."""
+        with self.reading() as records:
+            return records.find_arms(column, values)
 
     def _check_writable(self) -> None:
         if self._is_read_only:
@@ -100,4 +103,4 @@ class Store(ABC):
 
 def rewound_from(state: StoreState, time: float) -> float | None:
     """The last decision's time, if a decision at `time` shows that the clock has been set back since."""
-    return state.last_decided_at if time < state.last_decided_at - _CLOCK_TOLERANCE else None
+    return state.last_decided_at if time < state.last_decided_at - CLOCK_TOLERANCE else None
