@@ -41,7 +41,8 @@ def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
     # A change counts as the rewards whose noise adds up to it. It is not clipped, so a freak counts in full.
     targets = np.where(lessons["weight"] > 0, lessons["reward"], rewards.centre)
     sizes = np.minimum(abs(targets - lessons["old_reward"]) / (rewards.scale * rewards.noise), 1e6) ** 2
-    sooner = progress.due if changes_kind else math.ceil(lessons["discount"] @ np.maximum(sizes, 1.0))
+    sizes = np.maximum(sizes, abs(lessons["weight"] - lessons["old_weight"]))
+    sooner = progress.due if changes_kind else math.ceil(lessons["discount"] @ sizes)
     progress.due = max(progress.due - sooner, progress.steps)
 
 
