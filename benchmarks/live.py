@@ -9,6 +9,8 @@ import secrets
 import shutil
 import sqlite3
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -19,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 import sacb
-from sacb.live.storage import format_1
+from sacb.live.storage import migration
 from sacb.live.storage.sqlite import SQLiteStore
 
 FORKED = multiprocessing.get_context("fork")
@@ -98,7 +100,7 @@ def run_watched(job, path, said, phase):
         setattr(owner, name, watched)
 
     watch(sacb.Multiscale, "_refit", PHASES.index("refitting"))
-    watch(format_1, "migrate", PHASES.index("migrating"))
+    watch(migration, "migrate", PHASES.index("migrating"))
     watch(SQLiteStore, "back_up", PHASES.index("backing up"))
     random.seed()
     job(path, said)
@@ -217,6 +219,59 @@ def cost(folder):
         print(f"during a rebuild of {sum(during):.1f} s: median {median:.2f} ms, longest {longest:.0f} ms")
 
 
+BARE_INSERT = """
+import sqlite3, sys, pandas
+frame, db = pandas.read_csv(sys.argv[1]), sqlite3.connect(sys.argv[2])
+db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE rows (a, b, c)")
+with db:
+    db.executemany("INSERT INTO rows VALUES (?, ?, ?)", frame.itertuples(index=False))
+"""
+
+
+def files(folder):
+    """Each command on 200,000 rows, as a process of its own, by its CPU time."""
+
+    def run(*arguments, out=os.devnull):
+        before = os.times()
+        with Path(out).open("w") as file:
+            subprocess.run([sys.executable, *arguments], stdout=file, check=True, cwd=folder)
+        return sum(os.times()[2:4]) - sum(before[2:4])
+
+    generator, times = np.random.default_rng(0), defaultdict(list)
+    customers(generator, 200_000).to_csv(folder / "people.csv", index=False)
+    customers(generator, 1).to_csv(folder / "one.csv", index=False)
+    for turn in range(3):
+        create(store := folder / f"{turn}.db").close()
+        times["bare"].append(run("-c", BARE_INSERT, "people.csv", f"bare-{turn}.db"))
+        times["decide"].append(run("-m", "sacb", "decide", store, "people.csv", out=folder / "made.csv"))
+        made = pd.read_csv(folder / "made.csv", usecols=["id"])
+        made.assign(reward=1 * (generator.random(len(made)) < 0.3)).to_csv(
+            folder / "rewards.csv", index=False
+        )
+        times["reward"].append(run("-m", "sacb", "reward", store, "rewards.csv"))
+        times["export"].append(run("-m", "sacb", "export", store))
+    times["the next decide, which learns them"].append(run("-m", "sacb", "decide", store, "one.csv"))
+    bare = statistics.median(times.pop("bare"))
+    print(f"pandas.read_csv and a bare insert: {bare:.2f} s")
+    for name, own in times.items():
+        print(f"{name}: {statistics.median(own) / bare:.1f} times")
+
+
+def turnover(folder):
+    """Among 5,000 arms in use, after few and after many have come and gone."""
+    with sacb.Bandit.create(folder / "t.db", range(5000), {}, silence="ignore") as bandit:
+        other = sacb.Bandit.open(folder / "t.db")
+        for turn in range(1, 41):
+            bandit.update_arms(names := range(5000 * turn, 5000 * turn + 5000), retire_others=True)
+            if turn in (1, 40):
+                other.explain({})
+                pairs = [(seconds(bandit.retire_arm, name), seconds(other.decide, {})) for name in names[:9]]
+                retiring, deciding = 1e3 * np.median(pairs, axis=0)
+                print(
+                    f"{names.stop:,} arms: retire_arm {retiring:.0f} ms, another's next decide {deciding:.0f} ms"
+                )
+
+
 def growth(folder):
     generator, paths, times = (
         np.random.default_rng(0),
@@ -251,7 +306,7 @@ def growth(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (kills, writers, regret, cost, growth)}
+    parts = {part.__name__: part for part in (kills, writers, regret, cost, files, turnover, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=list(parts), choices=list(parts))
     for name in parser.parse_args().only:

@@ -2,16 +2,19 @@
 
 import multiprocessing
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing
 
 import numpy as np
+import psycopg
 import pytest
 from helpers import CUSTOMER, FIXTURES, Clock
 
 import sacb
-from sacb.live.storage.records import Records
+from sacb.live.storage.postgres_records import PostgresRecords
+from sacb.live.storage.sqlite import SQLiteRecords
 
 CLOCK = Clock()
 CLOCK.now += 90
@@ -35,7 +38,7 @@ def assert_whole(bandit):
     assert explained["probability"].tolist() == [0, 0, 0, 1] and explained["estimate"]["bundle"] == 1.5
 
 
-@pytest.mark.parametrize("name", ["store-1.db", "store-2.db"])
+@pytest.mark.parametrize("name", ["store-1.db", "store-2.db", "store-3.db"])
 def test_a_store_opens_whole_and_stays_usable(tmp_path, name):
     """Its policy is Multiscale, whose new decisions may change between releases. Stored ones may not."""
     with sacb.Bandit.open(copied(name, tmp_path), clock=CLOCK) as bandit:
@@ -45,9 +48,17 @@ def test_a_store_opens_whole_and_stays_usable(tmp_path, name):
         assert bandit.decide(CUSTOMER).arm in bandit.arms
 
 
-def test_format_2_keeps_units_and_events(tmp_path):
-    with sacb.Bandit.open(copied("store-2.db", tmp_path), clock=CLOCK) as bandit:
-        assert (bandit.reward("a", 2.5, event="second"), bandit.erase("customer-1")) == (0, 1)
+def test_format_2_keeps_units_events_and_attributes(tmp_path):
+    with closing(sqlite3.connect(path := copied("store-2.db", tmp_path))) as db, db:
+        described = (
+            """'$.attributes', json('{"size":"number"}'), '$.attribute_rows', json('[[1],[2],[3],[4]]')"""
+        )
+        db.execute(f"UPDATE setup SET json = json_set(json, {described}, '$.costs.bundle', 2)")
+    with sacb.Bandit.open(path, clock=CLOCK) as bandit:
+        assert bandit.history()["attribute:size"].tolist() == [1, 2, 3, 3, 4]
+        assert bandit.settings["costs"] == {"bundle": 2}
+        assert (bandit.reward("a", 2.5, event="second"), bandit.reward("a", 12.5)) == (0, 0)
+        assert bandit.erase("customer-1") == 1
 
 
 def test_a_store_of_format_1_can_be_copied_to_either_database_and_stays_as_it_is(tmp_path, where):
@@ -57,19 +68,49 @@ def test_a_store_of_format_1_can_be_copied_to_either_database_and_stays_as_it_is
     assert (FIXTURES / "store-1.db").read_bytes() == (tmp_path / old).read_bytes()
 
 
-@pytest.mark.parametrize("table", ["setup", "decisions", "past"])
-def test_a_kill_while_migrating_loses_nothing(tmp_path, table):
-    def migrate():
-        insert = Records.insert
-        Records.insert = lambda self, name, *rows: (insert(self, name, *rows), name == table and os._exit(7))
-        sacb.Bandit.open(path)
+def on_postgresql(address):
+    """Puts the fixture of format 2 there, with its last report still in the inbox."""
+    url, _, name = address.partition("?bandit=")
+    with closing(sqlite3.connect(f"file:{FIXTURES / 'store-2.db'}?immutable=1", uri=True)) as old:
+        statements = [line for line in old.iterdump() if line.startswith(("CREATE", "INSERT"))]
+    with psycopg.connect(url) as db:
+        db.execute(f'CREATE SCHEMA "sacb_{name}"; SET search_path = "sacb_{name}"')
+        for statement in statements:
+            db.execute(re.sub(r"X'(\w*)'", r"'\\x\1'", statement).replace("BLOB", "BYTEA"))
+        db.execute(
+            "CREATE TABLE format AS SELECT 2 AS version; CREATE SEQUENCE numbers START 6;"
+            "CREATE TABLE inbox AS SELECT *, 1 AS entry, 1 AS call FROM journal WHERE position = 10;"
+            "ALTER TABLE inbox DROP position; DELETE FROM journal WHERE position = 10"
+        )
+    return address
 
-    path = copied("store-1.db", tmp_path)
+
+@pytest.mark.parametrize("statement", ["INSERT INTO @reports", "DROP TABLE @old_past"])
+@pytest.mark.parametrize("name", ["store-1.db", "store-2.db", "postgres"])
+def test_a_kill_while_migrating_loses_nothing(tmp_path, request, name, statement):
+    def migrate():
+        execute = kind.execute
+
+        def dying(records, query, *parameters):
+            cursor = execute(records, query, *parameters)
+            return os._exit(7) if statement in query else cursor
+
+        kind.execute = dying
+        sacb.Bandit.open(store)
+
+    kind = PostgresRecords if name == "postgres" else SQLiteRecords
+    store = (
+        on_postgresql(request.getfixturevalue(name).new_address())
+        if name == "postgres"
+        else copied(name, tmp_path)
+    )
     (child := multiprocessing.get_context("fork").Process(target=migrate)).start()
     child.join()
-    with sacb.Bandit.open(path, clock=CLOCK) as bandit:
-        assert child.exitcode == 7
+    assert child.exitcode == 7
+    assert_whole(sacb.Bandit.open(store, clock=CLOCK, read_only=True))
+    with sacb.Bandit.open(store, clock=CLOCK) as bandit:
         assert_whole(bandit)
+        assert (bandit.reward("b", 70), bandit.reward(bandit.decide(CUSTOMER), 3)) == (0, 1)
 
 
 def unstated(folder, answered, amounts):

@@ -58,10 +58,11 @@ def follow(decided: Floats, arms: Ints, firsts: Events, answered: int, wait: flo
     expected, watermark, lasts = rates(arms, hits, shares), marks[-1], math.inf
     moments = np.unique([decided[0] - 1, *np.where(np.isnan(happened), marks[uploads], by).tolist()])
 
-    # While an upload is short of what is due and may still be going on, it is left unread.
+    # An upload that may still be going on is left unread, if it comes in pieces or is short of what is due.
     if len(marks) > 1 and now < closes[-1]:
         earlier, latest = curves.share(arms, marks[-2] - decided), owners[uploads == uploads[-1]]
-        if (due := expected @ (shares - earlier)) - len(latest) > 3 * math.sqrt(abs(due)):
+        due = max(float(expected @ (shares - earlier)), 0.0)
+        if reported[-len(latest)] < reported[-1] or len(latest) < due - 3 * math.sqrt(due):
             shares, watermark, lasts = earlier, marks[-2], closes[-1] - now
             shares[latest] = 0.0
     # So are the last decisions, if the reports seem to be working their way towards them.

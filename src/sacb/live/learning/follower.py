@@ -10,22 +10,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Floats, Mask
-from sacb.live.learning import warm_start
+from sacb.arrays import Floats
+from sacb.live.learning import lessons, warm_start
 from sacb.live.learning.feed import UPLOAD_SHARE
 from sacb.live.learning.journal import Journal, as_table
+from sacb.live.learning.lessons import WEIGHT, Lessons
 from sacb.live.learning.model import Model
-from sacb.live.learning.reading import read
+from sacb.live.learning.reading import Reading, read
 from sacb.live.setup import Setup
-from sacb.live.storage import Records, Store
-from sacb.live.storage.records import LIST_LIMIT
-from sacb.live.storage.schema import JOURNAL, JOURNAL_COLUMNS, StoreState, as_cells
+from sacb.live.storage import Store
+from sacb.live.storage.schema import JOURNAL, JOURNAL_COLUMNS, Kind, StoreState
 from sacb.policies.core import saving
 
-# An estimated reward or weight is taught anew once it is off by this share.
-_TOLERANCE = 0.03
 # Besides those that are waiting, so many of the latest decisions are kept and read again.
 KEPT_DECISIONS = 2**18
+# Wrong rewards may have made the model forget, so it is rebuilt once this share of them has been corrected.
+_CORRECTED_SHARE = 1 / 32
 
 
 class StaleError(Exception):
@@ -40,9 +40,14 @@ class Cursor(NamedTuple):
     last: int = 0
     time: float = 0.0
 
-    def moved(self, settled: int, rows: Floats, times: Floats) -> "Cursor":
-        latest = (int(rows[-1]), times[-1]) if len(rows) else self[2:]
-        return Cursor(max(settled, self.settled), rows[rows > settled], *latest)
+    def unread(self, table: Floats) -> Floats:
+        """Of the rows after `settled`."""
+        return table[:, ~np.isin(table[0], self.beyond)]
+
+    def moved(self, table: Floats, settled: int) -> "Cursor":
+        numbers, times = table[:2]
+        last, time = (int(numbers[-1]), times[-1]) if len(numbers) else (self.last, self.time)
+        return Cursor(max(settled, self.settled), numbers[numbers > settled], last, time)
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class Follower:
     worth: Any = ()
     read_at: float = 0.0
     lasts: float = 0.0
+    corrections: int = 0
 
     @classmethod
     def warm_started(cls, setup: Setup, store: Store) -> "Follower":
@@ -72,15 +78,9 @@ class Follower:
         if not model.tells_past:
             weights = np.array([weights.sum(axis=0), 0 * weights[1]])
         rows, is_past = np.nonzero(weights.T)
-        after = np.array([past[2, rows], weights[is_past, rows]])
-        _teach(
-            model,
-            store,
-            "past",
-            np.array([past[0, rows], np.arange(-len(rows), 0), is_past]),
-            0 * after,
-            after,
-        )
+        numbers, after = past[0, rows], np.array([past[2, rows], weights[is_past, rows]])
+        times = np.arange(-len(rows), 0.0)
+        lessons.teach(model, store, "past", Lessons(numbers, times, is_past, np.zeros_like(after), after))
         return cls(model, Journal(*(as_table([], name) for name in JOURNAL)), np.zeros((2, 0)))
 
     @classmethod
@@ -94,7 +94,10 @@ class Follower:
 
     def to_bytes(self) -> bytes:
         saved: dict[str, Any] = {name: getattr(self, name) for name in ("journal", "taught", "cursors")}
-        saved |= {"model": self.model.saved(), "reading": (self.worth, self.read_at, self.lasts)}
+        saved |= {
+            "model": self.model.saved(),
+            "reading": (self.worth, self.read_at, self.lasts, self.corrections),
+        }
         saving.write(file := io.BytesIO(), saved)
         return file.getvalue()
 
@@ -107,104 +110,53 @@ class Follower:
         is_read = self.cursors[1].settled == state.last_report >= self.cursors[1].last
         return is_read and abs(state.now - self.read_at) < self.lasts
 
-    def follows(self, records: Records) -> bool:
+    def follows(self, store: Store, setup: Setup) -> bool:
         """Whether the store still has the last rows that were read, as it may not after a failover."""
-        return all(
-            not cursor.last
-            or records.find_rows(name, ["time"], [cursor.last]) == {cursor.last: (cursor.time,)}
-            for name, cursor in zip(JOURNAL, self.cursors, strict=True)
-        )
+        with store.reading() as records:
+            return setup.revision == self.model.setup.revision and all(
+                not last or records.find_rows(name, ["time"], [last]) == {last: (time,)}
+                for name, (_, _, last, time) in zip(JOURNAL, self.cursors, strict=True)
+            )
 
     def updated(self, store: Store, state: StoreState, settled: list[int]) -> "Follower":
         """`settled` was found for each table of the journal before `state` was."""
-        setup = state.setup
-        if (model := self.model.for_setup(setup)) is None:
+        if (model := self.model.for_setup(setup := state.setup)) is None:
             raise StaleError
         if self.is_current(state):
             return replace(self, model=model)
         found = Journal.load(store, state, [cursor.settled for cursor in self.cursors])
-        cursors = tuple(
-            map(Cursor.moved, self.cursors, settled, (t[0] for t in found), (t[1] for t in found))
-        )
-        new = Journal(*(t[:, ~np.isin(t[0], old.beyond)] for t, old in zip(found, self.cursors, strict=True)))
-        decisions, taught = _merged(self.journal.decisions, new.decisions, self.taught)
-        journal = Journal(decisions, _merged(self.journal.reports, new.reports)[0])
-        reading = read(journal, setup, state.now)
-        wanted, lasts = np.array([reading.rewards, reading.weights]), reading.feed.lasts
-        is_exact: Mask = np.array([reading.rewards == reading.values, reading.weights % 1 == 0])
-        if not model.policy.can_revise:
-            wanted, is_exact = np.array([reading.values, reading.is_final]), np.ones_like(is_exact)
-            lasts = math.inf if setup.silent_reward is None else UPLOAD_SHARE * (setup.wait or 0)
-        wanted[0, wanted[1] == 0] = 0.0
-        scales = np.array([abs(wanted[0]), np.maximum(wanted[1], 0.25)])
-        is_off = abs(wanted - taught) > _TOLERANCE * scales * ~is_exact
-        rows = np.flatnonzero(is_off[1] | (is_off[0] & (taught[1] > 0)))
-        numbers, before, after = _of_dropped_decisions(Journal(decisions, new.reports), setup.silent_reward)
-        before, after = np.hstack([before, taught[:, rows]]), np.hstack([after, wanted[:, rows]])
-        if before[1].any() and not model.policy.can_revise:
+        new = Journal._make(map(Cursor.unread, self.cursors, found))
+        journal, taught = self._with_rows(new)
+        reading, can_revise = read(journal, setup, state.now), model.policy.can_revise
+        wanted = lessons.to_be_taught(reading, taught, can_revise)
+        late = lessons.of_dropped_decisions(Journal(journal.decisions, new.reports), setup.silent_reward)
+        changes = Lessons.of_decisions(journal.decisions[0], taught, wanted)
+        changes = late.joined(changes.take((wanted != taught).any(axis=0)))
+
+        _, _, owners, kinds, *_ = new.reports
+        corrected = np.isin(owners[kinds == Kind.CORRECTION], changes.numbers[changes.before[WEIGHT] > 0])
+        corrections = self.corrections + int(corrected.sum())
+        if corrections > _CORRECTED_SHARE * state.last_decision or (
+            changes.before[WEIGHT].any() and not can_revise
+        ):
             raise StaleError
-        if len(numbers := np.append(numbers, decisions[0, rows])):
-            # A row's time is its number, which unlike the clock also orders the decisions of one batch.
-            _teach(
-                model := model.copied(),
-                store,
-                "decisions",
-                np.array([numbers, numbers, 0 * numbers]),
-                before,
-                after,
-            )
-        taught[:, rows] = wanted[:, rows]
+        if len(changes.numbers):
+            lessons.teach(model := model.copied(), store, "decisions", changes)
 
-        is_settled = reading.is_final | reading.feed.is_lost | (setup.silent_reward is None)
-        waiting = np.flatnonzero(~is_settled & ~np.isnan(reading.values))
-        first = waiting.min(initial=max(len(is_settled) - KEPT_DECISIONS, 0))
-        journal = Journal(decisions[:, first:], journal.reports[:, journal.owners() >= first])
-        return Follower(model, journal, taught[:, first:], cursors, reading.worth, state.now, lasts)
+        lasts, first = reading.feed.lasts, _first_kept(reading)
+        if not can_revise and setup.silent_reward is not None:  # Rewards become final as time passes.
+            lasts = UPLOAD_SHARE * (setup.wait or math.inf)
+        kept = Journal(journal.decisions[:, first:], journal.reports[:, journal.owners() >= first])
+        cursors = tuple(map(Cursor.moved, self.cursors, found, settled))
+        return Follower(model, kept, wanted[:, first:], cursors, reading.worth, state.now, lasts, corrections)
+
+    def _with_rows(self, new: Journal) -> tuple[Journal, Floats]:
+        """The journal and `taught` with these rows in their places, which need not be the last."""
+        places = [old[0].searchsorted(rows[0]) for old, rows in zip(self.journal, new, strict=True)]
+        tables = [np.insert(*parts, axis=1) for parts in zip(self.journal, places, new, strict=True)]
+        return Journal(*tables), np.insert(self.taught, places[0], 0.0, axis=1)
 
 
-def _merged(old: Floats, new: Floats, taught: Floats | None = None) -> tuple[Floats, Floats]:
-    """Both tables in order of number, and `taught` with zeros for the new rows."""
-    places = old[0].searchsorted(new[0])
-    return np.insert(old, places, new, axis=1), old[:0] if taught is None else np.insert(
-        taught, places, 0, axis=1
-    )
-
-
-def _of_dropped_decisions(journal: Journal, silence: float | None) -> tuple[Floats, Floats, Floats]:
-    """Decisions that are reported on but no longer kept, and their rewards and weights before and after."""
-    _, _, numbers, _, earlier, totals, _ = journal.reports[:, journal.owners() < 0]
-    distinct, firsts = np.unique(numbers, return_index=True)
-    before = np.nan_to_num(earlier[firsts], nan=math.nan if silence is None else silence)
-    after = totals[::-1][np.unique(numbers[::-1], return_index=True)[1]]
-    return distinct, *(np.array([np.nan_to_num(values), ~np.isnan(values)]) for values in (before, after))  # type: ignore[return-value]
-
-
-def _teach(model: Model, store: Store, table: str, keys: Floats, before: Floats, after: Floats) -> None:
-    """`keys` has each row's number in the table, its time, and whether it counts as past.
-
-    All revisions come first, so that any refit sees every period with all of its rows up to date.
-    """
-    for is_new in (False, True):
-        chosen = np.flatnonzero((after[1] > 0) & (before[1] == 0) if is_new else before[1] > 0)
-        for start in range(0, len(chosen), LIST_LIMIT):
-            rows = chosen[start : start + LIST_LIMIT]
-            numbers = keys[0, rows].astype(np.int64).tolist()
-            with store.reading() as records:
-                found = records.find_rows(table, ["arm", "context", "attributes"], numbers)
-            # A row may just have been erased, and the model is then about to be rebuilt.
-            stored = [found.get(number, (-1, None, None)) for number in numbers]
-            arms = np.array([row[0] for row in stored])
-            if is_new and len(absent := np.unique(arms[model.places(arms) < 0])):
-                model.add_arms(store.find_arms("number", absent.tolist()), needed=arms.tolist())
-            places = model.places(arms)
-            if not (
-                stored := [row for row, place in zip(stored, places.tolist(), strict=True) if place >= 0]
-            ):
-                continue
-            rows, places = rows[places >= 0], places[places >= 0]
-            x = model.encode(as_cells([row[1] for row in stored], len(model.setup.features)), keys[2, rows])
-            if is_new:
-                model.learn(x, places, keys[1, rows], after[:, rows], [row[2] for row in stored])
-            else:
-                model.revise(x, places, keys[1, rows], before[:, rows], after[:, rows])
-    model.refit_if_due()
+def _first_kept(reading: Reading) -> int:
+    is_waiting = ~(reading.is_final | reading.feed.is_lost | np.isnan(reading.values))
+    return np.flatnonzero(is_waiting).min(initial=max(len(is_waiting) - KEPT_DECISIONS, 0))

@@ -101,16 +101,11 @@ class Learner:
             settled = [records.settled(table) for table in JOURNAL]
         state = self._state()
         for find in (lambda _: self.follower, self._snapshot):
-            if (start := find(state.setup)) and start.model.setup.revision == state.setup.revision:
-                with self._store.reading() as records:
-                    follows = start.follows(records)
+            if (start := find(state.setup)) and start.follows(self._store, state.setup):
                 with suppress(StaleError):
-                    if follows:
-                        return self._publish(start.updated(self._store, state, settled), KEPT_DECISIONS // 4)
-        self._saved_position = -1
-        return self._publish(
-            Follower.warm_started(state.setup, self._store).updated(self._store, state, settled), 0
-        )
+                    return self._publish(start.updated(self._store, state, settled), KEPT_DECISIONS // 4)
+        start, self._saved_position = Follower.warm_started(state.setup, self._store), 0
+        return self._publish(start.updated(self._store, state, settled), 0)
 
     def _publish(self, follower: Follower, unsaved: int) -> Follower:
         self.follower, self._adapted = follower, None

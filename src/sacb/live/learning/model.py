@@ -148,7 +148,9 @@ class Model:
         numbers, places = np.unique([arm.number for arm in self.arms], return_index=True)
         self._numbers, self._places = np.append(numbers, np.iinfo(np.int64).max), np.append(places, -1)
 
-    def learn(self, x: Floats, places: Ints, times: Floats, lessons: Floats, described: list[Any]) -> None:
+    def learn(
+        self, x: Floats, places: Ints, times: Floats, lessons: Floats, described: Sequence[Any]
+    ) -> None:
         """`lessons` has the rewards and the weights, and `described` the arms' attributes at the time."""
         attributes = _attributes(self.setup.attributes, described)
         self.reward_model.learn(x, places, lessons[0], times=times, weights=lessons[1], attributes=attributes)

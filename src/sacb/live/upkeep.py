@@ -1,0 +1,185 @@
+"""The half of `Bandit` that describes and changes its store: arms, features, settings and whole rows."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+from sacb.errors import InputError, argument
+from sacb.files import StrPath
+from sacb.live import arms as changes
+from sacb.live import past_log, storage, validation
+from sacb.live.errors import ExistsError
+from sacb.live.learning.learner import Learner
+from sacb.live.learning.model import Model, can_revise
+from sacb.live.setup import Setup
+from sacb.live.storage import Records
+from sacb.live.storage.schema import StoreState
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Clock = Callable[[], float]
+
+
+class Upkeep:
+    def __init__(self, path: StrPath, clock: Clock | None, read_only: bool) -> None:
+        self._store, self._clock = storage.open_store(path, read_only=read_only), clock
+        self._where = path if storage.is_address(path) else self._store.name
+        self._learner = Learner(self._store, self._state)
+
+    @property
+    def name(self) -> str:
+        """The store's path or address, without any password."""
+        return self._store.name
+
+    @property
+    def arms(self) -> list[str]:
+        """The arms in use."""
+        return [arm.name for arm in self._store.state().setup.in_use]
+
+    @property
+    def features(self) -> dict[str, str]:
+        return dict(self._store.state().setup.features)
+
+    @property
+    def attributes(self) -> "DataFrame":
+        """A row for every arm, retired ones too, and a column for each attribute."""
+        import pandas as pd
+
+        from sacb.live import history
+
+        with self._store.reading() as records:
+            arms = records.all_arms()
+        columns = history.parsed(self.attribute_kinds, [arm.attributes for arm in arms])
+        return pd.DataFrame(columns, range(len(arms))).set_axis(
+            pd.Index([arm.name for arm in arms], name="arm")
+        )
+
+    @property
+    def attribute_kinds(self) -> dict[str, str]:
+        return dict(self._store.state().setup.attributes)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that `configure` takes."""
+        return self._store.state().setup.settings
+
+    @property
+    def optional_features(self) -> list[str]:
+        """The features that were added later, which a context may leave out."""
+        return list(self._store.state().setup.optional)
+
+    def add_arm(
+        self, name: str, *, cost: float | None = None, attributes: Mapping[str, Any] | None = None
+    ) -> None:
+        """Add a new arm, or bring back a retired one."""
+        names, costs = validation.ids([name], "an arm's name"), None if cost is None else {name: cost}
+        with self._changing() as (records, setup):
+            if any(arm.name in names for arm in setup.in_use):
+                raise ExistsError(f"there is an arm {names[0]!r} already")
+            described = None if attributes is None else [attributes]
+            records.save_setup(changes.put_in_use(records, setup, names, described, costs, False))
+
+    def update_arms(
+        self,
+        names: Any,
+        attributes: Any = None,
+        *,
+        costs: Mapping[str, float] | None = None,
+        retire_others: bool = False,
+    ) -> None:
+        """Put these arms in use, whether they are new, retired or in use already. Doing it twice is harmless.
+
+        Args:
+            attributes: A row for each, as in `create`. Without it, old arms keep theirs.
+            retire_others: Stop offering all other arms, so that these are the whole catalogue.
+        """
+        listed = validation.ids(names, "an arm's name")
+        with self._changing() as (records, setup):
+            records.save_setup(changes.put_in_use(records, setup, listed, attributes, costs, retire_others))
+
+    def retire_arm(self, name: Any) -> None:
+        """Stop offering an arm, or a list of them. Their decisions stay, and still accept rewards."""
+        names = validation.ids(name, "an arm's name")
+        with self._changing() as (records, setup):
+            known = validation.known_arms([names], setup, records.find_arms)
+            records.save_setup(changes.retire(records, setup, [known[one] for one in names]))
+
+    def add_feature(self, name: str, kind: str, *, bounds: tuple[float, float] | None = None) -> None:
+        """Add a "number" or a "category". Earlier decisions have it missing, and so may any context."""
+        with self._changing() as (records, setup):
+            records.save_setup(setup.with_feature(name, kind, bounds))
+
+    def configure(self, **settings: Any) -> None:
+        """Change any of rewards, wait, silence, floor, costs, policy, horizon and bounds, as in `create`."""
+        with self._changing() as (records, setup):
+            records.save_setup(setup.configured(**settings))
+            if "costs" in settings:
+                changes.replace_costs(records, setup, settings["costs"])
+
+    def warm_start(
+        self,
+        log: Any,
+        arm: str = "arm",
+        reward: str = "reward",
+        *,
+        probability: str | None = None,
+        unit: str | None = None,
+    ) -> int:
+        """Learn from a frame of past rows, with the features and these columns. Return their number.
+
+        The rows may be in any order, and are a prior that live rewards can soon overrule. A column "slot"
+        says where each was shown.
+
+        Args:
+            probability: The column of the chance that each row's arm had. By default "probability", if any.
+            unit: The column of units, so that `erase` finds their rows. By default "unit", if any.
+        """
+        with self._changing() as (records, setup):
+            rows = past_log.rows(log, setup, records.find_arms, arm, reward, probability, unit)
+            records.add_past(rows)
+            records.save_setup(setup.revised())
+        return len(rows)
+
+    def erase(self, unit: Any) -> int:
+        """Remove all rows of one unit or of many from the store and the model, and return their number."""
+        units = validation.ids(unit, "a unit")
+        with self._changing() as (records, setup):
+            if count := records.erase_units(units):
+                records.save_setup(setup.revised())
+            erasures = records.erasures()
+        if erasures:  # Also those of an earlier call that was cut short.
+            self._store.scrub()
+            with self._store.changing() as records:
+                records.clear_erasures(erasures)
+        return count
+
+    def prune(self, before: date | str) -> int:
+        """Drop the decisions from before a date or time, and return their number. The model forgets them."""
+        time = validation.moment(before, "before")
+        with self._changing() as (records, setup):
+            if time > self._state(records).now - (setup.wait or 0):
+                raise InputError(
+                    f"decisions may still be waiting for rewards: choose an earlier {argument('before')}"
+                )
+            if count := records.drop_before(time):
+                records.save_setup(setup.revised())
+        return count
+
+    def back_up(self, path: StrPath) -> None:
+        """Copy the store to a new file, while others go on using it."""
+        storage.back_up(self._where, path)
+
+    def _state(self, records: Records | None = None) -> StoreState:
+        state = self._store.state(records)
+        return state._replace(now=float(self._clock())) if self._clock else state
+
+    @contextmanager
+    def _changing(self) -> Iterator[tuple[Records, Setup]]:
+        with self._store.changing() as records:
+            yield records, (before := self._store.state(records).setup)
+            state = self._state(records)
+            if must_rebuild := state.setup.revision != before.revision or not can_revise(before):
+                Model.untrained(state.setup)  # So that a setup which the policy refuses is rolled back.
+        self._learner.keep_up(state, here=True, must=must_rebuild)
