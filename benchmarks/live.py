@@ -267,9 +267,7 @@ def turnover(folder):
                 other.explain({})
                 pairs = [(seconds(bandit.retire_arm, name), seconds(other.decide, {})) for name in names[:9]]
                 retiring, deciding = 1e3 * np.median(pairs, axis=0)
-                print(
-                    f"{names.stop:,} arms: retire_arm {retiring:.0f} ms, another's next decide {deciding:.0f} ms"
-                )
+                print(f"{names.stop:,} arms: retire_arm {retiring:.0f} ms, another's decide {deciding:.0f}")
 
 
 def growth(folder):

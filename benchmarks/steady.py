@@ -66,5 +66,5 @@ if __name__ == "__main__":
         found.append(figures)
     alarms, ratios = np.transpose(found)
     print(
-        f"{alarms.sum():.0f} of {len(alarms)} runs report a change. The median estimate is {np.median(ratios):.2f}"
+        f"{alarms.sum():.0f} of {len(alarms)} runs report a change. Median estimate: {np.median(ratios):.2f}"
     )

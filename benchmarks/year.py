@@ -1,7 +1,7 @@
 """A year of one shop with all its mishaps, beside the bare policy with instant rewards and none.
 
-Each keeps more purchases than random choice would, and the figure is the ratio of the two gains. Purchases and
-returns are uploaded each night with their times, in pieces. The bare policy is told at once what will be kept.
+Each keeps more purchases than random choice would, and the figure is the ratio of the two gains. Purchases
+and returns are uploaded each night with their times, in pieces. The bare policy is told at once what is kept.
 """
 
 import argparse

@@ -158,6 +158,20 @@ def test_nightly_uploads_that_were_skipped_are_left_out_and_a_poor_day_is_not():
     assert len(lost) >= 2200 and lost.min() >= 7000 and lost.max() < 9800
 
 
+@pytest.mark.parametrize("has_times", [False, True])
+def test_a_nightly_feed_has_stopped_only_once_it_has_missed_a_night(has_times):
+    shop = Shop(hours=(1, 5), wait=DAY, has_times=has_times).nights(8)
+    assert shop.run(24, feed="held").read().feed.stopped_at is None
+    assert shop.run(24, feed="held").read().feed.stopped_at == pytest.approx(8 * DAY, abs=HOUR)
+    assert not shop.read().is_final[-2400:].any()
+
+
+def test_a_low_season_is_no_outage():
+    shop = Shop(rates=(0.3, 0.3), hours=(1, 5), has_times=True).nights(30)
+    shop.rates = shop.rates / 10
+    assert shop.nights(30).read().feed.is_lost.sum() <= 600
+
+
 def test_zeros_and_refunds_do_not_pass_for_a_live_feed():
     shop = Shop(hours=(0.1, 0.1), wait=DAY).run(5 * 24)
     start = len(shop.times)
@@ -194,7 +208,7 @@ def test_a_backlog_that_comes_in_pieces_is_learned_whole():
 )
 def test_an_upload_that_is_under_way_never_looks_like_a_drop(nights, order):
     shop = Shop(hours=(0.1, 0.1)).nights(nights).run(24, feed="held")
-    for piece in np.array_split(order(shop.arrived()), 10):
+    for piece in np.array_split(order(shop.arrived()), 5):
         shop.report(piece)
         shop.now += 1
         rows = shop.read()

@@ -19,6 +19,7 @@ _MISSING = 15.0
 UPLOAD_SHARE = 1 / 16
 # A pause is compared with so many on either side, and is unusual once it is this much longer than they are.
 _NEIGHBOURS, _UNUSUAL = 8, 1.5
+_LEVEL_MOMENTS = 4 * _NEIGHBOURS
 
 
 class Feed(NamedTuple):
@@ -56,7 +57,6 @@ def follow(decided: Floats, arms: Ints, firsts: Events, answered: int, wait: flo
     curves = delays.of_first_rewards(arms, marks[-1] - decided, owners, *spans)
     shares, hits = curves.share(arms, marks[-1] - decided), np.bincount(owners, minlength=len(arms))
     expected, watermark, lasts = rates(arms, hits, shares), marks[-1], math.inf
-    moments = np.unique([decided[0] - 1, *np.where(np.isnan(happened), marks[uploads], by).tolist()])
 
     # An upload that may still be going on is left unread, if it comes in pieces or is short of what is due.
     if len(marks) > 1 and now < closes[-1]:
@@ -71,13 +71,14 @@ def follow(decided: Floats, arms: Ints, firsts: Events, answered: int, wait: flo
     if is_ahead and (left := decided[answered] + wait - now) > 0:
         shares[answered:], lasts = 0.0, min(lasts, left)
 
-    evidence = _Evidence(decided, curves.deciles(arms), expected, shares, hits)
-    for start, end in evidence.unusual_pauses(moments[moments <= watermark]):
-        is_lost[evidence.short_of_rewards(start, end, is_over=True)] = True
-    is_awaited[evidence.short_of_rewards(watermark, now, is_over=False)] = True
-    usual = _usual(np.diff(moments), np.array([len(moments) - 1]))[0]
-    has_stopped = len(evidence.short_of_rewards(watermark, now - _UNUSUAL * usual, is_over=False)) > 0
-    return Feed(shares * ~is_lost, is_lost, is_awaited, watermark if has_stopped else None, lasts)
+    moments = np.where(np.isnan(happened), marks[uploads], by)
+    signs = _Signs.of(decided, curves.deciles(arms), expected, moments[moments <= watermark])
+    for pause, end in signs.unusual_pauses():
+        is_lost[signs.short_of_rewards(pause, end, hits, shares)] = True
+    is_awaited[signs.short_of_rewards(-1, now, hits, shares)] = True
+    usual = _usual(np.diff(marks, prepend=decided[0]), np.array([len(marks)]))[0]
+    overdue = signs.short_of_rewards(-1, watermark + now - reported[-1] - _UNUSUAL * usual, hits, shares)
+    return Feed(shares * ~is_lost, is_lost, is_awaited, watermark if len(overdue) else None, lasts)
 
 
 def rates(arms: Ints, hits: Ints | Mask, exposure: Floats) -> Floats:
@@ -86,37 +87,55 @@ def rates(arms: Ints, hits: Ints | Mask, exposure: Floats) -> Floats:
     return np.minimum((np.bincount(arms, hits) + 1) / (np.bincount(arms, exposure) + prior), 0.99)[arms]
 
 
-class _Evidence(NamedTuple):
-    """Each decision's time, its chance of a reward, the share of that which is due, and its rewards."""
+class _Signs(NamedTuple):
+    """The `moments` at which rewards came, and how many had `come` and were `due` by each.
+
+    A pause is known by the place of the moment at which it began, so the present one is −1.
+    """
 
     decided: Floats
     deciles: Floats
     rates: Floats
-    shares: Floats
-    hits: Ints
+    moments: Floats
+    come: Ints
+    due: Floats
 
-    def unusual_pauses(self, moments: Floats) -> list[tuple[float, float]]:
-        """The spans between rewards that should have brought many, less what an upload usually covers."""
-        totals = np.append(0.0, np.cumsum(self.rates))
+    @classmethod
+    def of(cls, decided: Floats, deciles: Floats, rates: Floats, times: Floats) -> "_Signs":
+        moments, counts = np.unique(np.append(times, decided[0] - 1), return_counts=True)
+        return cls(decided, deciles, rates, moments, counts.cumsum(), _due(decided, deciles, rates, moments))
 
-        def due_by(times: Floats) -> Floats:
-            return np.mean(
-                [totals[self.decided.searchsorted(times - d, "right")] for d in self.deciles], axis=0
-            )
+    def level(self, pauses: Ints) -> Floats:
+        """The rewards that came around each pause over those that were due, since rates have seasons."""
+        starts, last = pauses % len(self.moments), len(self.moments) - 1
+        early, ends, late = (np.clip(starts + step, 0, last) for step in (-_LEVEL_MOMENTS, 1, _LEVEL_MOMENTS))
+        come, due = (sums[late] - sums[ends] + sums[starts] - sums[early] for sums in (self.come, self.due))
+        return (come + 1) / (due + 1)
 
-        due = due_by(moments)
-        long = np.flatnonzero(np.diff(due) > _MISSING)
-        starts, ends, usual = moments[long], moments[long + 1], _usual(np.diff(moments), long)
-        is_unusual = due_by(ends - _UNUSUAL * usual) - due[long] > _MISSING
-        return list(zip(starts[is_unusual], (ends - usual)[is_unusual], strict=True))
+    def unusual_pauses(self) -> list[tuple[int, float]]:
+        """Those that should have brought many rewards, and their ends less what an upload usually covers."""
+        long = np.flatnonzero(np.diff(self.due) > _MISSING)
+        ends, usual = self.moments[long + 1], _usual(np.diff(self.moments), long)
+        missed = _due(self.decided, self.deciles, self.rates, ends - _UNUSUAL * usual) - self.due[long]
+        is_unusual = missed * self.level(long) > _MISSING
+        return list(zip(long[is_unusual], (ends - usual)[is_unusual], strict=True))
 
-    def short_of_rewards(self, start: float, end: float, is_over: bool) -> Ints:
-        """The decisions whose rewards were partly due in this span, if most of those have not come."""
-        firsts, lasts = (self.decided.searchsorted(time - self.deciles, "right") for time in (start, end))
-        rows, counts = np.unique(np.concatenate(list(map(np.arange, firsts, lasts))), return_counts=True)
-        missed = self.rates[rows] @ counts / len(self.deciles)
-        due = self.rates[rows] @ self.shares[rows] + (0.0 if is_over else missed)
-        return rows if missed > _MISSING and self.hits[rows].sum() < due - missed / 2 else rows[:0]
+    def short_of_rewards(self, pause: int, end: float, hits: Ints, shares: Floats) -> Ints:
+        """The decisions whose rewards were partly due in a pause up to `end`, if most have not come."""
+        spans = (
+            self.decided.searchsorted(time - self.deciles, "right") for time in (self.moments[pause], end)
+        )
+        rows, counts = np.unique(np.concatenate(list(map(np.arange, *spans))), return_counts=True)
+        rates, missed = self.rates[rows] * self.level(np.array(pause)), counts / len(self.deciles)
+        # Halfway between having them all and having none. The rows with the most at stake tell best.
+        halfway = rates * (shares[rows] + (missed if pause < 0 else -missed) / 2)
+        return rows if rates @ missed > _MISSING and missed**2 @ (hits[rows] - halfway) < 0 else rows[:0]
+
+
+def _due(decided: Floats, deciles: Floats, rates: Floats, times: Floats) -> Floats:
+    """The rewards that should have come by each of these times."""
+    totals = np.append(0.0, np.cumsum(rates))
+    return np.mean([totals[decided.searchsorted(times - delay, "right")] for delay in deciles], axis=0)
 
 
 def _usual(pauses: Floats, places: Ints) -> Floats:
