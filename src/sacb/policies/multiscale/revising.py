@@ -30,9 +30,13 @@ def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
     # The arm's number may have been handed out again. The row then changes only in the history.
     is_here[is_kept] = rows["arm"][places[is_kept]] >= 0
     changes_kind = likelihood.note_values(rewards, lessons["reward"][lessons["weight"] > 0])
+    # Old rows say nothing of the present trend, and many like changes would push it without bound.
+    scalars = state.model.scalars
+    trend_variance, scalars["trend_variance"] = scalars["trend_variance"].copy(), 0.0
     online.learn(
         state, fitted.describer.items(attributes[is_here]), True, contexts[is_here], lessons[is_here]
     )
+    scalars["trend_variance"] = trend_variance
     np.subtract.at(state.arm_stats["pulls"], lessons["arm"][is_here & (lessons["weight"] == 0)], 1)
 
     if is_merged.any():
