@@ -37,6 +37,8 @@ class Sweep:
         self.is_fresh = not is_same_kind or bool(np.isnan(rows["mean"]).any())
         stretch = 0.0 if self.is_fresh else scale / rewards.scale if is_linear else 1.0
         stored, self.effects, self.trees = (stretch * rows[part] for part in ("trend", "effects", "trees"))
+        # The effects' common level goes to the constant, or else it would grow from sweep to sweep.
+        self.effects -= self.weights @ self.effects / (self.weights.sum() + 1)
         overall = (self.weights @ self.y + (not is_linear) / 2) / (self.weights.sum() + 1)
         means = np.full(len(rows), overall) if self.is_fresh else self.standardised(rows["mean"])
         # A new row has the trend as it was when its reward came, which the order of rewards may have swayed.
