@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import sacb
 
@@ -31,13 +30,11 @@ RESTART_DAYS = 10
 
 def visitors(generator, day):
     channels = ["app", "web", "kiosk"][: 2 + (day >= NEW_CHANNEL)]
-    return pd.DataFrame(
-        {
-            "age": generator.uniform(18, 80, VISITORS),
-            "basket": generator.lognormal(4, 0.6, VISITORS),
-            "channel": generator.choice(channels, VISITORS),
-        }
-    )
+    return {
+        "age": generator.uniform(18, 80, VISITORS),
+        "basket": generator.lognormal(4, 0.6, VISITORS),
+        "channel": generator.choice(channels, VISITORS),
+    }
 
 
 def prices(seed, day):
@@ -47,10 +44,10 @@ def prices(seed, day):
 
 def chances_of_buying(people, day, prices):
     """The season moves both the demand and the ages that like a coupon. At the flip, two offers swap."""
-    season = 2 * np.pi * day / DAYS
-    coupon = 0.09 + 0.06 * np.sin(people["age"] / 12 + season)
-    shipping = 0.05 + 0.09 * (people["basket"] > 60)
-    none = 0.07 + 0.13 * (people["channel"] == "kiosk")
+    season, (age, basket, channel) = 2 * np.pi * day / DAYS, people.values()
+    coupon = 0.09 + 0.06 * np.sin(age / 12 + season)
+    shipping = 0.05 + 0.09 * (basket > 60)
+    none = 0.07 + 0.13 * (channel == "kiosk")
     offers = [coupon, shipping] if day < FLIP else [shipping, coupon]
     demand = (1 + 0.25 * np.sin(2 * season)) * (WEEKEND_BOOST if day % 7 >= 5 else 1)
     return np.column_stack([*offers, none]) * demand / prices

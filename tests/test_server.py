@@ -144,7 +144,7 @@ def test_every_route_on_each_database(where):
         ),
         ("/reward", {"id": "nobody", "reward": 1}, 404, "unknown_id", "'nobody'"),
         ("/reward", {"id": "new", "reward": 2}, 409, "conflicting_reward", "has the reward 1.0"),
-        ("/reward", {"id": "old", "reward": 1}, 410, "expired_id", "seconds ago"),
+        ("/reward", {"id": "old", "reward": 1}, 410, "expired_id", "seconds after its decision"),
         ("/reward", {"id": "new", "reward": float("nan")}, 400, "reward_out_of_range", "nan"),
         ("/decied", {}, 404, "unknown_route", "Not Found"),
         ("/status", {}, 405, "wrong_method", "Not Allowed"),

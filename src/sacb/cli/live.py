@@ -1,5 +1,6 @@
 """The commands that use a bandit's store."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Iterator
@@ -36,9 +37,14 @@ def opened(store: str, read_only: bool = False) -> Iterator[Bandit]:
         bandit = Bandit.open(store, read_only=read_only, lazy=True)
     except MissingStoreError as error:
         raise InputError(f"{error}, with sacb init") from None
-    with bandit, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default", SuccessesOnlyWarning)
-        yield bandit
+    # A large file makes millions of tuples, and searching them for cycles would take a third of the time.
+    gc.disable()
+    try:
+        with bandit, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("default", SuccessesOnlyWarning)
+            yield bandit
+    finally:
+        gc.enable()
     for warning in caught:
         terminal.note(f"Warning: {warning.message}")
 

@@ -19,6 +19,7 @@ from sacb.live.storage.schema import Cells
 from sacb.policies.core import inputs
 from sacb.spelling import is_missing, name_key
 
+_REAL_TYPES = (float, int, Real, Decimal, np.bool_)
 _NULL_TYPES = ("NoneType", "NAType", "NaTType")
 # An optional feature that was not given. It reads as a missing value.
 _ABSENT = float("nan")
@@ -228,9 +229,7 @@ def as_list(values: Any) -> list[Any]:
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value, float | int | Real | Decimal | np.bool_) and not isinstance(
-        value, np.timedelta64
-    )
+    return isinstance(value, _REAL_TYPES) and not isinstance(value, np.timedelta64)
 
 
 def _numbers(cells: list[Any], name: str) -> list[float | None]:

@@ -8,13 +8,18 @@ if TYPE_CHECKING:
 
 # Text that already looks escaped is escaped again, so that reading takes off only our apostrophe.
 _FORMULA = re.compile(r"'*[=+\-@\t\n](?![\d.]+$)")
+_RISKY_STARTS = frozenset("'=+-@\t\n")
 
 
 def write_csv(frame: "DataFrame", file: IO[Any]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     safe = frame.copy(deep=False)
     for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
-        safe[name] = frame[name].map(_as_text)
+        texts = [cell for cell in frame[name].tolist() if isinstance(cell, str)]
+        if not _RISKY_STARTS.isdisjoint({text[:1] for text in texts}) or "\r" in "".join(texts):
+            safe[name] = frame[name].map(_as_text)
+    for name in frame.select_dtypes(include=["datetimetz"]):  # These are slow to write, and often repeat.
+        safe[name] = frame[name].map({time: str(time) for time in frame[name].dropna().unique()})
     safe.rename(columns=_as_text).to_csv(file, index=False)
 
 

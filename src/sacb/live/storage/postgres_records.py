@@ -57,6 +57,7 @@ class PostgresRecords(Records):
         return self.flush()
 
     def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None:
+        columns = columns and f"({columns})"
         if len(rows) <= _FEW_ROWS:
             values = ",".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
             self.queue(f"INSERT INTO @{table} {columns} VALUES {values}", [c for row in rows for c in row])

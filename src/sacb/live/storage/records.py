@@ -75,7 +75,7 @@ class Records(ABC):
 
     def insert(self, table: str, rows: Sequence[Sequence[Any]], columns: str = "") -> None:
         if rows:
-            self._insert_many(table, columns and f"({columns})", rows)
+            self._insert_many(table, columns, rows)
 
     def replace_all(self, source: "Records") -> None:
         """Make this store hold what `source` does. Models that followed its old rows are then rebuilt."""

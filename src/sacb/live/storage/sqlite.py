@@ -52,7 +52,13 @@ class SQLiteRecords(Records):
         return self.db.execute(query.replace("@", ""), parameters)
 
     def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None:
-        self.db.executemany(f"INSERT INTO {table} {columns} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        cells = list(zip(*rows, strict=True))
+        if columns:  # Python takes longer to bind a None than a value, so empty columns are left out.
+            named = zip(columns.split(","), cells, strict=True)
+            used = {name: own for name, own in named if own.count(None) < len(own)}
+            columns, cells = f"({','.join(used)})", list(used.values())
+        marks = ", ".join("?" * len(cells))
+        self.db.executemany(f"INSERT INTO {table} {columns} VALUES ({marks})", zip(*cells, strict=True))
 
     def head(self) -> tuple[str, float, int, float, int]:
         version, number, decided_at, report = self.db.execute(
