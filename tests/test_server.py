@@ -62,6 +62,13 @@ def client(store):
         yield client
 
 
+def test_a_late_reward_is_taken_if_it_says_that_it_happened_in_time(client):
+    late = {"id": "old", "reward": 1, "event": "first", "time": Clock().now + 60}
+    assert client.post("/reward", json=late).json() == {"count": 1}
+    batch = {"rewards": [late | {"event": "second", "time": "2001-09-09T02:00:00Z"}]}
+    assert client.post("/reward/batch", json=batch).json() == {"count": 1}
+
+
 def test_every_route_on_each_database(where):
     sacb.Bandit.create(where, **OFFERS).close()
     with client_of(where) as client:

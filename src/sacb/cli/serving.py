@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -51,19 +51,18 @@ def compile_kernels(
     """
     generator = np.random.default_rng(0)
     for spec in ["multiscale", *(policy or ())]:
-        settings = {
-            "silence": "ignore",
-            "policy": spec,
-            "horizon": _TRIAL_ROWS,
-            "bounds": {"x": (0, 1)},
-            "seed": 0,
-        }
+        features, settings = {"x": "number", "kind": "category"}, dict[str, Any](policy=spec, seed=0)
+        if spec == "multiscale":
+            settings["attributes"] = {"price": [1, 2, 3], "brand": ["one", "one", "other"]}
+        settings |= {"silence": "ignore", "horizon": _TRIAL_ROWS, "bounds": {"x": (0, 1)}}
         with (
             tempfile.TemporaryDirectory() as folder,
-            Bandit.create(Path(folder, "store"), ["a", "b"], {"x": "number"}, **settings) as bandit,  # type: ignore[arg-type]
+            Bandit.create(Path(folder, "store"), ["a", "b", "c"], features, **settings) as bandit,
         ):
-            ids = bandit.decide({"x": generator.random(_TRIAL_ROWS)})["id"]
+            x = generator.random(_TRIAL_ROWS)
+            ids = bandit.decide({"x": x, "kind": x > 0.5})["id"]
             bandit.reward(ids, generator.random(_TRIAL_ROWS))
+            bandit.correct(ids[0], 1)
             if spec == "multiscale":
                 evaluate(bandit).report(Path(folder, "report.html"))
     terminal.say("Compiled")

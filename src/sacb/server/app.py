@@ -17,7 +17,7 @@ from sacb.server.reporting import Reporter
 
 
 def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
-    """It opens the store, so that no request waits for the model or the compiler."""
+    """It opens the store, so that no decision waits for the model or the compiler."""
     bandit, metrics = Bandit.open(store), Metrics()
 
     @asynccontextmanager
