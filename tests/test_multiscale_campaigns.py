@@ -130,3 +130,31 @@ def test_bad_weights_costs_and_attributes_are_refused(call, message):
     with pytest.raises(sacb.InputError, match=message):
         call(policy)
     assert policy.summary().rewards == (0, 0)
+
+
+@pytest.mark.parametrize("most_rows", [2**16, 1000])
+def test_fit_forgets_what_came_before_and_learns_as_well_as_learn(monkeypatch, most_rows):
+    monkeypatch.setattr(history, "MAX_ROWS", most_rows)
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 1, costs=[0, 0.5])
+    x, arms = generator.random((3000, 1)), generator.integers(2, size=3000)
+    policy.learn(x[:500], arms[:500], 50.0 * arms[:500])
+    policy.fit(x, arms, generator.normal(arms * np.sin(9 * x[:, 0]), 0.3))
+    assert abs(policy.predict(x).mean - np.c_[0 * x, np.sin(9 * x) - 0.5]).mean() < 0.03
+    assert policy.summary().rewards == tuple(np.bincount(arms))
+
+
+def test_a_strong_interaction_in_the_baseline_is_not_taken_for_a_difference_between_arms():
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 8)
+    x = generator.normal(size=(6000, 8))
+    arms = 1 * (generator.random(6000) < expit(6 * x[:, 0]))
+    policy.fit(x, arms, generator.normal(x[:, 0] * x[:, 1] + 0.3 * arms))
+    assert policy.predict(x).mean.argmax(axis=1).mean() > 0.95
+
+
+def test_one_purchase_that_was_all_but_ruled_out_does_not_erase_what_was_learned():
+    generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 1)
+    x, arms = generator.random((4000, 1)), generator.integers(2, size=4000)
+    rewards = np.where(arms, 50.0 * (x[:, 0] > 0.6), 10.0 * (generator.random(4000) < 0.8))
+    x[2500], arms[2500], rewards[2500] = 0.02, 1, 50.0
+    policy.learn(x, arms, rewards)
+    assert policy.predict([[0.3], [0.8]]).mean == pytest.approx(np.array([[8, 0], [8, 50]]), abs=2)

@@ -8,8 +8,8 @@ import pandas as pd
 from sacb.arrays import Floats
 from sacb.evaluation.estimators import intervals
 from sacb.evaluation.estimators.intervals import Target
-from sacb.evaluation.logs.exported import ATTRIBUTE_PREFIX
 from sacb.evaluation.logs.log import Log
+from sacb.live.setup import ATTRIBUTE_PREFIX
 
 _BINS, _MIN_BIN_ROWS = 8, 50
 

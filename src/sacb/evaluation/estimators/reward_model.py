@@ -41,9 +41,8 @@ class RewardModel:
         rows = generator.permutation(rows)[:most]
         # A sampled row is one observation, however many it stands for.
         weights = log.weights[rows] / (1.0 if log.is_grouped else log.weights[rows].mean())
-        self._policy.learn(
-            log.contexts[rows], self._columns[log.arms[rows]], log.rewards[rows], weights=weights
-        )
+        teach = self._policy.learn if self._has_learned else self._policy.fit
+        teach(log.contexts[rows], self._columns[log.arms[rows]], log.rewards[rows], weights=weights)
         self._has_learned = True
 
     def predict(self, contexts: Floats) -> tuple[Floats, Floats]:

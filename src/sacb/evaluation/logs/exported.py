@@ -10,11 +10,10 @@ from sacb.errors import InputError, argument
 from sacb.evaluation.logs import slates, written
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import Log
-from sacb.live.setup import PROBABILITY_PREFIX
+from sacb.live.setup import ATTRIBUTE_PREFIX, PROBABILITY_PREFIX
 from sacb.spelling import name_key
 from sacb.tables import Table
 
-ATTRIBUTE_PREFIX = "attribute:"
 _COLUMNS = {"id", "time", "arm", "probability", "reward"}
 _OPTIONAL = "choices", "slot", "is_random", "unit"
 _REMEDY = "evaluate the store itself, or an export of only its settled decisions, with all of its columns"

@@ -9,8 +9,9 @@ from sacb.evaluation.logs import audit, columns, order, outcomes, rules, strata,
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column
 from sacb.evaluation.logs.design import Design
-from sacb.evaluation.logs.exported import ATTRIBUTE_PREFIX, Export
+from sacb.evaluation.logs.exported import Export
 from sacb.evaluation.logs.log import Log
+from sacb.live.setup import ATTRIBUTE_PREFIX
 from sacb.tables import Table
 from sacb.tables.frames import as_pandas
 

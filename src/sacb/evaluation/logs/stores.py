@@ -12,10 +12,9 @@ from sacb.evaluation.logs import rules, slates, strata, written
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column, with_features
 from sacb.evaluation.logs.design import Design
-from sacb.evaluation.logs.exported import ATTRIBUTE_PREFIX
 from sacb.evaluation.logs.log import Log
 from sacb.live import Bandit
-from sacb.live.setup import IGNORE, NUMBER, column_name
+from sacb.live.setup import ATTRIBUTE_PREFIX, IGNORE, NUMBER, column_name
 from sacb.tables import Features, table_of
 from sacb.tables.cells import are_distinct, groups_of
 from sacb.tables.numerals import as_days

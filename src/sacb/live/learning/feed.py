@@ -1,84 +1,145 @@
-"""The rhythm in which rewards are reported, by which an outage is told from an ordinary pause.
+"""What the feed of rewards has had the chance to report, where a missing reward comes to mean `silence`.
 
-A report is a call in which some decision earns its first reward, so refunds and zeros do not count. A gap
-is a run of decisions with no report between them.
+Decisions age only up to the feed's watermark, the latest time that it has reported on. So a dead feed adds no
+failures. Only first rewards count as signs of life, and not refunds or zeros.
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
-# A gap is long if it should have brought this many rewards. By chance, that is one gap in three million.
-_LONG = 15.0
-# The usual gap is forgotten over this many of its own lengths, and the rate over this many rewards.
-_GAP_MEMORY, _RATE_MEMORY = 16, 500
-# An outage lengthens the usual gap by this share of its own, so that repeated ones soon count as usual.
-_HABIT = 1 / 8
-# After a long gap, the reports may come in many calls. That is over once they have paused for so many
-# seconds, or this share of the gap's decisions has been asked for again.
-_PAUSE, _BURST = 60.0, 1 / 16
-# Before any reward there is no rate, and a gap of so many decisions is long.
-_FIRST_GAP = 64
-# No gap adds more than a week to the time, so that a wrong clock cannot make the pace seem slow for long.
-_LONGEST_SECONDS = 7 * 86_400
+import numpy as np
+
+from sacb.arrays import Floats, Ints, Mask
+from sacb.live.learning import delays
+from sacb.live.learning.journal import Events
+
+# So many missing rewards are no chance: the odds are one in three million.
+_MISSING = 15.0
+# An upload may come in many calls, which take up to this share of the pause before it.
+UPLOAD_SHARE = 1 / 16
+# A pause is compared with so many on either side, and is unusual once it is this much longer than they are.
+_NEIGHBOURS, _UNUSUAL = 8, 1.5
+_LEVEL_MOMENTS = 4 * _NEIGHBOURS
 
 
-@dataclass
-class Feed:
+class Feed(NamedTuple):
     """
     Attributes:
-        time: When the last report came.
-        gap: The decisions since then, of which the first was made at `gap_began`.
-        usual_gap: The longest recent gap that was no outage.
-        decisions, rewards, seconds: Recent totals, up to the last report.
-        burst: The decisions still to come before a backlog of reports counts as complete.
+        shares: For each decision, the chance that a reward which is to come has been reported.
+        is_lost: Its reward was due in an outage, and has not been made up for.
+        is_awaited: Its reward has fallen due since the watermark, and the feed is overdue.
+        stopped_at: The watermark, if the feed has been quiet for unusually long since.
+        lasts: The seconds after which this may be out of date, even with no further report.
     """
 
-    time: float = 0.0
-    gap: int = 0
-    gap_began: float = 0.0
-    usual_gap: float = 0.0
-    decisions: float = 0.0
-    rewards: float = 0.0
-    seconds: float = 0.0
-    burst: float = 0.0
+    shares: Floats
+    is_lost: Mask
+    is_awaited: Mask
+    stopped_at: float | None = None
+    lasts: float = math.inf
 
-    def is_overdue(self, now: float) -> bool:
-        return self._expected(self._paced_gap(now) - 2 * self.usual_gap) > _LONG
 
-    def is_in_burst(self, now: float, decisions: int) -> bool:
-        """Whether more of a backlog may be on its way, when so many decisions are about to be made."""
-        return self.burst > decisions and abs(now - self.time) < _PAUSE
+def follow(decided: Floats, arms: Ints, firsts: Events, answered: int, wait: float, now: float) -> Feed:
+    """`decided` has the decisions' times in order. None after the first `answered` has any report."""
+    owners, _, happened, reported = firsts
+    is_lost, is_awaited = np.zeros((2, len(arms)), np.bool_)
+    if not len(owners):  # With no reward ever, the costs are all there is to learn.
+        return Feed((decided + wait < now).astype(np.float64), is_lost, is_awaited, None, UPLOAD_SHARE * wait)
+    pauses = np.diff(reported, prepend=min(decided[0], reported[0]))
+    closes = np.maximum.accumulate(reported + UPLOAD_SHARE * pauses)
+    uploads = np.cumsum(reported > np.append(-np.inf, closes[:-1])) - 1
+    known = np.fmin(happened, reported)
+    marks = np.maximum.accumulate(known)[np.diff(uploads, append=len(uploads)) > 0]
+    # An event counts from the first watermark that showed it. One with no time came since the upload before.
+    before = np.append(-np.inf, marks)[uploads]
+    by = np.maximum(known, before)
+    spans = np.clip([np.where(np.isnan(happened), before, by), by] - decided[owners], 0, wait)
+    curves = delays.of_first_rewards(arms, marks[-1] - decided, owners, *spans)
+    shares, hits = curves.share(arms, marks[-1] - decided), np.bincount(owners, minlength=len(arms))
+    expected, watermark, lasts = rates(arms, hits, shares), marks[-1], math.inf
 
-    def note_decisions(self, time: float, count: int) -> None:
-        self.gap_began = self.gap_began if self.gap else time
-        self.gap += count
-        self.burst -= count
+    # An upload that may still be going on is left unread, if it comes in pieces or is short of what is due.
+    if len(marks) > 1 and now < closes[-1]:
+        earlier, latest = curves.share(arms, marks[-2] - decided), owners[uploads == uploads[-1]]
+        due = max(float(expected @ (shares - earlier)), 0.0)
+        if reported[-len(latest)] < reported[-1] or len(latest) < due - 3 * math.sqrt(due):
+            shares, watermark, lasts = earlier, marks[-2], closes[-1] - now
+            shares[latest] = 0.0
+    # So are the last decisions, if the reports seem to be working their way towards them.
+    chances = np.cumsum(expected * shares)
+    is_ahead = chances[answered - 1] < chances[-1] * math.exp(-_MISSING / len(owners))
+    if is_ahead and (left := decided[answered] + wait - now) > 0:
+        shares[answered:], lasts = 0.0, min(lasts, left)
 
-    def note_report(self, time: float, rewards: int) -> None:
-        """`rewards` counts the decisions that have earned their first, and is not 0."""
-        expected, paced = self._expected(self.gap), self._paced_gap(time)
-        if expected > _LONG or (not self.rewards and self.gap > _FIRST_GAP):
-            self.burst = 0.0 if rewards >= max(expected / 2, 2) else _BURST * self.gap
-        elif not self.is_in_burst(time, 0):
-            self.burst = 0.0
-        if self.is_overdue(time):
-            self.usual_gap += _HABIT * paced
-        else:
-            kept = math.exp(-self.gap / (_GAP_MEMORY * self.usual_gap + 1))
-            self.usual_gap = max(kept * self.usual_gap, paced)
-        kept = _RATE_MEMORY / max(self.rewards, _RATE_MEMORY)
-        self.seconds = kept * self.seconds + min(self._duration(time), _LONGEST_SECONDS)
-        self.decisions, self.rewards = kept * self.decisions + self.gap, kept * self.rewards + rewards
-        self.time, self.gap = time, 0
+    moments = np.where(np.isnan(happened), marks[uploads], by)
+    signs = _Signs.of(decided, curves.deciles(arms), expected, moments[moments <= watermark])
+    for pause, end in signs.unusual_pauses():
+        is_lost[signs.short_of_rewards(pause, end, hits, shares)] = True
+    is_awaited[signs.short_of_rewards(-1, now, hits, shares)] = True
+    usual = _usual(np.diff(marks, prepend=decided[0]), np.array([len(marks)]))[0]
+    overdue = signs.short_of_rewards(-1, watermark + now - reported[-1] - _UNUSUAL * usual, hits, shares)
+    return Feed(shares * ~is_lost, is_lost, is_awaited, watermark if len(overdue) else None, lasts)
 
-    def _duration(self, now: float) -> float:
-        return max(now - (self.time if self.rewards else self.gap_began), 0.0)
 
-    def _paced_gap(self, now: float) -> float:
-        """The gap without decisions beyond twice the usual pace, such as a mailing, which prove no outage."""
-        if not self.rewards:
-            return self.gap
-        return min(self.gap, 2 * self._duration(now) * self.decisions / max(self.seconds, 1e-9))
+def rates(arms: Ints, hits: Ints | Mask, exposure: Floats) -> Floats:
+    """Each row's arm's chance of a reward, with a prior of one reward at the rate of all arms."""
+    prior = (exposure.sum() + 1) / (hits.sum() + 1)
+    return np.minimum((np.bincount(arms, hits) + 1) / (np.bincount(arms, exposure) + prior), 0.99)[arms]
 
-    def _expected(self, decisions: float) -> float:
-        return decisions * self.rewards / max(self.decisions, self.rewards, 1.0)
+
+class _Signs(NamedTuple):
+    """The `moments` at which rewards came, and how many had `come` and were `due` by each.
+
+    A pause is known by the place of the moment at which it began, so the present one is −1.
+    """
+
+    decided: Floats
+    deciles: Floats
+    rates: Floats
+    moments: Floats
+    come: Ints
+    due: Floats
+
+    @classmethod
+    def of(cls, decided: Floats, deciles: Floats, rates: Floats, times: Floats) -> "_Signs":
+        moments, counts = np.unique(np.append(times, decided[0] - 1), return_counts=True)
+        return cls(decided, deciles, rates, moments, counts.cumsum(), _due(decided, deciles, rates, moments))
+
+    def level(self, pauses: Ints) -> Floats:
+        """The rewards that came around each pause over those that were due, since rates have seasons."""
+        starts, last = pauses % len(self.moments), len(self.moments) - 1
+        early, ends, late = (np.clip(starts + step, 0, last) for step in (-_LEVEL_MOMENTS, 1, _LEVEL_MOMENTS))
+        come, due = (sums[late] - sums[ends] + sums[starts] - sums[early] for sums in (self.come, self.due))
+        return (come + 1) / (due + 1)
+
+    def unusual_pauses(self) -> list[tuple[int, float]]:
+        """Those that should have brought many rewards, and their ends less what an upload usually covers."""
+        long = np.flatnonzero(np.diff(self.due) > _MISSING)
+        ends, usual = self.moments[long + 1], _usual(np.diff(self.moments), long)
+        missed = _due(self.decided, self.deciles, self.rates, ends - _UNUSUAL * usual) - self.due[long]
+        is_unusual = missed * self.level(long) > _MISSING
+        return list(zip(long[is_unusual], (ends - usual)[is_unusual], strict=True))
+
+    def short_of_rewards(self, pause: int, end: float, hits: Ints, shares: Floats) -> Ints:
+        """The decisions whose rewards were partly due in a pause up to `end`, if most have not come."""
+        spans = (
+            self.decided.searchsorted(time - self.deciles, "right") for time in (self.moments[pause], end)
+        )
+        rows, counts = np.unique(np.concatenate(list(map(np.arange, *spans))), return_counts=True)
+        rates, missed = self.rates[rows] * self.level(np.array(pause)), counts / len(self.deciles)
+        # Halfway between having them all and having none. The rows with the most at stake tell best.
+        halfway = rates * (shares[rows] + (missed if pause < 0 else -missed) / 2)
+        return rows if rates @ missed > _MISSING and missed**2 @ (hits[rows] - halfway) < 0 else rows[:0]
+
+
+def _due(decided: Floats, deciles: Floats, rates: Floats, times: Floats) -> Floats:
+    """The rewards that should have come by each of these times."""
+    totals = np.append(0.0, np.cumsum(rates))
+    return np.mean([totals[decided.searchsorted(times - delay, "right")] for delay in deciles], axis=0)
+
+
+def _usual(pauses: Floats, places: Ints) -> Floats:
+    """The second longest pause near each of these. The longest may be another outage."""
+    padded, steps = np.pad(pauses, _NEIGHBOURS + 1), np.arange(1, _NEIGHBOURS + 1)
+    near = np.sort(padded[places[:, None] + _NEIGHBOURS + 1 + np.append(-steps, steps)])
+    return near[:, -1 if len(pauses) <= _NEIGHBOURS / 2 else -2]

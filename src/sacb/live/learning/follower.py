@@ -1,171 +1,162 @@
-"""A model with its place in a store's journal. It can always be rebuilt from the store."""
+"""A model that holds the rows of a journal's reading. To build one and to update one are the same step.
+
+The step reads the journal, compares each row with what the model was taught, and teaches the difference.
+"""
 
 import io
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import islice
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sacb.arrays import Array, Floats, Mask
-from sacb.live.learning import warm_start
-from sacb.live.learning.final import FinalOutcomes
-from sacb.live.learning.lessons import LESSON, adds_rewards, as_batches
-from sacb.live.learning.model import Model, Rewards, can_revise
-from sacb.live.learning.outcomes import Outcomes
-from sacb.live.learning.pending import PendingOutcomes
-from sacb.live.learning.positions import Positions
+from sacb.arrays import Floats
+from sacb.live.learning import lessons, warm_start
+from sacb.live.learning.feed import UPLOAD_SHARE
+from sacb.live.learning.journal import Journal, as_table
+from sacb.live.learning.lessons import WEIGHT, Lessons
+from sacb.live.learning.model import Model
+from sacb.live.learning.reading import Reading, read
 from sacb.live.setup import Setup
-from sacb.live.storage import Records, Store
-from sacb.live.storage.schema import Call, parse_contexts
-from sacb.policies.core import hosting, saving
-from sacb.policies.multiscale.change import INTERVAL
+from sacb.live.storage import Store
+from sacb.live.storage.schema import JOURNAL, JOURNAL_COLUMNS, Kind, StoreState
+from sacb.policies.core import saving
 
-PAGE_ROWS = 1_000
-
-
-class Task(NamedTuple):
-    """One change of the model: `action` is `Model.learn`, `Model.revise` or `Model.refit`."""
-
-    action: Callable[[Model, Rewards], None]
-    rewards: Rewards
+# Besides those that are waiting, so many of the latest decisions are kept and read again.
+KEPT_DECISIONS = 2**18
+# Wrong rewards may have made the model forget, so it is rebuilt once this share of them has been corrected.
+_CORRECTED_SHARE = 1 / 32
 
 
-@dataclass
+class StaleError(Exception):
+    """The model cannot follow the store from where it is, and must be built afresh."""
+
+
+class Cursor(NamedTuple):
+    """A table has been read up to `settled`, and so have the rows `beyond`. The `last` had this `time`."""
+
+    settled: int = 0
+    beyond: Any = ()
+    last: int = 0
+    time: float = 0.0
+
+    def unread(self, table: Floats) -> Floats:
+        """Of the rows after `settled`."""
+        return table[:, ~np.isin(table[0], self.beyond)]
+
+    def moved(self, table: Floats, settled: int) -> "Cursor":
+        numbers, times = table[:2]
+        last, time = (int(numbers[-1]), times[-1]) if len(numbers) else (self.last, self.time)
+        return Cursor(max(settled, self.settled), numbers[numbers > settled], last, time)
+
+
+@dataclass(frozen=True)
 class Follower:
-    """The journal has been read up to `position`, and the model has had so many `lessons`.
+    """`taught` has the reward and the weight that the model holds for each decision in `journal`.
 
-    Further lessons wait in `queue`, and then in `tasks` once their contexts have been read.
+    That was read at the time `read_at`, and the reading `lasts` so many seconds if no report comes.
     """
 
     model: Model
-    outcomes: Outcomes
-    positions: Positions
-    position: int = 0
-    lessons: int = 0
-    queue: deque[Array] = field(default_factory=deque)
-    tasks: deque[Task] = field(default_factory=deque)
+    journal: Journal
+    taught: Floats
+    cursors: tuple[Cursor, ...] = (Cursor(), Cursor())
+    worth: Any = ()
+    read_at: float = 0.0
+    lasts: float = 0.0
+    corrections: int = 0
 
     @classmethod
-    def warm_started(cls, setup: Setup, store: Store, last: int) -> "Follower":
-        """The past rows count as decisions with negative numbers. The journal now ends at `last`."""
+    def warm_started(cls, setup: Setup, store: Store) -> "Follower":
+        """Past rows get negative times, in a shuffled order so that a sorted file cannot pass for drift."""
         with store.reading() as records:
-            lessons, is_anchor = warm_start.lessons(records.past_rewards())
-        model, times = Model.untrained(setup, tells_past=not is_anchor.all()), np.arange(-len(lessons), 0.0)
-        if setup.silent_reward is not None:
-            hosting.assume_balanced(model.reward_model)
-        for start in range(0, len(lessons), PAGE_ROWS):
-            page = slice(start, start + PAGE_ROWS)
-            with store.reading() as records:
-                model.learn(_rewards(model, records, lessons[page], times[page], ~is_anchor[page]))
-        return cls(model, _outcomes(setup, last), Positions.unknown(setup.silent_reward))
+            last = records.last("past")
+        past = as_table(store.pages("past", JOURNAL_COLUMNS["past"], 0, last), "past")
+        past = np.random.default_rng(0).permutation(past, axis=1)
+        weights = warm_start.weights(past, setup.silent_reward or 0.0)
+        model = Model.untrained(setup, tells_past=bool(weights[1].any()))
+        if not model.tells_past:
+            weights = np.array([weights.sum(axis=0), 0 * weights[1]])
+        rows, is_past = np.nonzero(weights.T)
+        numbers, after = past[0, rows], np.array([past[2, rows], weights[is_past, rows]])
+        times = np.arange(-len(rows), 0.0)
+        lessons.teach(model, store, "past", Lessons(numbers, times, is_past, np.zeros_like(after), after))
+        return cls(model, Journal(*(as_table([], name) for name in JOURNAL)), np.zeros((2, 0)))
 
     @classmethod
-    def from_bytes(cls, setup: Setup, snapshot: bytes) -> "Follower":
+    def from_bytes(cls, setup: Setup, snapshot: bytes) -> "Follower | None":
         """Raises `InputError` if the bytes are damaged."""
-        saved, outcomes = saving.read(io.BytesIO(snapshot)), _outcomes(setup)
-        outcomes.restore(saved["outcomes"])
-        model, positions = Model.restored(setup, saved["model"]), Positions(*saved["positions"])
-        return cls(model, outcomes, positions, saved["position"], saved["lessons"])
+        saved = saving.read(io.BytesIO(snapshot))
+        model, cursors = Model.restored(setup, saved["model"]), tuple(map(Cursor._make, saved["cursors"]))
+        if model is None:
+            return None
+        return cls(model, Journal(*saved["journal"]), saved["taught"], cursors, *saved["reading"])
 
     def to_bytes(self) -> bytes:
-        """No lesson may be waiting."""
-        saved: dict[str, Any] = {
-            "position": self.position,
-            "lessons": self.lessons,
-            "positions": self.positions,
+        saved: dict[str, Any] = {name: getattr(self, name) for name in ("journal", "taught", "cursors")}
+        saved |= {
+            "model": self.model.saved(),
+            "reading": (self.worth, self.read_at, self.lasts, self.corrections),
         }
-        saving.write(
-            file := io.BytesIO(), saved | {"model": self.model.saved(), "outcomes": self.outcomes.saved()}
-        )
+        saving.write(file := io.BytesIO(), saved)
         return file.getvalue()
 
-    def read(self, calls: list[Call]) -> None:
-        for call in calls:
-            self.queue.extend(self.outcomes.read(call))
-            self.positions = self.positions.after(call) if call.slots else self.positions
-            self.position = call.position
-
-    def prepare(self, records: Records) -> None:
-        """Turn the next batch of revisions, or up to a page of new rewards, into tasks."""
-        batches, count = [self.queue[0]], len(self.queue[0])
-        is_new = adds_rewards(batches[0])
-        for batch in islice(self.queue, 1, None):
-            if not (is_new and adds_rewards(batch) and count < PAGE_ROWS):
-                break
-            batches.append(batch)
-            count += len(batch)
-        lessons = np.concatenate(batches, dtype=LESSON) if len(batches) > 1 else batches[0]
-        taken = PAGE_ROWS if is_new else count
-        tasks = [
-            task
-            for batch in self._as_stored(records, lessons[:taken])
-            for task in self._tasks(records, batch)
-        ]
-        for _ in batches:
-            self.queue.popleft()
-        if count > taken:
-            self.queue.appendleft(lessons[taken:])
-        self.tasks.extend(tasks)
-
     @property
-    def must_refit(self) -> bool:
-        """Whether the next task refits."""
-        action, rewards = self.tasks[0]
-        return action is not Model.revise and self.model.needs_refit(rewards.after)
+    def position(self) -> int:
+        return sum(cursor.last for cursor in self.cursors)
 
-    def do_task(self) -> None:
-        action, rewards = self.tasks.popleft()
-        action(self.model, rewards)
-        self.lessons += max(len(rewards.arms), 1)
-        if action is Model.revise and self.model.needs_refit(rewards.after[:0]):
-            self.tasks.appendleft(Task(Model.refit, rewards.take(slice(0))))
+    def is_current(self, state: StoreState) -> bool:
+        """Decisions teach nothing until a report comes, or time has passed."""
+        is_read = self.cursors[1].settled == state.last_report >= self.cursors[1].last
+        return is_read and abs(state.now - self.read_at) < self.lasts
 
-    def _as_stored(self, records: Records, lessons: Array) -> list[Array]:
-        """The lessons in batches of one kind, amended by what only their decisions' rows can tell."""
-        lessons, numbers = lessons.copy(), lessons["number"].tolist()
-        if not self.model.policy.can_revise:
-            current = records.current_rewards(numbers)
-            lessons["after"] = [current.get(number, after) for number, *_, after in lessons.tolist()]
-            return [lessons[~np.isnan(lessons["after"])]]
-        if not self.positions.totals.any():
-            return [lessons]
-        is_unseen = np.isin(numbers, records.unseen(numbers))
-        for rewards in (lessons["before"], lessons["after"]):
-            rewards[is_unseen & (rewards == self.positions.silence)] = np.nan
-        # New rewards keep their order, so that it makes no difference how many were taken at a time.
-        is_all_new = np.isnan(lessons["before"]).all()
-        return [lessons[~np.isnan(lessons["after"])]] if is_all_new else list(as_batches(lessons))
+    def follows(self, store: Store, setup: Setup) -> bool:
+        """Whether the store still has the last rows that were read, as it may not after a failover."""
+        with store.reading() as records:
+            return setup.revision == self.model.setup.revision and all(
+                not last or records.find_rows(name, ["time"], [last]) == {last: (time,)}
+                for name, (_, _, last, time) in zip(JOURNAL, self.cursors, strict=True)
+            )
 
-    def _tasks(self, records: Records, lessons: Array) -> list[Task]:
-        if not len(lessons):
-            return []
-        times, is_past = lessons["number"].astype(np.float64), np.zeros(len(lessons), dtype=np.bool_)
-        rewards = _rewards(self.model, records, lessons, times, is_past)
-        # New rewards go in batches so short that Multiscale can tell beforehand whether one needs a refit.
-        action, size = (Model.learn, INTERVAL) if adds_rewards(lessons) else (Model.revise, len(lessons))
-        return [
-            Task(action, rewards.take(slice(start, start + size)))
-            for start in range(0, len(rewards.arms), size)
-        ]
+    def updated(self, store: Store, state: StoreState, settled: list[int]) -> "Follower":
+        """`settled` was found for each table of the journal before `state` was."""
+        if (model := self.model.for_setup(setup := state.setup)) is None:
+            raise StaleError
+        if self.is_current(state):
+            return replace(self, model=model)
+        found = Journal.load(store, state, [cursor.settled for cursor in self.cursors])
+        new = Journal._make(map(Cursor.unread, self.cursors, found))
+        journal, taught = self._with_rows(new)
+        reading, can_revise = read(journal, setup, state.now), model.policy.can_revise
+        wanted = lessons.to_be_taught(reading, taught, can_revise)
+        late = lessons.of_dropped_decisions(Journal(journal.decisions, new.reports), setup.silent_reward)
+        changes = Lessons.of_decisions(journal.decisions[0], taught, wanted)
+        changes = late.joined(changes.take((wanted != taught).any(axis=0)))
+
+        _, _, owners, kinds, *_ = new.reports
+        corrected = np.isin(owners[kinds == Kind.CORRECTION], changes.numbers[changes.before[WEIGHT] > 0])
+        corrections = self.corrections + int(corrected.sum())
+        if corrections > _CORRECTED_SHARE * state.last_decision or (
+            changes.before[WEIGHT].any() and not can_revise
+        ):
+            raise StaleError
+        if len(changes.numbers):
+            lessons.teach(model := model.copied(), store, "decisions", changes)
+
+        lasts, first = reading.feed.lasts, _first_kept(reading)
+        if not can_revise and setup.silent_reward is not None:  # Rewards become final as time passes.
+            lasts = UPLOAD_SHARE * (setup.wait or math.inf)
+        kept = Journal(journal.decisions[:, first:], journal.reports[:, journal.owners() >= first])
+        cursors = tuple(map(Cursor.moved, self.cursors, found, settled))
+        return Follower(model, kept, wanted[:, first:], cursors, reading.worth, state.now, lasts, corrections)
+
+    def _with_rows(self, new: Journal) -> tuple[Journal, Floats]:
+        """The journal and `taught` with these rows in their places, which need not be the last."""
+        places = [old[0].searchsorted(rows[0]) for old, rows in zip(self.journal, new, strict=True)]
+        tables = [np.insert(*parts, axis=1) for parts in zip(self.journal, places, new, strict=True)]
+        return Journal(*tables), np.insert(self.taught, places[0], 0.0, axis=1)
 
 
-def _outcomes(setup: Setup, built_at: int = 0) -> Outcomes:
-    if not can_revise(setup):
-        return FinalOutcomes(setup.wait, setup.silent_reward, built_at)
-    if setup.silent_reward is None or setup.wait is None:
-        return Outcomes()
-    return PendingOutcomes(setup.wait, setup.silent_reward)
-
-
-def _rewards(model: Model, records: Records, lessons: Array, times: Floats, is_past: Mask) -> Rewards:
-    """Rows that have just been erased are left out. The model is then about to be rebuilt."""
-    numbers = lessons["number"].tolist()
-    texts = records.contexts(numbers)
-    is_stored = np.array([number in texts for number in numbers], dtype=np.bool_)
-    contexts = parse_contexts(
-        [texts[number] for number in numbers if number in texts], len(model.setup.features)
-    )
-    return model.rewards(lessons[is_stored], model.encode(contexts, is_past[is_stored]), times[is_stored])
+def _first_kept(reading: Reading) -> int:
+    is_waiting = ~(reading.is_final | reading.feed.is_lost | np.isnan(reading.values))
+    return np.flatnonzero(is_waiting).min(initial=max(len(is_waiting) - KEPT_DECISIONS, 0))

@@ -50,14 +50,6 @@ def assume_balanced(policy: Any) -> None:
     policy._assume_balanced()
 
 
-def fit_afresh(policy: Any, contexts: Floats, arms: Ints, rewards: Floats, weights: Floats) -> None:
-    """Make these weighted rows all that a Multiscale without attributes knows. Its hyperparameters stay.
-
-    It takes one refit, where `update` would take about fifteen.
-    """
-    policy._fit_afresh(contexts, arms, rewards, weights)
-
-
 def refit(policy: Policy) -> None:
     """Make the refit that a revision has made due."""
     policy._maintain()

@@ -26,7 +26,7 @@ from sacb.policies.multiscale import (
 )
 from sacb.policies.multiscale.fitted import Fitted
 from sacb.policies.multiscale.fitting import Setting
-from sacb.policies.multiscale.history import History, new_rows
+from sacb.policies.multiscale.history import History, evenly_spaced, new_rows
 from sacb.policies.multiscale.model import Work
 from sacb.policies.multiscale.online import Question, State
 from sacb.policies.multiscale.refitting import Refitter
@@ -34,7 +34,7 @@ from sacb.policies.multiscale.refitting import Refitter
 MAX_ARMS, MAX_DIM = arguments.MAX_CATALOGUE, 1000
 # Attributes that differ by decision are turned into terms for about so many candidates at a time.
 _CANDIDATES = 2**16
-_MAX_WEIGHT, _RECENT_ROWS = 1e12, 1000
+_MAX_WEIGHT, _RECENT_ROWS, _TRIAL_ROWS = 1e12, 1000, 2000
 _COSTS = (-arguments.MAX_MAGNITUDE, arguments.MAX_MAGNITUDE)
 
 
@@ -175,22 +175,38 @@ class Multiscale(Policy):
         if times is None and weights is None and attributes is None:
             super().learn(x, arms, rewards)
             return
-        contexts, pulled, earned, schema = self._checked_rewards(x, arms, rewards)
-        when = np.nan if times is None else inputs.times(times, len(pulled))
-        lessons = online.lessons(
-            pulled, earned, when, _numbers("weights", weights, len(pulled), (0.0, _MAX_WEIGHT), default=1.0)
-        )
-        values = attribute_input.changed(self._fitted.attributes[pulled], attributes, self._schema)
-        self._keep_schema(schema)
-        counts = lessons["weight"] > 0
+        contexts, lessons, values = self._lessons(x, arms, rewards, times, weights, attributes)
         usual = max(self._fitted.history.rows["weight"][-_RECENT_ROWS:].sum() / _RECENT_ROWS, 1.0)
-        self._learn(contexts[counts], lessons[counts], None if attributes is None else values[counts])
+        self._learn(contexts, lessons, None if attributes is None else values)
         # A row that is heavier than usual brings the next refit as much nearer.
         progress, sooner = self._fitted.state.progress[0], np.maximum(lessons["weight"] / usual - 1, 0).sum()
         progress.due = max(progress.due - int(min(sooner, progress.due)), progress.steps)
         if progress.due == progress.steps:
             self._maintain()
         self._has_learned = True
+
+    def fit(self, x: Any, arms: Any, rewards: Any, *, weights: Any = None, attributes: Any = None) -> None:
+        """Forget all rewards, and learn these at once. The arguments are those of `learn`.
+
+        It is several times faster than `learn`, which refits each time that the rows have grown. It follows
+        at most one change of payoffs among the rows.
+        """
+        contexts, lessons, values = self._lessons(x, arms, rewards, None, weights, attributes)
+        fresh, stats = copy.copy(self), np.zeros(self.arms, exploration.ARM)
+        stats["cost"], fresh._refitter = self._fitted.state.arm_stats["cost"], Refitter()
+        count = min(len(lessons), 2 * self._fitted.history.capacity)
+        # A fit starts from the last one's variances, so a small one goes first.
+        for rows in (evenly_spaced(count, _TRIAL_ROWS), np.arange(count)):
+            part, fresh._refitter = lessons[rows], Refitter(strengths=fresh._refitter.strengths)
+            history = History(
+                np.hstack([contexts[rows], values[rows]]),
+                new_rows(part["arm"], part["reward"], part["weight"], np.arange(len(rows))),
+            )
+            stats["pulls"] = np.bincount(part["arm"], minlength=self.arms)
+            progress = record(online.PROGRESS, steps=len(rows), clock=len(rows))
+            fresh._start(history, progress, part["reward"], stats, self._fitted.attributes)
+        fresh._learn(contexts[count:], lessons[count:], values[count:])
+        vars(self).update(vars(fresh), _has_learned=True)
 
     def add_arm(self) -> int:
         """Add an arm, of which nothing is known yet, and return its number."""
@@ -243,6 +259,18 @@ class Multiscale(Policy):
         settings = self.settings | {"attributes": list(self._schema.names) or None, "costs": costs}
         given = ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
         return f"{type(self).__name__}({given})"
+
+    def _lessons(
+        self, x: Any, arms: Any, rewards: Any, times: Any, weights: Any, attributes: Any
+    ) -> tuple[Floats, Array, Floats]:
+        """Check the arguments of `learn`. Return the contexts, lessons and attributes of rows with weight."""
+        contexts, pulled, earned, schema = self._checked_rewards(x, arms, rewards)
+        when = np.nan if times is None else inputs.times(times, len(pulled))
+        weights = _numbers("weights", weights, len(pulled), (0.0, _MAX_WEIGHT), default=1.0)
+        values = attribute_input.changed(self._fitted.attributes[pulled], attributes, self._schema)
+        self._keep_schema(schema)
+        counts = weights > 0
+        return contexts[counts], online.lessons(pulled, earned, when, weights)[counts], values[counts]
 
     def _allowed(self, eligible: Any, contexts: Floats) -> Mask:
         return self._in_use(inputs.eligibility(eligible, self.arms, len(contexts)))
@@ -378,7 +406,7 @@ class Multiscale(Policy):
         """Fit rows that have no estimates yet. `values` are those that their rewards took."""
         rewards = record(likelihood.LIKELIHOOD, scale=1)
         likelihood.note_values(rewards[0], values)
-        stats["played"] = progress["steps"]
+        stats["played"], stats["plainness"] = progress["steps"], stats["pulls"]
         self._refit(history, progress, rewards, stats, attributes)
 
     def _refit(
@@ -410,16 +438,6 @@ class Multiscale(Policy):
             ),
             _refitter=refitter,
         )
-
-    def _fit_afresh(self, contexts: Floats, arms: Ints, rewards: Floats, weights: Floats) -> None:
-        history = History(contexts, new_rows(arms, rewards, weights, np.arange(len(arms))))
-        stats, self._refitter = (
-            np.zeros(self.arms, exploration.ARM),
-            Refitter(strengths=self._refitter.strengths),
-        )
-        stats["pulls"] = np.bincount(arms, minlength=self.arms)
-        progress = record(online.PROGRESS, steps=len(arms), clock=len(arms))
-        self._start(history, progress, rewards, stats, self._fitted.attributes)
 
     def _position(self, feature: int | str) -> int:
         if not isinstance(feature, str):

@@ -30,9 +30,13 @@ def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
     # The arm's number may have been handed out again. The row then changes only in the history.
     is_here[is_kept] = rows["arm"][places[is_kept]] >= 0
     changes_kind = likelihood.note_values(rewards, lessons["reward"][lessons["weight"] > 0])
+    # Old rows say nothing of the present trend, and many like changes would push it without bound.
+    scalars = state.model.scalars
+    trend_variance, scalars["trend_variance"] = scalars["trend_variance"].copy(), 0.0
     online.learn(
         state, fitted.describer.items(attributes[is_here]), True, contexts[is_here], lessons[is_here]
     )
+    scalars["trend_variance"] = trend_variance
     np.subtract.at(state.arm_stats["pulls"], lessons["arm"][is_here & (lessons["weight"] == 0)], 1)
 
     if is_merged.any():
@@ -41,7 +45,8 @@ def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
     # A change counts as the rewards whose noise adds up to it. It is not clipped, so a freak counts in full.
     targets = np.where(lessons["weight"] > 0, lessons["reward"], rewards.centre)
     sizes = np.minimum(abs(targets - lessons["old_reward"]) / (rewards.scale * rewards.noise), 1e6) ** 2
-    sooner = progress.due if changes_kind else math.ceil(lessons["discount"] @ np.maximum(sizes, 1.0))
+    sizes = np.maximum(sizes, abs(lessons["weight"] - lessons["old_weight"]))
+    sooner = progress.due if changes_kind else math.ceil(lessons["discount"] @ sizes)
     progress.due = max(progress.due - sooner, progress.steps)
 
 
