@@ -20,6 +20,8 @@ class BinnedMeans:
         np.add.at(self.sums, cells, (weights * rewards)[:, None])
         np.add.at(self.counts, cells, weights[:, None])
 
+    fit = learn
+
     def predict(self, x):
         overall = self.sums[0].sum() / max(self.counts[0].sum(), 1)
         means = (self.sums[0].sum(axis=0) + overall) / (self.counts[0].sum(axis=0) + 1)

@@ -172,7 +172,8 @@ def test_the_trend_is_a_random_walk_beside_the_arms_constants():
 def quasi_likelihood(y, at):
     """Wedderburn's integral, for the variance μ √(μ + 0.3)."""
     parts = [
-        integrate.quad(lambda mean: mean**power / (mean + 0.3) ** 0.5, 1, np.exp(at))[0] for power in (-1, 0)
+        integrate.quad(lambda mean, power: mean**power / (mean + 0.3) ** 0.5, 1, np.exp(at), power)[0]
+        for power in (-1, 0)
     ]
     return y * parts[0] - parts[1]
 

@@ -165,7 +165,7 @@ def whitening(grams: Floats, sds: Floats) -> Floats:
     return _inverse_of_lower(np.linalg.cholesky(np.eye(len(sds)) + np.outer(sds, sds) * grams))
 
 
-def _inverse_of_lower(lower: Floats) -> Floats:
+def _inverse_of_lower(lower: Array) -> Floats:
     """By halves, which is several times faster than a general inverse and takes stacks of matrices."""
     if (half := lower.shape[-1] // 2) < 16:
         return np.tril(np.linalg.inv(lower))

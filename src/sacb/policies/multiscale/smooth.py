@@ -71,11 +71,12 @@ class SmoothFit:
         self.system = posterior.equations(
             terms, precisions[self.order], responses[self.order], self.starts, self.sizes
         )
+        average, contrast = self.likely  # These are views, which follow each update.
         for _ in range(updates):
-            *sides, self.freedom = posterior.evidence(self.system, self.levels, *self.likely, self.ties)
+            *sides, self.freedom = posterior.evidence(self.system, self.levels, average, contrast, self.ties)
             for side, evidence in enumerate(sides):
                 self._update(side, evidence)
-        self.solution = posterior.solve(self.system, self.levels, *self.likely, self.ties)
+        self.solution = posterior.solve(self.system, self.levels, average, contrast, self.ties)
         values = terms @ self.solution.shared.astype(np.float32)
         for block, means in zip(self.system.blocks, self.solution.own, strict=True):
             rows = slice(self.starts[block.arms[0]], self.starts[block.arms[-1] + 1])

@@ -181,6 +181,6 @@ def contract(products: Products, terms: Array, loadings: Array) -> None:
         loadings[0, pairs[product, 1]] += terms[pairs[product, 0]] * products.means[product]
     for direction in range(directions):
         # Evenly spaced rows, since learning shrinks the later ones more.
-        row = products.root[(2 * direction + 1) * count // (2 * directions) * count :]
+        root = products.root[(2 * direction + 1) * count // (2 * directions) * count :]
         for product in range(count):
-            loadings[1 + direction, pairs[product, 1]] += stretch * terms[pairs[product, 0]] * row[product]
+            loadings[1 + direction, pairs[product, 1]] += stretch * terms[pairs[product, 0]] * root[product]
