@@ -20,6 +20,8 @@ def write_csv(frame: "DataFrame", file: IO[Any]) -> None:
             safe[name] = frame[name].map(_as_text)
     for name in frame.select_dtypes(include=["datetimetz"]):  # These are slow to write, and often repeat.
         safe[name] = frame[name].map({time: str(time) for time in frame[name].dropna().unique()})
+    for name in frame.select_dtypes(include=["float64"]):  # Python writes a number faster than NumPy does.
+        safe[name] = frame[name].astype(object)
     safe.rename(columns=_as_text).to_csv(file, index=False)
 
 
