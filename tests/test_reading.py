@@ -193,6 +193,13 @@ def test_the_first_night_of_a_nightly_feed_gives_about_the_right_rates():
     assert Shop(hours=(0.1, 0.1)).nights(1).means() == pytest.approx([0.1, 0.3], abs=0.05)
 
 
+def test_rewards_from_a_clock_that_is_a_little_behind_are_learned():
+    shop = Shop(has_times=True)
+    shop.decide(2)
+    shop.report([(-60, 0, np.nan, 1.0)])
+    assert shop.read().weights.tolist() == [1, 1]
+
+
 def test_a_backlog_that_comes_in_pieces_is_learned_whole():
     shop = Shop(hours=(1, 1)).run(5 * 24).run(3 * 24, feed="held")
     start = len(shop.times) - 3600

@@ -15,7 +15,7 @@ from sacb.live.setup import ATTRIBUTE_PREFIX, CATEGORY, NUMBER, RESERVED, column
 from sacb.policies.core.inputs import CategoricalColumn
 from sacb.spelling import name_key
 from sacb.tables import Table, read_table
-from sacb.tables.numerals import ISO_DATE
+from sacb.tables.numerals import is_number
 
 MISSING_REWARD_ADVICE = "write 0 if it earned nothing. Remove the row only if the reward is unknown"
 
@@ -34,7 +34,7 @@ def contexts(table: Table, bandit: Bandit) -> dict[str, Any]:
 def times(table: Table, column: str) -> Any:
     """Seconds since 1970, or else the text of dates and times."""
     texts = table.texts(column, missing=True)
-    return texts if ISO_DATE.fullmatch(next(filter(None, texts), "")) else table.optional_numbers(column)
+    return table.optional_numbers(column) if is_number(next(filter(None, texts), "")) else texts
 
 
 def attribute_kinds(table: Table, exclude: list[str], categories: list[str]) -> dict[str, str]:

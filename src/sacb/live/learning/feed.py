@@ -48,7 +48,7 @@ def follow(decided: Floats, arms: Ints, firsts: Events, answered: int, wait: flo
     pauses = np.diff(reported, prepend=min(decided[0], reported[0]))
     closes = np.maximum.accumulate(reported + UPLOAD_SHARE * pauses)
     uploads = np.cumsum(reported > np.append(-np.inf, closes[:-1])) - 1
-    known = np.fmin(happened, reported)
+    known = np.fmin(np.maximum(happened, decided[owners]), reported)
     marks = np.maximum.accumulate(known)[np.diff(uploads, append=len(uploads)) > 0]
     # An event counts from the first watermark that showed it. One with no time came since the upload before.
     before = np.append(-np.inf, marks)[uploads]
