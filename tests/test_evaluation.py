@@ -387,3 +387,18 @@ def test_equal_rewards_and_a_small_cost_prove_no_winner():
     log = pd.DataFrame({"arm": ["a", "b", "b", "a"] * 50, "reward": 0}).sample(frac=1, random_state=0)
     found = sacb.evaluate(log, randomised=True, costs={"a": 0.001}, policies=[])
     assert not found.has_best_arm and 0.01 < found.arms["b"].interval[1] < 0.1
+
+
+def test_decisions_that_an_outage_leaves_out_get_a_note(tmp_path):
+    now = [0.0]
+    options = {"wait": 600, "silence": 0, "floor": 0.5, "seed": 0, "clock": lambda: now[0]}
+    with sacb.Bandit.create(tmp_path / "s.db", ["a", "b"], {}, **options) as bandit:
+        for hour in range(30):
+            ids = bandit.decide([{}] * 40)["id"].tolist()
+            now[0] += 60
+            if not 14 <= hour < 20:
+                bandit.reward(ids[::2], [1] * 20)
+            now[0] += 3540
+        found = sacb.evaluate(bandit)
+        assert (lost := 1200 - found.log.decisions) >= 200
+        assert f"outage, so {lost} decisions" in found.notes[0]

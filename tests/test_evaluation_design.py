@@ -295,3 +295,45 @@ def test_a_log_that_could_hardly_show_carry_over_says_so():
     )
     assert not returning.carries_over and "too few get another arm" in returning.verdict
     assert "holdout" not in new.verdict
+
+
+@pytest.mark.parametrize("kind", ["campaign", "day", "weekend", "night"])
+def test_a_split_that_varies_too_finely_for_ranges_is_refused_and_then_stratified(kind):
+    generator, rows = np.random.default_rng(0), 8000
+    days = np.sort(generator.random(rows)) * 200
+    key = pd.Timestamp("2025-01-06") + pd.to_timedelta(days // 1 if kind == "day" else days, "D").round("s")
+    is_odd = days % 1 < 0.25 if kind == "night" else days % 7 >= 5
+    if kind == "campaign":
+        key = generator.integers(1000, size=rows)
+        is_odd = (generator.random(1000) < 0.5)[key]
+    arms = 1 * (generator.random(rows) < np.where(is_odd, 0.7, 0.2))
+    bought = generator.random(rows) < np.where(is_odd, 0.05, 0.4) + 0.02 * arms
+    frame = pd.DataFrame({"key": key, "arm": arms, "reward": bought})
+    with pytest.raises(sacb.InputError, match=r"pass strata=\['key'\]"):
+        evaluate(frame)
+    difference = evaluate(frame, strata="key").difference(1, 0)
+    assert holds(difference, 0.02) and np.ptp(difference.interval) < 0.1
+
+
+def test_a_named_index_is_a_column():
+    assert evaluate(visits().set_index("key")).per == "unit"
+    assert evaluate(visits().set_index("key", drop=False)).per == "unit"
+    with pytest.raises(sacb.InputError, match=r"pass strata=\['key'\]"):
+        evaluate(campaigns().set_index("key", append=True))
+
+
+def test_a_column_called_status_is_audited_and_can_be_a_stratum():
+    frame = campaigns(2).rename(columns={"key": "status"})
+    frame = frame.assign(id=frame.index, time=frame.index, probability=np.where(frame["arm"], 0.35, 0.65))
+    with pytest.raises(sacb.InputError, match=r"pass strata=\['status'\]"):
+        evaluate(frame)
+    assert holds(evaluate(frame, strata="status").difference(1, 0), 0.02)
+
+
+@pytest.mark.parametrize("are_trials", [False, True])
+def test_rare_counts_are_totals_only_if_they_rise_with_their_weights(are_trials):
+    generator, frame = np.random.default_rng(0), trial(rows=ROWS)
+    weights = generator.choice([5, 20], ROWS)
+    rewards = generator.binomial(weights, 0.02) if are_trials else generator.poisson(0.2, ROWS)
+    found = evaluate(frame.assign(reward=rewards, w=weights), weight="w")
+    assert found.deployed.value == pytest.approx(0.02 if are_trials else 0.2, rel=0.25)

@@ -91,3 +91,10 @@ def test_a_stores_rule_from_the_command_line(command):
     assert run.status == 0, run.err
     assert json.loads(run.out)["rule"]["value"] == sacb.evaluate("s.db", rule=best).rule.value
     assert "Your rule against what ran" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_a_series_is_matched_to_the_rows_by_its_index():
+    def ranked(features):
+        return features["x"].sort_values().lt(0.5).map({True: "b", False: "a"})
+
+    assert evaluate(trial(), ranked).rule == evaluate(trial(), best).rule

@@ -19,6 +19,7 @@ from sacb.evaluation.report.wording import Wording
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.runner import Progress
 from sacb.live import Bandit, is_store
+from sacb.spelling import name_key
 
 _CONTROL_NAMES = ("control", "holdout", "none")
 
@@ -110,13 +111,25 @@ def _read(source: Any, design: Design, decimal: str | None) -> Log:
     if isinstance(source, Bandit):
         return stores.read(source, design)
     if not isinstance(source, str | os.PathLike):
-        return reading.read(source, table_of(source), "The log", design)
+        frame = _with_index(source)
+        return reading.read(frame, table_of(frame), "The log", design)
     # A pipe can be read only once, so it is never tested for being a store.
     is_pipe = os.path.exists(source) and not os.path.isfile(source)  # noqa: PTH110, PTH113
     if not is_pipe and is_store(source):
         return stores.read(source, design)
     table = read_table(source, decimal=decimal)
     return reading.read(source, table, Path(table.source).name, design)
+
+
+def _with_index(frame: Any) -> Any:
+    """A named index may hold the unit or the campaign, so it must not escape the audit."""
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        return frame
+    taken = {name_key(str(name)) for name in frame.columns}
+    levels = [name for name in frame.index.names if name is not None and name_key(str(name)) not in taken]
+    return frame.reset_index(levels) if levels else frame
 
 
 def _costs(log: Log, costs: Mapping[Any, float] | None) -> tuple[float, ...]:

@@ -97,9 +97,10 @@ def _strongest(log: Log, columns: list[Column]) -> Finding | None:
 
 
 def _by_column(draws: Draws, column: Column) -> Iterator[Finding]:
-    """By each of its values, and by wide and narrow ranges of them."""
+    """By each of its values, days and hours, and by wide and narrow ranges of them."""
     values = column.values[draws.positions]
-    yield Finding(draws.within(cells := codes(values)), (column,))
+    for labels in column.labellings():
+        yield Finding(draws.within(cells := codes(labels.values[draws.positions])), (column,))
     for count in _RANGES if column.is_ordered else ():
         if cells.max(initial=0) >= count:
             yield Finding(draws.within(bins(values, count)), (column,))

@@ -38,6 +38,17 @@ class Column:
         """Whether its values could be labels, as codes and whole numbers can."""
         return not (self.values % 1 > 0).any()
 
+    def labellings(self) -> list["Column"]:
+        """Its values as mere labels, and before those any day, hour of the day and hour of the week.
+
+        These show a pattern that is too fine for ranges, such as another split at weekends.
+        """
+        found = [self.values]
+        if self.is_dated and not self.is_whole:
+            hours = np.floor(self.values * 24)
+            found = [hours // 24, hours % 24, hours % (7 * 24), *found]
+        return [replace(self, values=values, is_ordered=False, is_dated=False) for values in found]
+
     def omitted(self, reason: str) -> "Column":
         return replace(self, left_out=reason)
 

@@ -10,12 +10,14 @@ from sacb.errors import InputError, argument
 from sacb.evaluation.logs import slates, written
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import Log
+from sacb.live.learning.reading import Status
 from sacb.live.setup import ATTRIBUTE_PREFIX, PROBABILITY_PREFIX
 from sacb.spelling import name_key
 from sacb.tables import Table
 
 _COLUMNS = {"id", "time", "arm", "probability", "reward"}
 _OPTIONAL = "choices", "slot", "is_random", "unit"
+_STATUSES = {status.name.lower() for status in Status}
 _REMEDY = "evaluate the store itself, or an export of only its settled decisions, with all of its columns"
 
 
@@ -32,13 +34,15 @@ class Export:
         unit = own.pop("unit", None) if self.is_catalogue else None
         self._own = own if has_slots else {"choices": own["choices"]} if self.is_catalogue else {}
         prefixed = [name for name in table.columns if name.startswith((PROBABILITY_PREFIX, ATTRIBUTE_PREFIX))]
-        self.own_columns = [*self._own.values(), *prefixed, *["status"] * is_whole]
+        is_history = (
+            is_whole and "status" in table.columns and set(table.texts("status", missing=True)) <= _STATUSES
+        )
+        self.own_columns = [*self._own.values(), *prefixed, *["status"] * is_history]
         is_stated = (is_whole or self.is_catalogue) and not design.randomised
         probability = design.probability or ("probability" if is_stated else None)
         self.design = replace(design, probability=probability, unit=design.unit or unit)
 
         kind = "slates" if has_slots else "a catalogue's decisions"
-        is_history = is_whole and "status" in table.columns
         if is_history and (self.is_catalogue or np.isnan(table.optional_numbers("reward")).any()):
             raise InputError(f"{table.source} is a whole history, which favours quick rewards: {_REMEDY}")
         if self.is_catalogue and ("choices" not in own or "id" not in table.columns):

@@ -23,7 +23,8 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
     log = as_written = written.log_of(table, name, design)
     if given := [column for column in table.columns if column.startswith(ATTRIBUTE_PREFIX)]:
         log = replace(log, given_attributes=as_pandas(source, table, given))
-    log, every = weights.weighted(log, table, design, columns.of_table(table, design, export.own_columns))
+    skipped = set(export.own_columns) - {design.unit, design.time, *design.strata}
+    log, every = weights.weighted(log, table, design, columns.of_table(table, design, skipped))
     log, every = outcomes.without_outcomes(log, every, design.stated_columns)
     tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
     log = order.in_order(log, design.time, tested)
@@ -57,11 +58,21 @@ def _audited(log: Log, design: Design, tested: list[Column]) -> Log:
         audit.refuse_before_and_after(log, log.times)
     if design.unit is None:
         log = units.with_found_unit(log, [column for column in tested if column.name not in names])
-    found = strata.with_strata(log, [by_name[name] for name in names])
+    found = _stratified(log, [by_name[name] for name in names])
     # A stated time is a stratum too, if the split changed with it.
     time = by_name[design.time] if design.time and design.time not in (design.unit, *names) else None
     if time and log.is_experiment and audit.predicts_arm(found, time):
         names.append(time.name)
-        found = strata.with_strata(log, [by_name[name] for name in names])
+        found = _stratified(log, [by_name[name] for name in names])
     settled = [*names, design.unit] if log.is_drawn_by_unit else names
     return audit.audited(found, [column for column in tested if column.name not in settled], names)
+
+
+def _stratified(log: Log, stated: list[Column]) -> Log:
+    """Ranges assume that neighbouring values had like shares, so they are split by whatever denies that."""
+    found, parts = strata.with_strata(log, stated), list(stated)
+    for labels in (one for column in stated if column.is_ordered for one in column.labellings()):
+        if log.is_experiment and audit.predicts_arm(found, labels):
+            parts.append(labels)
+            found = strata.with_strata(log, parts)
+    return found

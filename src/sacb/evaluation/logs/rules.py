@@ -39,6 +39,9 @@ def _choices(function: Callable[[Any], Any], features: pd.DataFrame) -> Array:
     """A function of the whole frame gives an array. One that was written for a row fails on a frame."""
     with suppress(Exception):
         if np.ndim(choices := function(features.copy())):
+            # A rule that ranks or groups the rows may return them in another order.
+            if isinstance(choices, pd.Series) and choices.index.sort_values().equals(features.index):
+                choices = choices.sort_index()
             return np.asarray(choices)
     try:
         return np.array([function(row) for _, row in features.astype(object).iterrows()], dtype=object)

@@ -19,7 +19,7 @@ from sacb.tables import Features, table_of
 from sacb.tables.cells import are_distinct, groups_of
 from sacb.tables.numerals import as_days
 
-_OPTIONAL = "unit", "slot", "choices", "is_random", "weight"
+_OPTIONAL = "unit", "slot", "choices", "is_random"
 _MAX_UNREWARDED_SHARE = 0.02
 
 
@@ -41,7 +41,7 @@ def _short_name(bandit: Bandit) -> str:
 def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
     frame, kinds = bandit.log(), bandit.features
     own = {key: frame[column] for key in _OPTIONAL if (column := column_name(key, kinds)) in frame}
-    log = _as_recorded(bandit, name, frame, own.get("weight"))
+    log = _as_recorded(bandit, name, frame)
     if not len(log):
         return log
     columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}
@@ -63,11 +63,10 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
     if "choices" in own:
         recorded = {key: one.to_numpy(float, na_value=np.nan) for key, one in own.items() if key != "unit"}
         log = slates.with_random_draws(log, recorded | {"id": log.labels})
-    log = with_features(with_carry_over_tested(log, []), list(columns.values()))
-    return log if log.weights.all() else log.take(np.flatnonzero(log.weights))
+    return with_features(with_carry_over_tested(log, []), list(columns.values()))
 
 
-def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame, weights: "pd.Series[Any] | None") -> Log:
+def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame) -> Log:
     attributes, by_arm = bandit.attributes, written.probability_columns(frame.columns)
     is_relevant = attributes.index.isin([*bandit.arms, *frame["arm"].unique()])
     arm_names = tuple(by_arm or attributes.index[is_relevant])
@@ -79,7 +78,7 @@ def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame, weights: "pd.Se
         pd.Index(arm_names).get_indexer(pd.Index(frame["arm"])).astype(np.int64),
         frame["reward"].to_numpy(np.float64),
         frame["probability"].to_numpy(np.float64),
-        weights=np.ones(len(frame)) if weights is None else weights.to_numpy(np.float64),
+        weights=np.ones(len(frame)),
         positions=np.arange(len(frame)),
         labels=frame["id"].to_numpy(),
         features=Features(np.zeros((len(frame), 0)), (), {}),
@@ -115,6 +114,11 @@ def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
                 f"{pending:,} of {decisions:,} decisions have no reward, and are left out. If successes are "
                 "reported sooner or more often than failures, the values are too high."
             )
+    if status["lost"]:
+        notes.append(
+            f"The feed of rewards seems to have had an outage, so {status['lost']:,} decisions that have no "
+            "reward are left out, with those made at the same time."
+        )
     if status["past"]:
         notes.append(
             f"The {status['past']:,} rows of the warm start have no probabilities, and are not used."

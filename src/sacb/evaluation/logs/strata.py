@@ -89,7 +89,7 @@ def with_strata(log: Log, columns: list[Column]) -> Log:
     log = replace(log, strata=strata[owners])
     if not log.is_experiment:
         return log
-    names = " and ".join(f"“{column.name}”" for column in columns)
+    names = " and ".join(dict.fromkeys(f"“{column.name}”" for column in columns))
     note = f"The arms were compared within each of {count:,} strata of {names}."
     if blank := np.count_nonzero(~is_placed):
         note += f" The rows in which it is blank ({blank:,}) cannot be placed, and are not compared."

@@ -20,6 +20,8 @@ _MIN_SHARED_KEYS = 0.25
 _MIN_EXPECTED_REPEATS = 3
 # Leaves room for a rate that was rounded.
 _COPY_CORRELATION = 0.995
+# A slope differs from another if they are so many standard errors apart.
+_CLEAR_Z = 3.0
 # An unnamed weight is looked for in so many rows, unless there are more columns than a GROUP BY has.
 _PROBED_ROWS, _MAX_KEYS = 20_000, 20
 
@@ -129,8 +131,13 @@ def _are_successes(log: Log) -> bool:
 
 def _are_totals(log: Log) -> bool:
     """A total is in proportion to its weight, where the reward of one sampled decision is not."""
-    unexplained = np.var(log.rewards - log.weights * log.rewards.sum() / log.weights.sum())
-    return bool(log.rewards.max() > 1 and unexplained <= 1.1 * np.var(log.rewards))
+    residuals = log.rewards - log.weights * log.rewards.sum() / log.weights.sum()
+    # Rare rewards are mostly noise under either reading, so the slope against the weights is tested too.
+    spread = log.weights - log.weights.mean()
+    rise, excess = spread * (log.rewards - log.rewards.mean()), spread * residuals
+    is_flat = excess.sum() < -max(_CLEAR_Z * np.linalg.norm(excess), rise.sum())
+    is_flat &= rise.sum() < _CLEAR_Z * np.linalg.norm(rise)
+    return bool(log.rewards.max() > 1 and np.var(residuals) <= 1.1 * np.var(log.rewards) and not is_flat)
 
 
 def _with_rates_split(log: Log) -> Log:
