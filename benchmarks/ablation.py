@@ -28,7 +28,6 @@ ABLATIONS = {
     "TREES": (1, "skin"),
     "CHANCE_GAIN": (1e9, "sparse"),
     "PRIOR_CHANGES": (1e-300, "flip"),
-    "COMMON_LOG_ODDS": (-5.0, "tide"),
     "OPTIMISM": (0.0, "matern5.5"),
     "TIME_BONUS": (0.0, "checker"),
     "SOFTNESS": (1e-9, "prices"),

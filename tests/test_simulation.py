@@ -139,7 +139,7 @@ def test_a_slot_pays_only_if_it_is_seen_and_has_its_own_noise():
 
 
 def test_multiscale_fills_slots_itself_and_the_others_one_at_a_time(command):
-    found = sacb.simulate(FOUR, ["multiscale", "uniform"], 2000, 1, batch=20, slots=[1, 0.5]).summary()[
+    found = sacb.simulate(FOUR, ["multiscale", "uniform"], 2000, 6, batch=20, slots=[1, 0.5]).summary()[
         "regret"
     ]
     assert found["uniform"] == pytest.approx(2000 * (0.95 - 1.5 * 0.4), rel=0.05)

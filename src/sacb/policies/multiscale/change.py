@@ -15,7 +15,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, kernel
 from sacb.policies.core.state import Record, record, record_type
-from sacb.policies.multiscale import constants, likelihood, partition
+from sacb.policies.multiscale import likelihood, partition
 from sacb.policies.multiscale.partition import FREEDOM, GROUPS, SQUARES, SUM, WEIGHT, Regions
 
 # The rewards between tests. The shortest window is half as long.
@@ -150,7 +150,6 @@ def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) ->
         rows,
         steps,
         hazard,
-        constants.COMMON_LOG_ODDS,
         *scratch,
         finding,
     )
@@ -168,7 +167,6 @@ def _search(
     rows: Array,
     steps: int,
     hazard: float,
-    common_log_odds: float,
     recent: Floats,
     messages: Floats,
     by_arm: Floats,
@@ -194,12 +192,12 @@ def _search(
                 own, base = by_arm[size, arm], by_arm[0, arm]
                 every, precision, total = every + own[0], precision + own[1], total + own[2]
                 if size > 0:
-                    log_odds = own[0] + log_prior - math.log(arms) - common_log_odds
+                    log_odds = own[0] + log_prior - math.log(arms)
                     others = null_precision - base[1], null_sum - base[2]
                     _offer(
                         best, log_odds, others[0] + own[1], others[1] + own[2], log_prior, window, size, arm
                     )
-            log_odds = every + log_prior - common_log_odds if size > 0 else 0.0
+            log_odds = every + log_prior if size > 0 else 0.0
             _offer(best, log_odds, precision, total, log_prior, window, size, _ALL_ARMS)
         added, window = window, window * 2 if steps else int(window * 1.2)
 

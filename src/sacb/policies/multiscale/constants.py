@@ -4,7 +4,7 @@ Variances are on the scale of the link. docs/multiscale.md has the equations in 
 """
 
 # The model is refitted when the rewards that it remembers have grown by this factor.
-GROWTH = 1.6
+GROWTH = 1.5
 # A number with a higher kurtosis is replaced by its rank.
 MAX_KURTOSIS = 4.0
 # Huge rewards are clipped until there are this many of them.
@@ -32,8 +32,6 @@ CHANCE_GAIN = 5.0
 
 # The changes of payoffs that are expected before any has been seen.
 PRIOR_CHANGES = 0.002
-# The prior log odds that all arms moved together, against that they changed apart.
-COMMON_LOG_ODDS = 2.0
 
 # An index lies z standard deviations s above the estimate. With the noise σ, in step t,
 # z² = OPTIMISM² + TIME_BONUS ln(1 + t s² / (100 σ²)).

@@ -114,6 +114,8 @@ def surprise_log_odds(regions: Regions, z: Array, arm: int, gap: float) -> float
         size = max(gap + _CLEARLY, total / (weight + 2))
         # The prior is Gaussian, but for a floor: a large untried region is worth a pull at any gap.
         log_prior = max(-(size**2), regions.log_shares[index] - 2)
+        # A region with few rows, as new customers make, is explored as if the run were that much younger.
+        log_prior -= min(regions.log_shares[index] + math.log(_REGIONS), 0.0)
         best = max(best, log_prior + size * (total - size * weight / 2))
         if not regions.nodes[index].left:
             return best
