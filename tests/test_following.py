@@ -93,6 +93,20 @@ def test_only_recent_decisions_are_kept_but_news_of_old_ones_is_learned(tmp_path
     assert explained(bandit)["estimate"].tolist() == pytest.approx([0, 0.5, 0.5] * 3, abs=0.08)
 
 
+def test_an_old_void_decision_that_is_corrected_is_learned_anew(tmp_path, monkeypatch):
+    monkeypatch.setattr(follower, "KEPT_DECISIONS", 100)
+    clock = Clock()
+    bandit = sacb.Bandit.create(tmp_path / "s.db", ARMS, {}, wait=HOUR, silence=0, clock=clock, seed=0)
+    ids = bandit.decide([{}] * 400)["id"]
+    bandit.void(ids[:5]), bandit.reward(ids[5::2], 1)
+    clock.now += 2 * HOUR
+    bandit.reward(ids[399], 1, event="more", time=clock.now - 2 * HOUR)
+    assert bandit.status()["learned"].startswith("395 rewards")
+    assert bandit._learner.follower.journal.decisions.shape[1] == 100
+    bandit.correct(ids[:5], 1)
+    assert bandit.status()["learned"].startswith("400 rewards")
+
+
 def test_correcting_a_spell_of_wrong_rewards_brings_back_what_they_made_it_forget(tmp_path):
     generator = np.random.default_rng(0)
     bandit = sacb.Bandit.create(tmp_path / "s.db", ["a", "b"], {}, silence="ignore", floor=1, seed=0)

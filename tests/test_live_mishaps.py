@@ -70,6 +70,35 @@ def test_a_dead_feed_is_reported_and_wipes_out_nothing(open_shop):
     assert shop.bandit.explain({"x": 0.5})["estimate"]["b"] == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.parametrize("is_stock_out", [True, False])
+def test_status_counts_what_a_spell_of_zeros_leaves_out_of_the_log(open_shop, is_stock_out):
+    shop = open_shop(wait=HOUR, lazy=True)
+    for step in range(30):
+        ids, buys = shop.bandit.decide([{"x": 0}] * 60)["id"], np.arange(60) % 4 == 0
+        shop.clock.now += 60
+        if 14 <= step < 20:
+            shop.bandit.reward(ids[~buys | is_stock_out], 0)
+        else:
+            shop.bandit.reward(ids, buys)
+        shop.clock.now += 6 * HOUR
+        if step == 19:
+            warning = shop.bandit.status()["warning"]
+            assert "No reward other than 0" in warning and ("being learned" in warning) == is_stock_out
+    status, log = shop.bandit.status(), shop.bandit.log()
+    assert status["settled"] == len(log) == 1800 - status["lost"] and (status["lost"] == 0) == is_stock_out
+    assert log["reward"].mean() == pytest.approx(0.2 if is_stock_out else 0.25)
+    assert shop.bandit.history()["reward"].count() == 1800 - 90 * (not is_stock_out)
+
+
+def test_a_reward_dated_before_its_decision_is_refused_and_never_skipped(open_shop):
+    shop = open_shop(lazy=True)
+    ids = shop.bandit.decide([{"x": 0}] * 2)["id"]
+    with pytest.raises(sacb.InputError, match="36,000 seconds before its decision") as caught:
+        shop.bandit.reward(ids, 1, time=[shop.clock.now, shop.clock.now - 10 * HOUR], skip_expired=True)
+    assert caught.value.row == 1 and "skip" not in str(caught.value)
+    assert shop.bandit.reward(ids, 1) == 2
+
+
 @pytest.mark.parametrize("rates", [(0.2, 0.15), (0, 0)])
 def test_a_cost_counts_also_when_nobody_buys(open_shop, rates):
     shop = open_shop(wait=DAY, costs={"a": 0.15})

@@ -134,6 +134,45 @@ def test_a_few_refunds_and_any_number_of_corrections_foretell_nothing():
     assert (shop.read().rewards == shop.read().values).all()
 
 
+@pytest.mark.parametrize("kind", [Kind.CORRECTION, Kind.EVENT])
+@pytest.mark.parametrize("returns", [0, 0.5])
+def test_one_recall_is_not_expected_again(kind, returns):
+    shop = Shop(rates=(0.3, 0.3), hours=(1, 1), wait=DAY, returns=(returns, returns)).run(30 * 24)
+    recalled = np.flatnonzero(shop.read().values[:2400])
+    shop.report([(0, number, 1.0, 0.0) for number in recalled], kind=kind)
+    assert shop.means(2400) == pytest.approx([0.3 * (1 - returns)] * 2, abs=0.015)
+
+
+def test_a_forecast_runs_out_with_time_but_not_while_the_feed_is_dead():
+    shop = Shop(hours=(0.1, 0.1), wait=DAY, returns=(0.5, 0.5)).run(12 * 24)
+    before, after = shop.read(), shop.read(later=6 * DAY)
+    assert before.rewards.sum() < 0.9 * before.values.sum() and before.feed.lasts <= HOUR
+    assert (after.rewards == after.values).all()
+    assert shop.run(6 * 24, feed="dead").read().rewards.sum() == pytest.approx(before.rewards.sum())
+
+
+@pytest.mark.parametrize("zeros", ["in a stock-out", "for non-buyers", "ahead of purchases"])
+def test_zeros_are_believed_unless_purchases_may_be_missing_among_them(zeros):
+    shop, is_true = Shop(hours=(0.1, 0.1), wait=DAY), zeros == "in a stock-out"
+
+    def run(steps, has_purchases):
+        for _ in range(steps):
+            numbers = range(len(shop.times), len(shop.times) + 200)
+            bought = shop.run(4, feed="held").arrived() * (has_purchases or not is_true)
+            buyers = {number for _, number, *_ in bought if zeros != "ahead of purchases"}
+            shop.report([(0, number, np.nan, 0.0) for number in numbers if number not in buyers])
+            earlier = np.nan if buyers else 0.0
+            shop.report([(0, number, earlier, 1.0) for _, number, *_ in bought] * has_purchases)
+        return shop.read(later=HOUR)
+
+    run(30, True)
+    during, after, spell = run(18, False), run(30, True), slice(6200, 8000)
+    assert during.feed.stopped_at is not None
+    for rows in (during, after):
+        assert (rows.is_final[spell] == is_true).all() and (rows.weights[spell] == is_true).all()
+    assert ((after.statuses[spell] == Status.LOST) != is_true).all()
+
+
 @pytest.mark.parametrize("hours", [(0.1, 0.1), (1, 30)])
 def test_a_dead_feed_adds_no_failures(hours):
     shop = Shop(hours=hours, wait=5 * DAY).run(10 * 24)

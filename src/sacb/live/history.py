@@ -33,7 +33,7 @@ def decisions(store: Store, state: StoreState, *, final: bool) -> pd.DataFrame:
     rows = reading.is_final if final else slice(None)
     _, times, arms, costs, slots, _, _ = journal.decisions[:, rows]
     cells, statuses = dict(zip(details, table[rows, 1 + len(own) :].T, strict=True)), reading.statuses[rows]
-    has_reward = (statuses == Status.REWARDED) | (statuses == Status.SILENT)
+    has_reward = reading.is_reported[rows] | (statuses == Status.SILENT)
     is_in_slates, rewards = bool((slots > 0).any()), np.where(has_reward, reading.values[rows], np.nan)
     columns: dict[str, Any] = {
         "id": _texts(cells["id"]),

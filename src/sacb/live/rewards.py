@@ -69,9 +69,12 @@ def add_rewards(
         is_misdated = decided_at > now + CLOCK_TOLERANCE or (rewound is not None and number >= rewound)
         delay = (now if happened is None else happened) - decided_at
         if not (is_refund or is_misdated or -CLOCK_TOLERANCE <= delay <= (setup.wait or delay)):
+            if delay < 0:  # It is the time that is wrong, so to skip it would lose a timely reward.
+                early = f"the reward of {id!r} is dated {-delay:,.0f} seconds before its decision"
+                raise ExpiredIdError(f"{early}: give its hour and zone ({_TIME_ADVICE})", row)
             if skip_expired:
                 continue
-            raise ExpiredIdError(_outside_window(id, delay, setup, has_time=happened is not None), row)
+            raise ExpiredIdError(_too_late(id, delay, setup, has_time=happened is not None), row)
         kind = Kind.REWARD if event is None else Kind.EVENT
         new[row] = Report(number, kind.value, event, amount, earlier, total, happened, now)
         reports.append(new[row])
@@ -102,11 +105,8 @@ def _unknown(id: str, row: int) -> tuple[int, float]:
     raise UnknownIdError(f"no decision has the id {id!r}", row)
 
 
-def _outside_window(id: str, delay: float, setup: Setup, has_time: bool) -> str:
+def _too_late(id: str, delay: float, setup: Setup, has_time: bool) -> str:
     skip = f"pass {argument('skip_expired', True)}"
-    if delay < 0:
-        early = f"the reward of {id!r} is dated {-delay:,.0f} seconds before its decision"
-        return f"{early}: {skip}, or mend it ({_TIME_ADVICE})"
     timing = "" if has_time else f"say when it happened with {argument('time')}, "
     return (
         f"the reward of {id!r} came {delay:,.0f} seconds after its decision, and the wait is {setup.wait:g}: "

@@ -66,7 +66,7 @@ def unstated_silence() -> str:
 def _silence_warnings(setup: Setup, reading: Reading) -> list[str]:
     if setup.silence is None:
         return [unstated_silence()]
-    values = reading.values[reading.statuses == Status.REWARDED]
+    values = reading.values[reading.is_reported]
     is_one_sided = _FEWEST <= len(values) < len(reading.values) and values.min() == values.max() != 0
     if setup.silence == IGNORE and is_one_sided:
         return [f"Every reward is {values[0]:g}. If only successes are reported, set {silence_advice()}."]
@@ -75,7 +75,7 @@ def _silence_warnings(setup: Setup, reading: Reading) -> list[str]:
 
 def _feed_warnings(journal: Journal, state: StoreState, reading: Reading) -> list[str]:
     setup, times, wait = state.setup, journal.decisions[1], state.setup.wait or math.inf
-    if not (reading.statuses == Status.REWARDED).any():
+    if not reading.is_reported.any():
         is_overdue = (times < state.now - min(wait, _DAY)).sum() >= _FEWEST
         return ["No reward has ever been reported. Check the feed of rewards."] * int(is_overdue)
     if (
@@ -84,10 +84,17 @@ def _feed_warnings(journal: Journal, state: StoreState, reading: Reading) -> lis
         reading = read(journal, replace(setup, silence=0.0, wait=wait), state.now)
     if (since := reading.feed.stopped_at) is None or state.now - since < min(wait, _DAY / 24):
         return []
+    is_later = times > since
+    is_zero = is_later & reading.is_reported
+    other = f" other than {setup.silent_reward or 0:g}" if is_zero.any() else ""
+    effect = (
+        "If so, correct or void those reports, since they are being learned."
+        if (is_zero & (setup.silent_reward is None or ~reading.feed.is_awaited)).any()
+        else "Until it is back, the bandit keeps what it has learned."
+    )
     return [
-        f"No reward has been reported for the last {(times > since).sum():,} decisions, since "
-        f"{_date(since)}. The feed of rewards may have stopped. Until it is back, the bandit keeps what it "
-        "has learned."
+        f"No reward{other} has been reported for the last {is_later.sum():,} decisions, since "
+        f"{_date(since)}. The feed of rewards may have stopped. {effect}"
     ]
 
 
@@ -110,7 +117,8 @@ def _missing_features(records: Records, setup: Setup, numbers: Ints) -> list[tup
 def _counts(journal: Journal, reading: Reading, setup: Setup, arms: list[Arm], rows: Mask) -> dict[str, Any]:
     """Of a catalogue, only the arms that had a decision are listed.
 
-    `mean_reward` is that of the log. `expected_reward` also counts waiting rows, by the share that is due.
+    `settled` and `mean_reward` are the length and the mean of the log. `expected_reward` also counts waiting
+    rows, by the share that is due.
     """
     _, _, owners, costs, *_ = journal.decisions[:, rows]
     base, shares, is_final = setup.silent_reward or 0.0, reading.feed.shares[rows], reading.is_final[rows]
@@ -129,6 +137,7 @@ def _counts(journal: Journal, reading: Reading, setup: Setup, arms: list[Arm], r
         return {
             "decisions": int(sum(counts)),
             **{status.name.lower(): int(count) for status, count in zip(Status, counts, strict=True)},
+            "settled": int(final),
             "mean_reward": earned / final if final else None,
             "expected_reward": expected / due if due >= 1 else None,
         }

@@ -65,25 +65,24 @@ def of_first_rewards(arms: Ints, ages: Floats, owners: Ints, after: Floats, by: 
     return Curves(delays, groups, _cumulative(hazards))
 
 
-def growth(arms: Ints, firsts: Events, laters: Events) -> Floats:
+def growth(arms: Ints, firsts: Events, laters: Events, now: float = -np.inf) -> Floats:
     """The factor by which later events are yet to change each first reward, by the chain-ladder method.
 
     Refunds and further orders each have their own delays, counted from the first reward. Their hazards are
-    shares of the amount that stood at the time.
+    shares of the amount that stood at the time. Rewards age until `now`, or the last event if that is later.
     """
     if not len(laters.owners):
         return np.ones(len(firsts.owners))
     places = np.zeros(len(arms), np.int64)
     places[firsts.owners] = np.arange(len(firsts.owners))
-    ages = max(firsts.reported[-1], laters.reported.max()) - firsts.reported
+    ages = max(firsts.reported[-1], laters.reported.max(), now) - firsts.reported
     groups, first_of = _groups(arms, firsts.owners), places[laters.owners]
     own, size, unit = groups[arms[firsts.owners]], groups.max() + 1, abs(firsts.changes).mean()
     waits = np.maximum(laters.reported - firsts.reported[first_of], 0.0)
     steps, log_factors = laters.changes * np.sign(firsts.changes[first_of]) / unit, np.zeros(len(ages))
     for sign in (1, -1):
-        # A few events, or one freak among them, foretell nothing.
         sizes = np.maximum(sign * steps, 0.0)
-        if not sizes.any() or (trust := 1 - _PRIOR_EVENTS * (sizes @ sizes) / sizes.sum() ** 2) <= 0:
+        if not sizes.any():
             continue
         order = np.flatnonzero(sizes)[np.argsort(waits[sizes > 0], kind="stable")]
         ranks, reached = _rank(waits[order], waits), _rank(waits[order], ages)
@@ -93,9 +92,26 @@ def growth(arms: Ints, firsts: Events, laters: Events) -> Floats:
         exposure -= _passed(own[first_of], ranks, steps, size)
         cells = own[first_of[order]] * _BINS + ranks[order].astype(np.int64)
         events = np.bincount(cells, sizes[order], size * _BINS).reshape(size, _BINS)
-        curves = Curves(waits[order], groups, _cumulative(_shrunk(events, np.maximum(exposure, events))))
-        log_factors += sign * trust * curves.left(arms[firsts.owners], ages)
+        times = np.fmin(laters.happened, laters.reported)[order]
+        trust = _trust(waits[order], sizes[order], times if sign < 0 else None)
+        hazards = trust * _shrunk(events, np.maximum(exposure, events))
+        curves = Curves(waits[order], groups, _cumulative(hazards))
+        log_factors += sign * curves.left(arms[firsts.owners], ages)
     return np.exp(log_factors)
+
+
+def _trust(waits: Floats, sizes: Floats, times: Floats | None) -> Floats:
+    """How far each bin foretells anything, by the number of incidents at that age or later.
+
+    A few incidents, or one freak among them, foretell nothing. Events at about the same of the `times` are
+    one incident, such as a recall. The `waits` are in order.
+    """
+    span, incidents = np.median(waits) / _BINS, np.arange(len(waits))
+    if times is not None:
+        incidents = np.unique(times // span if span else times, return_inverse=True)[1]
+    starts = waits.searchsorted(waits[np.arange(_BINS) * len(waits) // _BINS] - span)
+    totals = (np.bincount(incidents[start:], sizes[start:]) for start in starts)
+    return np.maximum([1 - _PRIOR_EVENTS * (own @ own) / own.sum() ** 2 for own in totals], 0.0)
 
 
 def _groups(arms: Ints, owners: Ints) -> Ints:

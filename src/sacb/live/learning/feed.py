@@ -1,7 +1,8 @@
 """What the feed of rewards has had the chance to report, where a missing reward comes to mean `silence`.
 
 Decisions age only up to the feed's watermark, the latest time that it has reported on. So a dead feed adds no
-failures. Only first rewards count as signs of life, and not refunds or zeros.
+failures. Only first rewards count as signs of life, and not refunds or zeros. But zeros are believed where
+so few decisions lack a report that the missing rewards cannot be theirs.
 """
 
 import math
@@ -11,7 +12,7 @@ import numpy as np
 
 from sacb.arrays import Floats, Ints, Mask
 from sacb.live.learning import delays
-from sacb.live.learning.journal import Events
+from sacb.live.learning.journal import Outcomes
 
 # So many missing rewards are no chance: the odds are one in three million.
 _MISSING = 15.0
@@ -39,9 +40,10 @@ class Feed(NamedTuple):
     lasts: float = math.inf
 
 
-def follow(decided: Floats, arms: Ints, firsts: Events, answered: int, wait: float, now: float) -> Feed:
-    """`decided` has the decisions' times in order. None after the first `answered` has any report."""
-    owners, _, happened, reported = firsts
+def follow(decided: Floats, arms: Ints, found: Outcomes, wait: float, now: float) -> Feed:
+    """`decided` has the decisions' times in order."""
+    owners, _, happened, reported = found.firsts
+    answered = np.flatnonzero(~np.isnan(found.values)).max(initial=0) + 1
     is_lost, is_awaited = np.zeros((2, len(arms)), np.bool_)
     if not len(owners):  # With no reward ever, the costs are all there is to learn.
         return Feed((decided + wait < now).astype(np.float64), is_lost, is_awaited, None, UPLOAD_SHARE * wait)
@@ -74,10 +76,14 @@ def follow(decided: Floats, arms: Ints, firsts: Events, answered: int, wait: flo
     moments = np.where(np.isnan(happened), marks[uploads], by)
     signs = _Signs.of(decided, curves.deciles(arms), expected, moments[moments <= watermark])
     for pause, end in signs.unusual_pauses():
-        is_lost[signs.short_of_rewards(pause, end, hits, shares)] = True
-    is_awaited[signs.short_of_rewards(-1, now, hits, shares)] = True
+        rows, *dues = signs.short_of_rewards(pause, end, hits, shares)
+        is_lost[rows] |= _may_hide_rewards(found, rows, *dues)
     usual = _usual(np.diff(marks, prepend=decided[0]), np.array([len(marks)]))[0]
-    overdue = signs.short_of_rewards(-1, watermark + now - reported[-1] - _UNUSUAL * usual, hits, shares)
+    overdue, *_ = signs.short_of_rewards(-1, watermark + now - reported[-1] - _UNUSUAL * usual, hits, shares)
+    rows, *dues = signs.short_of_rewards(-1, now, hits, shares)
+    is_awaited[rows] = _may_hide_rewards(found, rows, *dues)
+    believed = rows[~is_awaited[rows]]
+    shares[believed] = curves.share(arms[believed], now - decided[believed])
     return Feed(shares * ~is_lost, is_lost, is_awaited, watermark if len(overdue) else None, lasts)
 
 
@@ -85,6 +91,18 @@ def rates(arms: Ints, hits: Ints | Mask, exposure: Floats) -> Floats:
     """Each row's arm's chance of a reward, with a prior of one reward at the rate of all arms."""
     prior = (exposure.sum() + 1) / (hits.sum() + 1)
     return np.minimum((np.bincount(arms, hits) + 1) / (np.bincount(arms, exposure) + prior), 0.99)[arms]
+
+
+def _may_hide_rewards(found: Outcomes, rows: Ints, rates: Floats, missed: Floats) -> Mask:
+    """Whether the decisions around each row have room for most of the rewards that they are short of.
+
+    There is room in those with no report, and in zeros as far as rewards are known to follow zeros. A row
+    goes by its neighbours, since to keep just those with a report would keep just the failures.
+    """
+    short = rates * missed
+    room = np.where(np.isnan(found.values[rows]), 1.0, found.overruled * short)
+    due, spare = np.cumsum(missed * short), np.append(0.0, np.cumsum(missed * (room - short / 2)))
+    return spare[due.searchsorted(due + 2 * _MISSING)] > spare[due.searchsorted(due - 2 * _MISSING)]
 
 
 class _Signs(NamedTuple):
@@ -120,8 +138,13 @@ class _Signs(NamedTuple):
         is_unusual = missed * self.level(long) > _MISSING
         return list(zip(long[is_unusual], (ends - usual)[is_unusual], strict=True))
 
-    def short_of_rewards(self, pause: int, end: float, hits: Ints, shares: Floats) -> Ints:
-        """The decisions whose rewards were partly due in a pause up to `end`, if most have not come."""
+    def short_of_rewards(
+        self, pause: int, end: float, hits: Ints, shares: Floats
+    ) -> tuple[Ints, Floats, Floats]:
+        """The decisions whose rewards were partly due in a pause up to `end`, if most have not come.
+
+        With them come their rates, and the share of each rate that was due then.
+        """
         spans = (
             self.decided.searchsorted(time - self.deciles, "right") for time in (self.moments[pause], end)
         )
@@ -129,7 +152,8 @@ class _Signs(NamedTuple):
         rates, missed = self.rates[rows] * self.level(np.array(pause)), counts / len(self.deciles)
         # Halfway between having them all and having none. The rows with the most at stake tell best.
         halfway = rates * (shares[rows] + (missed if pause < 0 else -missed) / 2)
-        return rows if rates @ missed > _MISSING and missed**2 @ (hits[rows] - halfway) < 0 else rows[:0]
+        is_short = rates @ missed > _MISSING and missed**2 @ (hits[rows] - halfway) < 0
+        return (rows, rates, missed) if is_short else (rows[:0], rates[:0], missed[:0])
 
 
 def _due(decided: Floats, deciles: Floats, rates: Floats, times: Floats) -> Floats:

@@ -55,6 +55,7 @@ class Follower:
     """`taught` has the reward and the weight that the model holds for each decision in `journal`.
 
     That was read at the time `read_at`, and the reading `lasts` so many seconds if no report comes.
+    `left_out` has the numbers of the lost and void decisions that are no longer in `journal`.
     """
 
     model: Model
@@ -65,6 +66,7 @@ class Follower:
     read_at: float = 0.0
     lasts: float = 0.0
     corrections: int = 0
+    left_out: Any = ()
 
     @classmethod
     def warm_started(cls, setup: Setup, store: Store) -> "Follower":
@@ -96,7 +98,7 @@ class Follower:
         saved: dict[str, Any] = {name: getattr(self, name) for name in ("journal", "taught", "cursors")}
         saved |= {
             "model": self.model.saved(),
-            "reading": (self.worth, self.read_at, self.lasts, self.corrections),
+            "reading": (self.worth, self.read_at, self.lasts, self.corrections, self.left_out),
         }
         saving.write(file := io.BytesIO(), saved)
         return file.getvalue()
@@ -126,6 +128,8 @@ class Follower:
             return replace(self, model=model)
         found = Journal.load(store, state, [cursor.settled for cursor in self.cursors])
         new = Journal._make(map(Cursor.unread, self.cursors, found))
+        if np.isin(new.reports[2], self.left_out).any():  # Only the whole journal tells if it now counts.
+            raise StaleError
         journal, taught = self._with_rows(new)
         reading, can_revise = read(journal, setup, state.now), model.policy.can_revise
         wanted = lessons.to_be_taught(reading, taught, can_revise)
@@ -148,7 +152,11 @@ class Follower:
             lasts = UPLOAD_SHARE * (setup.wait or math.inf)
         kept = Journal(journal.decisions[:, first:], journal.reports[:, journal.owners() >= first])
         cursors = tuple(map(Cursor.moved, self.cursors, found, settled))
-        return Follower(model, kept, wanted[:, first:], cursors, reading.worth, state.now, lasts, corrections)
+        is_left_out = (wanted[WEIGHT, :first] == 0) & (setup.silent_reward is not None)
+        left_out = np.append(self.left_out, journal.decisions[0, :first][is_left_out])
+        return Follower(
+            model, kept, wanted[:, first:], cursors, reading.worth, state.now, lasts, corrections, left_out
+        )
 
     def _with_rows(self, new: Journal) -> tuple[Journal, Floats]:
         """The journal and `taught` with these rows in their places, which need not be the last."""

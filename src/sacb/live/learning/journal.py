@@ -54,12 +54,14 @@ class Outcomes(NamedTuple):
 
     `firsts` are the events that first took a reward away from silence, in the order of their reports.
     `laters` are those that followed, such as refunds, by decision and time.
+    `overruled` is the share of the firsts that came after a report of no reward.
     """
 
     values: Floats
     is_void: Mask
     firsts: Events
     laters: Events
+    overruled: float
 
 
 def outcomes(journal: Journal, silence: float) -> Outcomes:
@@ -69,6 +71,7 @@ def outcomes(journal: Journal, silence: float) -> Outcomes:
     np.maximum.at(latest, owners, np.arange(len(owners)))
     values = np.append(totals, np.nan)[latest]
     is_void = (latest >= 0) & np.isnan(values)
+    had_report = ~np.isnan(earlier)
     earlier, totals = (np.where(np.isnan(part), silence, part) for part in (earlier, totals))
     kept = np.flatnonzero((totals != earlier) & ~is_void[owners])
     events = Events(owners[kept], (totals - earlier)[kept], happened[kept], steady(reported[kept]))
@@ -78,7 +81,8 @@ def outcomes(journal: Journal, silence: float) -> Outcomes:
     # A correction mends the record and foretells nothing, unless it takes a whole reward back.
     is_event = ((kinds != Kind.CORRECTION) | (totals == silence))[kept[order]]
     firsts, laters = np.sort(order[is_first]), order[~is_first & is_event]
-    return Outcomes(values, is_void, events.take(firsts), events.take(laters))
+    overruled = had_report[kept[firsts]].sum() / max(len(firsts), 1)
+    return Outcomes(values, is_void, events.take(firsts), events.take(laters), overruled)
 
 
 def steady(times: Floats) -> Floats:

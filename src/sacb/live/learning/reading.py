@@ -14,6 +14,9 @@ from sacb.live.learning.feed import Feed
 from sacb.live.learning.journal import Journal, outcomes, steady
 from sacb.live.setup import Setup
 
+# A forecast runs out as rewards age, so it is made anew after so many seconds.
+_FORECAST_LASTS = 3600.0
+
 
 class Status(IntEnum):
     REWARDED = 0
@@ -30,6 +33,7 @@ class Reading(NamedTuple):
         values: The reward so far. Without a report it is `silence`, or else NaN, as it is if void.
         rewards: The value that it is expected to end at, after refunds and further orders.
         weights: How much it counts, so that each arm's weighted mean is its final mean in the best slot.
+        is_reported: Whether it has a reward on record, as a lost one may too.
         is_final: Whether it is fit for evaluation. With a `silence`, that goes by its time alone.
         worth: That of each slot.
     """
@@ -38,6 +42,7 @@ class Reading(NamedTuple):
     rewards: Floats
     weights: Floats
     statuses: Ints
+    is_reported: Mask
     is_final: Mask
     worth: Floats
     feed: Feed
@@ -46,28 +51,33 @@ class Reading(NamedTuple):
 def read(journal: Journal, setup: Setup, now: float) -> Reading:
     _, times, arms, _, places, lengths, overlaps = journal.decisions
     arms, decided, silence = arms.astype(np.int64), steady(times), setup.silent_reward
-    values, is_void, firsts, laters = outcomes(journal, base := silence or 0.0)
+    values, is_void, firsts, laters, _ = found = outcomes(journal, base := silence or 0.0)
     has_value, is_expired = ~np.isnan(values), decided + (setup.wait or np.inf) < now
     if silence is None or setup.wait is None:
         fed, is_final = Feed(1.0 * has_value, *np.zeros((2, len(arms)), np.bool_)), has_value
     else:
-        answered = np.flatnonzero(has_value).max(initial=0) + 1
-        fed = feed.follow(decided, arms, firsts, answered, setup.wait, now)
+        fed = feed.follow(decided, arms, found, setup.wait, now)
         values = np.where(has_value | is_void, values, silence)
         is_final = is_expired & ~(is_void | fed.is_lost | fed.is_awaited)
 
     rewards, hits = values.copy(), np.zeros(len(arms), np.bool_)
-    rewards[firsts.owners] += (values[firsts.owners] - base) * (delays.growth(arms, firsts, laters) - 1)
+    # While the feed has stopped, a lack of refunds says nothing.
+    growth = delays.growth(arms, firsts, laters, now if fed.stopped_at is None else fed.stopped_at)
+    rewards[firsts.owners] += (values[firsts.owners] - base) * (growth - 1)
+    if (growth != 1).any():
+        fed = fed._replace(lasts=min(fed.lasts, _FORECAST_LASTS))
     shares = fed.shares * ~is_void
     hits[firsts.owners] = shares[firsts.owners] > 0
     worth = slots.worth(places, lengths, hits * overlaps, shares * overlaps)
     statuses = np.select(
-        [has_value, is_void, fed.is_lost, is_expired & ~fed.is_awaited],
-        [Status.REWARDED, Status.VOID, Status.LOST, Status.SILENT],
+        [is_void, fed.is_lost, has_value, is_expired & ~fed.is_awaited],
+        [Status.VOID, Status.LOST, Status.REWARDED, Status.SILENT],
         Status.PENDING,
     )
     weights = censored_weights(arms, hits, shares * slots.of_rows(worth, places))
-    return Reading(values, rewards, weights, statuses, is_final, worth, fed._replace(shares=shares))
+    return Reading(
+        values, rewards, weights, statuses, has_value, is_final, worth, fed._replace(shares=shares)
+    )
 
 
 def censored_weights(arms: Ints, hits: Mask, seen: Floats) -> Floats:
