@@ -12,7 +12,9 @@ from sacb.policies.multiscale import history
     [("flip", 750), ("seasons", 800), ("tide", 250), ("wearout", 250), ("district", 330), ("comeback", 600)],
 )
 def test_regret(problem, most):
-    assert sacb.simulate(problem, runs=3, batch=20).records()[0]["regret"] < most
+    # When a change is noticed is largely luck in these two, so their runs differ most.
+    runs = 8 if problem in ("seasons", "comeback") else 3
+    assert sacb.simulate(problem, runs=runs, batch=20).records()[0]["regret"] < most
 
 
 def flipped(seed=0):

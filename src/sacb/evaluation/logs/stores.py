@@ -116,8 +116,7 @@ def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
             )
     if status["lost"]:
         notes.append(
-            f"The feed of rewards seems to have had an outage, so {status['lost']:,} decisions that have no "
-            "reward are left out, with those made at the same time."
+            f"The feed of rewards seems to have had an outage, so {status['lost']:,} decisions are left out."
         )
     if status["past"]:
         notes.append(

@@ -40,5 +40,7 @@ class Noise(NamedTuple):
         )
         of_groups = (sums.sum(axis=0) + _CELL_ROWS * overall) / (counts.sum(axis=0) + _CELL_ROWS)
         # An arm that has not yet paid a large reward may still do so, so it needs as many to seem quieter.
-        of_groups = np.maximum(of_groups, (sums.sum(axis=0) + prior_rows * overall) / (counts.sum(axis=0) + prior_rows))
+        of_groups = np.maximum(
+            of_groups, (sums.sum(axis=0) + prior_rows * overall) / (counts.sum(axis=0) + prior_rows)
+        )
         return (sums + prior_rows * of_groups) / (counts + prior_rows)
