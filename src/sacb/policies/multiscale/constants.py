@@ -51,4 +51,4 @@ CHECKING = 8.0
 # Among K arms, one with n rewards hides a jackpot with odds of JACKPOT / (K² (n + 1)).
 JACKPOT = 2.0
 # In step t, each of the K arms jumps up with a chance of JUMP_RATE / (K² t).
-JUMP_RATE = 0.1
+JUMP_RATE = 0.2
