@@ -41,7 +41,7 @@ SOFTNESS = 0.08
 # For a rate, a standard deviation is at most this share of the room below certain success.
 HEADROOM = 0.5
 # The prior variance of an arm's own slope in the baseline, and in a fall of the trend. Refits ignore both.
-BASELINE_DOUBT, TREND_DOUBT = 3.0, 0.5
+BASELINE_DOUBT, TREND_DOUBT = 3.0, 1.5
 # Among K arms, one with no rewards is taken to vary by at least this over (K − 1)², whatever the others do.
 RARE_ARM_VARIANCE = 0.25
 # In step t, the challengers together have a weight of about FORCED / √t, whatever the model believes.
