@@ -286,3 +286,8 @@ def test_a_ranking_is_lost_only_if_the_estimates_say_nothing(slope, shift, found
         rows["mean"] = means
         windows.append(change.find_lost_ranking(rows, rewards, 1e-5).window)
     assert np.count_nonzero(windows) == pytest.approx(found, abs=found / 5)
+
+
+def test_rewards_that_end_just_after_their_first_run_are_in_order():
+    assert change.is_ordered_by_reward(np.repeat([1.0, 0.0], [180, 2]))
+    assert not change.is_ordered_by_reward(np.repeat([1.0, 0.0, 1.0], [90, 1, 90]))

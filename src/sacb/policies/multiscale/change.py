@@ -132,7 +132,9 @@ def is_ordered_by_reward(rewards: Floats) -> bool:
     if len(rewards) < 2:
         return True
     rewards = rewards / (np.ptp(rewards) or 1.0)  # Squares of tiny rewards would vanish.
-    return bool((np.diff(rewards) ** 2).mean() <= _ORDERED * 2 * rewards.var())
+    # One jump is not counted, or else rows that end just after their first run would seem to be in no order.
+    jumps = np.diff(rewards) ** 2
+    return bool((jumps.sum() - jumps.max()) / len(jumps) <= _ORDERED * 2 * rewards.var())
 
 
 def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) -> Finding:
