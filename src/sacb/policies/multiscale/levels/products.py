@@ -55,7 +55,7 @@ class Describer(NamedTuple):
 
     encoding: Encoding
     basis: Basis
-    bump_sizes: Ints  # The last terms are these levels of bumps.
+    bump_sizes: Ints  # These levels of bumps are the last terms before the pairs.
     sloped: Ints  # The terms in which each category has a slope. Each is a grouping with one group.
     grouped: Ints  # The attributes whose categories are groups.
     keys: Floats  # For each grouping, its groups' codes in order, padded with infinity,
