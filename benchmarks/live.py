@@ -240,7 +240,7 @@ def files(folder):
     generator, times = np.random.default_rng(0), defaultdict(list)
     customers(generator, 200_000).to_csv(folder / "people.csv", index=False)
     customers(generator, 1).to_csv(folder / "one.csv", index=False)
-    for turn in range(2):
+    for turn in range(3):
         create(store := folder / f"{turn}.db").close()
         times["bare"].append(run("-c", BARE_INSERT, "people.csv", f"bare-{turn}.db"))
         times["decide"].append(run("-m", "sacb", "decide", store, "people.csv", out=folder / "made.csv"))

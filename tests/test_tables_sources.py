@@ -155,14 +155,31 @@ def test_one_row_and_none(piped):
 
 
 def test_a_carriage_return_does_not_start_a_row_with_a_formula(piped):
-    write_csv(pd.DataFrame({"x": ["a\r=1+1", "\r=2"], "y": 1}), file := io.StringIO())
-    assert piped(file.getvalue()).texts("x") == ["a\n=1+1", "=2"]
+    write_csv(pd.DataFrame({"x": ["a\r=1+1", "\r=2"], "y": 1}), file := io.BytesIO())
+    assert piped(file.getvalue().decode()).texts("x") == ["a\n=1+1", "=2"]
 
 
 def test_exported_text_reads_back(piped):
     texts = ["=1+1", "+a", "-a", "@a", "'=1+1", "''@a", "'tis", "-5", "'-5", "-", "'", 'a,"b"']
-    write_csv(pd.DataFrame({"=x": texts, "'@y": -1.5}), file := io.StringIO())
-    assert file.getvalue().splitlines()[:2] == ["'=x,''@y", "'=1+1,-1.5"]
-    table = piped(file.getvalue())
+    write_csv(pd.DataFrame({"=x": texts, "'@y": -1.5}), file := io.BytesIO())
+    assert file.getvalue().splitlines()[:2] == [b"'=x,''@y", b"'=1+1,-1.5"]
+    table = piped(file.getvalue().decode())
     assert (table.columns, table.texts("=x")) == (("=x", "'@y"), texts)
     assert table_of(pd.DataFrame({"x": texts})).texts("x") == texts
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(1)])
+def test_cells_are_written_as_pandas_writes_them(columns):
+    frame = pd.DataFrame(
+        {
+            "float": [-2.0, 1 / 3, np.nan, np.inf],
+            "whole": pd.array([2**60, -1, None, 0], "Int64"),
+            "flag": pd.array([True, False, None, True], "boolean"),
+            "time": pd.to_datetime([1_500_000, 2_000_001, None, 1], unit="us", utc=True),
+            "a,b": ['say "é"', "two\nlines", None, ""],
+            "mixed": [1, True, "x,y", None],
+            "empty": None,
+        }
+    ).iloc[:, columns]
+    write_csv(frame, file := io.BytesIO())
+    assert file.getvalue().decode() == frame.to_csv(index=False, lineterminator="\n")

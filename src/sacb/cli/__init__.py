@@ -1,6 +1,7 @@
 """The `sacb` command: arguments in, tables out."""
 
 import errno
+import gc
 import io
 import sys
 from importlib.metadata import version
@@ -77,6 +78,7 @@ def _options(
 
 
 def main() -> None:
+    gc.freeze()  # What was imported lives to the end, and searching it for cycles would slow the exit.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     spelling = ARGUMENT_SPELLING.set(as_flag)

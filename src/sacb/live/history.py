@@ -1,6 +1,7 @@
 """A store's decisions as frames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,7 @@ def decisions(store: Store, state: StoreState, *, final: bool) -> pd.DataFrame:
     setup, own = state.setup, JOURNAL_COLUMNS["decisions"]
     details = (*_DETAILS, *["arm_stats"] * (final and not setup.is_catalogue))
     pages = store.pages("decisions", own + details, 0, state.last_decision)
-    table = np.vstack(
-        [np.empty((0, 1 + len(own + details))), *(np.array(rows, object) for rows in pages if rows)]
-    )
+    table = _as_objects(chain.from_iterable(pages), 1 + len(own + details))
     reports = as_table(store.pages("reports", JOURNAL_COLUMNS["reports"], 0, state.last_report), "reports")
     journal = Journal(table[:, : 1 + len(own)].T.astype(np.float64, order="C"), reports)
     reading = read(journal, setup, state.now)
@@ -72,11 +71,16 @@ def parsed(kinds: Mapping[str, str], texts: Sequence[str | None] | Array) -> dic
     """Stored contexts or attributes as columns."""
     if not kinds:
         return {}
-    cells = np.array(as_cells(list(texts), len(kinds)), object).reshape(len(texts), len(kinds))
+    cells = _as_objects(as_cells(list(texts), len(kinds)), len(kinds))
     return {
         name: column.astype(np.float64) if kind == NUMBER else _texts(column)
         for (name, kind), column in zip(kinds.items(), cells.T, strict=True)
     }
+
+
+def _as_objects(rows: Iterable[Sequence[Any]], width: int) -> Array:
+    """`np.array` would search every cell for nested lists, which takes longer than the query."""
+    return np.fromiter(chain.from_iterable(rows), object).reshape(-1, width)
 
 
 def _texts(cells: Array) -> "pd.Series[Any]":

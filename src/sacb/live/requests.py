@@ -96,5 +96,6 @@ def _concatenated(parts: list[Request]) -> Request:
 
 def _new_ids(count: int) -> list[str]:
     """A timestamp, so that the index grows at its end, and random digits, so that a restore reuses no id."""
-    prefix, digits = f"d{time.time_ns() // 10**6:011x}", secrets.token_hex(10 * count)
-    return sorted([prefix + digits[start : start + 20] for start in range(0, len(digits), 20)])
+    prefix = f"d{time.time_ns() // 10**6:011x}"
+    digits = np.sort(np.frombuffer(secrets.token_bytes(10 * count), "S10")).tobytes().hex()
+    return [prefix + digits[start : start + 20] for start in range(0, len(digits), 20)]

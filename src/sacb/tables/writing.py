@@ -1,28 +1,27 @@
-"""Frames to CSV that a spreadsheet can open safely."""
+"""Frames to CSV that a spreadsheet can open safely.
+
+Arrow makes the cells, a column at a time. Its own writer would quote all text, and write 1.0 as 1.
+"""
 
 import re
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sacb.tables.texts import BATCH, rewrite
 
 # Text that already looks escaped is escaped again, so that reading takes off only our apostrophe.
 _FORMULA = re.compile(r"'*[=+\-@\t\n](?![\d.]+$)")
-_RISKY_STARTS = frozenset("'=+-@\t\n")
+_MAY_NEED_CARE = r"""^['=+\-@\t]|[",\r\n]"""
 
 
-def write_csv(frame: "DataFrame", file: IO[Any]) -> None:
+def write_csv(frame: pd.DataFrame, file: IO[bytes]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    safe = frame.copy(deep=False)
-    for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
-        texts = [cell for cell in frame[name].tolist() if isinstance(cell, str)]
-        if not _RISKY_STARTS.isdisjoint({text[:1] for text in texts}) or "\r" in "".join(texts):
-            safe[name] = frame[name].map(_as_text)
-    for name in frame.select_dtypes(include=["datetimetz"]):  # These are slow to write, and often repeat.
-        safe[name] = frame[name].map({time: str(time) for time in frame[name].dropna().unique()})
-    for name in frame.select_dtypes(include=["float64"]):  # Python writes a number faster than NumPy does.
-        safe[name] = frame[name].astype(object)
-    safe.rename(columns=_as_text).to_csv(file, index=False)
+    _write_rows([pa.array([_as_cell(str(name))]) for name in frame.columns], file)
+    for start in range(0, len(frame), BATCH):
+        _write_rows([_cells(column) for _, column in frame.iloc[start : start + BATCH].items()], file)
 
 
 def unescape_formula(text: str) -> str:
@@ -30,8 +29,33 @@ def unescape_formula(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def _as_text(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    text = re.sub(r"\r\n?", "\n", cell)  # The csv module leaves a lone CR unquoted, and it would end the row.
-    return f"'{text}" if _FORMULA.match(text) else text
+def _write_rows(columns: list[pa.Array], file: IO[bytes]) -> None:
+    # A blank line would not be read as a row.
+    missing = '""' if len(columns) == 1 else ""
+    rows = pc.binary_join_element_wise(*columns, ",", null_handling="replace", null_replacement=missing)
+    lines = pc.binary_join_element_wise(rows, "", "\n")
+    file.write(lines.buffers()[-1][: pc.binary_length(lines).sum().as_py()])  # They lie end to end.
+
+
+def _cells(column: "pd.Series[Any]") -> pa.Array:
+    """A missing value is null."""
+    if column.dtype.kind in "iuf":
+        texts = pa.Array.from_pandas(column).cast(pa.string())
+        if column.dtype.kind != "f":
+            return texts
+        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-"))
+        return pc.if_else(is_whole, pc.binary_join_element_wise(texts, ".0", ""), texts)
+    if column.dtype.kind in "bM":  # These are slow to write, and often repeat.
+        codes, distinct = column.factorize()
+        return pa.array(map(str, distinct), pa.string()).take(pa.array(codes, mask=codes < 0))
+    if pd.api.types.infer_dtype(column) != "string":
+        column = column.astype(object).map(str, na_action="ignore")
+    texts = pa.array(column.to_numpy(object), pa.string(), from_pandas=True)
+    return rewrite(texts, pc.match_substring_regex(texts, _MAY_NEED_CARE).fill_null(False), _as_cell)
+
+
+def _as_cell(text: str) -> str:
+    text = re.sub(r"\r\n?", "\n", text)
+    if _FORMULA.match(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if re.search('[",\n]', text) else text

@@ -1,11 +1,11 @@
 """A store's tables, and their rows as Python sees them. docs/formats.md describes each column."""
 
-import json
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from sacb.live.setup import Setup
 
@@ -65,17 +65,16 @@ SCHEMA = (
 )
 ARM_STATS = np.dtype([("arm", "<u4"), ("probability", "<f8"), ("estimate", "<f8"), ("sd", "<f8")])
 Cells = tuple[float | str | None, ...]
-_encode = json.JSONEncoder(separators=("\n", ":"), check_circular=False).encode
 
 
 def as_texts(rows: Sequence[Sequence[Any]]) -> list[str]:
-    """Each row as a JSON list. One call encodes all: JSON escapes the characters that part them here."""
-    return _encode(rows)[1:-1].replace("]\n[", "]\0[").replace("\n", ",").split("\0")[: len(rows)]
+    """Each row as a JSON list."""
+    return [orjson.dumps(row).decode() for row in rows]
 
 
 def as_cells(texts: Sequence[str | None], width: int | None = None) -> list[list[Any]]:
     """With a `width`, a feature that was added after a row was stored is missing there."""
-    rows = json.loads(f"[{','.join([text or '[]' for text in texts])}]")
+    rows = orjson.loads(f"[{','.join([text or '[]' for text in texts])}]")
     return [
         cells if width is None or len(cells) == width else (cells + [None] * width)[:width] for cells in rows
     ]

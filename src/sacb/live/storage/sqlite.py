@@ -5,13 +5,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from sacb.files import StrPath
 from sacb.live.errors import DamagedStoreError, MissingStoreError, OutageError, StoreError, UnusableStoreError
 from sacb.live.storage import migration, new_file
-from sacb.live.storage.records import Records
+from sacb.live.storage.records import LIST_LIMIT, Records
 from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 from sacb.live.storage.sqlite_file import (
     SQLiteFile,
@@ -57,8 +58,12 @@ class SQLiteRecords(Records):
             named = zip(columns.split(","), cells, strict=True)
             used = {name: own for name, own in named if own.count(None) < len(own)}
             columns, cells = f"({','.join(used)})", list(used.values())
-        marks = ", ".join("?" * len(cells))
-        self.db.executemany(f"INSERT INTO {table} {columns} VALUES ({marks})", zip(*cells, strict=True))
+        # A statement with many rows takes half the time for each.
+        marks, step = f"({','.join('?' * len(cells))})", LIST_LIMIT // len(cells) + 1
+        for start in range(0, len(rows), step):
+            some = list(zip(*(own[start : start + step] for own in cells), strict=True))
+            query = f"INSERT INTO {table} {columns} VALUES {','.join([marks] * len(some))}"
+            self.db.execute(query, list(chain.from_iterable(some)))
 
     def head(self) -> tuple[str, float, int, float, int]:
         version, number, decided_at, report = self.db.execute(
