@@ -26,9 +26,10 @@ from evaluation_logs import DESIGNS, POPULATION, PROBLEMS, as_stored, play
 from evaluation_models import use_binned_means
 
 import sacb
-from sacb.evaluation.estimators import gains, intervals
+from sacb.evaluation.estimators import gains
 from sacb.evaluation.estimators.cross_fitting import FOLDS, Rule
 from sacb.evaluation.estimators.targets import Targets, as_logged
+from sacb.inference import intervals
 
 STORE_FLOORS = 0.05
 

@@ -6,8 +6,9 @@ from logs import crossing, holds, played, run_bandit, tied, trial
 from scipy.stats import binomtest, ttest_ind
 
 import sacb
-from sacb.evaluation.estimators import intervals, reward_model
+from sacb.evaluation.estimators import reward_model
 from sacb.evaluation.estimators.reward_model import RewardModel
+from sacb.inference import intervals
 
 pytestmark = pytest.mark.usefixtures("quick_model")
 

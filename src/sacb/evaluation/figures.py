@@ -8,9 +8,9 @@ import numpy as np
 
 from sacb.arrays import Floats
 from sacb.errors import InputError, argument
-from sacb.evaluation.estimators import intervals
-from sacb.evaluation.estimators.intervals import Estimate, Lift, Target
 from sacb.evaluation.logs.log import MIN_ARM_ROWS, MIN_ARM_UNITS, Log
+from sacb.inference import intervals
+from sacb.inference.intervals import Estimate, Lift, Target
 
 T = TypeVar("T")
 

@@ -9,14 +9,15 @@ import numpy as np
 
 from sacb.arrays import Ints, Mask
 from sacb.errors import InputError
-from sacb.evaluation.estimators import cross_fitting, gains, intervals, replay, segments, targets
+from sacb.evaluation.estimators import cross_fitting, gains, replay, segments, targets
 from sacb.evaluation.estimators.cross_fitting import Fit, Rule
-from sacb.evaluation.estimators.intervals import Estimate, Lift, Target, Z
 from sacb.evaluation.estimators.segments import Segment
 from sacb.evaluation.figures import ByArm, Period, Replay, RuleValue, Value
 from sacb.evaluation.logs.log import FEW_ARMS, MIN_ARM_ROWS, MIN_ARM_UNITS, Log
 from sacb.experiments.factories import PolicyFactory
 from sacb.experiments.runner import Progress
+from sacb.inference import intervals
+from sacb.inference.intervals import Estimate, Lift, Target, Z
 
 if TYPE_CHECKING:
     from sacb.evaluation.estimators.attribute_curves import Curve

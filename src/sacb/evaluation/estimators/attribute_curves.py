@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from sacb.arrays import Floats
-from sacb.evaluation.estimators import intervals
-from sacb.evaluation.estimators.intervals import Target
 from sacb.evaluation.logs.log import Log
+from sacb.inference import intervals
+from sacb.inference.intervals import Target
 from sacb.live.setup import ATTRIBUTE_PREFIX
 
 _BINS, _MIN_BIN_ROWS = 8, 50

@@ -3,10 +3,10 @@
 import numpy as np
 
 from sacb.arrays import Floats, Ints
-from sacb.evaluation.estimators import intervals
 from sacb.evaluation.estimators.cross_fitting import Rule
-from sacb.evaluation.estimators.intervals import Estimate, Target
 from sacb.evaluation.estimators.targets import Targets
+from sacb.inference import intervals
+from sacb.inference.intervals import Estimate, Target
 
 # The folds' rules were learned from each other's rewards, so their errors are correlated. For Gaussian
 # predictions the covariance is 0.5 to 0.7 of the variance that swapping one rule for another causes.

@@ -4,8 +4,8 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.evaluation.estimators.cross_fitting import FOLDS, Fit
-from sacb.evaluation.estimators.intervals import Target
 from sacb.evaluation.logs.log import Log
+from sacb.inference.intervals import Target
 
 # A chance counts as none if it is under this share of the lowest at which the arm was ever given.
 _REACH = 0.5

@@ -9,6 +9,7 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
+from sacb.inference.outcomes import Outcomes
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -23,23 +24,20 @@ _MAX_SPANS, _MIN_SPAN_ROWS = 12, 200
 
 
 @dataclass(frozen=True)
-class Log:
+class Log(Outcomes):
     """Rows in order of time where that is known, and shuffled where the file was sorted."""
 
     name: str
     reward_name: str
     arm_names: tuple[str, ...]
     arms: Ints  # Positions in `arm_names`.
-    rewards: Floats
     probabilities: Floats  # Of each row's arm. Infinite where it is unknown, for a weight of 0.
-    weights: Floats  # The number of decisions that each row stands for.
     positions: Ints  # Each row's position in its source.
     labels: Array  # What an export calls each row: its number in the file, or its decision's id.
     features: "Features"  # In order of their names, so that the order of a file's columns does not matter.
     listed_features: tuple[str, ...] = ()  # Their names in the file's order.
     left_out: dict[str, str] = field(default_factory=dict)  # The reason for each other column.
     notes: tuple[str, ...] = ()
-    is_grouped: bool = False  # Whether a weight counts decisions that each had a draw of their own.
     is_sample: bool = False  # Whether a weight scales up one decision that was sampled.
     rule: Ints | None = None  # The arm that the user's own rule gives each row.
 
@@ -58,25 +56,19 @@ class Log:
     is_dated: bool = False
     is_sorted: bool = False  # Whether the source was sorted, so that its order says nothing of time.
 
-    units: Ints | None = None  # Each row's unit, such as its customer, if any unit has several rows.
     unit_name: str | None = None
     is_drawn_by_unit: bool = False  # Whether one draw gave a unit its arm for all of its rows.
     has_sure_units: bool = False  # Whether they cannot be mere variants of the arms.
-    possible_units: Ints | None = None  # The values of a feature that may be a customer's id.
     carried_over_by: str | None = None  # The id whose earlier arms are shown to affect its later rewards.
     may_hide_carry_over: bool = False  # Whether units return, and the test of that has little power.
     per: str = "decision"  # What one row is: that, a "slot", or a "unit" with all of its decisions.
 
     costs: tuple[float, ...] = ()  # By the arms' positions. Empty if nothing costs.
-    minimise: bool = False
     is_net: bool = False  # Whether costs have been taken off the rewards already.
     is_from_store: bool = False
     retired: tuple[str, ...] = ()  # The arms that a store no longer offers.
     attributes: "DataFrame | None" = None  # A store's row for each arm.
     given_attributes: "DataFrame | None" = None  # For each row of the source, those that its arm had then.
-
-    def __len__(self) -> int:
-        return len(self.arms)
 
     def take(self, rows: Ints) -> Self:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "chance_table"}
@@ -151,38 +143,12 @@ class Log:
         return found.tolist()
 
     @cached_property
-    def centre(self) -> float:
-        return float(np.median(self.rewards))
-
-    @cached_property
-    def scale(self) -> float:
-        """The reward that one standard unit stands for. It is negative if lower rewards are better."""
-        return (float(np.ptp(self.rewards)) or 1.0) * (-1 if self.minimise else 1)
-
-    @cached_property
     def standard_costs(self) -> Floats:
         return np.array(self.costs or np.zeros(len(self.arm_names))) / abs(self.scale)
 
     @cached_property
     def net_rewards(self) -> Floats:
         return self.rewards - self.scale * self.standard_costs[self.arms]
-
-    @cached_property
-    def payoffs(self) -> Floats:
-        """Rewards net of costs in standard units, in which higher is better and float32 is precise enough."""
-        return (self.net_rewards - self.centre) / self.scale
-
-    @cached_property
-    def is_constant(self) -> bool:
-        """Equal rewards do not show how far one may differ, so they are taken to be yes/no outcomes."""
-        return bool(self.rewards.min() == self.rewards.max())
-
-    @cached_property
-    def payoff_range(self) -> tuple[float, float]:
-        """The least and the most that any arm can pay, going by the rewards seen."""
-        seen = [self.rewards.min(), self.rewards.max(), *([0, 1] if self.is_constant else [])]
-        ends = (np.array(seen) - self.centre) / self.scale
-        return float(ends.min() - self.standard_costs.max()), float(ends.max() - self.standard_costs.min())
 
     @property
     def earnings(self) -> list[tuple[str, int, float, float]]:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sacb.evaluation.estimators.intervals import Estimate
 from sacb.evaluation.report.phrases import DEPLOYED, LEARNED, OWN_RULE
 from sacb.evaluation.report.wording import Wording
 from sacb.evaluation.result import Result
 from sacb.files import StrPath
+from sacb.inference.intervals import Estimate
 
 if TYPE_CHECKING:
     from pandas import DataFrame

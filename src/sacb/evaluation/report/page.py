@@ -7,12 +7,12 @@ from matplotlib.figure import Figure
 
 from sacb.arrays import Floats
 from sacb.errors import InputError
-from sacb.evaluation.estimators.intervals import Estimate, Z
 from sacb.evaluation.figures import TooFewRows
 from sacb.evaluation.report import tables
 from sacb.evaluation.report.wording import Wording
 from sacb.evaluation.result import Result
 from sacb.files import StrPath, replacing
+from sacb.inference.intervals import Estimate, Z
 from sacb.live import is_store
 from sacb.plots import evaluation as plots
 from sacb.plots.fitted_model import FittedModel

@@ -2,8 +2,8 @@
 
 import math
 
-from sacb.evaluation.estimators.intervals import Estimate
 from sacb.evaluation.result import Result
+from sacb.inference.intervals import Estimate
 
 LEARNED, OWN_RULE, DEPLOYED = "learned rule", "your rule", "as logged"
 # Among more arms than the first, only so many leading ones are listed.

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from sacb.evaluation.estimators.intervals import Lift
 from sacb.evaluation.figures import Value
 from sacb.evaluation.report.phrases import LEARNED, LISTED_ARMS, OWN_RULE, Phrases
+from sacb.inference.intervals import Lift
 
 
 class Table(NamedTuple):

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from sacb.evaluation.estimators.intervals import Lift
 from sacb.evaluation.report.phrases import Phrases
+from sacb.inference.intervals import Lift
 
 
 class Answer(NamedTuple):

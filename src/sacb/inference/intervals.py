@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from sacb.arrays import Array, Floats, Mask
-from sacb.evaluation.logs.log import Log
+from sacb.inference.outcomes import Outcomes
 
 Z = 1.959964  # The normal distribution's 97.5% quantile.
 # The mixture's width, in rows. It makes anytime intervals tightest near 25,000 rows.
@@ -66,7 +66,7 @@ class Target(NamedTuple):
     predictions: Floats
     unreachable: Array | None = None
 
-    def scores(self, log: Log) -> Floats:
+    def scores(self, log: Outcomes) -> Floats:
         return self.predictions + self.weights * (log.payoffs - self.predictions)
 
 
@@ -77,7 +77,7 @@ class Margins(NamedTuple):
     bounds: Floats
 
 
-def value(log: Log, target: Target, rows: Mask | None = None, inflation: float = 1.0) -> Estimate:
+def value(log: Outcomes, target: Target, rows: Mask | None = None, inflation: float = 1.0) -> Estimate:
     """The target's mean reward, over all rows or some. If a feature may be the unit, either reading holds."""
     found = _value(log, target, rows, inflation)
     if log.possible_units is None:
@@ -88,7 +88,7 @@ def value(log: Log, target: Target, rows: Mask | None = None, inflation: float =
     return Estimate(found.value, (lows[0], highs[0]), (lows[1], highs[1]))
 
 
-def lift(log: Log, first: Target, second: Target, rows: Mask | None = None) -> Lift:
+def lift(log: Outcomes, first: Target, second: Target, rows: Mask | None = None) -> Lift:
     """The first's mean reward less the second's. The ends of its per cent pair the two intervals' worst."""
     found = advantage(log, first, second, rows).mapped(-1.0 if log.minimise else 1.0)
     base = _value(log, second, rows)
@@ -107,7 +107,7 @@ def lift(log: Log, first: Target, second: Target, rows: Mask | None = None) -> L
 
 
 def advantage(
-    log: Log, first: Target, second: Target, rows: Mask | None = None, inflation: float = 1.0
+    log: Outcomes, first: Target, second: Target, rows: Mask | None = None, inflation: float = 1.0
 ) -> Estimate:
     """How much better the first is, in the reward's units. Above 0 is better, even for a loss."""
     weights = log.weights if rows is None else log.weights * rows
@@ -122,7 +122,7 @@ def advantage(
     return _clipped(found, -span, span).mapped(abs(log.scale))
 
 
-def unreached(log: Log, target: Target, weights: Floats) -> Array:
+def unreached(log: Outcomes, target: Target, weights: Floats) -> Array:
     """Terms whose mean is the share of the weighted rows where the log cannot show what the target earns."""
     if target.unreachable is not None:
         return target.unreachable
@@ -134,14 +134,14 @@ def unreached(log: Log, target: Target, weights: Floats) -> Array:
     return shortfalls if is_short else np.zeros(len(log))
 
 
-def _value(log: Log, target: Target, rows: Mask | None, inflation: float = 1.0) -> Estimate:
+def _value(log: Outcomes, target: Target, rows: Mask | None, inflation: float = 1.0) -> Estimate:
     weights = log.weights if rows is None else log.weights * rows
     margins = _margins(log, target, weights, weights)
     found = _mean(log, target.scores(log), weights, [target], margins, inflation)
     return _clipped(found, *log.payoff_range).mapped(log.scale, log.centre)
 
 
-def _margins(log: Log, target: Target, weights: Floats, differing: Floats) -> Margins:
+def _margins(log: Outcomes, target: Target, weights: Floats, differing: Floats) -> Margins:
     """The score of one more unlucky row, and the worst that the unreached rows could hide."""
     if not differing.any():
         return Margins(np.zeros(2), np.zeros(2))
@@ -159,7 +159,7 @@ def _margins(log: Log, target: Target, weights: Floats, differing: Floats) -> Ma
 
 
 def _mean(
-    log: Log, scores: Floats, weights: Floats, targets: list[Target], margins: Margins, inflation: float
+    log: Outcomes, scores: Floats, weights: Floats, targets: list[Target], margins: Margins, inflation: float
 ) -> Estimate:
     """A cluster-robust interval with Student's quantile, for the effective number of units."""
     total = float(weights.sum())
@@ -190,7 +190,7 @@ def anytime_z(rows: float) -> float:
     return math.sqrt((1 + 1 / ratio) * math.log((1 + ratio) / 0.05**2))
 
 
-def _unit_totals(log: Log, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def _unit_totals(log: Outcomes, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The independent terms of a weighted sum, and how many times each occurs."""
     if log.units is None and log.is_grouped:
         return values * (weights > 0), weights
