@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sacb.arrays import Ints
-from sacb.estimation import intervals, policy_tree
+from sacb.estimation import policy_tree
 from sacb.evaluation.estimators.cross_fitting import Fit
 from sacb.evaluation.estimators.reward_model import RewardModel
 from sacb.evaluation.estimators.targets import Targets
+from sacb.inference import intervals
 from sacb.inference.intervals import Estimate
 
 _GROWN_ROWS = 10_000
