@@ -138,7 +138,7 @@ def test_calls_that_come_meanwhile_form_the_next_group_and_none_is_answered_earl
         return await asyncio.gather(*tasks, return_exceptions=True)
 
     assert list(map(repr, asyncio.run(run()))) == ["0", "10", "ValueError(2)", "40"]
-    assert groups == [[0], [1, 2, 3, 4]]
+    assert groups == [[0], [1, 2, 4]]
 
 
 def test_events_that_are_each_out_of_range_do_not_excuse_each_other_in_a_group(bandit):

@@ -23,7 +23,6 @@ from schemathesis.specs.openapi import checks
 from servers import serving, start
 
 import sacb
-from sacb.server import routes
 from sacb.server.access import Tokens
 from sacb.server.app import create_app
 
@@ -121,7 +120,7 @@ def test_every_route_on_each_database(where):
             {"count": 0},
         )
         schemas = client.get("/openapi.json").json()["components"]["schemas"]
-        assert schemas["Arm"]["enum"] == ["coupon", "shipping", "bundle"]
+        assert schemas["Arm"]["examples"] == ["coupon", "shipping", "bundle"]
         assert (schemas["Context"]["required"], len(schemas["Context"]["properties"])) == (
             ["age", "channel"],
             3,
@@ -139,6 +138,11 @@ def test_every_route_on_each_database(where):
         ("/decide", {"context": CUSTOMER | {"age": 10**400}}, 400, "bad_input", "finite"),
         ("/decide", {"context": CUSTOMER | {"age": 1}, "id": "new"}, 409, "reused_id", "another context"),
         ("/decide", '{"context": ', 400, "bad_input", "not JSON"),
+        ("/decide", {"context": CUSTOMER | {"channel": "x" * 4097}}, 413, "too_large", "channel.*4096"),
+        ("/decide", {"context": CUSTOMER, "eligible": ["none"] * 10_001}, 413, "too_large", "eligible"),
+        ("/decide", {"context": CUSTOMER, "eligible": [[]] * 100_000}, 413, "too_large", "lists"),
+        ("/decide", {"context": CUSTOMER} | dict.fromkeys(map(str, range(500))), 400, "bad_input", "Extra"),
+        ("/decide", {"context": CUSTOMER, "unit": "a\0b"}, 400, "bad_input", "NUL"),
         ("/decide", "[" * 100_000, 400, "bad_input", "body"),
         ("/decide", " " * (4 * 2**20 + 1), 413, "too_large", "4,194,304 bytes"),
         ("/decide/batch", {"decisions": [{"context": CUSTOMER}] * 1001}, 413, "too_large", "1000"),
@@ -182,11 +186,11 @@ def test_an_outage_is_503_and_names_no_place(client, store):
     assert client.get("/health").json() == {"status": "ok"}
 
 
-def test_health_notices_a_lock_that_is_held_for_long(client, store, monkeypatch):
-    with closing(sqlite3.connect(store, isolation_level=None)) as db, monkeypatch.context() as patch:
-        patch.setattr(routes, "_PROMPT_SECONDS", 0.05)
+def test_health_notices_a_lock_that_is_held_for_long(client, store):
+    with closing(sqlite3.connect(store, isolation_level=None)) as db:
         db.execute("BEGIN IMMEDIATE")
-        assert [client.get("/health").status_code for _ in range(2)] == [503] * 2
+        reply = client.get("/health")
+        assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
     assert client.get("/health").status_code == 200
 
 
@@ -219,10 +223,12 @@ def test_the_token_that_decides_changes_nothing_and_reads_no_rows(store):
         {"Origin": "http://localhost:3000"},
         {"Host": "rebound.example:8000"},
         {"Sec-Fetch-Site": "cross-site"},
+        {"X-Forwarded-For": "203.0.113.7"},
+        {"Forwarded": "for=203.0.113.7"},
         {"Content-Type": "text/plain"},
     ],
 )
-def test_without_a_token_no_web_page_can_call(refusing, headers):
+def test_without_a_token_no_web_page_or_proxy_can_call(refusing, headers):
     assert refusing.post("/decide", json={"context": CUSTOMER}, headers=headers).status_code in (403, 415)
     assert refusing.get("/status").json()["decisions"] == 2
 

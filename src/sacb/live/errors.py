@@ -23,6 +23,10 @@ class OutageError(StoreError):
     """The store is full, locked or out of reach for now. The same call may be made again."""
 
 
+class AbandonedError(OutageError):
+    """Nobody waits for the call any more, so it was given up before it stored anything."""
+
+
 class ExistsError(InputError):
     """There is an arm or a feature of this name already."""
 

@@ -88,7 +88,7 @@ def _concatenated(parts: list[Request]) -> Request:
     arms = parts[0].eligible.arms
     return parts[0]._replace(
         contexts=[context for part in parts for context in part.contexts],
-        eligible=Eligible(arms, np.array(masks, dtype=np.bool_), None),
+        eligible=Eligible(arms, np.array(masks, dtype=np.bool_), [None]),
         ids=[id for part in parts for id in part.ids],
         units=[unit for part in parts for unit in part.units],
     )

@@ -38,18 +38,19 @@ class Decision(NamedTuple):
 class Eligible(NamedTuple):
     """The arms in use that are in question, and a mask of them for each row, or one for all rows.
 
-    `listed` holds each row's arms as they were given, retired ones too. It is None if none were given.
+    `listed` holds each row's arms as they were given, retired ones too, or None if it may have any.
     """
 
     arms: Ints
     allowed: Mask
-    listed: list[list[str]] | None
+    listed: list[list[str] | None]
 
     def mask(self, row: int) -> Mask:
         return self.allowed[min(row, len(self.allowed) - 1)]
 
     def lists(self, row: int, arm: str) -> bool:
-        return self.listed is None or arm in self.listed[min(row, len(self.listed) - 1)]
+        names = self.listed[min(row, len(self.listed) - 1)]
+        return names is None or arm in names
 
 
 def is_many(value: Any) -> bool:
@@ -116,6 +117,8 @@ def _is_null(id: Any) -> bool:
 
 
 def _id(id: Any, what: str, row: int) -> str:
+    if isinstance(id, str) and "\0" in id:
+        raise RowError(f"{what} cannot hold the character NUL, as {id!r} does", row)
     if type(id) is str and (text := label(id)):
         return text
     is_inexact = isinstance(id, float) and not abs(id) < 2**53
@@ -168,23 +171,25 @@ def known_arms(lists: Sequence[Sequence[str]], setup: Setup, find: FindArms) -> 
 
 
 def eligibility(given: Any, count: int, setup: Setup, find: FindArms) -> Eligible:
-    """From one list of arms, or one list for each row."""
+    """From one list of arms, or one list for each row, where None allows all."""
     if given is None:
-        return Eligible(setup.active, np.ones((1, len(setup.active)), dtype=np.bool_), None)
+        return Eligible(setup.active, np.ones((1, len(setup.active)), dtype=np.bool_), [None])
     lists = as_list(given) if is_many(given) and not isinstance(given, Mapping) else None
     if lists is None:
         raise InputError(f"eligible must be a list of arms, or one list for each row, not {given!r}")
     if not any(map(is_many, lists)):
         lists = [lists]
-    elif len(lists) != count or not all(map(is_many, lists)):
+    elif len(lists) != count or not all(arms is None or is_many(arms) for arms in lists):
         raise InputError(f"eligible must hold one list of arms for each of the {count:,} rows")
-    known = known_arms(listed := [list(map(label, arms)) for arms in lists], setup, find)
-    in_use = [[arm.number for name in names if not (arm := known[name]).retired] for names in listed]
+    listed = [None if arms is None else list(map(label, arms)) for arms in lists]
+    known = known_arms(named := [names or [] for names in listed], setup, find)
+    in_use = [[arm.number for name in names if not (arm := known[name]).retired] for names in named]
     # Of a catalogue, only the arms that are listed are scored.
-    scored = np.unique(list(chain(*in_use))).astype(np.int64) if setup.is_catalogue else setup.active
+    is_narrowed = setup.is_catalogue and None not in listed
+    scored = np.unique(list(chain(*in_use))).astype(np.int64) if is_narrowed else setup.active
     allowed = np.zeros((len(listed), len(scored)), dtype=np.bool_)
     for row, arms in enumerate(in_use):
-        allowed[row, scored.searchsorted(arms)] = True
+        allowed[row, slice(None) if listed[row] is None else scored.searchsorted(arms)] = True
     return Eligible(scored, allowed, listed)
 
 

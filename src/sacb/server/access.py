@@ -1,23 +1,22 @@
-"""Who may make which call, and how large it may be. All is settled before any route runs."""
+"""Who may make which call."""
 
 import base64
 import ipaddress
 import os
 import re
 import secrets
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
 from fastapi import Response
 from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Scope
 
 from sacb.errors import InputError
-from sacb.server.bodies import MAX_BODY_BYTES
 from sacb.server.replies import refusal
+from sacb.server.terms import DECIDING, PUBLIC
 
-_TOO_LARGE = f"a body may have at most {MAX_BODY_BYTES:,} bytes"
+_PROXY_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via")
 
 
 @dataclass(frozen=True)
@@ -51,49 +50,24 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-class Gate:
-    """A path that is neither `public` nor `deciding` needs the admin token."""
-
-    def __init__(
-        self, app: ASGIApp, tokens: Tokens, public: Collection[str], deciding: Collection[str]
-    ) -> None:
-        self._app, self._tokens, self._public, self._deciding = app, tokens, public, deciding
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        headers = Headers(scope=scope)
-        check = self._check_token if self._tokens else _check_browser
-        refused = (None if scope["path"] in self._public else check(scope, headers)) or _check_body(
-            scope, headers
-        )
-        body = None if refused else await _read(receive)
-        if body is None:
-            await (refused or refusal(413, "too_large", _TOO_LARGE))(scope, receive, send)
-            return
-        messages: list[Message] = [{"type": "http.request", "body": body}]
-
-        async def replay() -> Message:
-            return messages.pop() if messages else await receive()
-
-        await self._app(scope, replay, send)
-
-    def _check_token(self, scope: Scope, headers: Headers) -> Response | None:
-        given, is_page = (
-            _token(scope, headers),
-            scope["method"] == "GET" and "text/html" in headers.get("accept", ""),
-        )
-        is_deciding, is_admin = (
-            token is not None and secrets.compare_digest(given, token)
-            for token in (self._tokens.deciding, self._tokens.admin)
-        )
-        if is_admin or (is_deciding and scope["path"] in self._deciding):
-            return None
-        if is_deciding:
-            return refusal(403, "forbidden", "this call needs the token in the server's SACB_ADMIN_TOKEN")
-        challenge = {"WWW-Authenticate": 'Basic realm="sacb"' if is_page else "Bearer"}
-        return refusal(401, "unauthorised", "send the header Authorization: Bearer TOKEN", challenge)
+def refusal_of(scope: Scope, headers: Headers, tokens: Tokens, access: str) -> Response | None:
+    """None if the request may call a route with this `access`."""
+    if access == PUBLIC:
+        return None
+    if not tokens:
+        return _check_local(headers)
+    given = _token(scope, headers)
+    is_deciding, is_admin = (
+        token is not None and secrets.compare_digest(given, token)
+        for token in (tokens.deciding, tokens.admin)
+    )
+    if is_admin or (is_deciding and access == DECIDING):
+        return None
+    if is_deciding:
+        return refusal(403, "forbidden", "this call needs the token in the server's SACB_ADMIN_TOKEN")
+    is_page = scope["method"] == "GET" and "text/html" in headers.get("accept", "")
+    challenge = {"WWW-Authenticate": 'Basic realm="sacb"' if is_page else "Bearer"}
+    return refusal(401, "unauthorised", "send the header Authorization: Bearer TOKEN", challenge)
 
 
 def _token(scope: Scope, headers: Headers) -> bytes:
@@ -107,30 +81,14 @@ def _token(scope: Scope, headers: Headers) -> bytes:
     return value.strip().encode() if scheme.lower() == "bearer" else b""
 
 
-def _check_browser(_: Scope, headers: Headers) -> Response | None:
-    """With no token, no web page may call, neither from its own site nor by pointing its name here."""
+def _check_local(headers: Headers) -> Response | None:
+    """With no token, no web page may call, not even by pointing its name here, and nor may a proxy."""
     is_from_page = "origin" in headers or headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-    if is_from_page or not is_loopback(re.sub(r":\d*$", "", headers.get("host", "localhost"))):
+    is_forwarded = any(name.startswith(_PROXY_HEADERS) for name, _ in headers.raw)
+    if (
+        is_from_page
+        or is_forwarded
+        or not is_loopback(re.sub(r":\d*$", "", headers.get("host", "localhost")))
+    ):
         return refusal(403, "forbidden", "without SACB_TOKEN, only programs that call localhost are served")
-    return None
-
-
-def _check_body(scope: Scope, headers: Headers) -> Response | None:
-    if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        return refusal(413, "too_large", _TOO_LARGE)
-    kind = headers.get("content-type", "").partition(";")[0].strip().lower()
-    if scope["method"] == "POST" and kind != "application/json":
-        return refusal(415, "not_json", "send the header Content-Type: application/json")
-    return None
-
-
-async def _read(receive: Receive) -> bytes | None:
-    """The whole body. None if it proves too large, or if the client has gone."""
-    body = bytearray()
-    while (message := await receive())["type"] == "http.request":
-        body += message.get("body", b"")
-        if len(body) > MAX_BODY_BYTES:
-            break
-        if not message.get("more_body"):
-            return bytes(body)
     return None

@@ -1,19 +1,24 @@
-"""Puts the routes, the gate and the timer together around one bandit."""
+"""Puts the routes and the gate together around one bandit."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Response
+from anyio.to_thread import current_default_thread_limiter
+from fastapi import FastAPI, Response
 from fastapi.responses import HTMLResponse
 
 from sacb.files import StrPath
 from sacb.live import Bandit
-from sacb.server import bodies, openapi, replies, routes
-from sacb.server.access import Gate, Tokens
-from sacb.server.metrics import Metrics, Timer
-from sacb.server.reporting import Reporter
+from sacb.server import bodies, openapi, replies, reporting, routes
+from sacb.server.access import Tokens
+from sacb.server.gate import Gate
+from sacb.server.metrics import Metrics
+
+# So many calls of the routes that are not grouped run at once, which bounds their memory.
+_THREADS = 8
 
 
 def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
@@ -22,6 +27,7 @@ def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        current_default_thread_limiter().total_tokens = _THREADS
         with bandit:
             yield
 
@@ -49,14 +55,9 @@ def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
             openapi.page(openapi.document(app, bandit, bool(tokens))), headers=routes.PAGE_HEADERS
         )
 
-    routers = deciding, public, routes.admin(bandit, Reporter(store))
+    routers = deciding, public, routes.admin(bandit, partial(reporting.page, store))
     for router in routers:
         app.include_router(router)
     replies.handle_errors(app)
-    app.add_middleware(Gate, tokens=tokens, public=_paths(public), deciding=_paths(deciding))
-    app.add_middleware(Timer, metrics=metrics, routes=_paths(*routers))
+    app.add_middleware(Gate, tokens=tokens, routers=routers, metrics=metrics)
     return app
-
-
-def _paths(*routers: APIRouter) -> set[str]:
-    return {route.path for router in routers for route in router.routes}  # type: ignore[attr-defined]

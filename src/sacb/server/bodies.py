@@ -1,13 +1,15 @@
 """The JSON of requests and replies. Only its shape is checked here: `Bandit` checks the values."""
 
+from itertools import islice
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 
 from sacb.live.setup import MAX_SLOTS
 from sacb.policies.multiscale.policy import MAX_ARMS
 
-MAX_BODY_BYTES, MAX_BATCH, MAX_ID_LENGTH = 4 * 2**20, 1_000, 256
+MAX_BODY_BYTES, MAX_BATCH, MAX_ID_LENGTH, MAX_TEXT_LENGTH = 4 * 2**20, 1_000, 256, 4_096
+_MOST_KEYS = 100
 
 
 def _described_later(name: str) -> WithJsonSchema:
@@ -19,8 +21,12 @@ _WholeId = Annotated[int, Field(ge=-(2**63), le=2**64)]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)] | _WholeId
 # In a slate, each decision's id goes on with its slot.
 DecisionId = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH + len(f":{MAX_SLOTS}"))] | _WholeId
-Arm = Annotated[str | int, _described_later("Arm")]
-Context = Annotated[dict[str, bool | int | float | str | None], _described_later("Context")]
+Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
+Arm = Annotated[Text | int, _described_later("Arm")]
+Arms = Annotated[list[Arm], Field(max_length=MAX_ARMS, fail_fast=True)]
+# Without `fail_fast`, each wrong item would get an error of its own, which is far larger than the item.
+Cells = Annotated[dict[str, bool | int | float | Text | None], Field(fail_fast=True)]
+Context = Annotated[Cells, _described_later("Context")]
 Ids = Annotated[list[DecisionId], Field(max_length=MAX_BATCH, fail_fast=True)]
 
 
@@ -28,10 +34,17 @@ class Request(BaseModel):
     # A misspelt key must not be taken for one that was left out.
     model_config = ConfigDict(strict=True, extra="forbid")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_few_keys(cls, given: Any) -> Any:
+        """Each unknown key gets an error, and so many are enough to have the request refused."""
+        is_long = isinstance(given, dict) and len(given) > _MOST_KEYS
+        return dict(islice(given.items(), _MOST_KEYS)) if is_long else given
+
 
 class Question(Request):
     context: Context
-    eligible: list[Arm] | None = Field(None, description="The arms allowed. By default, all.")
+    eligible: Arms | None = Field(None, description="The arms allowed. By default, all.")
 
 
 class Decide(Question):
@@ -87,7 +100,7 @@ class Voids(Request):
 class NewArm(Request):
     name: Id
     cost: float | None = None
-    attributes: dict[str, bool | int | float | str | None] | None = None
+    attributes: Cells | None = None
 
 
 class ArmUpdates(Request):
@@ -98,7 +111,7 @@ class ArmUpdates(Request):
 
 
 class OldArm(Request):
-    name: Arm | list[Arm]
+    name: Arm | Arms
 
 
 class NewFeature(Request):
@@ -111,7 +124,9 @@ class Settings(Request):
     wait: float | None = Field(None, description="In seconds.")
     silence: float | Literal["ignore"] | None = None
     floor: float | None = None
-    costs: dict[str, float] | None = Field(None, description="Replaces the costs of all arms.")
+    costs: dict[str, float] | None = Field(
+        None, fail_fast=True, description="Replaces the costs of all arms."
+    )
 
 
 class Erasure(Request):
@@ -119,7 +134,7 @@ class Erasure(Request):
 
 
 class Pruning(Request):
-    before: str = Field(description="A date or a time, as 2026-01-31.")
+    before: Text = Field(description="A date or a time, as 2026-01-31.")
 
 
 class Decision(BaseModel):

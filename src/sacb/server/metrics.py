@@ -1,13 +1,11 @@
 """Counts and timings for Prometheus."""
 
 import os
-import time
 from collections import Counter as Tally
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 # Where several workers keep their counts, so that each can report those of all.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -43,25 +41,3 @@ class Metrics:
             return generate_latest(self._registry)
         MultiProcessCollector(shared := CollectorRegistry())  # type: ignore[no-untyped-call]
         return generate_latest(shared)
-
-
-class Timer:
-    """Times each request. An unknown path gets no label of its own."""
-
-    def __init__(self, app: ASGIApp, metrics: Metrics, routes: Collection[str]) -> None:
-        self._app, self._metrics, self._routes = app, metrics, routes
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start, status = time.perf_counter(), 500
-
-        async def watch(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            await self._app(scope, receive, watch)
-        finally:
-            if scope["type"] == "http":
-                route = scope["path"] if scope["path"] in self._routes else "other"
-                self._metrics.requests.labels(route, status).observe(time.perf_counter() - start)

@@ -27,7 +27,8 @@ def document(app: FastAPI, bandit: Bandit, needs_token: bool) -> dict[str, Any]:
         for name, kind in features.items()
     }
     found["components"]["schemas"] |= {
-        "Arm": {"type": "string", "enum": bandit.arms},
+        # Not a closed list, so that a generated client can name an arm that is added later.
+        "Arm": {"type": "string", "description": "An arm's name.", "examples": bandit.arms},
         "Context": {
             "type": "object",
             "description": "The features by name, with null for a missing value. Other keys are ignored.",
@@ -64,7 +65,7 @@ def page(document: dict[str, Any]) -> str:
         for name, schema in schemas.items()
         if "properties" in schema
     }
-    arms = schemas["Arm"]["enum"]
+    arms = schemas["Arm"]["examples"]
     limits = {"max_batch": MAX_BATCH, "max_megabytes": MAX_BODY_BYTES // 2**20}
     shown = {"arms": arms[:_MOST_ARMS_SHOWN], "more_arms": len(arms[_MOST_ARMS_SHOWN:])}
     return pages.render("api.html", routes=routes, objects=objects, **shown, **limits)

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import time
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -12,11 +14,23 @@ from starlette.exceptions import HTTPException
 from sacb.errors import InputError
 from sacb.live import errors
 from sacb.policies.multiscale.policy import MAX_ARMS
-from sacb.server.bodies import MAX_BATCH
+from sacb.server.bodies import MAX_BATCH, MAX_TEXT_LENGTH
 
 logger = logging.getLogger("sacb")
+
+
+class OverloadError(Exception):
+    """The server has no room for another call."""
+
+
+class TooLargeError(InputError):
+    """The request is over a limit."""
+
+
 # The first kind that an error is of counts.
 _ERRORS: dict[type[Exception], tuple[int, str]] = {
+    OverloadError: (503, "overloaded"),
+    TooLargeError: (413, "too_large"),
     errors.OutageError: (503, "outage"),
     errors.StoreError: (503, "unusable_store"),
     errors.UnknownIdError: (404, "unknown_id"),
@@ -39,6 +53,7 @@ def reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = N
 def refusal(
     status: int, code: str, message: str, headers: Mapping[str, str] | None = None, **more: Any
 ) -> Response:
+    headers = {"Retry-After": "1"} if status == 503 else headers
     return reply({"code": code, "message": message[:_MAX_MESSAGE_LENGTH], **more}, status, headers)
 
 
@@ -51,29 +66,35 @@ def handle_errors(app: FastAPI) -> None:
 
 
 async def _from_bandit(_: Request, error: Exception) -> Response:
+    return refusal_for(error)
+
+
+def refusal_for(error: Exception) -> Response:
     status, code = next(answer for kind, answer in _ERRORS.items() if isinstance(error, kind))
     if isinstance(error, errors.StoreError):
         # Where the store is, and why it failed, is for its operator alone.
-        logger.warning("%s", error)
-        return refusal(
-            status, code, "the store cannot be used: the server's log says why", {"Retry-After": "1"}
-        )
+        _log_once(str(error), int(time.monotonic()))
+        return refusal(status, code, "the store cannot be used: the server's log says why")
     if isinstance(error, errors.RowError):
         return refusal(status, code, str(error), row=error.row)
     return refusal(status, code, str(error))
 
 
+@lru_cache(maxsize=16)
+def _log_once(message: str, second: int) -> None:
+    """An outage fails thousands of calls a second, all for one reason."""
+    logger.warning("%s", message)
+
+
 async def _wrong_shape(_: Request, error: RequestValidationError) -> Response:
-    first = error.errors()[0]
+    # A value that may be of several types has an error for each, and that of its own type says the most.
+    first = min(error.errors(), key=lambda one: one["type"].endswith("_type"))
     if first["type"] == "json_invalid":
         return refusal(400, "bad_input", f"the body is not JSON: {first['ctx']['error']}")
     # The later parts of a union's place are the names of types.
     place = ".".join(str(part) for part in first["loc"][1:] if part not in ("constrained-str", "str", "bool"))
-    status, code = (
-        (413, "too_large")
-        if first.get("ctx", {}).get("max_length") in (MAX_BATCH, MAX_ARMS)
-        else (400, "bad_input")
-    )
+    is_too_large = first.get("ctx", {}).get("max_length") in (MAX_BATCH, MAX_ARMS, MAX_TEXT_LENGTH)
+    status, code = (413, "too_large") if is_too_large else (400, "bad_input")
     return refusal(status, code, f"{place or 'the body'}: {first['msg']}")
 
 

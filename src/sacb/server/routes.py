@@ -1,7 +1,7 @@
 """Each route is one call on the bandit. A route's docstring is its description in the OpenAPI document."""
 
-import asyncio
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +9,12 @@ from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from sacb.live import Bandit, Decision
-from sacb.live.errors import OutageError, RowError
+from sacb.live.errors import RowError
 from sacb.server import bodies
-from sacb.server.grouping import Grouper
+from sacb.server.grouping import Grouper, shared
 from sacb.server.metrics import Metrics
 from sacb.server.replies import reply
-from sacb.server.reporting import Reporter
+from sacb.server.terms import ADMIN, DECIDING, LONG_SECONDS, PUBLIC, terms
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -24,33 +24,27 @@ PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
     "Cache-Control": "no-store",
 }
-_PROMPT_SECONDS = 2
+# Anyone may ask for /health, which takes the store's lock, so it leaves most of the time to decisions.
+_PING_PAUSE_SECONDS = 0.05
 
 
 def public(bandit: Bandit) -> APIRouter:
-    router = APIRouter(tags=["no token"])
+    router = APIRouter(tags=[PUBLIC])
+    pings = shared(bandit.ping, pause=_PING_PAUSE_SECONDS)
 
-    def ping_once(probes: list[None]) -> list[None]:
-        bandit.ping()
-        return probes
-
-    pings = Grouper(ping_once)
-
-    @router.get("/health", response_model=bodies.Health)
+    @router.get("/health", response_model=bodies.Health, openapi_extra=terms(seconds=2))
     async def health() -> Response:
         """Answers once the model is loaded, and for as long as the store would promptly take a decision."""
-        try:
-            await asyncio.wait_for(pings.make(None), _PROMPT_SECONDS)
-        except TimeoutError:
-            raise OutageError(f"{bandit.name} has been locked or silent for {_PROMPT_SECONDS} s") from None
+        await pings.make(None)
         return reply({"status": "ok"})
 
     return router
 
 
 def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
-    router = APIRouter(tags=["either token"])
+    router = APIRouter(tags=[DECIDING])
     decider, rewarder = Grouper(bandit.decide_each), Grouper(bandit.reward_each)
+    statuses = shared(bandit.status)
 
     def answers(decisions: list[dict[str, Any]], slots: int | None) -> list[dict[str, Any]]:
         metrics.count_decisions(decision["arm"] for decision in decisions)
@@ -61,7 +55,7 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
             decisions[at] | {"slots": decisions[at:end]} for at, end in pairwise([*starts, len(decisions)])
         ]
 
-    @router.post("/decide", response_model=bodies.Answer)
+    @router.post("/decide", response_model=bodies.Answer, openapi_extra=terms(needs_caller=True))
     async def decide(body: bodies.DecideOne) -> Response:
         """Choose an arm for one context, or one for each of its slots."""
         made = await decider.make(vars(body))
@@ -73,13 +67,11 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         metrics.rewards.inc(count := await rewarder.make(vars(body)))
         return reply({"count": count})
 
-    @router.post("/decide/batch", response_model=bodies.Answers)
+    @router.post("/decide/batch", response_model=bodies.Answers, openapi_extra=terms(needs_caller=True))
     def decide_batch(body: bodies.DecideBatch) -> Response:
         """Choose an arm for each context. One bad row refuses them all."""
         contexts, eligible, ids, units = _columns(body.decisions, "context", "eligible", "id", "unit")
-        if is_limited := any(arms is not None for arms in eligible):
-            every = bandit.arms
-            eligible = [every if arms is None else arms for arms in eligible]
+        is_limited = any(arms is not None for arms in eligible)
         has_ids = any(id is not None for id in ids)
         decisions = bandit.decide(
             contexts,
@@ -104,10 +96,10 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         """Each arm's probability and estimate for a context, as they are now. Nothing is recorded."""
         return _explanation(bandit.explain(body.context, body.eligible))
 
-    @router.get("/status", response_model=dict[str, Any])
-    def status() -> Response:
+    @router.get("/status", response_model=dict[str, Any], openapi_extra=terms(seconds=LONG_SECONDS))
+    async def status() -> Response:
         """The settings, the counts, what has been learned, and any warnings. It reads the whole store."""
-        return reply(bandit.status())
+        return reply(await statuses.make(None))
 
     @router.get("/metrics", response_class=PlainTextResponse)
     def prometheus() -> Response:
@@ -117,16 +109,17 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
     return router
 
 
-def admin(bandit: Bandit, reporter: Reporter) -> APIRouter:
-    router = APIRouter(tags=["admin token"])
+def admin(bandit: Bandit, report_page: Callable[[], bytes]) -> APIRouter:
+    router = APIRouter(tags=[ADMIN])
+    reports = shared(report_page)
 
     def described() -> Response:
         return reply({"arms": bandit.arms, "features": bandit.features, "settings": bandit.settings})
 
     @router.get("/report", response_class=HTMLResponse)
-    def report() -> Response:
+    async def report() -> Response:
         """What the bandit has earned and learned, as a page. Another process makes it."""
-        return HTMLResponse(reporter.page(), headers=PAGE_HEADERS)
+        return HTMLResponse(await reports.make(None), headers=PAGE_HEADERS)
 
     @router.post("/explain/decision", response_model=bodies.Explanation)
     def explain_decision(body: bodies.Identified) -> Response:

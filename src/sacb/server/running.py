@@ -5,8 +5,10 @@ import gc
 import os
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import uvicorn
@@ -19,12 +21,13 @@ from sacb.live import Bandit
 from sacb.server import metrics
 from sacb.server.access import Tokens, is_loopback
 from sacb.server.app import create_app
+from sacb.server.connection import KEEP_ALIVE_SECONDS, Connection
 
 # Workers are told the store this way, since a command line would show its password.
 _STORE = "SACB_SERVED_STORE"
 _GRACE_SECONDS = 60
-# Longer than load balancers keep an idle connection, so that they never reuse one that is being closed.
-_KEEP_ALIVE_SECONDS = 75
+# A decision gives up the interpreter's lock several times, and each time a busy thread may keep it so long.
+_SWITCH_SECONDS = 0.0005
 
 
 def serve(store: str, host: str, port: int, workers: int, announce: Callable[[str], None]) -> None:
@@ -44,18 +47,20 @@ def serve(store: str, host: str, port: int, workers: int, announce: Callable[[st
         log_level="warning",
         access_log=False,
         proxy_headers=False,
+        http=Connection,
         ws="none",
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
         timeout_worker_healthcheck=_GRACE_SECONDS,
     )
     # Uvicorn raises the signal again once it has stopped, which would look like a crash.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: None)
-    with _listening(host, port) as listener, tempfile.TemporaryDirectory() as folder:
+    with _listening(host, port) as listener, ExitStack() as stack:
         announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         if workers > 1:
-            os.environ[metrics.SHARED_FOLDER] = folder
+            with suppress(FileNotFoundError):  # With no temporary folder, each worker has its own metrics.
+                os.environ[metrics.SHARED_FOLDER] = stack.enter_context(tempfile.TemporaryDirectory())
             Multiprocess(config, sockets=[listener]).run()
         else:
             uvicorn.Server(config).run([listener])
@@ -66,6 +71,7 @@ def worker_app() -> FastAPI:
     # The collector would otherwise go through all that was imported, while every request waits.
     gc.collect()
     gc.freeze()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     return app
 
 

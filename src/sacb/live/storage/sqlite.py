@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sacb.files import StrPath
+from sacb.live import deadlines
 from sacb.live.errors import DamagedStoreError, MissingStoreError, OutageError, StoreError, UnusableStoreError
 from sacb.live.storage import migration, new_file
 from sacb.live.storage.records import LIST_LIMIT, Records
@@ -156,6 +157,7 @@ class SQLiteStore(Store):
             with self._file.turn(), records.db:
                 patiently(records.db, "BEGIN IMMEDIATE")
                 yield records
+                deadlines.check()
 
     def _start_log(self, db: sqlite3.Connection) -> None:
         if _pragma(db, "application_id") == BACKUP_ID:
