@@ -37,6 +37,8 @@ def test_a_flip_of_the_best_arm_is_no_gain_from_a_useless_feature(multiscale):
     found = evaluate(pd.concat([half([0.6, 0.4], 0), half([0.4, 0.6], 1)]))
     # The model follows the flip, so the rule earns more than either arm, and none of that is due to x.
     assert not found.has_gain and found.gain.interval[1] > 0
+    earned = np.where(found.fit.rule.choices == (np.arange(4000) >= 2000), 0.6, 0.4).mean()
+    assert found.learned.value == pytest.approx(earned, abs=0.03)
 
 
 @pytest.mark.parametrize("share", [0.5, lambda x: 0.25 + 0.5 * x])
@@ -181,8 +183,7 @@ def test_every_source_gives_the_same(tmp_path):
 def test_a_store_and_its_exports(command):
     run_bandit("offers.db", ("=1+1", "b"))
     found = sacb.evaluate("offers.db")
-    assert found.features == ("x", "store_id")
-    assert found.arms["b"].value == pytest.approx(0.5, abs=0.1)  # Three standard errors.
+    assert found.features == ("x", "store_id") and holds(found.arms["b"], 0.5)
     with sacb.Bandit.open("offers.db") as bandit:
         assert sacb.evaluate(bandit).to_dict() == found.to_dict()
         assert command("export", "offers.db", "--out", "all.csv").status == 0

@@ -38,8 +38,7 @@ def test_an_export_gives_the_stores_answer(command, arms, slots, features):
     shuffled[shuffled.columns[::-1]].to_csv("shuffled.csv", index=False)
     stored = sacb.evaluate("s.db")
     for found in (sacb.evaluate("log.csv"), sacb.evaluate("shuffled.csv")):
-        for one, other in ((found.deployed, stored.deployed), (found.even_lift, stored.even_lift)):
-            assert one.interval == pytest.approx(other.interval)
+        pd.testing.assert_frame_equal(found.summary(), stored.summary())
         pd.testing.assert_frame_equal(found.items, stored.items)
         assert found.over_time()["value"].tolist() == pytest.approx(stored.over_time()["value"].tolist())
     assert json.loads(command("evaluate", "log.csv", "--json").out)["verdict"] == stored.verdict
@@ -68,6 +67,23 @@ def test_slates_are_never_taken_for_an_ordinary_log(tmp_path):
 def test_a_feature_does_not_make_a_log_one_of_slates(tmp_path, name):
     log, _ = played(tmp_path / "s.db", 3, features=[name], rows=40)
     assert sacb.evaluate(log).features == (name,)
+
+
+@pytest.mark.parametrize("values", [[1, 2], [2, 3, 4], [5, 9], ["few", "many"], [3]])
+def test_a_column_called_choices_spares_no_log_its_audit(values):
+    generator, rows = np.random.default_rng(0), 3000
+    is_new, arms = generator.random(rows) < 0.5, generator.integers(3, size=rows)
+    columns = {
+        "id": range(rows),
+        "time": range(rows),
+        "new": is_new,
+        "choices": generator.choice(values, rows),
+    }
+    log = pd.DataFrame(columns | {"arm": arms, "probability": 1 / 3, "reward": generator.random(rows) < 0.3})
+    found = sacb.evaluate(log, policies=[])
+    assert holds(found.even_lift, 0) and ("choices" in found.features) == (values != [3])
+    with pytest.raises(sacb.InputError, match="the arms depend on 'new'"):
+        sacb.evaluate(log.assign(arm=np.where(is_new & (arms == 2), 0, arms)))
 
 
 def test_a_few_prices_get_a_curve_too(tmp_path):
@@ -141,6 +157,25 @@ def test_a_click_that_only_moves_between_slots_is_no_lift(says_which):
 
     found = sacb.evaluate(pages(one_click, says_which))
     assert holds(found.even_lift, 0) and np.ptp(found.even_lift.interval) < 0.02 and not found.has_lift
+
+
+@pytest.mark.parametrize("says_which", [True, False])
+@pytest.mark.parametrize("is_stated", [True, False])
+def test_slates_that_are_alike_have_no_lift_whatever_their_lists_lengths(says_which, is_stated):
+    """A stated floor makes long lists random more often, and their customers click more on anything."""
+    generator, count = np.random.default_rng(0), 6000
+    choices = generator.choice([4, 20], (count, 1))
+    chances = 0.02 * choices if is_stated else np.full((count, 1), 0.2)
+    is_random = generator.random((count, 1)) < chances
+    shuffled = (generator.random((count, 20)) + (np.arange(20) >= choices)).argsort(axis=1)[:, :2]
+    shown = np.where(is_random, shuffled, np.arange(2))
+    columns = {"id": [f"{page}:{slot}" for page in range(count) for slot in (1, 2)], "slot": [1, 2] * count}
+    columns |= {"arm": shown.ravel(), "choices": choices.repeat(2)}
+    columns["probability"] = (chances / choices + (1 - chances) * (shown == np.arange(2))).ravel()
+    columns |= {"is_random": is_random.repeat(2)} if says_which else {}
+    clicks = generator.random(shown.shape) < 0.03 * choices
+    lift = sacb.evaluate(pd.DataFrame(columns | {"reward": clicks.ravel()})).even_lift
+    assert abs(lift.value) < 0.03 and np.ptp(lift.interval) < 0.07
 
 
 def test_slates_have_their_true_lift_and_take_every_option():

@@ -288,6 +288,18 @@ def test_earlier_offers_that_affect_later_rewards_are_reported(name, is_spoiled)
     assert found.carries_over == ("Only a holdout can tell" in found.verdict) == is_spoiled
 
 
+@pytest.mark.parametrize("is_spoiled", [True, False])
+def test_carry_over_is_found_though_a_bandit_settles_on_the_coupon(is_spoiled):
+    generator = np.random.default_rng(0)
+    chances = np.array([0.2, 0.3, 0.9, 0.97, 0.97, 0.97])[:, None] + np.zeros(2500)
+    coupons = generator.random(chances.shape) < chances
+    waits = (coupons.cumsum(axis=0) > coupons) & ~coupons & is_spoiled
+    columns = {"user_id": np.tile(np.arange(2500), 6), "arm": coupons.ravel()}
+    columns["reward"] = (generator.random(chances.shape) < 0.3 - 0.15 * waits).ravel()
+    frame = pd.DataFrame(columns | {"p": np.where(coupons, chances, 1 - chances).ravel()})
+    assert sacb.evaluate(frame, probability="p").carries_over == is_spoiled
+
+
 def test_a_log_that_could_hardly_show_carry_over_says_so():
     frame = trial(share=lambda x: 0.97 - 0.94 * (x > 0.5))
     returning, new = (

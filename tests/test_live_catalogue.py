@@ -195,6 +195,7 @@ def test_the_lift_over_random_slates_and_its_page(tmp_path):
     assert [curve.attribute for curve in found.curves] == ["style"] and list(found.slots) == [1, 2, 3]
     found.report(page := tmp_path / "page.html")
     assert "earns more than random slates" in page.read_text()
+    assert page.read_text().count("<tr>") == 3 + 1 + 10 + 3  # Three headers, the lift, items and slots.
 
 
 def test_the_command_line_takes_a_file_of_items(command):

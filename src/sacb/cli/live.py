@@ -27,7 +27,7 @@ Store = Annotated[
 Rows = Annotated[Path, typer.Argument(metavar="[FILE]", help="A table. By default, standard input.")]
 _SHOWN_ARMS = 20
 _MEANS = ("mean_reward", "expected_reward")
-_COUNTS = ("decisions", "rewarded", "pending", "silent", "void", "lost")
+_COUNTS = ("decisions", "rewarded", "pending", "silent", "void", "lost", "settled")
 
 
 @contextmanager
@@ -159,7 +159,7 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
             for name, row in [*named, *periods]
         ],
     )
-    terminal.say("The mean is of final rewards. The expected one also allows for those still waiting.")
+    terminal.say("The mean is of the settled rewards. The expected one also allows for those still waiting.")
     terminal.say("Arms serve different contexts, so compare them with `sacb evaluate`, not by these means.")
     if found["slots"]:
         terminal.say(f"The slots are worth {', '.join(f'{worth:.0%}' for worth in found['slots'])}")

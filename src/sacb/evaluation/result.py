@@ -13,11 +13,12 @@ from sacb.evaluation.estimators import cross_fitting, gains, replay, segments, t
 from sacb.evaluation.estimators.cross_fitting import Fit, Rule
 from sacb.evaluation.estimators.segments import Segment
 from sacb.evaluation.figures import ByArm, Period, Replay, RuleValue, Value
-from sacb.evaluation.logs.log import FEW_ARMS, MIN_ARM_ROWS, MIN_ARM_UNITS, Log
+from sacb.evaluation.logs.log import MIN_ARM_ROWS, MIN_ARM_UNITS, Log
 from sacb.experiments.factories import PolicyFactory
 from sacb.experiments.runner import Progress
 from sacb.inference import intervals
 from sacb.inference.intervals import Estimate, Lift, Target, Z
+from sacb.live.setup import FEW_ARMS
 
 if TYPE_CHECKING:
     from sacb.evaluation.estimators.attribute_curves import Curve

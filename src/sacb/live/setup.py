@@ -32,7 +32,7 @@ DEFAULT_SPREAD = 0.05
 # The settings that a model does not depend on.
 _FREE_SETTINGS = {"rewards", "floor"}
 CONFIGURABLE = ("rewards", "wait", "silence", "floor", "costs", "policy", "horizon", "bounds")
-# Up to this many arms, a decision is stored with the probability of each.
+# More arms than this are a catalogue: too many to store, model and list one by one.
 FEW_ARMS = 100
 MAX_SLOTS = 50
 

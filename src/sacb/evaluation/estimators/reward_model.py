@@ -3,7 +3,8 @@
 import numpy as np
 
 from sacb.arrays import Floats, Ints
-from sacb.evaluation.logs.log import FEW_ARMS, Log
+from sacb.evaluation.logs.log import Log
+from sacb.live.setup import FEW_ARMS
 from sacb.policies import Multiscale
 
 _MAX_TRAINING_ROWS, _MAX_PREDICTIONS = 100_000, 50_000_000

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from sacb.arrays import Floats, Ints
+from sacb.arrays import Floats, Ints, Mask
 from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.draws import arm_classes, hits_and_chances, threshold
 from sacb.evaluation.logs.log import Log
 from sacb.tables.cells import codes, earlier_sums, groups_of
 
-_MAX_CLASSES, _MAX_LABELS, _TESTED_ROWS = 4, 2, 300_000
+_MAX_CLASSES, _MAX_LABELS, _MAX_LAG, _TESTED_ROWS = 4, 2, 20, 300_000
 # The test has little power if most decisions were this certain. That matters if this share are returns.
 _NEARLY_CERTAIN, _MANY_RETURNS = 0.8, 0.2
 
@@ -43,7 +43,7 @@ def _statistics(log: Log, groups: Ints) -> Floats:
     hits, chances = hits_and_chances(log, rows, classes)
     excess, is_return = hits - chances, np.diff(groups, prepend=-1) == 0
     # The last arm, all earlier ones, and whether each was ever given.
-    last, ever = np.roll(excess, 1, axis=0) * is_return[:, None], _ever_given(groups, hits, chances)
+    last, ever = np.roll(excess, 1, axis=0) * is_return[:, None], _first_given(groups, excess, hits > 0)
     exposures = np.hstack([last, earlier_sums(groups, excess), ever])
     own, starts, statistics = classes[log.arms[rows]], np.flatnonzero(~is_return), []
     residuals = log.payoffs[rows]
@@ -57,15 +57,14 @@ def _statistics(log: Log, groups: Ints) -> Floats:
     return np.concatenate(statistics)
 
 
-def _ever_given(groups: Ints, hits: Floats, chances: Floats) -> Floats:
-    """Whether a unit has had each arm, less the chance of that, if the probabilities are constant.
+def _first_given(groups: Ints, excess: Floats, is_hit: Mask) -> Floats:
+    """Whether a unit has had each arm, less the chance of that, as a sum over the draws up to its first.
 
-    It is c·(1 − L), where c is that constant chance of never having had the arm. L is the importance weight
-    of never giving it, whose mean is 1 even if the probabilities depend on the unit's past.
+    An old draw counts less, by the chance that none of those since would have given the arm anyway.
     """
-    missed, expected = (one.sum(axis=1, keepdims=True) - one for one in (hits, chances))
-    ratios = np.divide(missed, expected, out=np.ones(hits.shape), where=expected > 1e-6)
-    usual = np.maximum(np.mean(hits == 0, axis=0), 1e-9)
-    logs = np.log([np.broadcast_to(usual, hits.shape), np.maximum(usual * ratios, 1e-30)])
-    never, weighted = (np.exp(earlier_sums(groups, one).clip(max=5)) for one in logs)
-    return never - weighted
+    is_new = earlier_sums(groups, is_hit.astype(np.float64)) == 0
+    terms, misses = excess * is_new, (is_new & ~is_hit).sum(axis=0) / is_new.sum(axis=0)
+    found = np.zeros(excess.shape)
+    for lag in range(1, min(_MAX_LAG + 1, np.bincount(groups).max())):
+        found[lag:] += (groups[lag:] == groups[:-lag])[:, None] * terms[:-lag] * misses ** (lag - 1)
+    return found

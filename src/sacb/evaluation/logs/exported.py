@@ -9,6 +9,7 @@ from sacb.arrays import Array
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs import slates, written
 from sacb.evaluation.logs.design import Design
+from sacb.evaluation.logs.draws import ROUNDING, threshold
 from sacb.evaluation.logs.log import Log
 from sacb.live.learning.reading import Status
 from sacb.live.setup import ATTRIBUTE_PREFIX, PROBABILITY_PREFIX
@@ -18,6 +19,7 @@ from sacb.tables import Table
 _COLUMNS = {"id", "time", "arm", "probability", "reward"}
 _OPTIONAL = "choices", "slot", "is_random", "unit"
 _STATUSES = {status.name.lower() for status in Status}
+_UNSHOWN_SHARE = 0.05
 _REMEDY = "evaluate the store itself, or an export of only its settled decisions, with all of its columns"
 
 
@@ -30,7 +32,8 @@ class Export:
         has_slots = "slot" in own and _ids_end_in(table, own["slot"])
         # An export of few arms has each one's probability, and may have a feature called choices.
         has_choices = "slot" in own or (is_whole and not written.probability_columns(table.columns))
-        self.is_catalogue = has_slots or (has_choices and "choices" in own and "probability" in table.columns)
+        self.has_slots = has_slots
+        self.is_catalogue = has_slots or (has_choices and _counts_arms(table, own.get("choices"), design))
         unit = own.pop("unit", None) if self.is_catalogue else None
         self._own = own if has_slots else {"choices": own["choices"]} if self.is_catalogue else {}
         prefixed = [name for name in table.columns if name.startswith((PROBABILITY_PREFIX, ATTRIBUTE_PREFIX))]
@@ -65,6 +68,21 @@ def _find(table: Table, name: str, design: Design) -> str | None:
     found = {name_key(column): column for column in table.columns}
     plain = None if name_key(name) in map(name_key, design.include) else found.get(name_key(name))
     return found.get(name_key(f"decision:{name}"), plain)
+
+
+def _counts_arms(table: Table, column: str | None, design: Design) -> bool:
+    """Whether the column can be the number of eligible arms, which is also the mean of 1 / probability."""
+    if column is None or "probability" not in table.columns:
+        return False
+    with suppress(InputError):
+        choices, shown = table.optional_numbers(column), np.bincount(table.labels(design.arm)[0])
+        is_short, probabilities = choices < len(shown), table.optional_numbers("probability")
+        excess = (1 / np.maximum(probabilities, 1e-12) - (1 + ROUNDING) * choices)[is_short]
+        are_too_few = excess.sum() > threshold(100) * np.linalg.norm(excess)
+        # If many arms were never shown, some others would have been shown just once.
+        are_too_many = shown.min() > 1 and np.maximum(choices / len(shown) - 1, 0).mean() > _UNSHOWN_SHARE
+        return not (are_too_few or are_too_many)
+    return False
 
 
 def _ids_end_in(table: Table, column: str) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.inference.outcomes import Outcomes
+from sacb.live.setup import FEW_ARMS
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 
 # An arm with fewer rows, or fewer units, gets no estimate.
 MIN_ARM_ROWS, MIN_ARM_UNITS = 5, 2
-# A log with more arms is a catalogue, whose arms are too many to model and list one by one.
-FEW_ARMS = 100
 _MAX_SPANS, _MIN_SPAN_ROWS = 12, 200
 
 

@@ -1,6 +1,7 @@
 """Puts a log's rows in order of time. A file that was sorted by something else is shuffled."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,19 @@ from sacb.tables.roles import TIME, is_named_decision_time
 _MIN_RUN = 8
 
 
-def in_order(log: Log, stated: str | None, columns: list[Column]) -> Log:
-    """Rows of one time keep their order, unless the file was sorted. `stated` names the time, if any."""
+def in_order(log: Log, stated: str | None, columns: list[Column], ids: list[Any] | None) -> Log:
+    """Rows of one time keep their order, unless the file was sorted. `stated` names the time, if any.
+
+    A store's `ids` rise within each batch, so they restore the order of an export that was shuffled.
+    """
     rows, time = np.arange(len(log)), next((c for c in columns if c.name == stated), _decision_time(columns))
     if time is not None:
         log = replace(log, time_column=time.name, times=time.values[log.positions], is_dated=time.is_dated)
         rows = rows[::-1] if time.values[0] > time.values[-1] and _is_monotonic(time.values) else rows
     if log.is_grouped or _is_sorted(log, columns):
         log, rows = replace(log, is_sorted=True), np.random.default_rng(0).permutation(rows)
+    if ids and time and not _is_monotonic(time.values):
+        rows = np.argsort(np.array(ids, dtype=str)[log.positions])
     if log.times is not None:
         rows = rows[np.argsort(log.times[rows], kind="stable")]
     return log if (np.diff(rows) > 0).all() else log.take(rows)

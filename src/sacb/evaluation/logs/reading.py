@@ -27,7 +27,7 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
     log, every = weights.weighted(log, table, design, columns.of_table(table, design, skipped))
     log, every = outcomes.without_outcomes(log, every, design.stated_columns)
     tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
-    log = order.in_order(log, design.time, tested)
+    log = order.in_order(log, design.time, tested, table.texts("id") if export.is_catalogue else None)
     if design.rule is not None:
         later = EXCLUDED, outcomes.MARK, outcomes.STRONG
         known = [one.name for one in tested if one.left_out not in later]
@@ -35,10 +35,11 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
         chosen = rules.arms_of(log, design.rule, frame)
         log = replace(log, rule=chosen[log.positions])
         tested.append(Column(audit.RULE, chosen.astype(np.float64), False, audit.RULE, left_out=audit.RULE))
-    if export.is_catalogue:  # Its probabilities are a store's, and so exact.
-        log = export.with_random_draws(units.with_stated_unit(log, tested, design.unit))
+    if export.has_slots:  # Only a store makes these, and a page's slots are no separate draws.
+        log = units.with_stated_unit(log, tested, design.unit)
     else:
-        log = _audited(strata.with_probabilities(log), design, tested)
+        log = _audited(log if export.is_catalogue else strata.with_probabilities(log), design, tested)
+    log = export.with_random_draws(log) if export.is_catalogue else log
     if log.has_stated_probabilities and log.has_fixed_shares:
         log = strata.with_ratio_checked(log, units.drawn_rows(log), as_written.probabilities)
     labels = [one for one in tested if one.name not in design.stated_columns and units.may_be_id(one)]

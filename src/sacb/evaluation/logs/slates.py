@@ -32,27 +32,44 @@ def with_random_draws(log: Log, recorded: Mapping[str, Array]) -> Log:
     # A slot's id is that of its page, a colon and the slot.
     ids = pd.Series(recorded["id"][log.positions], dtype=str)
     pages = codes(np.where(slots > 0, ids.str.replace(r":\d+$", "", regex=True), ids))
-    firsts, distinct = first_rows(pages), (choices - np.maximum(slots - 1, 0)) / choices
+    firsts = first_rows(pages)
     # A bandit that knows nothing yet draws every page at random.
     is_even = np.bincount(pages, ~np.isclose(ratios, 1)) == 0
     is_random = np.where(is_even | (slots[firsts] == 0), np.nan, column("is_random")[firsts])
-    chances = (
-        pd.Series(is_random).rolling(_NEARBY_PAGES, center=True, min_periods=1).mean().to_numpy() + 1e-12
-    )
-    weights = np.where(np.isnan(is_random), _page_weights(pages, ratios, distinct), is_random / chances)
+    recorded_weights = is_random / _random_chances(is_random, choices[firsts])
+    weights = np.where(np.isnan(is_random), _page_weights(pages, ratios, choices, slots), recorded_weights)
     weights[is_even] = 1.0
     units = pages if log.units is None else _joined(pages, log.units)
     return replace(log, random_weights=weights[pages], slots=slots, strata=slots, units=units, per="slot")
 
 
-def _page_weights(pages: Ints, ratios: Floats, distinct: Floats) -> Floats:
+def _random_chances(is_random: Floats, choices: Floats) -> Floats:
+    """Each page's chance of being random, going by the pages around it.
+
+    By default all pages have the same. Under a stated floor it is in proportion to the eligible arms. Each
+    page goes by whichever of the two makes its neighbours likelier.
+    """
+
+    def nearby(values: Floats) -> Floats:
+        known = pd.Series(values).where(~np.isnan(is_random))
+        return known.rolling(_NEARBY_PAGES, center=True, min_periods=1).mean().to_numpy()
+
+    share = nearby(is_random)
+    same, scaled = np.clip([share, share * choices / nearby(choices)], 1e-12, 1 - 1e-12)
+    log_odds = nearby(np.log(np.where(is_random == 1, scaled / same, (1 - scaled) / (1 - same))))
+    return np.where(log_odds > 0, scaled, same)
+
+
+def _page_weights(pages: Ints, ratios: Floats, choices: Floats, slots: Ints) -> Floats:
     """The weights of pages that are not recorded as random or not: their chance at random, over the log's.
 
-    `ratios` are the logged probabilities over 1/K, and the least is taken for the chance of a wholly random
-    page. Other pages' slots are taken to be independent. `distinct` corrects for no arm coming twice.
+    `ratios` are the logged probabilities over 1/K. The chance of a wholly random page is the least of them,
+    or K times the least probability if that is more, as under a stated floor. Other pages' slots are taken
+    to be independent, but for no arm coming twice.
     """
-    floor = min(float(ratios.min()), 1 - 1e-9)
-    logs = np.log(np.maximum((ratios - floor) / (1 - floor) * distinct, 1e-300))
+    floors = np.maximum(ratios.min(), (ratios / choices).min() * choices).clip(max=1 - 1e-9)
+    distinct, floor = 1 - np.maximum(slots - 1, 0) / choices, floors[first_rows(pages)]
+    logs = np.log(np.maximum((ratios - floors) / (1 - floors) * distinct, 1e-300))
     return 1 / (floor + (1 - floor) * np.exp(np.bincount(pages, logs).clip(max=700)))
 
 
