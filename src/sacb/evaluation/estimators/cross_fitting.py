@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
-from sacb.evaluation.estimators.reward_model import RewardModel, columns_of, modelled_arms
+from sacb.evaluation.estimators.reward_model import MAX_TRAINING_ROWS, RewardModel, columns_of, modelled_arms
 from sacb.evaluation.logs.log import Log
 from sacb.experiments.runner import Progress
 
@@ -103,16 +103,19 @@ def batches(rows: Ints) -> Iterator[Ints]:
 
 
 def _across_folds(empty: Fit, generator: np.random.Generator, progress: Progress) -> Fit:
-    log, folds, models = empty.log, empty.folds, []
+    log, models = empty.log, []
+    # Folds share a model if the others still have all the rows that it would learn from.
+    folds = empty.folds // max(int(FOLDS * (1 - MAX_TRAINING_ROWS / len(log))), 1)
+    count = int(folds.max()) + 1
     swap_rows = generator.choice(len(log), min(_SWAP_ROWS, len(log)), replace=False)
     swapped = np.empty((len(swap_rows), empty.means.shape[1]))
-    for fold in range(FOLDS):
-        progress(fold, FOLDS)
+    for fold in range(count):
+        progress(fold, count)
         models.append(model := RewardModel(log, empty.arms))
         model.learn(np.flatnonzero(folds != fold), generator)
         for rows in batches(np.flatnonzero(folds == fold)):
             empty.means[rows] = model.predict(log.contexts[rows])[0]
-        in_next_fold = folds[swap_rows] == (fold + 1) % FOLDS
+        in_next_fold = folds[swap_rows] == (fold + 1) % count
         swapped[in_next_fold] = model.predict(log.contexts[swap_rows[in_next_fold]])[0]
     return replace(empty, models=models, swap_rows=swap_rows, swapped=swapped)
 

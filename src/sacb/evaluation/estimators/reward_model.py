@@ -7,7 +7,7 @@ from sacb.evaluation.logs.log import Log
 from sacb.live.setup import FEW_ARMS
 from sacb.policies import Multiscale
 
-_MAX_TRAINING_ROWS, _MAX_PREDICTIONS = 100_000, 50_000_000
+MAX_TRAINING_ROWS, _MAX_PREDICTIONS = 100_000, 50_000_000
 
 
 def modelled_arms(log: Log) -> Ints:
@@ -34,7 +34,7 @@ class RewardModel:
         categories = tuple(log.features.categories)
         self._policy = Multiscale(count, log.contexts.shape[1], categories=categories, attributes=attributes)
 
-    def learn(self, rows: Ints, generator: np.random.Generator, most: int = _MAX_TRAINING_ROWS) -> None:
+    def learn(self, rows: Ints, generator: np.random.Generator, most: int = MAX_TRAINING_ROWS) -> None:
         """Learn up to `most` of these rows, shuffled so that they show no drift."""
         log = self._log
         if not len(rows):
