@@ -38,6 +38,16 @@ Floor = Annotated[
     float | None,
     typer.Option(metavar="P", help="Each eligible arm's minimum probability. By default 5% in all."),
 ]
+Holdout = Annotated[
+    float | None, typer.Option(metavar="SHARE", help="The share of the units that always get --control.")
+]
+Sticky = Annotated[
+    float | None,
+    typer.Option(metavar="TIME", parser=_duration, help="For so long, a unit gets the same decision back."),
+]
+HigherIsBetter = Annotated[
+    list[str] | None, typer.Option(metavar="METRIC", help="A metric of which more is no harm. Repeatable.")
+]
 Items = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A table with a row for each arm: its name and attributes."),
@@ -116,6 +126,10 @@ def init(
     silence: Silence = None,
     floor: Floor = None,
     cost: options.Costs = None,
+    holdout: Holdout = None,
+    control: options.Control = None,
+    sticky: Sticky = None,
+    higher_is_better: HigherIsBetter = None,
     policy: Annotated[str, typer.Option(metavar="SPEC", help="See `sacb list`.")] = "multiscale",
     horizon: Annotated[int | None, options.count_option("For policies other than multiscale.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
@@ -142,6 +156,12 @@ def init(
             bounds[name] = own_bounds
     settings = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor, "horizon": horizon}
     settings |= {"costs": options.costs(cost), "policy": policy, "bounds": bounds, "seed": seed}
+    settings |= {
+        "holdout": holdout,
+        "control": control,
+        "sticky": sticky,
+        "higher_is_better": higher_is_better,
+    }
     if bool(arm) == bool(items):
         raise InputError("name the arms with either --arm NAME, once for each, or --items FILE")
     if items:
@@ -182,12 +202,17 @@ def change(
     silence: Silence = None,
     floor: Floor = None,
     cost: options.Costs = None,
+    holdout: Holdout = None,
+    control: options.Control = None,
+    sticky: Sticky = None,
+    higher_is_better: HigherIsBetter = None,
 ) -> None:
     """Add or retire an arm, update many from a file, add a feature, or change settings.
 
     Example: sacb change offers.db --add-arm bundle
     """
-    given = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor}
+    given = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor, "holdout": holdout}
+    given |= {"control": control, "sticky": sticky, "higher_is_better": higher_is_better or None}
     settings = {name: value for name, value in given.items() if value is not None}
     costs = options.costs(cost)
     # A new arm may come with its own cost.

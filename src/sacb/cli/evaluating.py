@@ -16,7 +16,6 @@ from sacb.evaluation.report.wording import Wording
 from sacb.live import is_store
 
 Minimise = Annotated[bool, typer.Option("--minimise", "--minimize", help="Lower rewards are better.")]
-Control = Annotated[str | None, typer.Option(metavar="ARM", help="The arm to compare the others with.")]
 Recommendations = Annotated[
     Path | None, typer.Option(metavar="CSV", help="Write each row's recommended arm and segment.")
 ]
@@ -58,7 +57,7 @@ def evaluate(
     ] = False,
     cost: options.Costs = None,
     minimise: Minimise = False,
-    control: Control = None,
+    control: options.Control = None,
     exclude: options.Exclude = None,
     include: Annotated[
         list[str] | None,
@@ -143,7 +142,7 @@ def report(
         Path | None,
         typer.Option(metavar="PAGE", help="The page to write. By default the file's name, as .html."),
     ] = None,
-    control: Control = None,
+    control: options.Control = None,
     recommendations: Recommendations = None,
     overwrite: options.Overwrite = False,
 ) -> None:

@@ -26,6 +26,7 @@ Store = Annotated[
 ]
 Rows = Annotated[Path, typer.Argument(metavar="[FILE]", help="A table. By default, standard input.")]
 _SHOWN_ARMS = 20
+_DURATIONS = ("wait", "sticky")
 _MEANS = ("mean_reward", "expected_reward")
 _COUNTS = ("decisions", "rewarded", "pending", "silent", "void", "lost", "settled")
 
@@ -93,6 +94,9 @@ def reward(
     time: Annotated[
         str | None, options.column_option("When each happened: ISO times, or seconds since 1970.")
     ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="They are another outcome, such as unsubscribed.")
+    ] = None,
     skip_expired: Annotated[bool, typer.Option("--skip-expired", help="Skip late rewards.")] = False,
     correct: Annotated[bool, typer.Option("--correct", help="Replace earlier or expired rewards.")] = False,
     void: Annotated[bool, typer.Option("--void", help="Leave these decisions out of learning.")] = False,
@@ -109,16 +113,20 @@ def reward(
         raise InputError(
             "--correct and --void change a decision's whole reward: leave out --event and --time"
         )
+    if metric and void:
+        raise InputError("--void leaves out whole decisions: to take a metric back, --correct it to 0")
     with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         if void:
             recorded = bandit.void(table.texts(id))
         else:
             given = table.texts(id), table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE)
             if correct:
-                recorded = bandit.correct(*given)
+                recorded = bandit.correct(*given, metric=metric)
             else:
                 events, times = event and table.texts(event), time and table_input.times(table, time)
-                recorded = bandit.reward(*given, event=events, time=times, skip_expired=skip_expired)
+                recorded = bandit.reward(
+                    *given, event=events, time=times, metric=metric, skip_expired=skip_expired
+                )
     if as_json:
         terminal.print_json({"rows": len(table), "recorded": recorded})
     else:
@@ -133,11 +141,13 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
     if as_json:
         terminal.print_json(found)
         return
-    settings = {name: value for name, value in found["settings"].items() if value is not None}
-    costs = settings.pop("costs")
-    del settings["bounds"]
+    settings = {name: value for name, value in found["settings"].items() if value not in (None, [], {})}
+    costs = settings.pop("costs", {})
+    settings.pop("bounds", None)
     terminal.say(
-        ", ".join(f"{name} {specs.spell(value)}{' s' * (name == 'wait')}" for name, value in settings.items())
+        ", ".join(
+            f"{name} {specs.spell(value)}{' s' * (name in _DURATIONS)}" for name, value in settings.items()
+        )
     )
     features = ", ".join(f"{name} ({kind})" for name, kind in found["features"].items())
     terminal.say(f"Features: {features or 'none'}")
@@ -163,6 +173,12 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
     terminal.say("Arms serve different contexts, so compare them with `sacb evaluate`, not by these means.")
     if found["slots"]:
         terminal.say(f"The slots are worth {', '.join(f'{worth:.0%}' for worth in found['slots'])}")
+    for name, lift in found["metrics"].items():
+        low, high = map(terminal.figure, lift["anytime_interval"])
+        terminal.say(
+            f"Lift of {name} over {lift['over']}: {terminal.figure(lift['value'])} for each {lift['per']} "
+            f"(at any time, {low} to {high})"
+        )
     if found["past"]:
         terminal.say(f"Warm-started from {found['past']:,} rows.")
     if found["learned"]:

@@ -50,6 +50,7 @@ Costs = Annotated[
     list[str] | None,
     typer.Option("--cost", "--costs", metavar="ARM=AMOUNT", help="What giving an arm costs. Repeatable."),
 ]
+Control = Annotated[str | None, typer.Option(metavar="ARM", help="The arm to compare the others with.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Let --out replace existing files.")]
 
 

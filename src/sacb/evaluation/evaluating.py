@@ -19,9 +19,8 @@ from sacb.evaluation.report.wording import Wording
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.runner import Progress
 from sacb.live import Bandit, is_store
+from sacb.live.setup import CONTROL_NAMES
 from sacb.spelling import name_key
-
-_CONTROL_NAMES = ("control", "holdout", "none")
 
 
 def evaluate(
@@ -147,7 +146,8 @@ def _costs(log: Log, costs: Mapping[Any, float] | None) -> tuple[float, ...]:
 def _control(log: Log, control: Any) -> str | None:
     names = [log.arm_names[arm] for arm in log.estimable]
     if control is None:
-        return next((name for usual in _CONTROL_NAMES for name in names if label_key(name) == usual), None)
+        usual = (name for key in CONTROL_NAMES for name in names if label_key(name) == key)
+        return log.control if log.control in names else next(usual, None)
     if (name := log.arm_names[log.position(control, argument("control"))]) not in names:
         raise InputError(
             f"the control {name!r} has too few rows to be compared: name another, or collect more"

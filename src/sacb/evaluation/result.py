@@ -18,10 +18,12 @@ from sacb.experiments.factories import PolicyFactory
 from sacb.experiments.runner import Progress
 from sacb.inference import intervals
 from sacb.inference.intervals import Estimate, Lift, Target, Z
+from sacb.live import holdout
 from sacb.live.setup import FEW_ARMS
 
 if TYPE_CHECKING:
     from sacb.evaluation.estimators.attribute_curves import Curve
+    from sacb.live.guardrails import Guardrails
 
 _POWER_Z = 0.841621  # The normal distribution's 80% quantile.
 
@@ -62,6 +64,29 @@ class Result:
     def even_lift(self) -> Lift:
         """What the logged decisions earned, less what an even split or random pages would have."""
         return self._lift(self._even)
+
+    @cached_property
+    def holdout(self) -> Lift | None:
+        """A unit's total reward under the bandit, less that in its holdout, if it has one."""
+        log = self.log
+        if (rows := log.holdout_rows) is None:
+            return None
+        costs = rows["arm"].map(dict(zip(log.arm_names, log.scale * log.standard_costs, strict=True)))
+        columns = rows["holdout_share"], rows["holdout_hash"], rows["reward"] - costs.fillna(0)
+        shares, hashes, rewards = (column.to_numpy(np.float64) for column in columns)
+        return holdout.lift(shares, hashes, rewards, log.minimise)
+
+    @cached_property
+    def guardrails(self) -> "Guardrails":
+        from sacb.live import guardrails  # This loads pandas.
+
+        rows = self.log.metric_rows
+        return guardrails.Guardrails({}) if rows is None else guardrails.lifts(rows, self.control)
+
+    @property
+    def metrics(self) -> dict[str, Lift]:
+        """Each other outcome's lift: over the holdout, or else the control, or else an even split."""
+        return self.guardrails.lifts
 
     @cached_property
     def learned(self) -> Value:
@@ -143,6 +168,7 @@ class Result:
         """Whether the logged decisions are shown to beat an even split and, but for a catalogue, every arm.
 
         The first is by the anytime interval, so that looking daily at arms that are alike ends in no claim.
+        With a holdout, it is whether they beat that, also by the anytime interval.
         """
         return all(low > 0 for _, low in self._lift_bounds())
 
@@ -256,6 +282,9 @@ class Result:
 
     def _lift_bounds(self) -> list[tuple[float, float]]:
         """The value and the low end of each lift that `has_lift` needs."""
+        if self.holdout:
+            lift = self.improvement(self.holdout)
+            return [(lift.value, lift.anytime_interval[0])]
         even = self.improvement(self.even_lift)
         lifts = map(self.improvement, map(self.fair_lift, [] if self.log.is_catalogue else self._names))
         return [(even.value, even.anytime_interval[0]), *((lift.value, lift.interval[0]) for lift in lifts)]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from sacb.arrays import Array, Floats, Mask
+from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.inference.outcomes import Outcomes
 
 Z = 1.959964  # The normal distribution's 97.5% quantile.
@@ -75,6 +75,13 @@ class Margins(NamedTuple):
 
     extra_scores: Floats
     bounds: Floats
+
+
+def by_means(log: Outcomes, weights: Floats, strata: Ints) -> Target:
+    """The policy with these importance weights, predicted by its own mean in each stratum."""
+    sums, counts = (np.bincount(strata, weights * part) for part in (log.payoffs, 1))
+    means = np.divide(sums, counts, out=np.full(len(sums), log.payoffs.mean()), where=counts > 0)
+    return Target(weights, means[strata], np.zeros(len(log)))
 
 
 def value(log: Outcomes, target: Target, rows: Mask | None = None, inflation: float = 1.0) -> Estimate:

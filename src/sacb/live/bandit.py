@@ -65,6 +65,10 @@ class Bandit(Upkeep):
         horizon: int | None = None,
         bounds: Mapping[str, tuple[float, float]] | None = None,
         seed: int | None = None,
+        holdout: float | None = None,
+        control: str | None = None,
+        sticky: float | timedelta | None = None,
+        higher_is_better: Sequence[str] = (),
         clock: Clock | None = None,
         lazy: bool = False,
     ) -> Self:
@@ -81,10 +85,15 @@ class Bandit(Upkeep):
             policy: A spec such as "sacb". Policies on the unit cube need `horizon`, and `bounds`, a
                 (low, high) for each numeric feature.
             seed: Makes the draws repeatable, so long as no two calls overlap.
+            holdout: The share of the units that always get the control.
+            control: The arm to compare with. By default one named control, holdout or none.
+            sticky: For so long, a unit gets the same decision back. In seconds or as a timedelta.
+            higher_is_better: The metrics of which more is good. Of any other, more is a harm.
             clock: Gives the time in seconds, in place of the store's own clock, for simulations.
             lazy: As in `open`.
         """
         given: Any = features, rewards, wait, silence, floor, policy, horizon, bounds or {}, seed
+        given += holdout, control, sticky, higher_is_better
         setup = changes.first_arms(Setup(*given).checked(), arms, attributes, costs)
         Model.untrained(setup)  # Raises if the policy refuses the setup.
         require_silence(silence)
@@ -132,7 +141,14 @@ class Bandit(Upkeep):
         return grouping.each(self._decide, calls)
 
     def reward(
-        self, id: Any, reward: Any, *, event: Any = None, time: Any = None, skip_expired: bool = False
+        self,
+        id: Any,
+        reward: Any,
+        *,
+        event: Any = None,
+        time: Any = None,
+        metric: Any = None,
+        skip_expired: bool = False,
     ) -> int:
         """Record the reward of one decision or of many, and return how many were new.
 
@@ -141,18 +157,21 @@ class Bandit(Upkeep):
                 Each event counts once, and a decision's events add up.
             time: When it happened, or one for each row: seconds since 1970, or a datetime, which is in UTC
                 unless it has a zone. It is this time that must lie within the wait. By default, now.
+            metric: The name of another outcome, such as "unsubscribed", of which this is the value. The model
+                does not learn it, and where it is not reported it counts as 0.
         """
-        return self._reward([{"id": id, "reward": reward, "event": event, "time": time}], skip_expired)[0]
+        call = {"id": id, "reward": reward, "event": event, "time": time, "metric": metric}
+        return self._reward([call], skip_expired)[0]
 
     def reward_each(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
-        """As `decide_each`, with each call's `id`, `reward`, `event` and `time`. A thread learns them."""
+        """As `decide_each`, for calls of `reward` without `skip_expired`. A thread learns them."""
         return grouping.each(lambda some: self._reward(some, learns_here=False), calls)
 
-    def correct(self, id: Any, reward: Any) -> int:
-        """Overwrite decisions' whole rewards, even after the wait, and return how many changed."""
-        ids = validation.ids(id)
-        rows = list(zip(ids, validation.rewards(reward, len(ids), self._store.state().setup), strict=True))
-        return self._correct(rows)
+    def correct(self, id: Any, reward: Any, *, metric: str | None = None) -> int:
+        """Overwrite decisions' whole rewards or metrics, even after the wait, and return how many changed."""
+        [name] = validation.optional_ids(metric, 1, "metric")
+        rows = reported_rows(self._store.state().setup, id, reward, metric=name)
+        return self._correct([row[:2] for row in rows], name)
 
     def void(self, id: Any) -> int:
         """Leave decisions out of learning and evaluation, and return how many changed."""
@@ -186,7 +205,7 @@ class Bandit(Upkeep):
         """Every decision: its id, time, arm, probability, reward, status, any cost and unit, and features."""
         from sacb.live import history
 
-        return history.decisions(self._store, self._state(), final=False)
+        return history.decisions(self._store, self._state())
 
     def log(self) -> "DataFrame":
         """The decisions whose reward is final, less their costs, with each arm's `probability:NAME`."""
@@ -195,6 +214,15 @@ class Bandit(Upkeep):
         if (state := self._state()).setup.silence is None:
             raise InputError(f"{self.name} cannot be evaluated yet. {status.unstated_silence()}")
         return history.decisions(self._store, state, final=True)
+
+    def metrics(self) -> "DataFrame":
+        """What the metrics' lifts rest on: the decisions that are not void, as in `log` but with no features.
+
+        It is empty if no metric has been reported.
+        """
+        from sacb.live import history
+
+        return history.with_metrics(self._store, self._state())
 
     def status(self) -> dict[str, Any]:
         """Check the whole store, and return its settings, its counts, what was learned, and any warnings."""
@@ -247,9 +275,9 @@ class Bandit(Upkeep):
         flags = iter(is_new)
         return [sum(islice(flags, len(own))) for own in rows]
 
-    def _correct(self, rows: Sequence[tuple[str, float | None]]) -> int:
+    def _correct(self, rows: Sequence[tuple[str, float | None]], metric: str | None = None) -> int:
         with self._store.writing() as records:
-            count = correct_rewards(records, (state := self._state(records)).now, rows)
+            count = correct_rewards(records, (state := self._state(records)).now, rows, metric)
         self._learner.keep_up(state._replace(last_report=state.last_report + count), here=True)
         return count
 

@@ -1,6 +1,7 @@
-"""From contexts to recorded decisions. Arms are scored and drawn before the store is locked."""
+"""From contexts to recorded decisions. Those that depend on no earlier one are drawn with no lock held."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import repeat
 from typing import Any
 
@@ -13,8 +14,11 @@ from sacb.live.errors import ReusedIdError, RowError
 from sacb.live.learning.learner import Learner
 from sacb.live.requests import Request, joined
 from sacb.live.setup import Setup
-from sacb.live.storage import Store
+from sacb.live.sticky import Offers
+from sacb.live.storage import Records, Store
 from sacb.live.storage.schema import NewDecision, StoreState, as_cells, as_texts
+from sacb.live.storage.store import rewound_from
+from sacb.live.validation import Eligible
 
 # A large batch on a large catalogue is scored in pieces of so many probabilities.
 _MAX_CELLS = 2**19
@@ -30,45 +34,82 @@ class Decider:
 
     def decide(self, state: StoreState, requests: Sequence[Request]) -> list[Any] | None:
         """Each request's answer, with all stored in one transaction. None if the store has moved on."""
-        stored, names = self._find_retries([request for request in requests if request.has_own_ids])
+        if not state.setup.sticky:
+            return self._decide(None, state, requests)
+        # These decisions depend on earlier ones, so replicas take turns, and draw while they hold the lock.
+        self._learner.serving(state.setup)  # A first model may be slow to load, and may write a snapshot.
+        with self._store.writing() as records:
+            records.take_turn()
+            if (latest := self._store.state(records)).version != state.version:
+                return None
+            return self._decide(records, latest._replace(now=state.now), requests)
+
+    def _decide(
+        self, turn: Records | None, state: StoreState, requests: Sequence[Request]
+    ) -> list[Any] | None:
+        """`turn` is the transaction in which no one else decides, if there is one."""
+        stored, names = self._find_retries(turn, [request for request in requests if request.has_own_ids])
         seed, made = state.setup.seed if self._is_alone else None, list[NewDecision]()
+        offers = Offers(turn, state, requests)
         for request in joined(requests):
-            new = [
+            rows = [
                 row
                 for row, id in enumerate(request.ids)
                 if not stored or request.slot_ids(id)[0] not in stored
             ]
-            bits = drawing.random_bits(seed, state.last_decision + len(made), len(new), request.slots or 1)
-            for rows, question in _questions(request, new, bits):
-                made += _decisions(
-                    state, request, rows, question, drawing.draw(state.setup, self._learner, question)
+            while rows:
+                new, rows = offers.repeat(request, rows, stored)
+                bits = drawing.random_bits(
+                    seed, state.last_decision + len(made), len(new), request.slots or 1
                 )
-        if len(fresh := {decision.id: decision for decision in made}) < len(made):
-            raise ReusedIdError("two calls have the same id")
-        if made and not self._store.add_decisions(state, made, must_be_next=seed is not None):
+                offers.add(drawn := self._draw(state, request, new, bits))
+                made += drawn
+        if made and turn:
+            turn.announce("decisions")
+            turn.add_decisions(made, rewound_from(state, state.now))
+        elif made and not self._store.add_decisions(state, made, must_be_next=seed is not None):
             self._is_alone &= self._store.state().version != state.version
             return None
-        names |= {arm: state.setup.arms[arm].name for arm in {decision.arm for decision in made}}
-        stored |= fresh
-        return [request.answer(stored, names) for request in requests]
+        stored |= {decision.id: decision for decision in made}
+        names |= {
+            arm: state.setup.arms[arm].name for arm in {one.arm for one in stored.values()} - names.keys()
+        }
+        return [request.answer(stored, names, bool(state.setup.salt)) for request in requests]
+
+    def _draw(self, state: StoreState, request: Request, rows: list[int], bits: Array) -> list[NewDecision]:
+        """The decisions of these rows. For a unit that is held out, the control is the one eligible arm."""
+        setup, made = state.setup, list[NewDecision]()
+        for is_held_out in sorted({request.held_out[row] for row in rows}):
+            own = [place for place, row in enumerate(rows) if request.held_out[row] == is_held_out]
+            if is_held_out:
+                control = np.array([setup.by_name[str(setup.control)].number])
+                request = request._replace(eligible=Eligible(control, np.ones((1, 1), np.bool_), [None]))
+            for some, question in _questions(request, [rows[place] for place in own], bits[own]):
+                made += _decisions(
+                    state, request, some, question, drawing.draw(setup, self._learner, question)
+                )
+        return made
 
     def arm_stats(self, setup: Setup, request: Request) -> Array:
         """The ARM_STATS of one context as they are now."""
         [(_, question)] = _questions(request, [0], drawing.random_bits(0, 0, 1, 1))
         return drawing.draw(setup, self._learner, question).stats[0, 0]
 
-    def _find_retries(self, requests: list[Request]) -> tuple[dict[str, NewDecision], dict[int, str]]:
+    def _find_retries(
+        self, turn: Records | None, requests: list[Request]
+    ) -> tuple[dict[str, NewDecision], dict[int, str]]:
         """The decisions that have these ids already, and the names of their arms."""
         if not requests:
             return {}, {}
-        with self._store.reading() as records:
-            found = records.find_decisions(
-                [own for one in requests for id in one.ids for own in one.slot_ids(id)]
-            )
+        ids = [own for one in requests for id in one.ids for own in one.slot_ids(id)]
+        with nullcontext(turn) if turn else self._store.reading() as records:
+            found = records.find_decisions(ids)
             arms = records.find_arms("number", {decision.arm for decision in found.values()})
         names = {arm.number: arm.name for arm in arms}
         for request in requests:
             _check_retries(request, found, names)
+        if len(new := [id for id in ids if id not in found]) > len(set(new)):
+            raise ReusedIdError("two calls have the same id")
         return found, names
 
 
@@ -85,7 +126,7 @@ def _check_retries(request: Request, found: dict[str, NewDecision], names: dict[
                 request.units[row],
                 request.slots,
             )
-            if not (is_same and request.eligible.lists(row, names[stored.arm])):
+            if not (is_same and (stored.is_holdout or request.eligible.lists(row, names[stored.arm]))):
                 raise ReusedIdError(
                     f"the id {id!r} was used for another context, unit, slots or eligible arms: "
                     "a retry must repeat them, and a new decision needs a new id",
@@ -131,20 +172,29 @@ def _decisions(
         least = np.take_along_axis(draws.stats["probability"].min(axis=1), draws.columns, axis=1).ravel()
         overlaps = (least / drawn["probability"]).tolist()
         placing = [[*range(1, length + 1)] * len(rows), repeat(request.slots), overlaps]
-    choices = question.allowed.sum(axis=1).tolist()
+    choices, units = question.allowed.sum(axis=1).tolist(), in_each_slot([request.units[row] for row in rows])
+
+    def for_units(value: float | None) -> Iterable[Any]:
+        return repeat(None) if value is None else [unit and value for unit in units]
+
+    share, sticky = state.setup.holdout, state.setup.sticky
     columns = zip(
         ids,
         repeat(state.now),
         [arm.number for arm in arms],
         drawn["probability"].tolist(),
         [arm.cost for arm in arms],
-        in_each_slot([request.units[row] for row in rows]),
+        units,
         in_each_slot(choices * (len(rows) // len(choices))),
         [blob[start : start + size] for start in range(0, len(blob), size)],
         in_each_slot(as_texts(question.contexts)),
         [arm.attributes for arm in arms],
         in_each_slot(draws.is_random.view(np.uint8).tolist()),
         *placing,
+        for_units(share),
+        for_units(share and int(request.held_out[rows[0]])),
+        for_units(sticky and state.now + sticky),
+        repeat(None),
     )
     return map(NewDecision._make, columns)
 

@@ -10,20 +10,21 @@ import numpy as np
 
 from sacb import arguments
 from sacb.errors import InputError
-from sacb.live import validation
+from sacb.live import holdout, validation
 from sacb.live.learning.model import can_revise
 from sacb.live.setup import MAX_SLOTS, Setup
 from sacb.live.storage.schema import Cells, NewDecision
-from sacb.live.validation import Decision, Eligible, FindArms
+from sacb.live.validation import Decision, Eligible, FindArms, HeldOutDecision
 
 
 class Request(NamedTuple):
-    """The first four have an entry for each row. It `is_single` if what was `given` is no batch."""
+    """The first five have an entry for each row. It `is_single` if what was `given` is no batch."""
 
     contexts: list[Cells]
     eligible: Eligible
     ids: list[str]
     units: list[str | None]
+    held_out: list[bool]
     slots: int | None
     has_own_ids: bool
     is_single: bool
@@ -49,25 +50,35 @@ class Request(NamedTuple):
         units = validation.optional_ids(unit, len(contexts), "unit")
         if slots and not can_revise(setup):
             raise InputError(f"the policy {setup.policy} fills no slots: use the default one")
-        return cls(contexts, allowed, ids, units, slots, id is not None, is_single, context)
+        held_out = [False] * len(units)
+        if setup.holdout:
+            held_out = [own < setup.holdout for own in holdout.hashes(setup.salt, units)]
+        return cls(contexts, allowed, ids, units, held_out, slots, id is not None, is_single, context)
 
     def slot_ids(self, id: str) -> list[str]:
         return [id] if self.slots is None else [f"{id}:{slot}" for slot in range(1, self.slots + 1)]
 
-    def answer(self, stored: Mapping[str, NewDecision], names: Mapping[int, str]) -> Any:
+    def answer(self, stored: Mapping[str, NewDecision], names: Mapping[int, str], has_holdout: bool) -> Any:
         """What `decide` returns, given the arms' names. A frame keeps the index of the one that was given."""
         ids = (
             [own for id in self.ids for own in self.slot_ids(id) if own in stored] if self.slots else self.ids
         )
         made = list(map(stored.__getitem__, ids))
-        columns = ids, [names[one.arm] for one in made], [one.probability for one in made]
         if self.is_single:
-            decisions = list(map(Decision, *columns))
+            kind = HeldOutDecision if made[0].is_holdout else Decision
+            decisions = [kind(one.id, names[one.arm], one.probability) for one in made]
             return decisions if self.slots else decisions[0]
         import pandas as pd
 
         index = self.given.index if isinstance(self.given, pd.DataFrame) else pd.RangeIndex(len(self.ids))
+        columns = (
+            [one.id for one in made],
+            [names[one.arm] for one in made],
+            [one.probability for one in made],
+        )
         frame = pd.DataFrame(dict(zip(Decision._fields, columns, strict=True)))
+        if has_holdout:
+            frame["holdout"] = np.array([one.is_holdout for one in made], np.bool_)
         if not self.slots:
             return frame.set_axis(index)
         slots = np.array([one.slot for one in made], np.int64)
@@ -91,6 +102,7 @@ def _concatenated(parts: list[Request]) -> Request:
         eligible=Eligible(arms, np.array(masks, dtype=np.bool_), [None]),
         ids=[id for part in parts for id in part.ids],
         units=[unit for part in parts for unit in part.units],
+        held_out=[flag for part in parts for flag in part.held_out],
     )
 
 

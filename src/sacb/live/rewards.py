@@ -20,27 +20,31 @@ from sacb.live.storage import Records
 from sacb.live.storage.schema import Kind, Report
 from sacb.live.storage.store import CLOCK_TOLERANCE
 
-# A decision's id, an amount, its event's name, and when it happened.
-Row = tuple[str, float, str | None, float | None]
+# A decision's id, an amount, its event's name, when it happened, and its metric unless it is a reward.
+Row = tuple[str, float, str | None, float | None, str | None]
 _TIME_ADVICE = "a time is in seconds since 1970, or a date and time, which is in UTC unless it has a zone"
 
 
-def reported_rows(setup: Setup, id: Any, reward: Any, event: Any = None, time: Any = None) -> list[Row]:
+def reported_rows(
+    setup: Setup, id: Any, reward: Any, event: Any = None, time: Any = None, metric: Any = None
+) -> list[Row]:
     """The checked arguments of `reward`."""
     ids = validation.ids(id)
     events = validation.optional_ids(event, len(ids), "event")
-    amounts = validation.rewards(reward, len(ids), setup, events)
-    return list(zip(ids, amounts, events, validation.moments(time, len(ids)), strict=True))
+    metrics = validation.optional_ids(metric, len(ids), "metric")
+    parts = [event or metric for event, metric in zip(events, metrics, strict=True)]
+    amounts = validation.rewards(reward, len(ids), setup, parts)
+    return list(zip(ids, amounts, events, validation.moments(time, len(ids)), metrics, strict=True))
 
 
 def require_apart(calls: Sequence[Sequence[Row]]) -> None:
     """A range holds for a decision's sum after each call, so calls that differ on one go one by one."""
-    news: dict[str, set[tuple[float, str | None]]] = {}
+    news: dict[tuple[str, str | None], set[tuple[float, str | None]]] = {}
     for rows in calls if len(calls) > 1 else ():
         own = defaultdict(set)
-        for id, amount, event, _ in rows:
-            own[id].add((amount, event))
-        if any(news.setdefault(id, reports) != reports for id, reports in own.items()):
+        for id, amount, event, _, metric in rows:
+            own[id, metric].add((amount, event))
+        if any(news.setdefault(key, reports) != reports for key, reports in own.items()):
             raise InputError("two calls report different rewards for one decision")
 
 
@@ -52,12 +56,12 @@ def add_rewards(
     known = records.find_reports([number for number, _ in decisions.values()])
     new, (low, high) = dict[int, Report](), setup.reward_range
     # A decision made under a clock that had been set back is as young as the one before the setback.
-    rewound = records.first_rewound(now - setup.wait, now) if setup.wait else None
+    rewound = records.first_rewound(now - setup.window, now) if setup.window else None
     # A batch may list a refund before its purchase.
     for row in sorted(range(len(rows)), key=lambda row: rows[row][1] < 0):
-        id, amount, event, happened = rows[row]
+        id, amount, event, happened, metric = rows[row]
         number, decided_at = decisions.get(id) or _unknown(id, row)
-        if (reports := known[number]) and _is_repeat(reports, id, amount, event, row):
+        if (reports := known[number, metric]) and _is_repeat(reports, id, amount, event, row):
             continue
         if happened is not None and happened > now + CLOCK_TOLERANCE:
             raise RowError(f"the time of {id!r} is {happened - now:,.0f} seconds ahead: {_TIME_ADVICE}", row)
@@ -68,7 +72,9 @@ def add_rewards(
         is_refund = event is not None and amount < 0 <= total
         is_misdated = decided_at > now + CLOCK_TOLERANCE or (rewound is not None and number >= rewound)
         delay = (now if happened is None else happened) - decided_at
-        if not (is_refund or is_misdated or -CLOCK_TOLERANCE <= delay <= (setup.wait or delay)):
+        # No model waits for a metric, so it may come at any later time.
+        latest = setup.window if setup.window and metric is None else delay
+        if not (is_refund or is_misdated or -CLOCK_TOLERANCE <= delay <= latest):
             if delay < 0:  # It is the time that is wrong, so to skip it would lose a timely reward.
                 early = f"the reward of {id!r} is dated {-delay:,.0f} seconds before its decision"
                 raise ExpiredIdError(f"{early}: give its hour and zone ({_TIME_ADVICE})", row)
@@ -76,17 +82,22 @@ def add_rewards(
                 continue
             raise ExpiredIdError(_too_late(id, delay, setup, has_time=happened is not None), row)
         kind = Kind.REWARD if event is None else Kind.EVENT
-        new[row] = Report(number, kind.value, event, amount, earlier, total, happened, now)
+        new[row] = Report(number, kind.value, event, amount, earlier, total, happened, now, metric)
         reports.append(new[row])
     for row, report in new.items():
-        if not low <= (total := known[report.decision][-1].total or 0.0) <= high:
+        if (
+            report.metric is None
+            and not low <= (total := known[report.decision, None][-1].total or 0.0) <= high
+        ):
             rule = f"a reward must be from {low:g} to {high:g}"
             raise RewardRangeError(f"decision {rows[row][0]!r} would have {total:g} in all, and {rule}", row)
     records.add_reports(sorted(new.values(), key=attrgetter("decision")))
     return [row in new for row in range(len(rows))]
 
 
-def correct_rewards(records: Records, now: float, rows: Sequence[tuple[str, float | None]]) -> int:
+def correct_rewards(
+    records: Records, now: float, rows: Sequence[tuple[str, float | None]], metric: str | None = None
+) -> int:
     """Overwrite the whole reward of each (id, reward), where None voids it. Return how many changed."""
     decisions, seen = records.lock_decisions(id for id, _ in rows), dict[str, float | None]()
     known, new = records.find_reports([number for number, _ in decisions.values()]), dict[int, Report]()
@@ -94,9 +105,11 @@ def correct_rewards(records: Records, now: float, rows: Sequence[tuple[str, floa
         if seen.setdefault(id, reward) != reward:
             raise ConflictingRewardError(f"decision {id!r} is corrected to both {seen[id]} and {reward}", row)
         number, _ = decisions.get(id) or _unknown(id, row)
-        earlier = known[number][-1].total if known[number] else None
-        if not known[number] or earlier != reward:
-            new[number] = Report(number, Kind.CORRECTION.value, None, reward, earlier, reward, None, now)
+        earlier = reports[-1].total if (reports := known[number, metric]) else None
+        if not reports or earlier != reward:
+            new[number] = Report(
+                number, Kind.CORRECTION.value, None, reward, earlier, reward, None, now, metric
+            )
     records.add_reports([new[number] for number in sorted(new)])
     return len(new)
 
@@ -109,21 +122,21 @@ def _too_late(id: str, delay: float, setup: Setup, has_time: bool) -> str:
     skip = f"pass {argument('skip_expired', True)}"
     timing = "" if has_time else f"say when it happened with {argument('time')}, "
     return (
-        f"the reward of {id!r} came {delay:,.0f} seconds after its decision, and the wait is {setup.wait:g}: "
-        f"{timing}{skip}, or send it as a correction"
+        f"the reward of {id!r} came {delay:,.0f} seconds after its decision, and the wait is "
+        f"{setup.window:g}: {timing}{skip}, or send it as a correction"
     )
 
 
 def _is_repeat(reports: list[Report], id: str, amount: float, event: str | None, row: int) -> bool:
     """A retry of an earlier report is no conflict, even after a correction. Raises if it is one."""
-    total = reports[-1].total
+    total, what = reports[-1].total, "reward" if reports[-1].metric is None else "value"
     if event is None:
         wholes = [report for report in reports if report.kind != Kind.EVENT]
         if wholes and amount in (total, *(one.amount for one in wholes if one.kind == Kind.REWARD)):
             return True
         if wholes and total is not None:
             raise ConflictingRewardError(
-                f"decision {id!r} has the reward {total!r}: to make it {amount!r}, correct it, "
+                f"decision {id!r} has the {what} {total!r}: to make it {amount!r}, correct it, "
                 f"or to add to it, pass {argument('event')}",
                 row,
             )
@@ -131,7 +144,7 @@ def _is_repeat(reports: list[Report], id: str, amount: float, event: str | None,
         if same.amount == amount:
             return True
         raise ConflictingRewardError(
-            f"the event {event!r} of decision {id!r} has the reward {same.amount!r}: "
+            f"the event {event!r} of decision {id!r} has the {what} {same.amount!r}: "
             "send the difference as a new event, or correct the decision",
             row,
         )

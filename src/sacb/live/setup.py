@@ -25,16 +25,21 @@ NUMBER, CATEGORY = "number", "category"
 IGNORE = "ignore"
 # The columns that a history has beside the features.
 RESERVED = ("id", "time", "arm", "probability", "reward", "status")
-# A log also has a column for each arm and for each attribute, named with these prefixes.
-PROBABILITY_PREFIX, ATTRIBUTE_PREFIX = "probability:", "attribute:"
+# A log also has a column for each arm, attribute and metric, named with these prefixes.
+PROBABILITY_PREFIX, ATTRIBUTE_PREFIX, METRIC_PREFIX = "probability:", "attribute:", "metric:"
+HOLDOUT_COLUMNS = ("holdout", "holdout_share", "holdout_hash")
+# Unless the control is named, it is the arm that has the first of these names.
+CONTROL_NAMES = ("control", "holdout", "none")
 # What a new store spreads evenly over the eligible arms, unless it has a floor.
 DEFAULT_SPREAD = 0.05
 # The settings that a model does not depend on.
-_FREE_SETTINGS = {"rewards", "floor"}
-CONFIGURABLE = ("rewards", "wait", "silence", "floor", "costs", "policy", "horizon", "bounds")
+_FREE_SETTINGS = ("rewards", "floor", "holdout", "control", "higher_is_better")
+_MODEL_SETTINGS = ("wait", "silence", "sticky", "costs", "policy", "horizon", "bounds")
+CONFIGURABLE = (*_MODEL_SETTINGS, *_FREE_SETTINGS)
 # More arms than this are a catalogue: too many to store, model and list one by one.
 FEW_ARMS = 100
 MAX_SLOTS = 50
+_MAX_HOLDOUT = 0.99
 
 
 def new_token() -> str:
@@ -58,7 +63,8 @@ class Setup:
 
     `attributes` gives each attribute's kind. A store `is_catalogue` once it has had over FEW_ARMS in use.
     A context may leave out the `optional` features, which were added later. `silence` is None only in a store
-    from format 1 that has yet to be told. `revision` changes whenever the model must be rebuilt.
+    from format 1 that has yet to be told. `revision` changes whenever the model must be rebuilt. The
+    `salt` of the units' hashes is made with the first holdout, and then stays.
     """
 
     features: dict[str, str]
@@ -70,6 +76,11 @@ class Setup:
     horizon: int | None
     bounds: dict[str, tuple[float, float]]
     seed: int | None
+    holdout: float | None = None
+    control: str | None = None
+    sticky: float | None = None
+    higher_is_better: list[str] = field(default_factory=list)
+    salt: str = ""
     arms: dict[int, Arm] = field(default_factory=dict)
     attributes: dict[str, str] = field(default_factory=dict)
     is_catalogue: bool = False
@@ -109,6 +120,17 @@ class Setup:
         return None if self.silence is None or isinstance(self.silence, str) else self.silence
 
     @property
+    def window(self) -> float | None:
+        """How long after a decision its reward may come. A sticky one can be shown again until it ends."""
+        return self.wait and self.wait + (self.sticky or 0.0)
+
+    @property
+    def control_in_use(self) -> str | None:
+        names = [arm.name for arm in self.in_use]
+        usual = (name for key in CONTROL_NAMES for name in names if name.casefold() == key)
+        return next(usual, None) if self.control is None else label(self.control)
+
+    @property
     def reward_range(self) -> tuple[float, float]:
         return self.rewards or (-MAX_MAGNITUDE, MAX_MAGNITUDE)
 
@@ -135,7 +157,7 @@ class Setup:
             raise InputError(f"{name} cannot be configured: choose from {', '.join(CONFIGURABLE)}")
         require_silence(settings.get("silence", IGNORE))
         spread = DEFAULT_SPREAD if "floor" in settings else self.spread
-        change = self.changed if settings.keys() <= _FREE_SETTINGS else self.revised
+        change = self.changed if settings.keys().isdisjoint(_MODEL_SETTINGS) else self.revised
         return change(spread=spread, **{name: settings[name] for name in settings.keys() - {"costs"}})
 
     def checked(self) -> "Setup":
@@ -144,21 +166,39 @@ class Setup:
         if rewards is not None:
             rewards = arguments.interval("rewards", rewards)
             rewards = max(rewards[0], -MAX_MAGNITUDE), min(rewards[1], MAX_MAGNITUDE)
-        wait = self.wait.total_seconds() if isinstance(self.wait, timedelta) else self.wait
+        wait = _seconds("wait", self.wait)
+        holdout = (
+            None if self.holdout is None else arguments.number("holdout", self.holdout, 0.0, _MAX_HOLDOUT)
+        )
+        salt = new_token() if self.seed is None else f"seed {self.seed}"
         if not isinstance(self.policy, str):
             raise InputError(f"policy must be a name such as 'multiscale' or 'sacb', not {self.policy!r}")
         return dataclasses.replace(
             self,
             features=features,
             rewards=rewards,
-            wait=None if wait is None else arguments.positive("wait, in seconds,", wait),
+            wait=wait,
             silence=_silence(self.silence, wait, rewards),
             floor=None if self.floor is None else arguments.number("floor", self.floor, 0.0, 1.0),
             horizon=None if self.horizon is None else arguments.whole("horizon", self.horizon, 1),
             bounds=_bounds(self.bounds, features),
             seed=None if self.seed is None else arguments.whole("seed", self.seed, 0),
             is_catalogue=self.is_catalogue or len(self.in_use) > FEW_ARMS,
+            holdout=holdout or None,
+            control=self._checked_control() if self.arms else self.control,
+            sticky=_seconds("sticky", self.sticky or None),
+            higher_is_better=_names("higher_is_better", self.higher_is_better),
+            salt=self.salt or (salt if holdout else ""),
         )
+
+    def _checked_control(self) -> str | None:
+        if self.control is None and not self.holdout:
+            return None
+        if (control := self.control_in_use) is None:
+            raise InputError(f"a holdout needs {argument('control')}: the arm that its units get")
+        if control not in self.by_name or self.by_name[control].retired:
+            raise InputError(f"the control {control!r} must be an arm in use: choose another control first")
+        return control
 
 
 def column_name(name: str, features: Iterable[str]) -> str:
@@ -188,6 +228,17 @@ def label(value: Any) -> str:
     if not text.isascii() and any("\ud800" <= character <= "\udfff" for character in text):
         raise InputError(f"{text!r} is not valid Unicode text")
     return text
+
+
+def _seconds(name: str, given: Any) -> float | None:
+    seconds = given.total_seconds() if isinstance(given, timedelta) else given
+    return None if seconds is None else arguments.positive(f"{name}, in seconds,", seconds)
+
+
+def _names(name: str, given: Any) -> list[str]:
+    if given is not None and not np.iterable(given):
+        raise InputError(f"{name} must be a list of names, not {given!r}")
+    return list(map(label, [given] if isinstance(given, str) else given or ()))
 
 
 def _features(given: Any) -> dict[str, str]:

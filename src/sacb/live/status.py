@@ -22,13 +22,19 @@ _FEWEST = 50
 
 
 def describe(store: Store, state: StoreState, summary: Summary) -> dict[str, Any]:
+    from sacb.live import guardrails, history  # These load pandas.
+
     setup, journal = state.setup, Journal.load(store, state)
     reading, (numbers, times, *_) = read(journal, setup, state.now), journal.decisions
     with store.reading() as records:
         arms, past = records.all_arms(), records.count_past()
         missing = _missing_features(records, setup, numbers.astype(np.int64))
+        unassigned = _unit_warnings(records, setup, numbers.astype(np.int64))
+    metrics = guardrails.lifts(history.with_metrics(store, state), setup.control_in_use)
     ages, changes = state.now - times, times[np.isin(numbers, summary.changes[-3:])].tolist()
     warnings = [
+        *metrics.worse(tuple(setup.higher_is_better)),
+        *unassigned,
         *_silence_warnings(setup, reading),
         *_feed_warnings(journal, state, reading),
         *(
@@ -46,6 +52,10 @@ def describe(store: Store, state: StoreState, summary: Summary) -> dict[str, Any
         "settings": setup.settings,
         **_counts(journal, reading, setup, arms, np.ones(len(ages), np.bool_)),
         "past": past,
+        "metrics": {
+            name: {"over": metrics.rival, "per": metrics.per, **vars(lift.mapped(1.0))}
+            for name, lift in metrics.lifts.items()
+        },
         "slots": reading.worth.tolist(),
         "last_day": _counts(journal, reading, setup, arms, (ages >= 0) & (ages <= _DAY)),
         "last_week": _counts(journal, reading, setup, arms, (ages >= 0) & (ages <= 7 * _DAY)),
@@ -74,14 +84,14 @@ def _silence_warnings(setup: Setup, reading: Reading) -> list[str]:
 
 
 def _feed_warnings(journal: Journal, state: StoreState, reading: Reading) -> list[str]:
-    setup, times, wait = state.setup, journal.decisions[1], state.setup.wait or math.inf
+    setup, times, wait = state.setup, journal.decisions[1], state.setup.window or math.inf
     if not reading.is_reported.any():
         is_overdue = (times < state.now - min(wait, _DAY)).sum() >= _FEWEST
         return ["No reward has ever been reported. Check the feed of rewards."] * int(is_overdue)
     if (
         setup.silent_reward is None
     ):  # Silence teaches nothing here, but it still shows that a feed has stopped.
-        reading = read(journal, replace(setup, silence=0.0, wait=wait), state.now)
+        reading = read(journal, replace(setup, silence=0.0, wait=wait, sticky=None), state.now)
     if (since := reading.feed.stopped_at) is None or state.now - since < min(wait, _DAY / 24):
         return []
     is_later = times > since
@@ -95,6 +105,17 @@ def _feed_warnings(journal: Journal, state: StoreState, reading: Reading) -> lis
     return [
         f"No reward{other} has been reported for the last {is_later.sum():,} decisions, since "
         f"{_date(since)}. The feed of rewards may have stopped. {effect}"
+    ]
+
+
+def _unit_warnings(records: Records, setup: Setup, numbers: Ints) -> list[str]:
+    if not (setup.holdout or setup.sticky):
+        return []
+    latest = records.find_rows("decisions", ["unit"], numbers[-_SAMPLE_ROWS:].tolist())
+    if not (count := list(latest.values()).count((None,))):
+        return []
+    return [
+        f"{count} of the latest {len(latest)} decisions have no unit, so they cannot stick or be held out."
     ]
 
 

@@ -112,7 +112,7 @@ class Upkeep:
             records.save_setup(setup.with_feature(name, kind, bounds))
 
     def configure(self, **settings: Any) -> None:
-        """Change any of rewards, wait, silence, floor, costs, policy, horizon and bounds, as in `create`."""
+        """Change any of `settings`, which are as in `create`."""
         with self._changing() as (records, setup):
             records.save_setup(setup.configured(**settings))
             if "costs" in settings:
@@ -159,7 +159,7 @@ class Upkeep:
         """Drop the decisions from before a date or time, and return their number. The model forgets them."""
         time = validation.moment(before, "before")
         with self._changing() as (records, setup):
-            if time > self._state(records).now - (setup.wait or 0):
+            if time > self._state(records).now - (setup.window or setup.sticky or 0):
                 raise InputError(
                     f"decisions may still be waiting for rewards: choose an earlier {argument('before')}"
                 )

@@ -34,6 +34,15 @@ class Decision(NamedTuple):
     arm: str
     probability: float
 
+    @property
+    def holdout(self) -> bool:
+        """Whether its unit is held out. It is no field, so a decision still unpacks into three."""
+        return isinstance(self, HeldOutDecision)
+
+
+class HeldOutDecision(Decision):
+    __slots__ = ()
+
 
 class Eligible(NamedTuple):
     """The arms in use that are in question, and a mask of them for each row, or one for all rows.
@@ -47,6 +56,10 @@ class Eligible(NamedTuple):
 
     def mask(self, row: int) -> Mask:
         return self.allowed[min(row, len(self.allowed) - 1)]
+
+    def allows(self, row: int, arm: int) -> bool:
+        place = self.arms.searchsorted(arm)
+        return bool(place < len(self.arms) and self.arms[place] == arm and self.mask(row)[place])
 
     def lists(self, row: int, arm: str) -> bool:
         names = self.listed[min(row, len(self.listed) - 1)]
@@ -136,10 +149,10 @@ def numbers(given: Any, count: int, what: str) -> list[Any]:
     return _one_for_each_row(given, count, what)
 
 
-def rewards(given: Any, count: int, setup: Setup, events: Sequence[str | None] | None = None) -> list[float]:
-    """The declared range holds for a decision's whole reward, and not for an event such as a refund."""
+def rewards(given: Any, count: int, setup: Setup, parts: Sequence[str | None] | None = None) -> list[float]:
+    """The declared range holds for a decision's whole reward, and not for named `parts`, such as refunds."""
     listed, whole = numbers(given, count, "rewards"), setup.reward_range
-    for row, (value, event) in enumerate(zip(listed, events or [None] * count, strict=True)):
+    for row, (value, event) in enumerate(zip(listed, parts or [None] * count, strict=True)):
         low, high = whole if event is None else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
         if not _is_real(value) or value != value or not low <= value <= high:
             rule = (

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from sacb.arrays import Array
 from sacb.errors import InputError, argument
@@ -12,9 +13,9 @@ from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.draws import ROUNDING, threshold
 from sacb.evaluation.logs.log import Log
 from sacb.live.learning.reading import Status
-from sacb.live.setup import ATTRIBUTE_PREFIX, PROBABILITY_PREFIX
+from sacb.live.setup import ATTRIBUTE_PREFIX, HOLDOUT_COLUMNS, METRIC_PREFIX, PROBABILITY_PREFIX
 from sacb.spelling import name_key
-from sacb.tables import Table
+from sacb.tables import Table, times
 
 _COLUMNS = {"id", "time", "arm", "probability", "reward"}
 _OPTIONAL = "choices", "slot", "is_random", "unit"
@@ -40,7 +41,11 @@ class Export:
         is_history = (
             is_whole and "status" in table.columns and set(table.texts("status", missing=True)) <= _STATUSES
         )
+        holdout = {key: name for key in HOLDOUT_COLUMNS if (name := _find(table, key, design))}
+        self._holdout = holdout if is_whole and len(holdout) == len(HOLDOUT_COLUMNS) else {}
+        self._metrics = [name for name in table.columns if is_whole and name.startswith(METRIC_PREFIX)]
         self.own_columns = [*self._own.values(), *prefixed, *["status"] * is_history]
+        self.own_columns += [*self._holdout.values(), *self._metrics]
         is_stated = (is_whole or self.is_catalogue) and not design.randomised
         probability = design.probability or ("probability" if is_stated else None)
         self.design = replace(design, probability=probability, unit=design.unit or unit)
@@ -53,6 +58,23 @@ class Export:
             raise InputError(f"{table.source} holds {kind}, but has no column {lacking!r}: {_REMEDY}")
         if self.is_catalogue and design.randomised:
             raise InputError(f"{table.source} holds {kind}: leave out {argument('randomised')}")
+
+    def with_holdout_and_metrics(self, log: Log) -> Log:
+        """The rows of any holdout are set apart, since the bandit did not choose their arms."""
+        if not (self._holdout or self._metrics):
+            return log
+        table, chances = self._table, written.probability_columns(self._table.columns).values()
+        numbers = {name: name for name in ("probability", *chances)} | self._own | self._holdout
+        texts = {"id": "id"} | ({"unit": unit} if (unit := _find(table, "unit", self.design)) else {})
+        frame = pd.DataFrame(
+            {"arm": np.array(log.arm_names, object)[log.arms], "reward": log.rewards}
+            | {key: table.optional_numbers(name) for key, name in numbers.items()}
+            | {name: np.nan_to_num(table.optional_numbers(name)) for name in self._metrics}
+            | {key: table.texts(name) for key, name in texts.items()}
+        )
+        served = np.flatnonzero(frame["holdout"] == 0) if self._holdout else log.positions
+        frame = frame.iloc[np.argsort(times.read(table, "time").values, kind="stable")]
+        return replace(log.take(served), holdout_rows=frame if self._holdout else None, metric_rows=frame)
 
     def with_random_draws(self, log: Log) -> Log:
         table = self._table

@@ -67,6 +67,10 @@ class Log(Outcomes):
     is_from_store: bool = False
     retired: tuple[str, ...] = ()  # The arms that a store no longer offers.
     attributes: "DataFrame | None" = None  # A store's row for each arm.
+    control: str | None = None  # The one that a store was given.
+    holdout_rows: "DataFrame | None" = None  # A store's whole log. The rows above lack its holdout's.
+    metric_rows: "DataFrame | None" = None  # As `Bandit.metrics` gives them.
+    higher_is_better: tuple[str, ...] = ()  # Those of the metrics.
     given_attributes: "DataFrame | None" = None  # For each row of the source, those that its arm had then.
 
     def take(self, rows: Ints) -> Self:

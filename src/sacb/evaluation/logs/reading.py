@@ -25,6 +25,7 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
         log = replace(log, given_attributes=as_pandas(source, table, given))
     skipped = set(export.own_columns) - {design.unit, design.time, *design.strata}
     log, every = weights.weighted(log, table, design, columns.of_table(table, design, skipped))
+    log = export.with_holdout_and_metrics(log)
     log, every = outcomes.without_outcomes(log, every, design.stated_columns)
     tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
     log = order.in_order(log, design.time, tested, table.texts("id") if export.is_catalogue else None)

@@ -14,7 +14,7 @@ from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column, with_features
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import Log
 from sacb.live import Bandit
-from sacb.live.setup import ATTRIBUTE_PREFIX, IGNORE, NUMBER, column_name
+from sacb.live.setup import ATTRIBUTE_PREFIX, HOLDOUT_COLUMNS, IGNORE, NUMBER, column_name
 from sacb.tables import Features, table_of
 from sacb.tables.cells import are_distinct, groups_of
 from sacb.tables.numerals import as_days
@@ -39,9 +39,19 @@ def _short_name(bandit: Bandit) -> str:
 
 
 def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
-    frame, kinds = bandit.log(), bandit.features
+    frame, kinds, settings = bandit.log(), bandit.features, bandit.settings
+    holdout = {column_name(key, kinds): key for key in ("arm", "reward", *HOLDOUT_COLUMNS)}
+    whole = frame[list(holdout)].rename(columns=holdout) if set(holdout) <= set(frame) else None
+    if whole is not None:  # The bandit did not choose the holdout's arms.
+        frame = frame[~whole["holdout"]].reset_index(drop=True)
     own = {key: frame[column] for key in _OPTIONAL if (column := column_name(key, kinds)) in frame}
-    log = _as_recorded(bandit, name, frame)
+    log = replace(
+        _as_recorded(bandit, name, frame),
+        control=settings["control"],
+        holdout_rows=whole,
+        metric_rows=bandit.metrics(),
+        higher_is_better=tuple(settings["higher_is_better"]),
+    )
     if not len(log):
         return log
     columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}

@@ -63,6 +63,8 @@ class Evaluation(Result):
             "minimise": log.minimise,
             "arms": each(self.arms) | blanks,
             "rule": rule and vars(rule) | {"lift": asdict(rule.lift), "lifts": each(rule.lifts)},
+            "holdout": self.holdout and asdict(self.holdout),
+            "metrics": {name: asdict(lift) for name, lift in self.metrics.items()},
             "segments": [asdict(segment) for segment in self.segments],
             "slots": [asdict(estimate) for estimate in self.slots.values()],
             "items": self.items.to_dict("index"),
@@ -84,6 +86,8 @@ class Evaluation(Result):
             "lift where offered": own(self.lifts_where_offered),
             "lead": own(self.leads),
             "slot": self.slots,
+            "lift by unit": {"holdout": self.holdout} if self.holdout else {},
+            "metric": self.metrics,
         }
         lines = [vars(one) | _cells(kind, name, one) for kind in kinds for name, one in kinds[kind].items()]
         first = ["kind", "name", "value", "low", "high", "rows", "effective_rows", "overlap"]

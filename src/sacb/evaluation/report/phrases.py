@@ -1,5 +1,6 @@
 """Figures and phrases in one result's own units, which every sentence and table shares."""
 
+import copy
 import math
 
 from sacb.evaluation.result import Result
@@ -26,7 +27,22 @@ class Phrases:
         self.each = f"for each {f'“{log.unit_name}”' if log.per == 'unit' else log.per}"
         self.more, self.less = ("less", "more") if log.minimise else ("more", "less")
         self._width = found.deployed.interval[1] - found.deployed.interval[0]
-        self._is_rate = 0 < self._width < 0.2 and abs(log.scale) == 1
+        self._is_rate, self._per = 0 < self._width < 0.2 and abs(log.scale) == 1, log.per
+
+    def by_unit(self, estimate: Estimate) -> "Phrases":
+        """Phrases for a figure that is a unit's total, with the decimals that suit it."""
+        other = copy.copy(self)
+        other._width, other._per, other.each = (
+            estimate.interval[1] - estimate.interval[0],
+            "unit",
+            "for each unit",
+        )
+        other._is_rate &= 0 < other._width < 0.2
+        return other
+
+    @property
+    def harms(self) -> list[str]:
+        return self.found.guardrails.worse(self.log.higher_is_better)
 
     def figure(self, number: float, sign: str = "") -> str:
         """A reward, with the decimals that show two digits of the width of the logged mean's interval."""
@@ -50,7 +66,7 @@ class Phrases:
     def amount(self, difference: Estimate) -> str:
         """Such as "12 more “bought” in every 1,000 decisions (4.0% more)"."""
         word, percent = "more" if difference.value >= 0 else "less", getattr(difference, "percent", None)
-        basis = f"in every 1,000 {self.log.per}s" if self._is_rate else self.each
+        basis = f"in every 1,000 {self._per}s" if self._is_rate else self.each
         share = f" ({abs(percent.value):,.1f}% {word})" if percent else ""
         return f"{self._counted(abs(difference.value))} {word} “{self.log.reward_name}” {basis}{share}"
 
@@ -72,6 +88,8 @@ class Phrases:
     @property
     def carry_over(self) -> str:
         log, caveat = self.log, "so these figures are for single decisions. Only a holdout can tell the rest."
+        if self.found.holdout:
+            caveat = "so go by the lift over the holdout. The other figures are for single decisions."
         if log.carried_over_by is not None:
             return f"Earlier arms affect the later rewards of the same “{log.carried_over_by}”, {caveat}"
         if log.may_hide_carry_over:

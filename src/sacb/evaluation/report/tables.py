@@ -6,6 +6,8 @@ from sacb.evaluation.figures import Value
 from sacb.evaluation.report.phrases import LEARNED, LISTED_ARMS, OWN_RULE, Phrases
 from sacb.inference.intervals import Lift
 
+_HEADERS = ["", "Difference", "Per cent", "95%, one look", "95%, any time", "The first is"]
+
 
 class Table(NamedTuple):
     """The first `text_columns` hold words, and the others figures."""
@@ -18,6 +20,12 @@ class Table(NamedTuple):
 def tables(say: Phrases) -> dict[str, Table]:
     """By name, the tables that this result has, in the order in which the terminal shows them."""
     found, made, control = say.found, {}, say.found.control
+    if holdout := found.holdout:
+        made["holdout"] = _comparisons(
+            say.by_unit(holdout), {("For each unit, the bandit", "its holdout"): holdout}
+        )
+    if found.metrics:
+        made["metrics"] = _metrics(say)
     if rule := found.rule:
         rivals = {"what ran": rule.lift} | {f"always {name}": rule.lifts[name] for name in say.listed}
         made["rule"] = _comparisons(say, {("Your rule", name): lift for name, lift in rivals.items()})
@@ -60,7 +68,17 @@ def _comparisons(say: Phrases, pairs: dict[tuple[str, str], Lift]) -> Table:
         percent = f"{lift.percent.value:+z,.1f}%" if lift.percent else ""
         spans = [say.span(interval, "+") for interval in (lift.interval, lift.anytime_interval)]
         lines.append([" against ".join(pair), say.figure(lift.value, "+"), percent, *spans, say.judged(lift)])
-    return Table(["", "Difference", "Per cent", "95%, one look", "95%, any time", "The first is"], lines)
+    return Table(_HEADERS, lines)
+
+
+def _metrics(say: Phrases) -> Table:
+    """Each metric has a scale of its own, and is judged by the interval that `status` goes by."""
+    found, lines = say.found.guardrails, []
+    for name, lift in found.lifts.items():
+        low, high = lift.mapped(1.0 if name in say.log.higher_is_better else -1.0).anytime_interval
+        line = _comparisons(say.by_unit(lift), {(name, found.rival): lift}).lines[0]
+        lines.append([*line[:-1], "better" if low > 0 else "worse" if high < 0 else "unclear"])
+    return Table([f"Metric, for each {found.per}", *_HEADERS[1:-1], "It is"], lines)
 
 
 def _support(value: Value) -> list[str]:

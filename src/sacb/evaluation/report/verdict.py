@@ -16,7 +16,8 @@ class Answer(NamedTuple):
 
 def answer(say: Phrases) -> Answer:
     found = next(filter(None, (claim(say) for claim in _CLAIMS)))
-    return found._replace(certainty=f"{found.certainty.strip()} {say.carry_over}".strip())
+    caveats = [*say.harms, "" if say.found.holdout else say.carry_over]
+    return found._replace(certainty=" ".join(filter(None, [found.certainty.strip(), *caveats])))
 
 
 def _own_rule(say: Phrases) -> Answer | None:
@@ -30,6 +31,20 @@ def _own_rule(say: Phrases) -> Answer | None:
     }
     amount = f"It would have brought {say.amount(rule.lift)} than the logged decisions."
     return Answer(headlines[say.judged(rule.lift)], amount, say.certainty(rule.lift.interval))
+
+
+def _over_holdout(say: Phrases) -> Answer | None:
+    if (lift := say.found.holdout) is None:
+        return None
+    (low, high), units = say.found.improvement(lift).anytime_interval, say.by_unit(lift)
+    amount = f"It brought {units.amount(lift)} than the holdout."
+    certainty = f"{units.certainty(lift.anytime_interval)} That holds however often you look."
+    if low > 0 or high < 0:
+        return Answer(
+            f"The bandit {'beats' if low > 0 else 'does worse than'} its holdout.", amount, certainty
+        )
+    wait = say.wait(say.found.more_for_lift, "a lift")
+    return Answer("The bandit has not been shown to beat its holdout.", amount, f"{certainty} {wait}")
 
 
 def _beats_every_arm(say: Phrases) -> Answer | None:
@@ -111,4 +126,12 @@ def _over_best_arm(say: Phrases) -> str:
 
 
 # The first that has something to say is the answer.
-_CLAIMS = (_own_rule, _beats_every_arm, _beats_random_arms, _personalising_helps, _is_ahead, _best_arm)
+_CLAIMS = (
+    _own_rule,
+    _over_holdout,
+    _beats_every_arm,
+    _beats_random_arms,
+    _personalising_helps,
+    _is_ahead,
+    _best_arm,
+)

@@ -28,7 +28,8 @@ class Wording(Phrases):
     def size(self) -> str:
         arms = f", which showed {sum(self.log.counts > 0):,} arms" if self.log.is_catalogue else ""
         net = " The store has taken its costs off the rewards." * (self.log.is_net and self.log.is_from_store)
-        return f"{self.log.name} has {self.log.decisions:,} {self.log.per}s{arms}.{net}"
+        outside = " outside its holdout" * (self.log.holdout_rows is not None)
+        return f"{self.log.name} has {self.log.decisions:,} {self.log.per}s{outside}{arms}.{net}"
 
     @property
     def direction(self) -> str:

@@ -149,7 +149,7 @@ class Follower:
 
         lasts, first = reading.feed.lasts, _first_kept(reading)
         if not can_revise and setup.silent_reward is not None:  # Rewards become final as time passes.
-            lasts = UPLOAD_SHARE * (setup.wait or math.inf)
+            lasts = UPLOAD_SHARE * (setup.window or math.inf)
         kept = Journal(journal.decisions[:, first:], journal.reports[:, journal.owners() >= first])
         cursors = tuple(map(Cursor.moved, self.cursors, found, settled))
         is_left_out = (wanted[WEIGHT, :first] == 0) & (setup.silent_reward is not None)

@@ -52,11 +52,11 @@ def read(journal: Journal, setup: Setup, now: float) -> Reading:
     _, times, arms, _, places, lengths, overlaps = journal.decisions
     arms, decided, silence = arms.astype(np.int64), steady(times), setup.silent_reward
     values, is_void, firsts, laters, _ = found = outcomes(journal, base := silence or 0.0)
-    has_value, is_expired = ~np.isnan(values), decided + (setup.wait or np.inf) < now
-    if silence is None or setup.wait is None:
+    has_value, is_expired = ~np.isnan(values), decided + (setup.window or np.inf) < now
+    if silence is None or setup.window is None:
         fed, is_final = Feed(1.0 * has_value, *np.zeros((2, len(arms)), np.bool_)), has_value
     else:
-        fed = feed.follow(decided, arms, found, setup.wait, now)
+        fed = feed.follow(decided, arms, found, setup.window, now)
         values = np.where(has_value | is_void, values, silence)
         is_final = is_expired & ~(is_void | fed.is_lost | fed.is_awaited)
 

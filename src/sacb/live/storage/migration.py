@@ -32,7 +32,8 @@ _FROM_FORMAT_1 = f"""
 _FROM_FORMAT_2 = f"""
 INSERT INTO @decisions (number, {DECISION_COLUMNS}, rewound_from)
 SELECT d.number, id, time, arm, probability, d.cost, unit, choices, arm_stats, context, attributes, NULL,
-    slot, slots, overlap, rewound_from FROM @old_decisions d JOIN @arms a ON a.number = arm ORDER BY d.number;
+    slot, slots, overlap, NULL, NULL, NULL, NULL, rewound_from
+FROM @old_decisions d JOIN @arms a ON a.number = arm ORDER BY d.number;
 INSERT INTO @past SELECT p.number, arm, value, probability, unit, context, attributes, NULL
 FROM @old_past p JOIN @arms a ON a.number = arm;
 {_REPORTS} SELECT j.decision,

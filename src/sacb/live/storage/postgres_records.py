@@ -80,6 +80,9 @@ class PostgresRecords(Records):
             f"SELECT pg_advisory_xact_lock_shared('@{table}'::regclass::integer, {name}) FROM @{table}"
         )
 
+    def take_turn(self) -> None:
+        self.queue("SELECT pg_advisory_xact_lock('@spending'::regclass::integer, 0)")
+
     def settled(self, table: str) -> int:
         last = self.last(table)  # Whoever took a number up to this one has ended, or has its lock by now.
         names = self.execute(

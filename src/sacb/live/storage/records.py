@@ -41,6 +41,9 @@ class Records(ABC):
     def announce(self, table: str) -> None:  # noqa: B027  With one writer at a time, rows appear in order.
         """Say that this transaction is about to add rows to this table of the journal."""
 
+    def take_turn(self) -> None:  # noqa: B027  With one writer at a time, a transaction is a turn.
+        """Wait for the other transactions that have done this. Later ones then wait for this one."""
+
     def last(self, table: str) -> int:
         return self._value(f"SELECT coalesce(max(number), 0) FROM @{table}")
 
@@ -129,6 +132,12 @@ class Records(ABC):
         query = f"SELECT {DECISION_COLUMNS} FROM @decisions WHERE id IN (*)"
         return {row[0]: NewDecision._make(row) for row in self._listed(query, ids)}
 
+    def latest_decisions(self, units: Iterable[str]) -> list[NewDecision]:
+        """The last of each unit that has any."""
+        lasts = "SELECT max(number) FROM @decisions WHERE unit IN (*) GROUP BY unit"
+        query = f"SELECT {DECISION_COLUMNS} FROM @decisions WHERE number IN ({lasts})"
+        return list(map(NewDecision._make, self._listed(query, list(units))))
+
     def first_rewound(self, earliest: float, latest: float) -> int | None:
         """The first decision whose clock had been set back from a time within this range."""
         query = (
@@ -142,11 +151,11 @@ class Records(ABC):
         query = f"SELECT id, number, time FROM @decisions WHERE id IN (*) ORDER BY id{self._LOCKING}"
         return {id: (number, time) for id, number, time in self._listed(query, sorted(set(ids)))}
 
-    def find_reports(self, decisions: Sequence[int]) -> dict[int, list[Report]]:
-        """Each decision's reports, in order."""
+    def find_reports(self, decisions: Sequence[int]) -> dict[tuple[int, str | None], list[Report]]:
+        """The reports for each decision and metric, in order. The reward's metric is None."""
         found, query = defaultdict(list), f"SELECT {_REPORT_COLUMNS} FROM @reports WHERE decision IN (*)"
-        for row in self._listed(f"{query} AND metric IS NULL ORDER BY number", decisions):
-            found[row[0]].append(Report._make(row))
+        for row in self._listed(f"{query} ORDER BY number", decisions):
+            found[row[0], row[-1]].append(Report._make(row))
         return found
 
     def add_reports(self, reports: Sequence[Report]) -> None:
@@ -161,8 +170,12 @@ class Records(ABC):
         return self._value("SELECT count(1) FROM @past")
 
     def page(self, table: str, columns: Sequence[str], after: int, last: int, limit: int) -> list[Any]:
-        """The next rows by number, each with its number first. Reports of other metrics are left out."""
-        wanted = "number > ? AND number <= ?" + " AND metric IS NULL" * (table == "reports")
+        """The next rows by number, each with its number first.
+
+        Reports are those of the reward, or with the column "metric" those of the other outcomes.
+        """
+        kind = " AND metric IS NOT NULL" if "metric" in columns else " AND metric IS NULL"
+        wanted = "number > ? AND number <= ?" + kind * (table == "reports")
         query = f"SELECT number, {', '.join(columns)} FROM @{table} WHERE {wanted} ORDER BY number LIMIT ?"
         return self.execute(query, [after, last, limit]).fetchall()
 

@@ -100,7 +100,7 @@ class StoreState(NamedTuple):
 
 
 class NewDecision(NamedTuple):
-    """The last three are for a decision in a slate. `live/learning/slots.py` explains the overlap."""
+    """`slot`, `slots` and `overlap` are for a decision in a slate. `live/learning/slots.py` explains them."""
 
     id: str
     time: float
@@ -116,12 +116,17 @@ class NewDecision(NamedTuple):
     slot: int | None
     slots: int | None
     overlap: float | None
+    holdout_share: float | None = None
+    is_holdout: int | None = None
+    sticky_until: float | None = None
+    candidates: str | None = None
 
 
 class Report(NamedTuple):
     """It took a decision's whole reward from `earlier` to `total`, where None is no reward.
 
-    `amount` is what the caller sent, and `happened` the time that it gave, if any.
+    `amount` is what the caller sent, and `happened` the time that it gave, if any. With a `metric`, it is
+    about that outcome and not the reward.
     """
 
     decision: int
@@ -132,3 +137,4 @@ class Report(NamedTuple):
     total: float | None
     happened: float | None
     time: float
+    metric: str | None = None
