@@ -61,6 +61,21 @@ def client(store):
         yield client
 
 
+def test_a_holdout_sticky_offers_and_metrics(client):
+    assert "holdout" not in client.post("/decide", json={"context": CUSTOMER}).json()
+    assert (
+        client.post("/configure", json={"holdout": 0.5, "sticky": 60}).json()["settings"]["control"] == "none"
+    )
+    rows = [{"context": CUSTOMER, "unit": unit} for unit in range(30)]
+    made = client.post("/decide/batch", json={"decisions": rows}).json()["decisions"]
+    assert {one["holdout"] for one in made} == {True, False}
+    assert [client.post("/decide", json=row).json() for row in rows] == made
+    left = [{"id": one["id"], "reward": -1, "metric": "left"} for one in made]
+    assert client.post("/reward", json=left[0]).json() == {"count": 1}
+    assert client.post("/reward/batch", json={"rewards": left}).json() == {"count": 29}
+    assert client.get("/status").json()["metrics"]["left"]["over"] == "the holdout"
+
+
 def test_a_late_reward_is_taken_if_it_says_that_it_happened_in_time(client):
     late = {"id": "old", "reward": 1, "event": "first", "time": Clock().now + 60}
     assert client.post("/reward", json=late).json() == {"count": 1}

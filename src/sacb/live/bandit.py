@@ -167,7 +167,7 @@ class Bandit(Upkeep):
         """As `decide_each`, for calls of `reward` without `skip_expired`. A thread learns them."""
         return grouping.each(lambda some: self._reward(some, learns_here=False), calls)
 
-    def correct(self, id: Any, reward: Any, *, metric: str | None = None) -> int:
+    def correct(self, id: Any, reward: Any, *, metric: Any = None) -> int:
         """Overwrite decisions' whole rewards or metrics, even after the wait, and return how many changed."""
         [name] = validation.optional_ids(metric, 1, "metric")
         rows = reported_rows(self._store.state().setup, id, reward, metric=name)

@@ -14,7 +14,7 @@ from sacb.live import holdout, validation
 from sacb.live.learning.model import can_revise
 from sacb.live.setup import MAX_SLOTS, Setup
 from sacb.live.storage.schema import Cells, NewDecision
-from sacb.live.validation import Decision, Eligible, FindArms, HeldOutDecision
+from sacb.live.validation import Decision, Eligible, FindArms, HeldOutDecision, TrialDecision
 
 
 class Request(NamedTuple):
@@ -65,7 +65,7 @@ class Request(NamedTuple):
         )
         made = list(map(stored.__getitem__, ids))
         if self.is_single:
-            kind = HeldOutDecision if made[0].is_holdout else Decision
+            kind = HeldOutDecision if made[0].is_holdout else TrialDecision if has_holdout else Decision
             decisions = [kind(one.id, names[one.arm], one.probability) for one in made]
             return decisions if self.slots else decisions[0]
         import pandas as pd

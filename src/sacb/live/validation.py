@@ -40,8 +40,15 @@ class Decision(NamedTuple):
         return isinstance(self, HeldOutDecision)
 
 
-class HeldOutDecision(Decision):
-    __slots__ = ()
+class TrialDecision(Decision):
+    """One of a bandit with a holdout."""
+
+    def _asdict(self) -> dict[str, Any]:
+        return super()._asdict() | {"holdout": self.holdout}
+
+
+class HeldOutDecision(TrialDecision):
+    """One for a unit in the holdout."""
 
 
 class Eligible(NamedTuple):

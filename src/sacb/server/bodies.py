@@ -82,6 +82,9 @@ class Reward(Correction):
     time: float | Annotated[str, Field(max_length=MAX_ID_LENGTH)] | None = Field(
         None, description="When it happened: seconds since 1970, or ISO text, in UTC unless it has a zone."
     )
+    metric: Id | None = Field(
+        None, description="Another outcome, such as unsubscribed, of which this is the value."
+    )
 
 
 class RewardBatch(Request):
@@ -91,6 +94,7 @@ class RewardBatch(Request):
 
 class Corrections(Request):
     rewards: list[Correction] = Field(max_length=MAX_BATCH, fail_fast=True)
+    metric: Id | None = Field(None, description="Overwrite this outcome, and not the reward.")
 
 
 class Voids(Request):
@@ -127,6 +131,10 @@ class Settings(Request):
     costs: dict[str, float] | None = Field(
         None, fail_fast=True, description="Replaces the costs of all arms."
     )
+    holdout: float | None = Field(None, description="The share of the units that always get the control.")
+    control: Arm | None = None
+    sticky: float | None = Field(None, description="For so many seconds, a unit gets the same decision back.")
+    higher_is_better: Ids | None = Field(None, description="The metrics of which more is no harm.")
 
 
 class Erasure(Request):
@@ -141,6 +149,9 @@ class Decision(BaseModel):
     id: str
     arm: str
     probability: float
+    holdout: bool = Field(
+        False, description="Whether the unit is held out. Only a bandit with a holdout says."
+    )
 
 
 class Answer(Decision):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
-from sacb.live import Bandit, Decision
+from sacb.live import Bandit
 from sacb.live.errors import RowError
 from sacb.server import bodies
 from sacb.server.grouping import Grouper, shared
@@ -80,15 +80,20 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
             unit=units,
             slots=body.slots,
         )
-        return reply({"decisions": answers(decisions[list(Decision._fields)].to_dict("records"), body.slots)})
+        return reply(
+            {
+                "decisions": answers(
+                    decisions.drop(columns="slot", errors="ignore").to_dict("records"), body.slots
+                )
+            }
+        )
 
     @router.post("/reward/batch", response_model=bodies.Count)
     def reward_batch(body: bodies.RewardBatch) -> Response:
         """Record many rewards. One bad row refuses them all."""
-        ids, rewards, events, times = _columns(body.rewards, "id", "reward", "event", "time")
-        metrics.rewards.inc(
-            count := bandit.reward(ids, rewards, event=events, time=times, skip_expired=body.skip_expired)
-        )
+        names = list(bodies.Reward.model_fields)
+        columns: dict[str, Any] = dict(zip(names, _columns(body.rewards, *names), strict=True))
+        metrics.rewards.inc(count := bandit.reward(**columns, skip_expired=body.skip_expired))
         return reply({"count": count})
 
     @router.post("/explain", response_model=bodies.Explanation)
@@ -129,7 +134,7 @@ def admin(bandit: Bandit, report_page: Callable[[], bytes]) -> APIRouter:
     @router.post("/correct", response_model=bodies.Count)
     def correct(body: bodies.Corrections) -> Response:
         """Overwrite decisions' whole rewards, even after the wait."""
-        return reply({"count": bandit.correct(*_columns(body.rewards, "id", "reward"))})
+        return reply({"count": bandit.correct(*_columns(body.rewards, "id", "reward"), metric=body.metric)})
 
     @router.post("/void", response_model=bodies.Count)
     def void(body: bodies.Voids) -> Response:
