@@ -78,6 +78,7 @@ def test_a_model_that_followed_agrees_with_a_rebuilt_one_and_status_with_evaluat
 @pytest.mark.parametrize("settings", [{"silence": "ignore"}, {"silence": 0, "wait": HOUR}])
 def test_only_recent_decisions_are_kept_but_news_of_old_ones_is_learned(tmp_path, monkeypatch, settings):
     monkeypatch.setattr(follower, "KEPT_DECISIONS", 100)
+    monkeypatch.setattr(follower, "_MAX_KEPT_DECISIONS", 100)
     clock, generator = Clock(), np.random.default_rng(0)
     bandit = sacb.Bandit.create(
         tmp_path / "s.db", ARMS, {"x": "number"}, clock=clock, floor=1, seed=0, **settings
@@ -91,6 +92,23 @@ def test_only_recent_decisions_are_kept_but_news_of_old_ones_is_learned(tmp_path
     assert bandit.status()["learned"].startswith("1,460 rewards")
     assert bandit._learner.follower.journal.decisions.shape[1] == 100
     assert explained(bandit)["estimate"].tolist() == pytest.approx([0, 0.5, 0.5] * 3, abs=0.08)
+
+
+def test_refunds_are_foreseen_though_they_come_after_the_decisions_usually_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(follower, "KEPT_DECISIONS", 400)
+    clock, generator, returns = Clock(), np.random.default_rng(0), []
+    bandit = sacb.Bandit.create(
+        tmp_path / "s.db", ["a", "b"], {}, silence="ignore", floor=1, clock=clock, seed=0
+    )
+    for day in range(36):
+        made = bandit.decide([{}] * 100)
+        bandit.reward(made["id"], 1)
+        returns.append(made["id"][(made["arm"] == "a") & (generator.random(100) < 0.5)])
+        clock.now += 24 * HOUR
+        if day >= 7:
+            bandit.reward(returns[day - 7], -1, event="refund")
+    # With no forecast, the last week's rewards would pass for a rise to 1.
+    assert bandit.explain({})["estimate"].tolist() == pytest.approx([0.5, 1], abs=0.12)
 
 
 def test_an_old_void_decision_that_is_corrected_is_learned_anew(tmp_path, monkeypatch):

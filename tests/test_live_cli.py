@@ -106,6 +106,17 @@ def test_a_samples_own_rows_can_be_decided_from_python(command):
         assert len(bandit.decide(pd.read_csv("sample.csv"))) == 2
 
 
+def test_units_and_events_are_the_same_in_a_file_where_pandas_wrote_them_as_floats(command):
+    command("init", "s.db", "--arm", "a", "--arm", "b", *IGNORE)
+    Path("floats.csv").write_text("id,n,reward\nx,7.0,1\ny,,1\n")
+    Path("whole.csv").write_text("id,n,reward\nx,7,1\n")
+    command("decide", "s.db", "floats.csv", "--id", "id", "--unit", "n")
+    command("reward", "s.db", "floats.csv", "--event", "n")
+    assert "Recorded 0 of 1" in command("reward", "s.db", "whole.csv", "--event", "n").out
+    with sacb.Bandit.open("s.db") as bandit:
+        assert bandit.erase(7) == 1
+
+
 def test_a_full_disk_under_standard_output_is_no_traceback(shop, monkeypatch):
     def write_csv(frame, file):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -73,7 +73,7 @@ def decide(
         # With no features there is no column to give the number of rows.
         contexts: Any = table_input.contexts(table, bandit) or [{}] * len(table)
         decisions = bandit.decide(
-            contexts, eligible or None, id=ids, unit=unit and table.texts(unit), slots=slots
+            contexts, eligible or None, id=ids, unit=unit and table_input.names(table, unit), slots=slots
         )
     # Blank rows get no decision, so order alone could mislead.
     decisions["row"] = np.asarray(table.rows, np.int64)[decisions.index]
@@ -123,7 +123,8 @@ def reward(
             if correct:
                 recorded = bandit.correct(*given, metric=metric)
             else:
-                events, times = event and table.texts(event), time and table_input.times(table, time)
+                events = event and table_input.names(table, event)
+                times = time and table_input.times(table, time)
                 recorded = bandit.reward(
                     *given, event=events, time=times, metric=metric, skip_expired=skip_expired
                 )

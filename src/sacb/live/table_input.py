@@ -1,5 +1,6 @@
 """Turns a table's columns into a bandit's input, and names the file's row in any error."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -29,6 +30,13 @@ def contexts(table: Table, bandit: Bandit) -> dict[str, Any]:
         for name, kind in bandit.features.items()
         if name not in absent
     }
+
+
+def names(table: Table, column: str) -> list[str | None]:
+    """Units or events. pandas writes 7 as 7.0 in any file where one is missing, and those must be one."""
+    texts = table.texts(column)
+    are_floats = all(re.fullmatch(r"-?\d+\.0", text) for text in texts if text)
+    return [text and text[:-2] for text in texts] if are_floats else texts
 
 
 def times(table: Table, column: str) -> Any:
@@ -66,7 +74,7 @@ def warm_start(
     if probability := probability or usual_column("probability", table.columns, bandit.features):
         log["probability"] = table.optional_numbers(probability)
     if unit := unit or usual_column("unit", table.columns, bandit.features):
-        log[column_name("unit", bandit.features)] = table.texts(unit)
+        log[column_name("unit", bandit.features)] = names(table, unit)
     for name, kind in {
         "slot": NUMBER,
         **{ATTRIBUTE_PREFIX + n: k for n, k in bandit.attribute_kinds.items()},

@@ -22,8 +22,9 @@ from sacb.live.storage import Store
 from sacb.live.storage.schema import JOURNAL, JOURNAL_COLUMNS, Kind, StoreState
 from sacb.policies.core import saving
 
-# Besides those that are waiting, so many of the latest decisions are kept and read again.
-KEPT_DECISIONS = 2**18
+# Besides those that are waiting, so many of the latest decisions are kept and read again. More are kept if
+# refunds come later than that.
+KEPT_DECISIONS, _MAX_KEPT_DECISIONS = 2**18, 2**21
 # Wrong rewards may have made the model forget, so it is rebuilt once this share of them has been corrected.
 _CORRECTED_SHARE = 1 / 32
 
@@ -147,10 +148,11 @@ class Follower:
         if len(changes.numbers):
             lessons.teach(model := model.copied(), store, "decisions", changes)
 
-        lasts, first = reading.feed.lasts, _first_kept(reading)
+        lasts, first = reading.feed.lasts, _first_kept(journal, reading)
         if not can_revise and setup.silent_reward is not None:  # Rewards become final as time passes.
             lasts = UPLOAD_SHARE * (setup.window or math.inf)
-        kept = Journal(journal.decisions[:, first:], journal.reports[:, journal.owners() >= first])
+        is_recent = np.maximum.accumulate(journal.owners() >= first)
+        kept = Journal(journal.decisions[:, first:], journal.reports[:, is_recent])
         cursors = tuple(map(Cursor.moved, self.cursors, found, settled))
         is_left_out = (wanted[WEIGHT, :first] == 0) & (setup.silent_reward is not None)
         left_out = np.append(self.left_out, journal.decisions[0, :first][is_left_out])
@@ -165,6 +167,12 @@ class Follower:
         return Journal(*tables), np.insert(self.taught, places[0], 0.0, axis=1)
 
 
-def _first_kept(reading: Reading) -> int:
+def _first_kept(journal: Journal, reading: Reading) -> int:
+    """To foresee later events, the journal reaches back four times as far as nine in ten of them do."""
+    (numbers, times, *_), (_, reported, owners, kinds, earlier, *_) = journal
+    is_later = (kinds == Kind.EVENT) & ~np.isnan(earlier)
+    lags = np.append(0, numbers)[times.searchsorted(reported[is_later])] - owners[is_later]
+    reach = 4 * np.quantile(np.append(lags, np.zeros(50)), 0.9)  # The zeros outweigh a few freaks.
+    count = int(np.clip(reach, KEPT_DECISIONS, _MAX_KEPT_DECISIONS))
     is_waiting = ~(reading.is_final | reading.feed.is_lost | np.isnan(reading.values))
-    return np.flatnonzero(is_waiting).min(initial=max(len(is_waiting) - KEPT_DECISIONS, 0))
+    return np.flatnonzero(is_waiting).min(initial=max(len(is_waiting) - count, 0))
