@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psycopg
 
 PASSWORD = "open-sesame"
 # PostgreSQL and PgBouncer refuse to run as root.
@@ -36,25 +40,19 @@ def wait_for_port(port, seconds=120):
 
 
 class Postgres:
-    def __init__(self, *, flush=False):
+    """With a `primary`, it is that one's streaming standby."""
+
+    def __init__(self, *, flush=False, primary=None):
         self.folder, self.port, self.flush = Path(tempfile.mkdtemp()), free_port(), flush
         self.names, self.pooler = 0, None
         (self.folder / "password").write_text(PASSWORD)
         if USER:
             shutil.chown(self.folder, USER)
-        self.run(
-            "initdb",
-            "-D",
-            "data",
-            "-U",
-            "shop",
-            "-A",
-            "scram-sha-256",
-            "--pwfile=password",
-            "-N",
-            "-E",
-            "UTF8",
-        )
+        if primary:
+            self.run("pg_basebackup", "-D", "data", "-d", primary.address(), "-c", "fast", "-N", "-R")
+        else:
+            login = ["-U", "shop", "-A", "scram-sha-256", "--pwfile=password"]
+            self.run("initdb", "-D", "data", *login, "-N", "-E", "UTF8")
         self.start()
 
     def run(self, name, *arguments):
@@ -68,6 +66,34 @@ class Postgres:
 
     def stop(self, mode="immediate"):
         self.run("pg_ctl", "stop", "-D", "data", "-m", mode)
+
+    def promote(self):
+        self.run("pg_ctl", "promote", "-D", "data")
+
+    def sql(self, text):
+        with psycopg.connect(self.address(), autocommit=True) as connection:
+            cursor = connection.execute(text)
+            return cursor.description and cursor.fetchall()
+
+    @contextmanager
+    def frozen(self):
+        """Its processes stop, and its connections stay open."""
+        first = int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
+        ids = [
+            first,
+            *(id for (id,) in self.sql("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")),
+        ]
+
+        def tell(what):
+            for id in ids:
+                with suppress(ProcessLookupError):
+                    os.kill(id, what)
+
+        tell(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            tell(signal.SIGCONT)
 
     def address(self, port=None):
         return f"postgresql://shop:{PASSWORD}@127.0.0.1:{port or self.port}/postgres"
@@ -83,7 +109,7 @@ class Postgres:
         (self.folder / "pooler.ini").write_text(
             f"[databases]\npostgres = host=127.0.0.1 port={self.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
             f"listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n"
-            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
         )
         self.pooler = subprocess.Popen([program("pgbouncer"), "-q", "pooler.ini"], cwd=self.folder, user=USER)
         wait_for_port(port)
@@ -96,5 +122,6 @@ class Postgres:
         if self.pooler:
             self.pooler.kill()
             self.pooler.wait()
-        self.stop()
+        with suppress(subprocess.CalledProcessError):  # It may have been stopped already.
+            self.stop()
         shutil.rmtree(self.folder)

@@ -11,6 +11,7 @@ from postgres import PASSWORD
 
 import sacb
 from sacb.live.rewards import add_rewards
+from sacb.live.storage.postgres_records import PostgresRecords
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def test_a_reward_that_commits_late_holds_up_no_one_and_is_learned_once(replicas
     late, store = one.decide(CUSTOMER).id, one._store
     with store.writing() as records:
         state = store.state(records)
-        add_rewards(records, state.setup, state.now, [(late, 1.0, None, None)], False)
+        add_rewards(records, state.setup, state.now, [(late, 1.0, None, None, None)], False)
         records.flush()
         work(other, 20)
         assert other.status()["learned"].startswith("120 rewards")
@@ -55,6 +56,19 @@ def test_a_replica_whose_rows_were_lost_in_a_failover_rebuilds(replicas):
         records.resume_numbers()
     serve(one, 1, size=60)
     assert [replica.status()["learned"][:11] for replica in replicas] == ["110 rewards"] * 2
+
+
+def test_a_failover_that_spares_the_last_row_is_noticed_too(replicas, monkeypatch):
+    """Rows commit out of order, so those that a standby lacks need not be the last."""
+    one, other = replicas
+    other._learner._save(other._learner.catch_up(), 0)
+    with one._store.writing() as records:
+        records.execute("DELETE FROM @reports WHERE number BETWEEN 91 AND 93")
+    head = PostgresRecords.head
+    monkeypatch.setattr(PostgresRecords, "head", lambda records: (*head(records)[:-1], 1.0))
+    other.decide(customers(100))
+    with sacb.Bandit.open(one._where) as new:
+        assert [own._learner.follower.model.summary().memory for own in (other, new)] == [97] * 2
 
 
 def test_the_time_is_the_databases(replicas, monkeypatch):
@@ -86,8 +100,8 @@ def test_it_works_behind_a_pooler_in_transaction_mode(postgres, tmp_path):
         with pytest.raises(sacb.InputError, match="cannot be used: "):
             sacb.Bandit.open(wrong)
     with sacb.Bandit.create(address, **OFFERS) as bandit:
-        with ThreadPoolExecutor(6) as pool:
-            list(pool.map(work, [bandit] * 6, [30] * 6))
+        with sacb.Bandit.create(f"{address}-2", **OFFERS) as second, ThreadPoolExecutor(8) as pool:
+            list(pool.map(work, [bandit] * 6 + [second] * 2, [30] * 8))
         bandit.decide(customers(100), unit="gone")
         assert bandit.erase("gone") == 100 and bandit.status()["learned"].startswith("180 rewards")
         bandit.back_up(tmp_path / "backup.db")

@@ -6,10 +6,12 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -23,6 +25,7 @@ from schemathesis.specs.openapi import checks
 from servers import serving, start
 
 import sacb
+from sacb.server import running
 from sacb.server.access import Tokens
 from sacb.server.app import create_app
 
@@ -207,6 +210,38 @@ def test_health_notices_a_lock_that_is_held_for_long(client, store):
         reply = client.get("/health")
         assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
     assert client.get("/health").status_code == 200
+
+
+def test_stalled_learning_shows_in_the_metrics_and_the_status(client, monkeypatch):
+    def gauges():
+        return {
+            name: float(value)
+            for name, value in re.findall(r"(?m)^sacb_learning_(\w+) (.+)", client.get("/metrics").text)
+        }
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sacb.Multiscale, "learn", lambda *_, **__: 1 / 0)
+        id = client.post("/decide", json={"context": CUSTOMER}).json()["id"]
+        assert client.post("/reward", json={"id": id, "reward": 1}).status_code == 200
+        assert "Learning has stalled (ZeroDivisionError" in client.get("/status").json()["warning"]
+        found = gauges()
+        assert (found["stalled"], found["unlearned_reports"]) == (1, 1) and found["lag_seconds"] > 0
+    assert client.get("/status").json()["learning"]["stalled"] is None and not any(gauges().values())
+
+
+def test_it_serves_with_no_temporary_folder(command, store, monkeypatch):
+    def none():
+        raise FileNotFoundError("No usable temporary directory found")
+
+    monkeypatch.setattr(tempfile, "gettempdir", none)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setenv(running._STORE, "")
+    monkeypatch.setattr(running, "worker_app", lambda: create_app)
+    monkeypatch.setattr(running.uvicorn, "Server", server := Mock())
+    monkeypatch.setattr(running, "Multiprocess", server)
+    monkeypatch.setattr(running.uvicorn.Config, "configure_logging", lambda _: None)
+    assert [command("serve", store, "--port", 0, "--workers", count).status for count in (1, 2)] == [0, 0]
+    assert server().run.call_count == 2
 
 
 def test_the_token_that_decides_changes_nothing_and_reads_no_rows(store):

@@ -10,13 +10,14 @@ import sqlite3
 import subprocess
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import CUSTOMER, FIXTURES, OFFERS, customers, serve, work
 
 import sacb
-from sacb.live import is_store
+from sacb.live import deadlines, is_store
 from sacb.live.learning import learner
 from sacb.live.storage import sqlite_file
 
@@ -180,7 +181,7 @@ def test_erased_rows_leave_no_trace_in_any_file(path):
 
 
 def test_a_foreign_lock_is_an_outage_and_not_bad_input(path, monkeypatch):
-    monkeypatch.setattr(sqlite_file, "LOCK_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(deadlines, "WAIT_SECONDS", 0)
     monkeypatch.setattr(sqlite_file, "_WAIT_SECONDS", 0.01)
     with sacb.Bandit.open(path) as bandit, closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute("BEGIN IMMEDIATE")
@@ -225,8 +226,49 @@ def test_a_full_disk_gives_a_clear_error_and_an_intact_store(path):
         try:
             with pytest.raises(sacb.OutageError, match="full"):
                 bandit.decide(customers(5000))
+            assert bandit.reward(bandit.decide(CUSTOMER).id, 1) == 1, "the log must not keep the room"
+            resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+            with pytest.raises(sacb.OutageError, match="full"):
+                bandit.ping()
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
             signal.signal(signal.SIGXFSZ, handler)
-        assert bandit.status()["decisions"] == 200
+        assert bandit.status()["decisions"] == 201
         assert bandit.reward(bandit.decide(CUSTOMER).id, 1) == 1
+
+
+def test_erase_looks_for_room_before_it_rewrites_the_file(path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=path.stat().st_size))
+    with sacb.Bandit.open(path) as bandit:
+        bandit.decide(CUSTOMER, unit="gone")
+        with pytest.warns(sacb.ErasureWarning, match="of free disk"):
+            assert bandit.erase("gone") == 1
+        assert Path(f"{path}-wal").stat().st_size == 0 and bandit.decide(CUSTOMER)
+
+
+def test_a_reader_who_cannot_write_the_file_sees_new_decisions(path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with sacb.Bandit.open(path, lazy=True) as reader:
+        assert len(reader.history()) == 200
+        (
+            child := FORKED.Process(target=lambda: monkeypatch.undo() or work(sacb.Bandit.open(path), 3))
+        ).start()
+        child.join()
+        assert len(reader.history()) == 203
+
+
+def test_a_writer_that_has_frozen_is_awaited_only_until_the_deadline(path):
+    def freeze():
+        with bandit._store.writing():
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+    with sacb.Bandit.open(path) as bandit:
+        (child := FORKED.Process(target=freeze)).start()
+        os.waitpid(child.pid, os.WUNTRACED)
+        try:
+            with deadlines.within(0.1), pytest.raises(sacb.OutageError, match="another process"):
+                bandit.decide(CUSTOMER)
+        finally:
+            child.kill()
+            child.join()
+        assert bandit.decide(CUSTOMER)

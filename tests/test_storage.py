@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import random
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -15,6 +16,8 @@ from helpers import CUSTOMER, OFFERS, Clock, customers, serve, work
 from postgres import PASSWORD
 
 import sacb
+from sacb.live import deadlines, upkeep
+from sacb.live.learning import learner
 from sacb.live.learning.follower import Follower
 
 FORKED = multiprocessing.get_context("fork")
@@ -195,12 +198,76 @@ def test_a_handle_that_only_decides_learns_from_another_and_repeats_none_of_its_
     assert other.explain(other.decide(CUSTOMER)).equals(one.explain(CUSTOMER))
 
 
-def test_a_fault_in_learning_is_logged_and_fails_no_call(bandit, monkeypatch, caplog):
+def test_a_fault_in_learning_fails_no_call_and_shows_in_status(bandit, where, monkeypatch, caplog):
+    def fail(*_, **__):
+        raise np.linalg.LinAlgError("not positive definite")
+
     with monkeypatch.context() as patch, caplog.at_level(logging.ERROR, "sacb"):
-        patch.setattr(sacb.Multiscale, "learn", lambda *_, **__: 1 / 0)
+        patch.setattr(sacb.Multiscale, "learn", fail)
         work(bandit, 2)
-        bandit._learner.finish()
-    assert "ZeroDivisionError" in caplog.text and learned(bandit) == 202
+        with sacb.Bandit.open(where) as started_meanwhile:
+            for handle in (bandit, started_meanwhile):
+                found = handle.status()
+                assert "stalled (LinAlgError: not positive definite)" in found["warning"]
+                assert found["learning"]["unlearned"] >= 2 and found["learning"]["lag_seconds"] > 0
+                assert handle.decide(CUSTOMER).arm in OFFERS["arms"]
+    assert "LinAlgError" in caplog.text and learned(bandit) == 202
+    assert bandit.status()["learning"] == {"unlearned": 0, "lag_seconds": 0, "stalled": None}
+
+
+def test_an_update_that_hangs_holds_up_no_call_with_a_deadline_and_shows_as_stalled(bandit, monkeypatch):
+    monkeypatch.setattr(learner, "_STALLED_SECONDS", 0)
+    with bandit._learner._updating.get(), deadlines.within(1):
+        assert bandit.reward(bandit.decide(CUSTOMER).id, 1) == 1 and len(bandit.decide(customers(100))) == 100
+        assert bandit.progress().unlearned == 1 and "has been running" in bandit.progress().stalled
+
+
+def test_removals_go_in_steps_between_which_others_decide(bandit, where, monkeypatch):
+    monkeypatch.setattr(upkeep, "_STEP_ROWS", 60)
+    bandit.decide(customers(130), unit="gone")
+    delete, steps, now = bandit._store.delete_decisions, [], datetime.now(UTC)
+
+    def step(ids):
+        steps.append(len(ids))
+        if len(steps) == 4:
+            raise sacb.OutageError("cut short")
+        work(other, 1)
+        return delete(ids)
+
+    monkeypatch.setattr(bandit._store, "delete_decisions", step)
+    with sacb.Bandit.open(where) as other:
+        assert bandit.erase("gone") == 130
+        with pytest.raises(sacb.OutageError):
+            bandit.prune(now)
+        assert bandit.prune(now) == 140 and steps == [60] * 6 and learned(other) == 5
+
+
+def test_a_large_store_is_rewritten_only_if_asked_and_erase_says_so(bandit, where, monkeypatch, command):
+    monkeypatch.setattr(sys.modules[type(bandit._store).__module__], "MAX_REWRITTEN_BYTES", 1000)
+    bandit.decide(CUSTOMER, unit="gone")
+    with pytest.warns(sacb.ErasureWarning, match="copies may remain.*hold up decisions.*rewrite=True"):
+        assert bandit.erase("gone") == 1
+    assert "--rewrite" in command("erase", where, "gone").err
+    assert not command("erase", where, "gone", "--rewrite").err and bandit.erasure("gone") == (0, None)
+
+
+def test_a_ping_leaves_nothing_and_takes_no_number(bandit):
+    before = bandit.history()
+    bandit.ping()
+    assert (
+        bandit.history().equals(before) and bandit.decide(CUSTOMER) and bandit._state().last_decision == 201
+    )
+
+
+def test_nul_is_refused_where_postgresql_could_not_hold_it(bandit):
+    for call in (
+        lambda: bandit.decide(CUSTOMER, id="a\0b"),
+        lambda: bandit.decide(CUSTOMER, unit="a\0b"),
+        lambda: bandit.reward(bandit.decide(CUSTOMER), 1, event="a\0b"),
+        lambda: bandit.add_arm("a\0b"),
+    ):
+        with pytest.raises(sacb.InputError, match="NUL"):
+            call()
 
 
 def acknowledge_for_ever(where, pipe):

@@ -15,6 +15,7 @@ from sacb.experiments.sweeps.store import stored_runs
 from sacb.live import Bandit, Decision, copy, restore
 from sacb.live.errors import (
     ConflictingRewardError,
+    ErasureWarning,
     ExpiredIdError,
     OutageError,
     ReusedIdError,
@@ -51,6 +52,7 @@ __all__ = [
     "ConflictingRewardError",
     "ContractError",
     "Decision",
+    "ErasureWarning",
     "Evaluation",
     "ExpiredIdError",
     "Fixed",

@@ -46,13 +46,19 @@ def copy(
 def erase(
     store: Store,
     units: Annotated[list[str], typer.Argument(metavar="UNIT...", help="Such as customers' ids.")],
+    rewrite: Annotated[
+        bool, typer.Option("--rewrite", help="Rewrite even a large store, though decisions wait meanwhile.")
+    ] = False,
 ) -> None:
     """Remove all rows of some units from the store and the model. Backups still hold them.
 
     Example: sacb erase offers.db customer-17
     """
     with opened(store) as bandit:
-        terminal.say(f"Erased {bandit.erase(units):,} rows")
+        count, remains = bandit.erasure(units, rewrite=rewrite)
+    terminal.say(f"Erased {count:,} rows")
+    if remains:
+        terminal.note(f"Warning: {remains}")
 
 
 def prune(

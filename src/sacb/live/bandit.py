@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from itertools import chain, islice
+from operator import length_hint
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,9 +12,10 @@ import numpy as np
 from sacb.errors import InputError
 from sacb.files import StrPath
 from sacb.live import arms as changes
-from sacb.live import grouping, status, storage, validation
+from sacb.live import deadlines, grouping, status, storage, validation
 from sacb.live.deciding import Decider
 from sacb.live.errors import SuccessesOnlyWarning, UnknownIdError
+from sacb.live.learning.learner import Progress
 from sacb.live.learning.model import Model
 from sacb.live.requests import Request
 from sacb.live.rewards import add_rewards, correct_rewards, reported_rows, require_apart
@@ -228,12 +230,16 @@ class Bandit(Upkeep):
         """Check the whole store, and return its settings, its counts, what was learned, and any warnings."""
         self._store.check()
         summary = self._learner.catch_up().model.summary()
-        return status.describe(self._store, self._state(), summary)
+        return status.describe(self._store, self._state(), summary, self._learner.progress())
+
+    def progress(self) -> Progress:
+        """How far this process's learning is behind the store. Unlike `status`, it is quick."""
+        self._learner.keep_up(self._state(), here=False)
+        return self._learner.progress()
 
     def ping(self) -> None:
-        """Wait and fail as a decision would for want of the store, but write nothing."""
-        with self._store.writing() as records:
-            self._store.state(records)
+        """Wait and fail as a decision would for want of the store, but store nothing."""
+        self._store.probe()
 
     def close(self) -> None:
         self._learner.finish()
@@ -260,13 +266,15 @@ class Bandit(Upkeep):
             waits = is_simulated or max(counts, default=0) >= _LARGE_BATCH
             self._learner.keep_up(state, decisions=sum(counts) * waits, here=waits, must=waits)
             _warn_if_unstated(state.setup, stacklevel=4)
-            answers = self._decider.decide(state, requests)
+            with deadlines.for_rows(sum(counts) * (1 + len(state.setup.active) // FEW_ARMS)):
+                answers = self._decider.decide(state, requests)
         return answers
 
     def _reward(
         self, calls: Sequence[Mapping[str, Any]], skip_expired: bool = False, learns_here: bool = True
     ) -> list[int]:
-        with self._store.writing() as records:
+        size = sum(length_hint(call.get("id")) for call in calls)
+        with deadlines.for_rows(size), self._store.writing() as records:
             state = self._state(records)
             rows = [reported_rows(state.setup, **call) for call in calls]
             require_apart(rows)
@@ -276,7 +284,7 @@ class Bandit(Upkeep):
         return [sum(islice(flags, len(own))) for own in rows]
 
     def _correct(self, rows: Sequence[tuple[str, float | None]], metric: str | None = None) -> int:
-        with self._store.writing() as records:
+        with deadlines.for_rows(len(rows)), self._store.writing() as records:
             count = correct_rewards(records, (state := self._state(records)).now, rows, metric)
         self._learner.keep_up(state._replace(last_report=state.last_report + count), here=True)
         return count

@@ -11,6 +11,7 @@ from sacb.live.errors import AbandonedError
 
 # With or without a deadline, no lock or reply is awaited for longer than this.
 WAIT_SECONDS = 30.0
+BULK_SECONDS, _SECONDS_A_ROW = 86_400.0, 0.0005
 
 
 class Deadline(NamedTuple):
@@ -45,14 +46,24 @@ def within(seconds: float) -> AbstractContextManager[None]:
     return applying(current()._replace(at=min(current().at, time.monotonic() + seconds)))
 
 
-def extended(seconds: float = 86_400) -> AbstractContextManager[None]:
+def extended(seconds: float = BULK_SECONDS) -> AbstractContextManager[None]:
     """For steps that take as long as the data are large, such as a copy. Any deadline still holds."""
     return applying(current()._replace(extension=current().extension + seconds))
 
 
+def for_rows(count: int) -> AbstractContextManager[None]:
+    """For a transaction in which Python works through so many rows."""
+    return extended(count * _SECONDS_A_ROW)
+
+
 def longest_wait() -> float:
-    """The seconds that the next wait may take."""
+    """The seconds that the next statement may take."""
     return min(current().seconds_left(), WAIT_SECONDS + current().extension)
+
+
+def end_of_lock_wait() -> float:
+    """When to stop waiting for a lock or a connection, however large the work that needs it."""
+    return min(current().at, time.monotonic() + WAIT_SECONDS)
 
 
 def check() -> None:

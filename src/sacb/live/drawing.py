@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.live import deadlines
 from sacb.live.forking import ProcessLocal
 from sacb.live.learning import slots
 from sacb.live.learning.learner import Learner
@@ -57,6 +58,7 @@ def random_bits(seed: int | None, first_number: int, count: int, slots: int) -> 
 
 
 def draw(setup: Setup, learner: Learner, question: Question) -> Draws:
+    deadlines.check()  # A large batch is drawn in pieces, and stops when nobody waits for it any more.
     contexts, arms, allowed, length, bits = question
     (follower, model), choices = learner.serving(setup), allowed.sum(axis=1)
     stats, uniforms = np.empty((len(contexts), length, len(arms)), ARM_STATS), (bits >> 11) * 2.0**-53

@@ -61,3 +61,7 @@ class RewardRangeError(RowError):
 
 class SuccessesOnlyWarning(UserWarning):
     """Only successes seem to have been given, which would make every arm look perfect."""
+
+
+class ErasureWarning(UserWarning):
+    """Copies of erased rows may remain in the database's files. The message says who can remove them."""

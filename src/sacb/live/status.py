@@ -8,6 +8,7 @@ import numpy as np
 
 from sacb.arrays import Floats, Ints, Mask
 from sacb.live.learning.journal import Journal
+from sacb.live.learning.learner import Progress
 from sacb.live.learning.reading import Reading, Status, read
 from sacb.live.setup import IGNORE, Arm, Setup, silence_advice
 from sacb.live.storage import Records, Store
@@ -21,7 +22,7 @@ _SAMPLE_ROWS, _MORE_MISSING = 200, 0.4
 _FEWEST = 50
 
 
-def describe(store: Store, state: StoreState, summary: Summary) -> dict[str, Any]:
+def describe(store: Store, state: StoreState, summary: Summary, progress: Progress) -> dict[str, Any]:
     from sacb.live import guardrails, history  # These load pandas.
 
     setup, journal = state.setup, Journal.load(store, state)
@@ -33,6 +34,7 @@ def describe(store: Store, state: StoreState, summary: Summary) -> dict[str, Any
     metrics = guardrails.lifts(history.with_metrics(store, state), setup.control_in_use)
     ages, changes = state.now - times, times[np.isin(numbers, summary.changes[-3:])].tolist()
     warnings = [
+        *_learning_warnings(progress),
         *metrics.worse(tuple(setup.higher_is_better)),
         *unassigned,
         *_silence_warnings(setup, reading),
@@ -60,6 +62,7 @@ def describe(store: Store, state: StoreState, summary: Summary) -> dict[str, Any
         "last_day": _counts(journal, reading, setup, arms, (ages >= 0) & (ages <= _DAY)),
         "last_week": _counts(journal, reading, setup, arms, (ages >= 0) & (ages <= 7 * _DAY)),
         "learned": None if setup.silence is None else _learned(summary, changes),
+        "learning": progress._asdict(),
         "warnings": warnings,
         "warning": " ".join(warnings) or None,
     }
@@ -71,6 +74,15 @@ def unstated_silence() -> str:
         "being chosen evenly. Change the bandit's settings to say what a missing reward means, and all that "
         f"was recorded will be learned: {silence_advice()}."
     )
+
+
+def _learning_warnings(progress: Progress) -> list[str]:
+    if not progress.stalled:
+        return []
+    return [
+        f"Learning has stalled ({progress.stalled}). Decisions use a model that lacks "
+        f"{progress.unlearned:,} reports, and is {progress.lag_seconds:,.0f} seconds behind."
+    ]
 
 
 def _silence_warnings(setup: Setup, reading: Reading) -> list[str]:

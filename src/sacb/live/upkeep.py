@@ -1,6 +1,7 @@
 """The half of `Bandit` that describes and changes its store: arms, features, settings and whole rows."""
 
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date
 from typing import TYPE_CHECKING, Any
@@ -8,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from sacb.errors import InputError, argument
 from sacb.files import StrPath
 from sacb.live import arms as changes
-from sacb.live import past_log, storage, validation
-from sacb.live.errors import ExistsError
+from sacb.live import deadlines, past_log, storage, validation
+from sacb.live.errors import ErasureWarning, ExistsError, OutageError
 from sacb.live.learning.learner import Learner
 from sacb.live.learning.model import Model, can_revise
 from sacb.live.setup import Setup
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Clock = Callable[[], float]
+# Deleting so many decisions holds up other writers for some milliseconds.
+_STEP_ROWS = 250
 
 
 class Upkeep:
@@ -136,40 +139,76 @@ class Upkeep:
             probability: The column of the chance that each row's arm had. By default "probability", if any.
             unit: The column of units, so that `erase` finds their rows. By default "unit", if any.
         """
-        with self._changing() as (records, setup):
-            rows = past_log.rows(log, setup, records.find_arms, arm, reward, probability, unit)
+        rows = past_log.rows(log, self._state().setup, self._store.find_arms, arm, reward, probability, unit)
+        with deadlines.for_rows(len(rows)), self._changing() as (records, setup):
             records.add_past(rows)
             records.save_setup(setup.revised())
         return len(rows)
 
-    def erase(self, unit: Any) -> int:
-        """Remove all rows of one unit or of many from the store and the model, and return their number."""
-        units = validation.ids(unit, "a unit")
-        with self._changing() as (records, setup):
-            if count := records.erase_units(units):
-                records.save_setup(setup.revised())
-            erasures = records.erasures()
-        if erasures:  # Also those of an earlier call that was cut short.
-            self._store.scrub()
-            with self._store.changing() as records:
-                records.clear_erasures(erasures)
+    def erase(self, unit: Any, *, rewrite: bool = False) -> int:
+        """Remove all rows of one unit or of many from the store and the model, and return their number.
+
+        An `ErasureWarning` says so if copies may remain in unused parts of the database's files.
+
+        Args:
+            rewrite: Rewrite even a large store to remove those, though decisions must wait meanwhile.
+        """
+        count, remains = self.erasure(unit, rewrite=rewrite)
+        if remains:
+            warnings.warn(remains, ErasureWarning, stacklevel=2)
         return count
+
+    def erasure(self, unit: Any, *, rewrite: bool = False) -> tuple[int, str | None]:
+        """As `erase`, but what remains is returned with the count, in place of a warning."""
+        units = validation.ids(unit, "a unit")
+        with self._store.reading() as records:
+            ids = records.ids_of_units(units)
+        count = self._delete_in_steps(ids, lambda records, _: records.erase_units(units))
+        with self._store.reading() as records:
+            if not (erasures := records.erasures()):  # They include those that an earlier call left.
+                return count, None
+        try:
+            with deadlines.extended(deadlines.BULK_SECONDS * rewrite):
+                reason = self._store.scrub(at_any_size=rewrite)
+        except OutageError:
+            reason = "it was full, locked or out of reach when they were to be rewritten"
+        if reason:
+            return count, (
+                "The rows are gone from the store and the model, but copies may remain in the database's "
+                f"files, since {reason}. To remove them, the store's owner can erase again with "
+                f"{argument('rewrite', True)}, during which decisions wait."
+            )
+        with self._store.changing() as records:
+            records.clear_erasures(erasures)
+        return count, None
 
     def prune(self, before: date | str) -> int:
         """Drop the decisions from before a date or time, and return their number. The model forgets them."""
         time = validation.moment(before, "before")
-        with self._changing() as (records, setup):
-            if time > self._state(records).now - (setup.window or setup.sticky or 0):
-                raise InputError(
-                    f"decisions may still be waiting for rewards: choose an earlier {argument('before')}"
-                )
-            if count := records.drop_before(time):
-                records.save_setup(setup.revised())
-        return count
+        setup = (state := self._state()).setup
+        if time > state.now - (setup.window or setup.sticky or 0):
+            raise InputError(
+                f"decisions may still be waiting for rewards: choose an earlier {argument('before')}"
+            )
+        pages = self._store.pages("decisions", ["id", "time"], 0, state.last_decision)
+        old = (id for rows in pages for _, id, made_at in rows if made_at < time)
+        return self._delete_in_steps(old, lambda records, ids: records.delete_decisions("id", ids))
 
     def back_up(self, path: StrPath) -> None:
         """Copy the store to a new file, while others go on using it."""
         storage.back_up(self._where, path)
+
+    def _delete_in_steps(self, ids: Iterable[str], last_step: Callable[[Records, list[str]], int]) -> int:
+        """The last step also calls for a new model, so a call that was cut short can be made again."""
+        count, step = 0, list[str]()
+        for id in ids:
+            if len(step) == _STEP_ROWS:
+                count, step = count + self._store.delete_decisions(step), []
+            step.append(id)
+        with self._changing() as (records, setup):
+            if count := count + last_step(records, step):
+                records.save_setup(setup.revised())
+        return count
 
     def _state(self, records: Records | None = None) -> StoreState:
         state = self._store.state(records)

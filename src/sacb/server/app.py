@@ -1,5 +1,6 @@
 """Puts the routes and the gate together around one bandit."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -19,6 +20,7 @@ from sacb.server.metrics import Metrics
 
 # So many calls of the routes that are not grouped run at once, which bounds their memory.
 _THREADS = 8
+_WATCH_SECONDS = 5
 
 
 def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
@@ -29,7 +31,9 @@ def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         current_default_thread_limiter().total_tokens = _THREADS
         with bandit:
+            watching = asyncio.create_task(_watch_learning(bandit, metrics))
             yield
+            watching.cancel()
 
     errors: dict[int | str, Any] = {
         "default": {"model": bodies.Error, "description": "A refusal or an outage"}
@@ -61,3 +65,10 @@ def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
     replies.handle_errors(app)
     app.add_middleware(Gate, tokens=tokens, routers=routers, metrics=metrics)
     return app
+
+
+async def _watch_learning(bandit: Bandit, metrics: Metrics) -> None:
+    """So that a worker which gets no calls keeps learning, and one which is not scraped still reports."""
+    while True:
+        await asyncio.sleep(_WATCH_SECONDS)
+        await asyncio.to_thread(metrics.measure_learning, bandit)

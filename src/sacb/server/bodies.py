@@ -139,6 +139,7 @@ class Settings(Request):
 
 class Erasure(Request):
     units: Ids
+    rewrite: bool = Field(False, description="Rewrite even a large store, though decisions wait meanwhile.")
 
 
 class Pruning(Request):
@@ -166,6 +167,10 @@ class Answers(BaseModel):
 
 class Count(BaseModel):
     count: int = Field(description="The rows that were new, changed or removed. A retry gives 0.")
+
+
+class Erased(Count):
+    remains: str | None = Field(None, description="What may be left in the files, and who can remove it.")
 
 
 class ArmStats(BaseModel):

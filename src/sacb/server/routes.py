@@ -108,7 +108,8 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
 
     @router.get("/metrics", response_class=PlainTextResponse)
     def prometheus() -> Response:
-        """This server's counts and timings, for Prometheus."""
+        """This server's counts and timings, and how far its learning lags, for Prometheus."""
+        metrics.measure_learning(bandit)
         return Response(metrics.text(), media_type="text/plain; version=0.0.4")
 
     return router
@@ -175,10 +176,11 @@ def admin(bandit: Bandit, report_page: Callable[[], bytes]) -> APIRouter:
         bandit.configure(**body.model_dump(exclude_unset=True))
         return described()
 
-    @router.post("/erase", response_model=bodies.Count)
+    @router.post("/erase", response_model=bodies.Erased)
     def erase(body: bodies.Erasure) -> Response:
         """Remove all rows of some units from the store and the model."""
-        return reply({"count": bandit.erase(body.units)})
+        count, remains = bandit.erasure(body.units, rewrite=body.rewrite)
+        return reply({"count": count, "remains": remains} if remains else {"count": count})
 
     @router.post("/prune", response_model=bodies.Count)
     def prune(body: bodies.Pruning) -> Response:

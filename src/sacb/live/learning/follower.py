@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sacb.arrays import Floats
+from sacb.live import deadlines
 from sacb.live.learning import lessons, warm_start
 from sacb.live.learning.feed import UPLOAD_SHARE
 from sacb.live.learning.journal import Journal, as_table
@@ -18,7 +19,7 @@ from sacb.live.learning.lessons import WEIGHT, Lessons
 from sacb.live.learning.model import Model
 from sacb.live.learning.reading import Reading, read
 from sacb.live.setup import Setup
-from sacb.live.storage import Store
+from sacb.live.storage import Records, Store
 from sacb.live.storage.schema import JOURNAL, JOURNAL_COLUMNS, Kind, StoreState
 from sacb.policies.core import saving
 
@@ -34,12 +35,16 @@ class StaleError(Exception):
 
 
 class Cursor(NamedTuple):
-    """A table has been read up to `settled`, and so have the rows `beyond`. The `last` had this `time`."""
+    """A table has been read up to `settled`, and so have the rows `beyond`. The `last` had this `time`.
+
+    `rows` counts those up to `settled`.
+    """
 
     settled: int = 0
     beyond: Any = ()
     last: int = 0
     time: float = 0.0
+    rows: int = 0
 
     def unread(self, table: Floats) -> Floats:
         """Of the rows after `settled`."""
@@ -48,7 +53,21 @@ class Cursor(NamedTuple):
     def moved(self, table: Floats, settled: int) -> "Cursor":
         numbers, times = table[:2]
         last, time = (int(numbers[-1]), times[-1]) if len(numbers) else (self.last, self.time)
-        return Cursor(max(settled, self.settled), numbers[numbers > settled], last, time)
+        beyond = numbers[numbers > settled]
+        return Cursor(max(settled, self.settled), beyond, last, time, self.rows + len(numbers) - len(beyond))
+
+    def is_in(self, records: Records, table: str, in_full: bool) -> bool:
+        """Whether the table still has the last row that was read, or `in_full` every one.
+
+        Rows commit out of order, so a failover may lose earlier ones and spare the last. Their numbers are
+        then never used again, so it is enough to count them.
+        """
+        if self.last and records.find_rows(table, ["time"], [self.last]) != {self.last: (self.time,)}:
+            return False
+        return not in_full or (
+            records.count_rows(table, 0, self.settled)[0] == self.rows
+            and len(records.find_rows(table, ["time"], list(map(int, self.beyond)))) == len(self.beyond)
+        )
 
 
 @dataclass(frozen=True)
@@ -56,7 +75,8 @@ class Follower:
     """`taught` has the reward and the weight that the model holds for each decision in `journal`.
 
     That was read at the time `read_at`, and the reading `lasts` so many seconds if no report comes.
-    `left_out` has the numbers of the lost and void decisions that are no longer in `journal`.
+    `left_out` has the numbers of the lost and void decisions that are no longer in `journal`. `epoch` is that
+    of the store's state when it was read.
     """
 
     model: Model
@@ -68,6 +88,7 @@ class Follower:
     lasts: float = 0.0
     corrections: int = 0
     left_out: Any = ()
+    epoch: float = 0.0
 
     @classmethod
     def warm_started(cls, setup: Setup, store: Store) -> "Follower":
@@ -99,7 +120,7 @@ class Follower:
         saved: dict[str, Any] = {name: getattr(self, name) for name in ("journal", "taught", "cursors")}
         saved |= {
             "model": self.model.saved(),
-            "reading": (self.worth, self.read_at, self.lasts, self.corrections, self.left_out),
+            "reading": (self.worth, self.read_at, self.lasts, self.corrections, self.left_out, self.epoch),
         }
         saving.write(file := io.BytesIO(), saved)
         return file.getvalue()
@@ -113,12 +134,12 @@ class Follower:
         is_read = self.cursors[1].settled == state.last_report >= self.cursors[1].last
         return is_read and abs(state.now - self.read_at) < self.lasts
 
-    def follows(self, store: Store, setup: Setup) -> bool:
-        """Whether the store still has the last rows that were read, as it may not after a failover."""
-        with store.reading() as records:
-            return setup.revision == self.model.setup.revision and all(
-                not last or records.find_rows(name, ["time"], [last]) == {last: (time,)}
-                for name, (_, _, last, time) in zip(JOURNAL, self.cursors, strict=True)
+    def follows(self, store: Store, state: StoreState) -> bool:
+        """Whether the journal is still the one that was read, as it may not be after a failover."""
+        with deadlines.for_rows(self.position), store.reading() as records:
+            return state.setup.revision == self.model.setup.revision and all(
+                cursor.is_in(records, table, in_full=state.epoch != self.epoch)
+                for table, cursor in zip(JOURNAL, self.cursors, strict=True)
             )
 
     def updated(self, store: Store, state: StoreState, settled: list[int]) -> "Follower":
@@ -126,7 +147,7 @@ class Follower:
         if (model := self.model.for_setup(setup := state.setup)) is None:
             raise StaleError
         if self.is_current(state):
-            return replace(self, model=model)
+            return replace(self, model=model, epoch=state.epoch)
         found = Journal.load(store, state, [cursor.settled for cursor in self.cursors])
         new = Journal._make(map(Cursor.unread, self.cursors, found))
         if np.isin(new.reports[2], self.left_out).any():  # Only the whole journal tells if it now counts.
@@ -157,7 +178,16 @@ class Follower:
         is_left_out = (wanted[WEIGHT, :first] == 0) & (setup.silent_reward is not None)
         left_out = np.append(self.left_out, journal.decisions[0, :first][is_left_out])
         return Follower(
-            model, kept, wanted[:, first:], cursors, reading.worth, state.now, lasts, corrections, left_out
+            model,
+            kept,
+            wanted[:, first:],
+            cursors,
+            reading.worth,
+            state.now,
+            lasts,
+            corrections,
+            left_out,
+            state.epoch,
         )
 
     def _with_rows(self, new: Journal) -> tuple[Journal, Floats]:

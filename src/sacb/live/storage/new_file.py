@@ -48,11 +48,11 @@ def sync_folder(path: Path) -> None:
 def _remove_abandoned(folder: Path) -> None:
     """Remove the drafts of processes that were killed."""
     for part in folder.glob(".sacb-*-*.part*"):
-        if not _is_running(int(part.name.split("-")[1])):
+        if not is_running(int(part.name.split("-")[1])):
             part.unlink(missing_ok=True)
 
 
-def _is_running(process: int) -> bool:
+def is_running(process: int) -> bool:
     if os.name != "posix":  # There, signal 0 would end the process.
         return True
     try:

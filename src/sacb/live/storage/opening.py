@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from sacb.errors import InputError
 from sacb.files import StrPath
+from sacb.live import deadlines
 from sacb.live.errors import DamagedStoreError, MissingStoreError, UnusableStoreError
 from sacb.live.setup import Setup
 from sacb.live.storage import new_file, sqlite
@@ -61,7 +62,7 @@ def _create(where: StrPath, fill: Callable[[Records], None], *, is_backup: bool 
 
 def back_up(source: StrPath, path: StrPath) -> None:
     """Copy a store to a new file, which is marked as a backup until it is written to."""
-    with closing(open_store(source, read_only=True)) as store:
+    with closing(open_store(source, read_only=True)) as store, deadlines.extended():
         if isinstance(store, sqlite.SQLiteStore) and not is_address(path):
             store.back_up(path)
             return
@@ -71,7 +72,7 @@ def back_up(source: StrPath, path: StrPath) -> None:
 
 def copy(source: StrPath, target: StrPath) -> None:
     """Copy a store as it is at one moment to a new one. Either may be a file or a PostgreSQL address."""
-    with closing(open_store(source, read_only=True)) as store:
+    with closing(open_store(source, read_only=True)) as store, deadlines.extended():
         store.check()
         with store.reading_whole() as rows:
             _create(target, lambda records: records.replace_all(rows))
@@ -86,7 +87,7 @@ def restore(backup: StrPath, store: StrPath) -> Path | None:
         raise InputError("a backup is a file: copy the database to one first")
     if not is_address(store) and Path(backup).resolve() == Path(store).resolve():
         raise UnusableStoreError(f"{backup} is the store itself: name the backup that it was copied from")
-    with closing(open_store(backup, read_only=True)) as source:
+    with closing(open_store(backup, read_only=True)) as source, deadlines.extended():
         source.check()
         kept = _unused_name(Path(backup if is_address(store) else store))
         if (target := _opened_if_sound(store)) is None:

@@ -1,77 +1,62 @@
 """A store in one schema of a PostgreSQL database."""
 
 import re
-import selectors
+import secrets
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 
 from sacb.errors import InputError
+from sacb.live import deadlines
 from sacb.live.errors import MissingStoreError, OutageError, UnusableStoreError
-from sacb.live.forking import ProcessLocal
 from sacb.live.storage import migration
 from sacb.live.storage.address import Address
-from sacb.live.storage.postgres_records import PostgresRecords
-from sacb.live.storage.records import Records
+from sacb.live.storage.postgres_pool import Connections
+from sacb.live.storage.postgres_records import LaggingSequence, PostgresRecords, resuming_numbers
+from sacb.live.storage.records import DECISION_COLUMNS, Records
 from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 from sacb.live.storage.sqlite import PrivateCopy
-from sacb.live.storage.store import LOCK_TIMEOUT_SECONDS, Store, rewound_from
+from sacb.live.storage.store import MAX_REWRITTEN_BYTES, TOO_LARGE, Store, rewound_from, trial_decision
 
-# Unless the address says otherwise, a host that has gone quiet is given up within about half a minute.
-_CONNECTION_DEFAULTS = {
-    "application_name": "sacb",
-    "client_encoding": "UTF8",
-    "connect_timeout": "5",
-    "keepalives_idle": "15",
-    "keepalives_interval": "5",
-    "tcp_user_timeout": "30000",
-}
-_BEGIN = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_TIMEOUT_SECONDS}s'"
-# Any number of writers share the first lock. The second waits for them all, and holds up no reader.
-_BEGIN_WRITING = f"{_BEGIN}; LOCK @setup IN ROW SHARE MODE"
-_BEGIN_CHANGING = f"{_BEGIN}; LOCK @setup IN EXCLUSIVE MODE"
-_MOST_IDLE = 16
-# Up to so many decisions are stored by one statement, and more by COPY.
-_MOST_AT_ONCE = 256
-# A failed login has no error code, so these are PostgreSQL's and PgBouncer's words for a lasting refusal.
+# All who come later queue behind one who waits for an exclusive lock, so it waits in spells of these seconds.
+_FIRST_SPELL, _LONGEST_SPELL = 0.1, 1.0
+_REWRITE_ATTEMPTS = 4
+_PASSING = psycopg.OperationalError, errors.ReadOnlySqlTransaction, errors.IdleInTransactionSessionTimeout
+# libpq gives a failed login no code, so these are PostgreSQL's and PgBouncer's words for a lasting refusal.
 _REFUSED = re.compile(
-    r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in|permission denied for"
+    r"authentication failed|pg_hba\.conf|not permitted to log in|permission denied for"
     r'|(database|role) ".*" does not exist|no such (database|user)'
 )
-# Unlike the default selector, these open no file.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-Connection = psycopg.Connection[Any]
 
 
 class PostgresStore(Store):
     def __init__(self, address: Address) -> None:
         self.name, self._address = address.name, address
-        # psycopg closes no connection that it inherited, so those stay the parent's.
-        self._idle = ProcessLocal(list[Connection](), lambda _: [])
+        self._connections, self._has_lagged = Connections(address.conninfo), False
 
     @classmethod
     def open(cls, address: Address, read_only: bool) -> Store:
         with closing(cls(address)) as store:
-            with store.reading_whole() as records:
+            with store.reading() as records:
                 if (version := records.format_version()) is None:
                     raise MissingStoreError(f"there is no store {store.name}: create it first")
-                store._check_version(version)
-                if version < VERSION and read_only:
-                    return PrivateCopy(store.name, records)
+            store._check_version(version)
             if version < VERSION:
-                store._migrate()
+                with deadlines.extended():
+                    if read_only:
+                        with store.reading_whole() as records:
+                            return PrivateCopy(store.name, records)
+                    store._migrate()
         store._is_read_only = read_only
         return store
 
     def _migrate(self) -> None:
         # The lock is the schema's, since the tables are about to be replaced.
-        lock = "SELECT pg_advisory_xact_lock(hashtext('@'))"
-        with self._transaction(f"BEGIN ISOLATION LEVEL READ COMMITTED; {lock}") as records:
+        with self._transaction() as records:
+            records.queue("SELECT pg_advisory_xact_lock(hashtext('@'))")
             if (version := records.format_version()) and version < VERSION:  # Another may have been first.
                 records.queue(f"LOCK @setup; {migration.EMPTY_INBOX}")
                 records.queue("DROP TABLE @inbox, @format; DROP SEQUENCE @numbers")
@@ -80,110 +65,124 @@ class PostgresStore(Store):
 
     @classmethod
     def create(cls, address: Address, fill: Callable[[Records], None]) -> None:
-        with closing(cls(address)) as store, store._transaction(_BEGIN) as records:
+        with closing(cls(address)) as store, store._transaction() as records:
+            exists = UnusableStoreError(f"{store.name} exists already: open it, or choose another name")
+            if records.format_version():
+                raise exists
             try:
                 records.create_schema()
-            except (errors.DuplicateSchema, errors.UniqueViolation):
-                raise UnusableStoreError(
-                    f"{store.name} exists already: open it, or choose another name"
-                ) from None
-            records.create_tables()
+                records.create_tables()
+            except (errors.DuplicateSchema, errors.UniqueViolation):  # Another was first.
+                raise exists from None
             fill(records)
 
     @contextmanager
-    def reading(self) -> Iterator[PostgresRecords]:
+    def reading(self, *, writes: bool = False) -> Iterator[PostgresRecords]:
         try:
-            connection = self._borrow()
-            try:
+            with self._connections.borrowed(writes) as connection:
                 yield PostgresRecords(connection, self._address.bandit)
-            finally:
-                self._give_back(connection)
         except psycopg.Error as error:
             # The driver's own error is not chained, since it may quote the address.
             raise self._translated(error) from None
 
     def reading_whole(self) -> AbstractContextManager[PostgresRecords]:
-        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-
-    def writing(self) -> AbstractContextManager[PostgresRecords]:
-        self._check_writable()
-        return self._transaction(_BEGIN_WRITING)
-
-    def changing(self) -> AbstractContextManager[PostgresRecords]:
-        self._check_writable()
-        return self._transaction(_BEGIN_CHANGING)
+        return self._transaction(writes=False)
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[PostgresRecords]:
-        with self.reading() as records:
-            records.queue(begin)
+    def writing(self) -> Iterator[PostgresRecords]:
+        with self._transaction() as records:
+            records.queue("LOCK @setup IN ROW SHARE MODE")  # Any number of writers share this.
             yield records
-            records.queue("COMMIT")
+
+    @contextmanager
+    def changing(self) -> Iterator[PostgresRecords]:
+        with self._transaction() as records:
+            spell, give_up = _FIRST_SPELL, deadlines.end_of_lock_wait()
+            # This lock waits for all writers, and holds up no reader.
+            while not records.try_briefly("LOCK @setup IN EXCLUSIVE MODE", spell):
+                if time.monotonic() + 2 * spell > give_up:
+                    raise OutageError(f"{self.name} cannot be changed for now: a long write is in progress")
+                time.sleep(2 * spell)
+                spell = min(2 * spell, _LONGEST_SPELL)
+            yield records
+
+    @contextmanager
+    def _transaction(self, writes: bool = True) -> Iterator[PostgresRecords]:
+        """The commit is a message of its own, so a server that wakes from a stall commits nothing stale."""
+        if writes:
+            self._check_writable()
+        with self.reading(writes=writes) as records:
+            records.begin(writes)
+            yield records
             records.flush()
+            deadlines.check()
+            records.execute("COMMIT")
 
     def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
-        self._check_writable()
-        with self.reading() as records, suppress(errors.UniqueViolation, errors.DeadlockDetected):
-            records.queue(_BEGIN_WRITING)
+        with suppress(_MovedOn), self.writing() as records:
             records.announce("decisions")
-            rewound = rewound_from(state, decisions[0].time)
-            if len(decisions) <= _MOST_AT_ONCE and not must_be_next:
-                return records.add_decisions_and_commit(state.version, decisions, rewound)
-            version, _, last, _, _ = records.head()
-            if version != state.version or (must_be_next and last != state.last_decision):
-                return False
-            records.add_decisions(decisions, rewound)
-            if must_be_next and records.last("decisions") != last + len(decisions):
-                return False
-            records.queue("COMMIT")
-            records.flush()
+            version, last = records.add_unless_taken(decisions, rewound_from(state, decisions[0].time))
+            if version != state.version or (must_be_next and last != state.last_decision + len(decisions)):
+                raise _MovedOn
             return True
         return False
 
-    def scrub(self) -> None:
-        """The server's log and backups keep deleted rows for as long as its operator has chosen."""
+    def probe(self) -> None:
+        """The row is taken back, so no subscriber sees it. It uses the sequence only if that has lagged."""
+        with self.writing() as records:
+            records.queue("SAVEPOINT trial")
+            if self._has_lagged:
+                records.add_unless_taken([trial_decision()], None)
+            else:
+                row = (-1 - secrets.randbelow(2**62), *trial_decision())
+                records.insert("decisions", [row], f"number, {DECISION_COLUMNS}")
+            records.queue("ROLLBACK TO trial")
+        self._has_lagged = False
+
+    def scrub(self, at_any_size: bool) -> str | None:
+        """A vacuum would leave the rows' bytes in their pages, so the tables are written anew."""
+        with self._transaction() as records:
+            is_owner, size, erased_by = records.facts_for_rewrite()
+        if not is_owner:
+            return "this role does not own the tables"
         with self.reading() as records:
-            records.queue("VACUUM @decisions, @reports, @past, @snapshots")
-            records.flush()
+            records.execute("ANALYZE @decisions, @reports, @past")
+        if size > MAX_REWRITTEN_BYTES and not at_any_size:
+            return TOO_LARGE
+        for table in ("past", "snapshots", "reports", "decisions"):
+            if not any(self._rewrite(table, erased_by, attempt) for attempt in range(_REWRITE_ATTEMPTS)):
+                return "an older transaction, such as a backup's or a standby's, can still see them"
+        return None
+
+    def _rewrite(self, table: str, erased_by: str, attempt: int) -> bool:
+        time.sleep(attempt * 2 * _FIRST_SPELL)
+        with self._transaction() as records:
+            return records.rewrite(table, erased_by, _FIRST_SPELL)
 
     def close(self) -> None:
-        idle = self._idle.get()
-        with suppress(IndexError):
-            while True:
-                idle.pop().close()
-
-    def _borrow(self) -> Connection:
-        with suppress(IndexError):
-            while _has_been_cut(connection := self._idle.get().pop()):
-                connection.close()
-            return connection
-        options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(self._address.conninfo)
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
-
-    def _give_back(self, connection: Connection) -> None:
-        with suppress(psycopg.Error):
-            connection.rollback()  # It does nothing outside a transaction.
-        if (
-            connection.info.transaction_status == TransactionStatus.IDLE
-            and len(self._idle.get()) < _MOST_IDLE
-        ):
-            self._idle.get().append(connection)
-        else:
-            connection.close()
+        self._connections.close()
 
     def _translated(self, error: psycopg.Error) -> Exception:
         message = error.diag.message_primary or str(error).partition("\n")[0]
         reason = self._address.without_secrets(message)
         if isinstance(error, psycopg.DataError | errors.ProgramLimitExceeded):
             return InputError(f"PostgreSQL cannot hold this input: {reason}")
-        is_refused = error.sqlstate is None and _REFUSED.search(message)
-        if isinstance(error, psycopg.OperationalError | errors.ReadOnlySqlTransaction) and not is_refused:
+        if isinstance(error, LaggingSequence | errors.UniqueViolation):
+            self._has_lagged = True
+            return UnusableStoreError(
+                f"{self.name} cannot be used: a sequence lags its table, as after a move by logical "
+                f"replication. As the owner, run: {'; '.join(resuming_numbers(self._address.bandit))}"
+            )
+        if isinstance(error, _PASSING) and not _is_refused_login(error, message):
             return OutageError(f"{self.name} cannot be used for now: {reason}")
         return UnusableStoreError(f"{self.name} cannot be used: {reason}")
 
 
-def _has_been_cut(connection: Connection) -> bool:
-    """An idle connection has something to read only if the server has ended it, as at a restart."""
-    with _Selector() as selector:
-        selector.register(connection.fileno(), selectors.EVENT_READ)
-        return bool(selector.select(0))
+class _MovedOn(Exception):
+    """Rolls back the decisions of a call."""
+
+
+def _is_refused_login(error: psycopg.Error, message: str) -> bool:
+    if error.sqlstate:
+        return error.sqlstate.startswith("28")
+    return bool((error.pgconn and error.pgconn.needs_password) or _REFUSED.search(message))

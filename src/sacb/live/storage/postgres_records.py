@@ -10,30 +10,61 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import psycopg
+from psycopg import errors
+from psycopg.pq import TransactionStatus
 
+from sacb.live import deadlines
+from sacb.live.storage.postgres_pool import Connection
 from sacb.live.storage.records import DECISION_COLUMNS, LIST_LIMIT, Records
 from sacb.live.storage.schema import JOURNAL, VERSION, NewDecision
 
+# The server ends a transaction whose process has said nothing for so long, since it may have frozen.
+IDLE_SECONDS = 5.0
 # Longer lists of rows go by COPY.
 _FEW_ROWS = 50
 # A lock's name has 31 bits, so numbers are compared within half of that range.
 _NAMES = 2**31
-_ADD_DECISIONS = (
-    f"INSERT INTO @decisions ({DECISION_COLUMNS}, rewound_from) SELECT {DECISION_COLUMNS}, ? "
-    "FROM json_populate_recordset(NULL::@decisions, ?) WHERE (SELECT version FROM @setup) = ?"
+# A conflict raises no error, which would put the statement and its units in the server's log.
+_ADD_DECISIONS = f"""
+WITH added AS (
+    INSERT INTO @decisions ({DECISION_COLUMNS}, rewound_from) SELECT {DECISION_COLUMNS}, ?
+    FROM json_populate_recordset(NULL::@decisions, ?) ON CONFLICT DO NOTHING RETURNING number
 )
+SELECT count(1), min(number) <= (SELECT max(number) FROM @decisions), max(number),
+    (SELECT version FROM @setup) FROM added
+"""
+# Statistics would keep samples of these after their rows had been erased.
+_PRIVATE = {"decisions": "id unit context candidates", "reports": "event", "past": "unit context"}
+
+
+class LaggingSequence(psycopg.IntegrityError):
+    """A new row got a number that is not the highest, so no model would ever read it."""
+
+
+def resuming_numbers(bandit: str) -> list[str]:
+    """The statements that make each sequence go on from its table's last row."""
+    return [
+        f"SELECT setval(pg_get_serial_sequence('{table}', 'number'), coalesce(max(number), 0) + 1, false) "
+        f"FROM {table}"
+        for table in (f'"sacb_{bandit}".{name}' for name in JOURNAL)
+    ]
+
+
+def _timeout(name: str, seconds: float) -> str:
+    """PostgreSQL would take 0 for no limit."""
+    return f"SET LOCAL {name}_timeout = {max(int(1000 * seconds), 1)}"
 
 
 class PostgresRecords(Records):
     """Statements that return nothing are queued, and sent with the next that does, to save round trips.
 
-    Nothing outlives a transaction, not even a prepared statement, so a pooler may stand in between.
+    Nothing outlives a transaction, not even a setting, so a pooler may stand in between.
     """
 
     _KEY_TYPE, _BYTES_TYPE, _LOCKING = "BIGINT", "BYTEA", ' COLLATE "C" FOR UPDATE'
 
-    def __init__(self, connection: psycopg.Connection[Any], bandit: str) -> None:
-        self._connection, self._schema = connection, f'"sacb_{bandit}"'
+    def __init__(self, connection: Connection, bandit: str) -> None:
+        self._connection, self._bandit, self._schema = connection, bandit, f'"sacb_{bandit}"'
         self._cursor = psycopg.ClientCursor(connection)
         self._queued: list[str] = []
 
@@ -46,15 +77,37 @@ class PostgresRecords(Records):
             self._cursor.mogrify(query.replace("?", "%s"), parameters) if parameters else query
         )
 
-    def flush(self, result: int = -1) -> psycopg.ClientCursor[Any]:
-        """Send the queue, and return a cursor on the result of one of its statements."""
-        statements, self._queued = self._queued, []
-        cursor = psycopg.ClientCursor(self._connection)
-        return cursor.execute(";".join(statements).encode()).set_result(result) if statements else cursor
+    def flush(self) -> psycopg.ClientCursor[Any]:
+        """Send the queue, and return a cursor on the result of its last statement."""
+        statements, self._queued, cursor = self._queued, [], psycopg.ClientCursor(self._connection)
+        if not statements:
+            return cursor
+        if self._connection.pgconn.transaction_status == TransactionStatus.IDLE:
+            # Some hosts round floats. The server gives up a little before we would, and so can say why.
+            limit = _timeout("statement", 0.95 * deadlines.longest_wait())
+            statements = ["SET LOCAL extra_float_digits = 3", limit, *statements]
+        return cursor.execute(";".join(statements).encode()).set_result(-1)
 
     def execute(self, query: str, parameters: Sequence[Any] = ()) -> psycopg.ClientCursor[Any]:
         self.queue(query, parameters)
         return self.flush()
+
+    def begin(self, writes: bool) -> None:
+        self.queue(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writes else 'REPEATABLE READ READ ONLY'}")
+        self.queue(_timeout("idle_in_transaction_session", IDLE_SECONDS + deadlines.current().extension))
+        self.queue(_timeout("lock", deadlines.WAIT_SECONDS))
+        if not self._connection.flushes:
+            self.queue("SET LOCAL synchronous_commit = on")
+
+    def try_briefly(self, statement: str, seconds: float) -> bool:
+        """Run a statement, unless its locks cannot be had within so many seconds."""
+        self.queue(f"SAVEPOINT attempt; {_timeout('lock', seconds)}; {statement}")
+        try:
+            self.execute(f"RELEASE attempt; {_timeout('lock', deadlines.WAIT_SECONDS)}")
+        except errors.LockNotAvailable:
+            self.execute("ROLLBACK TO attempt; RELEASE attempt")
+            return False
+        return True
 
     def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None:
         columns = columns and f"({columns})"
@@ -66,13 +119,13 @@ class PostgresRecords(Records):
             for row in rows:
                 copy.write_row(row)
 
-    def head(self) -> tuple[str, float, int, float, int]:
+    def head(self) -> tuple[str, float, int, float, int, float]:
         row = self.execute(
-            "SELECT version, extract(epoch FROM clock_timestamp())::float8, number, time, "
-            "(SELECT max(number) FROM @reports) FROM @setup "
+            "SELECT version, date_part('epoch', clock_timestamp()), number, time, "
+            "(SELECT max(number) FROM @reports), date_part('epoch', pg_postmaster_start_time()) FROM @setup "
             "LEFT JOIN (SELECT number, time FROM @decisions ORDER BY number DESC LIMIT 1) d ON true"
         ).fetchall()[0]
-        return row[0], row[1], row[2] or 0, row[3] or 0.0, row[4] or 0
+        return row[0], row[1], row[2] or 0, row[3] or 0.0, row[4] or 0, row[5]
 
     def announce(self, table: str) -> None:
         name = f"mod(coalesce(max(number), 0), {_NAMES})::integer"
@@ -84,7 +137,8 @@ class PostgresRecords(Records):
         self.queue("SELECT pg_advisory_xact_lock('@spending'::regclass::integer, 0)")
 
     def settled(self, table: str) -> int:
-        last = self.last(table)  # Whoever took a number up to this one has ended, or has its lock by now.
+        # Whoever took a number up to the last has ended, or has its lock by now. A standby sees no locks.
+        last = self._value(f"SELECT max(number) FROM @{table} WHERE NOT pg_is_in_recovery()") or 0
         names = self.execute(
             "SELECT objid::bigint FROM pg_locks JOIN pg_database d ON d.oid = database "
             "WHERE datname = current_database() AND locktype = 'advisory' AND objsubid = 2 "
@@ -99,7 +153,9 @@ class PostgresRecords(Records):
         return self._value("SELECT version FROM @format") if is_there else None
 
     def create_schema(self) -> None:
-        self.execute(f"CREATE SCHEMA {self._schema}")
+        """An administrator may have made it, for a role that could not."""
+        if not self._value("SELECT to_regnamespace(?)", [self._schema]):
+            self.execute(f"CREATE SCHEMA {self._schema}")
 
     def create_tables(self) -> None:
         super().create_tables()
@@ -108,9 +164,10 @@ class PostgresRecords(Records):
         )
         for table in JOURNAL:
             self.queue(f"ALTER TABLE @{table} ALTER number ADD GENERATED BY DEFAULT AS IDENTITY")
-        # Statistics would keep samples of customers' rows after those had been erased.
-        private = ", ".join(f"ALTER {column} SET STATISTICS 0" for column in ("unit", "context"))
-        self.queue(f"ALTER TABLE @decisions {private}; ALTER TABLE @past {private}")
+        for table, columns in _PRIVATE.items():
+            self.queue(
+                f"ALTER TABLE @{table} " + ", ".join(f"ALTER {c} SET STATISTICS 0" for c in columns.split())
+            )
 
     def pages(self, table: str) -> Iterator[list[Any]]:
         self.queue(f"DECLARE pages NO SCROLL CURSOR FOR SELECT * FROM @{table}")
@@ -124,16 +181,48 @@ class PostgresRecords(Records):
 
     def resume_numbers(self) -> None:
         """After rows have been copied in with their numbers."""
-        for table in JOURNAL:
-            sequence = f"pg_get_serial_sequence('@{table}', 'number')"
-            self.queue(f"SELECT setval({sequence}, coalesce(max(number), 0) + 1, false) FROM @{table}")
-        self.queue("ANALYZE @arms, @decisions, @reports")
+        self.queue("; ".join([*resuming_numbers(self._bandit), "ANALYZE @arms, @decisions, @reports"]))
 
-    def add_decisions_and_commit(
-        self, version: str, decisions: Sequence[NewDecision], rewound_from: float | None
-    ) -> bool:
-        """Store them in one round trip, if the setup is at this version. Return whether it was."""
-        rows = [made._asdict() | {"arm_stats": f"\\x{made.arm_stats.hex()}"} for made in decisions]
-        self.queue(_ADD_DECISIONS, [rewound_from, json.dumps(rows, ensure_ascii=False), version])
-        self.queue("COMMIT")
-        return self.flush(-2).rowcount > 0
+    def add_unless_taken(
+        self, decisions: Sequence[NewDecision], rewound_from: float | None
+    ) -> tuple[str | None, int]:
+        """Return the setup's version, or None if an id is taken, and the last one's number."""
+        for start in range(0, len(decisions), LIST_LIMIT):
+            some = decisions[start : start + LIST_LIMIT]
+            rows = [made._asdict() | {"arm_stats": f"\\x{made.arm_stats.hex()}"} for made in some]
+            try:
+                added = self.execute(_ADD_DECISIONS, [rewound_from, json.dumps(rows, ensure_ascii=False)])
+            except errors.DeadlockDetected:  # Another call has the same ids, in another order.
+                return None, 0
+            [(count, is_behind, last, version)] = added
+            # If the ids are not all there now, it was a number that was taken.
+            ids = [made.id for made in some]
+            if is_behind or (count < len(ids) and len(self.find_decisions(ids)) < len(ids)):
+                raise LaggingSequence
+            if count < len(some):
+                return None, 0
+        return version, last
+
+    def facts_for_rewrite(self) -> tuple[bool, int, str]:
+        """Whether this role owns the tables, their size, and the id of this transaction."""
+        return self.execute(
+            "SELECT bool_and(pg_has_role(relowner, 'USAGE')), sum(pg_total_relation_size(oid)), "
+            "pg_current_xact_id()::xid::text FROM pg_class "
+            "WHERE relnamespace = ?::regnamespace AND relkind = 'r'",
+            [self._schema],
+        ).fetchall()[0]
+
+    def rewrite(self, table: str, transaction: str, seconds: float) -> bool:
+        """Write a table anew, and return whether the rows deleted before `transaction` were left out.
+
+        Unlike VACUUM FULL, CLUSTER runs inside a transaction, where it can be given a timeout.
+        """
+        key = self._value(
+            "SELECT quote_ident(relname) FROM pg_index JOIN pg_class c ON c.oid = indexrelid "
+            f"WHERE indrelid = '@{table}'::regclass AND indisprimary"
+        )
+        # The new table's `relfrozenxid` is the oldest transaction for which deleted rows were kept.
+        is_clean = f"SELECT age(relfrozenxid) <= age(?::xid) FROM pg_class WHERE oid = '@{table}'::regclass"
+        return self.try_briefly(f"CLUSTER @{table} USING {key}", seconds) and self._value(
+            is_clean, [transaction]
+        )

@@ -31,7 +31,7 @@ class Records(ABC):
     def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None: ...
 
     @abstractmethod
-    def head(self) -> tuple[str, float, int, float, int]:
+    def head(self) -> tuple[str, float, int, float, int, float]:
         """The fields of a `StoreState` but the setup."""
 
     def settled(self, table: str) -> int:
@@ -179,19 +179,33 @@ class Records(ABC):
         query = f"SELECT number, {', '.join(columns)} FROM @{table} WHERE {wanted} ORDER BY number LIMIT ?"
         return self.execute(query, [after, last, limit]).fetchall()
 
+    def count_rows(self, table: str, after: int, last: int) -> tuple[int, float | None]:
+        """How many rows of the journal a model reads between these numbers, and their earliest time."""
+        wanted = "number > ? AND number <= ?" + " AND metric IS NULL" * (table == "reports")
+        return self.execute(
+            f"SELECT count(1), min(time) FROM @{table} WHERE {wanted}", [after, last]
+        ).fetchone()
+
     def find_rows(self, table: str, columns: Sequence[str], numbers: Sequence[int]) -> dict[int, Any]:
         query = f"SELECT number, {', '.join(columns)} FROM @{table} WHERE number IN (*)"
         return {row[0]: row[1:] for row in self._listed(query, numbers)}
 
     # Removing rows
 
+    def ids_of_units(self, units: Sequence[str]) -> list[str]:
+        return [id for (id,) in self._listed("SELECT id FROM @decisions WHERE unit IN (*)", units)]
+
+    def delete_decisions(self, column: str, values: Sequence[str]) -> int:
+        """With their reports. Those go last, so that one which was being added meanwhile goes too."""
+        self._delete("reports", "decision", numbers := self._delete("decisions", column, values))
+        return len(numbers)
+
     def erase_units(self, units: Sequence[str]) -> int:
         """Return the number of decisions and warm-start rows that they had."""
-        decisions, past = self._delete("decisions", "unit", units), self._delete("past", "unit", units)
-        self._delete("reports", "decision", decisions)
-        if decisions or past:
+        count = self.delete_decisions("unit", units) + len(self._delete("past", "unit", units))
+        if count:
             self.execute("UPDATE @setup SET erasures = erasures + 1")
-        return len(decisions) + len(past)
+        return count
 
     def erasures(self) -> int:
         """The erasures whose rows may still lie in unused parts of the disk."""
@@ -199,11 +213,6 @@ class Records(ABC):
 
     def clear_erasures(self, count: int) -> None:
         self.execute("UPDATE @setup SET erasures = 0 WHERE erasures = ?", [count])
-
-    def drop_before(self, time: float) -> int:
-        old = "FROM @decisions WHERE time < ?"
-        self.execute(f"DELETE FROM @reports WHERE decision IN (SELECT number {old})", [time])
-        return self.execute(f"DELETE {old}", [time]).rowcount
 
     # Snapshots
 

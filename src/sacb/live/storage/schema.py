@@ -89,7 +89,10 @@ class Kind(IntEnum):
 
 
 class StoreState(NamedTuple):
-    """`version` changes with the setup. The last decision and report are given by their numbers."""
+    """`version` changes with the setup. The last decision and report are given by their numbers.
+
+    `epoch` changes whenever committed rows may have been lost, as when another server has taken over.
+    """
 
     setup: Setup
     version: str
@@ -97,6 +100,7 @@ class StoreState(NamedTuple):
     last_decision: int
     last_decided_at: float
     last_report: int
+    epoch: float
 
 
 class NewDecision(NamedTuple):

@@ -1,5 +1,6 @@
 """A store in one SQLite file."""
 
+import shutil
 import sqlite3
 import tempfile
 import time
@@ -18,17 +19,19 @@ from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 from sacb.live.storage.sqlite_file import (
     SQLiteFile,
     connect,
+    empty_log,
     is_unc,
     is_writable,
     patiently,
 )
-from sacb.live.storage.store import LOCK_TIMEOUT_SECONDS, Store, rewound_from
+from sacb.live.storage.store import MAX_REWRITTEN_BYTES, TOO_LARGE, Store, rewound_from, trial_decision
 
 # A backup has its own mark until it is first written to, and no write-ahead log.
 STORE_ID, BACKUP_ID = int.from_bytes(b"sacb"), int.from_bytes(b"sacB")
 _SQLITE_HEADER = b"SQLite format 3\0"
 # A larger file is checked by `check`, and as it is read, so that opening takes a bounded time.
 _MAX_BYTES_CHECKED_ON_OPEN = 4 * 2**20
+_LOG_ATTEMPTS = 10
 _DAMAGED = "is damaged: put a backup back with `sacb restore`"
 _FAULTS: dict[int, tuple[type[StoreError], str]] = {
     sqlite3.SQLITE_NOTADB: (DamagedStoreError, "is damaged, or is not a bandit's store"),
@@ -37,10 +40,7 @@ _FAULTS: dict[int, tuple[type[StoreError], str]] = {
     sqlite3.SQLITE_CANTOPEN: (UnusableStoreError, "cannot be opened: its folder must exist and be writable"),
     sqlite3.SQLITE_FULL: (OutageError, "cannot grow because the disk is full: free some space and try again"),
     sqlite3.SQLITE_IOERR: (OutageError, "cannot be read or written: the disk may be full or failing"),
-    sqlite3.SQLITE_BUSY: (
-        OutageError,
-        f"has been locked by another program for {LOCK_TIMEOUT_SECONDS} seconds",
-    ),
+    sqlite3.SQLITE_BUSY: (OutageError, "has been locked by another program for too long"),
 }
 
 
@@ -66,12 +66,12 @@ class SQLiteRecords(Records):
             query = f"INSERT INTO {table} {columns} VALUES {','.join([marks] * len(some))}"
             self.db.execute(query, list(chain.from_iterable(some)))
 
-    def head(self) -> tuple[str, float, int, float, int]:
+    def head(self) -> tuple[str, float, int, float, int, float]:
         version, number, decided_at, report = self.db.execute(
             "SELECT version, number, time, (SELECT max(number) FROM reports) "
             "FROM setup LEFT JOIN decisions ON number = (SELECT max(number) FROM decisions)"
         ).fetchone()
-        return version, time.time(), number or 0, decided_at or 0.0, report or 0
+        return version, time.time(), number or 0, decided_at or 0.0, report or 0, 0.0
 
 
 class SQLiteStore(Store):
@@ -154,10 +154,15 @@ class SQLiteStore(Store):
         with self.reading() as records:
             if not self._has_log:
                 self._start_log(records.db)
-            with self._file.turn(), records.db:
-                patiently(records.db, "BEGIN IMMEDIATE")
-                yield records
-                deadlines.check()
+            with self._file.turn():
+                try:
+                    with records.db:
+                        patiently(records.db, "BEGIN IMMEDIATE")
+                        yield records
+                        deadlines.check()
+                except sqlite3.OperationalError:
+                    empty_log(records.db)  # It may be the log that has filled the disk.
+                    raise
 
     def _start_log(self, db: sqlite3.Connection) -> None:
         if _pragma(db, "application_id") == BACKUP_ID:
@@ -168,7 +173,7 @@ class SQLiteStore(Store):
 
     def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
         with suppress(_TakenId), self.writing() as records:
-            version, _, last, _, _ = records.head()
+            version, _, last, *_ = records.head()
             if version != state.version or (must_be_next and last != state.last_decision):
                 return False
             try:
@@ -183,13 +188,38 @@ class SQLiteStore(Store):
             if _pragma(records.db, "quick_check(1)") != "ok":
                 raise DamagedStoreError(f"{self.name} {_DAMAGED}")
 
-    def scrub(self) -> None:
+    def probe(self) -> None:
+        """The row is larger than a group of decisions, so that it fails first when the disk fills."""
+        with self.writing() as records:
+            records.add_decisions([trial := trial_decision(2**15)], None)
+            records.delete_decisions("id", [trial.id])
+
+    def delete_decisions(self, ids: Sequence[str]) -> int:
+        """Each step's log takes the place of the last one's, so that it needs little room."""
         with self.reading() as records, self._file.turn():
-            patiently(records.db, "VACUUM")
-            deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
-            while _pragma(records.db, "wal_checkpoint(TRUNCATE)"):
-                if time.monotonic() > deadline:
-                    raise OutageError(f"a long read keeps erased rows in {self.name}-wal: erase them again")
+            _pragma(records.db, "wal_checkpoint(PASSIVE)")
+        return super().delete_decisions(ids)
+
+    def scrub(self, at_any_size: bool) -> str | None:
+        """Deleted rows are overwritten at once, but SQLite may have left copies where it moved them."""
+        with self.reading() as records:
+            size, reason = _pragma(records.db, "page_count") * _pragma(records.db, "page_size"), None
+            if size > MAX_REWRITTEN_BYTES and not at_any_size:
+                reason = TOO_LARGE
+            elif shutil.disk_usage(self.path).free < 2.5 * size:  # For a copy, its log, and other writers.
+                reason = f"rewriting it needs {2.5 * size / 2**20:,.0f} MB of free disk"
+            else:
+                try:
+                    with self._file.turn():
+                        patiently(records.db, "VACUUM")
+                except sqlite3.OperationalError as error:
+                    reason = f"it could not be rewritten ({error})"
+            for _ in range(_LOG_ATTEMPTS):
+                with self._file.turn():
+                    if empty_log(records.db):
+                        return reason
+                time.sleep(0.1)
+        return f"a long read or a full disk keeps them in {self.path.name}-wal"
 
     def back_up(self, path: StrPath) -> None:
         with self.reading() as records:

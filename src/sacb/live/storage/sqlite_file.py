@@ -5,7 +5,6 @@ connection's write, and lose commits. Writers therefore queue on a lock of ours,
 commit and its checkpoint are over.
 """
 
-import errno
 import os
 import sqlite3
 import struct
@@ -14,21 +13,25 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sacb.live import deadlines
 from sacb.live.errors import OutageError, UnusableStoreError
 from sacb.live.forking import ProcessLocal, hold_during_fork
-from sacb.live.storage.store import LOCK_TIMEOUT_SECONDS
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import msvcrt
+else:
     import fcntl
 
 # Ctrl-C is heard only between SQLite's own waits.
 _WAIT_SECONDS = 1.0
-# The bytes of the log's file that are locked. SQLite locks none there.
-_GATE, _TURN = 0, 1
+# The bytes of the log's file that are locked. They lie far past its end, since Windows enforces its locks.
+_GATE, _TURN = 2**40, 2**40 + 1
+# The system's own wait has no timeout, so locks are polled. Whoever keeps the gate for longer may be frozen.
+_POLL_SECONDS, _GATE_SECONDS = 0.0002, 0.5
 # The bytes of the database on which each of SQLite's connections has a shared lock.
 _SHARED_FIRST, _SHARED_SIZE = 0x40000002, 510
 _files: "weakref.WeakValueDictionary[Path, SQLiteFile]" = weakref.WeakValueDictionary()
@@ -87,7 +90,12 @@ class SQLiteFile:
             if (inode := self._current_inode()) != pool.inode:
                 pool.close_idle()
                 pool.inode = inode
-            db = pool.idle.pop() if pool.idle else connect(self._path, self._mode())
+            if pool.idle:
+                db = pool.idle.pop()
+            else:
+                db = connect(self._path, mode := self._mode())
+                if "immutable" in mode:  # It would never see a later write, so it is not kept.
+                    inode = -1
             pool.lent += 1
         return db, inode
 
@@ -104,22 +112,24 @@ class SQLiteFile:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Wait for the earlier writers. A connection must be open, so that the log's file exists."""
-        with self._pool.get().writer:
-            if sys.platform == "win32":
-                yield
-                return
+        writer, give_up = self._pool.get().writer, deadlines.end_of_lock_wait()
+        if not writer.acquire(timeout=max(give_up - time.monotonic(), 0)):
+            raise OutageError(f"{self._name} has been locked by another thread for too long")
+        with ExitStack() as held:
+            held.callback(writer.release)
             try:
-                log = os.open(self._log, os.O_RDWR)
+                held.callback(os.close, log := os.open(self._log, os.O_RDWR))
             except OSError as error:
                 raise OutageError(f"{self._log} cannot be opened: {error.strerror}") from error
-            try:
-                # The next writer waits with the gate shut, so the one before it cannot cut in again.
-                _lock(log, _GATE)
-                _lock(log, _TURN)
-                fcntl.lockf(log, fcntl.LOCK_UN, 1, _GATE)
-                yield
-            finally:
-                os.close(log)
+            # The next writer waits with the gate shut, so the one before it cannot cut in again.
+            has_gate = _lock(log, _GATE, min(give_up, time.monotonic() + _GATE_SECONDS))
+            has_turn = _lock(log, _TURN, give_up)
+            if has_gate:
+                _set_lock(log, _GATE, False)
+            if not has_turn:
+                raise OutageError(f"{self._name} has been locked by another process for too long")
+            held.callback(_set_lock, log, _TURN, False)
+            yield
 
     def close(self) -> None:
         pool = self._pool.get()
@@ -148,16 +158,33 @@ def is_writable(path: Path) -> bool:
     return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
 
 
-def _lock(file: int, byte: int) -> None:
+def _lock(file: int, byte: int, give_up: float) -> bool:
     while True:
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX, 1, byte)
-            return
-        except OSError as error:
-            # The system sees only processes, so threads that wait for different stores look like a deadlock.
-            if error.errno != errno.EDEADLK:
-                raise
-            time.sleep(0.001)
+        with suppress(BlockingIOError, PermissionError):
+            _set_lock(file, byte, True)
+            return True
+        if time.monotonic() > give_up:
+            return False
+        time.sleep(_POLL_SECONDS)
+
+
+def _set_lock(file: int, byte: int, is_held: bool) -> None:
+    if sys.platform == "win32":
+        os.lseek(file, byte, os.SEEK_SET)
+        msvcrt.locking(file, msvcrt.LK_NBLCK if is_held else msvcrt.LK_UNLCK, 1)
+    else:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB if is_held else fcntl.LOCK_UN, 1, byte)
+
+
+def empty_log(db: sqlite3.Connection) -> bool:
+    """Move the log into the file, unless a reader or the disk is in the way. The caller has the turn."""
+    db.execute("PRAGMA busy_timeout = 50")
+    try:
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    except sqlite3.OperationalError:
+        return False
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {1000 * _WAIT_SECONDS:.0f}")
 
 
 def is_unc(path: Path) -> bool:
@@ -174,7 +201,12 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
         f"{path.as_uri()}?mode={mode}", _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
     try:
-        for setting in ("synchronous = FULL", "fullfsync = ON", "journal_size_limit = 16000000"):
+        for setting in (
+            "synchronous = FULL",
+            "fullfsync = ON",
+            "secure_delete = ON",
+            "journal_size_limit = 16000000",
+        ):
             patiently(db, f"PRAGMA {setting}")
     except BaseException:
         db.close()
@@ -184,7 +216,7 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
 
 def patiently(db: sqlite3.Connection, statement: str) -> sqlite3.Cursor:
     """Run a statement that another program's lock may hold up."""
-    deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
+    deadline = deadlines.end_of_lock_wait()
     while True:
         try:
             return db.execute(statement)

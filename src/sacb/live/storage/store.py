@@ -6,11 +6,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from sacb.live.errors import DamagedStoreError, UnusableStoreError
-from sacb.live.setup import Arm, Setup
+from sacb.live.setup import Arm, Setup, new_token
 from sacb.live.storage.records import Records
 from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 
-LOCK_TIMEOUT_SECONDS = 30
+# Decisions wait while a store is rewritten, which at this size takes about a second.
+MAX_REWRITTEN_BYTES = 64 * 2**20
+TOO_LARGE = f"rewriting a store of over {MAX_REWRITTEN_BYTES // 2**20} MB would hold up decisions"
 # Clocks that differ by no more than so many seconds are taken to agree.
 CLOCK_TOLERANCE = 300.0
 _PAGE_ROWS = 5_000
@@ -52,8 +54,12 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def scrub(self) -> None:
-        """Leave nothing of deleted rows in the database's files."""
+    def probe(self) -> None:
+        """Write as a decision would, and leave nothing stored."""
+
+    @abstractmethod
+    def scrub(self, at_any_size: bool) -> str | None:
+        """Leave nothing of deleted rows in the database's files, or return why something may be left."""
 
     @abstractmethod
     def close(self) -> None:
@@ -65,6 +71,11 @@ class Store(ABC):
 
     def check(self) -> None:  # noqa: B027  A server checks its own files.
         """Raise `DamagedStoreError` if any of the store is damaged."""
+
+    def delete_decisions(self, ids: Sequence[str]) -> int:
+        """One step of a long removal, beside which other writers go on."""
+        with self.writing() as records:
+            return records.delete_decisions("id", ids)
 
     def state(self, records: Records | None = None) -> StoreState:
         with nullcontext(records) if records else self.reading() as reader:
@@ -99,6 +110,10 @@ class Store(ABC):
             raise UnusableStoreError(
                 f"{self.name} has format version {version}, from a newer sacb: upgrade to read it"
             )
+
+
+def trial_decision(size: int = 0) -> NewDecision:
+    return NewDecision(new_token(), 0.0, 0, 1.0, 0.0, "", 1, bytes(size), "[]", None, None, None, None, None)
 
 
 def rewound_from(state: StoreState, time: float) -> float | None:
