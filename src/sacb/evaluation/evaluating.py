@@ -93,8 +93,10 @@ def evaluate(
         factories = policy_factories("multiscale") if can_replay else {}
     rows, folds = cross_fitting.with_folds(rows, np.random.default_rng(seed))
     found = Evaluation(rows, folds, _control(rows, control), factories, seed, progress)
-    # The slow figures are worked out now, while progress is shown and a faulty policy can be refused.
-    _ = found.even_lift, found.rule, found.replays, Wording(found).compares_arms and found.fit
+    # The verdict needs these slow figures. Any other is worked out when it is read.
+    _ = found.even_lift, found.rule, Wording(found).compares_arms and found.fit
+    if progress or policies is not None:  # Now, while progress is shown and a faulty policy can be refused.
+        _ = found.replays
     found.progress = None
     return found
 

@@ -79,7 +79,7 @@ class Margins(NamedTuple):
 
 def by_means(log: Outcomes, weights: Floats, strata: Ints) -> Target:
     """The policy with these importance weights, predicted by its own mean in each stratum."""
-    sums, counts = (np.bincount(strata, weights * part) for part in (log.payoffs, 1))
+    sums, counts = (np.bincount(strata, weights * log.weights * part) for part in (log.payoffs, 1))
     means = np.divide(sums, counts, out=np.full(len(sums), log.payoffs.mean()), where=counts > 0)
     return Target(weights, means[strata], np.zeros(len(log)))
 

@@ -8,7 +8,6 @@ import pandas as pd
 from sacb.arrays import Floats
 from sacb.evaluation.logs.log import Log
 from sacb.inference import intervals
-from sacb.inference.intervals import Target
 from sacb.live.setup import ATTRIBUTE_PREFIX
 
 _BINS, _MIN_BIN_ROWS = 8, 50
@@ -44,8 +43,7 @@ def _curve(log: Log, random: Floats, column: pd.Series) -> Curve:
         if np.count_nonzero(own := random[members]) >= _MIN_BIN_ROWS:
             weights = np.zeros(len(log))
             weights[members] = own * len(log) / own.sum()
-            mean = np.full(len(log), np.average(log.payoffs, weights=weights * log.weights))
-            found = intervals.value(log, Target(weights, mean, np.zeros(len(log))))
+            found = intervals.value(log, intervals.by_means(log, weights, 0 * log.arms))
             series.append((found.value, *found.interval))
             points.append(np.average(column.iloc[members], weights=own) if is_number else label)
     if is_number:

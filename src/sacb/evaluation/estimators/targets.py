@@ -5,7 +5,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.evaluation.estimators.cross_fitting import FOLDS, Fit
 from sacb.evaluation.logs.log import Log
-from sacb.inference.intervals import Target
+from sacb.inference.intervals import Target, by_means
 
 # A chance counts as none if it is under this share of the lowest at which the arm was ever given.
 _REACH = 0.5
@@ -29,12 +29,8 @@ def even_weights(log: Log) -> Floats:
 def random_draws(log: Log) -> Target:
     """A catalogue's arms or pages drawn at random. It needs no model: each slot's mean will do."""
     weights = even_weights(log) if log.random_weights is None else log.random_weights
-    slots, counts = (
-        np.zeros(len(log), dtype=np.int64) if log.slots is None else log.slots,
-        weights * log.weights,
-    )
-    means = np.bincount(slots, counts * log.payoffs) / np.maximum(np.bincount(slots, counts), 1e-12)
-    return Target(weights, means[slots])
+    slots = np.zeros(len(log), dtype=np.int64) if log.slots is None else log.slots
+    return by_means(log, weights, slots)._replace(unreachable=None)
 
 
 class Targets:

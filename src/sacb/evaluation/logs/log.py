@@ -81,6 +81,13 @@ class Log(Outcomes):
     def with_note(self, note: str) -> Self:
         return replace(self, notes=(*self.notes, note))
 
+    def without_holdout(self, recorded: "DataFrame") -> Self:
+        """The bandit did not choose its holdout's arms. `recorded` has a store's own columns, in order."""
+        if "holdout" not in recorded:
+            return self
+        is_served = recorded["holdout"].reindex(self.positions) == 0
+        return replace(self.take(np.flatnonzero(is_served)), holdout_rows=recorded)
+
     def with_chances(self, chances: Array) -> Self:
         """From every arm's probability in every row, with shape (n, K)."""
         return replace(self, chance_table=chances, chance_rows=np.arange(len(self)))

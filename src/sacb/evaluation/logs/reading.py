@@ -11,6 +11,7 @@ from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.exported import Export
 from sacb.evaluation.logs.log import Log
+from sacb.evaluation.logs.slates import with_random_draws
 from sacb.live.setup import ATTRIBUTE_PREFIX
 from sacb.tables import Table
 from sacb.tables.frames import as_pandas
@@ -25,7 +26,8 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
         log = replace(log, given_attributes=as_pandas(source, table, given))
     skipped = set(export.own_columns) - {design.unit, design.time, *design.strata}
     log, every = weights.weighted(log, table, design, columns.of_table(table, design, skipped))
-    log = export.with_holdout_and_metrics(log)
+    recorded = export.recorded(as_written)
+    log = replace(log.without_holdout(recorded), metric_rows=recorded)
     log, every = outcomes.without_outcomes(log, every, design.stated_columns)
     tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
     log = order.in_order(log, design.time, tested, table.texts("id") if export.is_catalogue else None)
@@ -40,7 +42,7 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
         log = units.with_stated_unit(log, tested, design.unit)
     else:
         log = _audited(log if export.is_catalogue else strata.with_probabilities(log), design, tested)
-    log = export.with_random_draws(log) if export.is_catalogue else log
+    log = with_random_draws(log, recorded) if export.is_catalogue else log
     if log.has_stated_probabilities and log.has_fixed_shares:
         log = strata.with_ratio_checked(log, units.drawn_rows(log), as_written.probabilities)
     labels = [one for one in tested if one.name not in design.stated_columns and units.may_be_id(one)]

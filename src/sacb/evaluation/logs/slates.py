@@ -3,7 +3,6 @@
 All of a page's slots get one weight, so a click that only moves between them is no lift.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from sacb.arrays import Array, Floats, Ints
+from sacb.arrays import Floats, Ints
 from sacb.evaluation.logs.log import Log
 from sacb.tables.cells import codes, first_rows
 
@@ -19,23 +18,21 @@ from sacb.tables.cells import codes, first_rows
 _NEARBY_PAGES = 5_000
 
 
-def with_random_draws(log: Log, recorded: Mapping[str, Array]) -> Log:
+def with_random_draws(log: Log, recorded: pd.DataFrame) -> Log:
     """`recorded` has a store's columns `id` and `choices`, and perhaps `slot` and `is_random`."""
-
-    def column(name: str) -> Floats:
-        return recorded[name][log.positions] if name in recorded else np.full(len(log), np.nan)
-
-    choices, slots = column("choices"), np.nan_to_num(column("slot")).astype(np.int64)
+    rows = recorded.loc[log.positions]
+    numbers = rows.reindex(columns=["choices", "slot", "is_random"]).astype(np.float64)
+    choices, slots = numbers["choices"].to_numpy(), numbers["slot"].fillna(0).to_numpy(np.int64)
     ratios = choices * log.probabilities
     if not slots.any():
         return replace(log, random_weights=1 / ratios)
     # A slot's id is that of its page, a colon and the slot.
-    ids = pd.Series(recorded["id"][log.positions], dtype=str)
+    ids = rows["id"].astype(str)
     pages = codes(np.where(slots > 0, ids.str.replace(r":\d+$", "", regex=True), ids))
     firsts = first_rows(pages)
     # A bandit that knows nothing yet draws every page at random.
     is_even = np.bincount(pages, ~np.isclose(ratios, 1)) == 0
-    is_random = np.where(is_even | (slots[firsts] == 0), np.nan, column("is_random")[firsts])
+    is_random = np.where(is_even | (slots[firsts] == 0), np.nan, numbers["is_random"].iloc[firsts])
     recorded_weights = is_random / _random_chances(is_random, choices[firsts])
     weights = np.where(np.isnan(is_random), _page_weights(pages, ratios, choices, slots), recorded_weights)
     weights[is_even] = 1.0

@@ -12,14 +12,14 @@ from sacb.evaluation.logs import rules, slates, strata, written
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column, with_features
 from sacb.evaluation.logs.design import Design
+from sacb.evaluation.logs.exported import OPTIONAL_COLUMNS
 from sacb.evaluation.logs.log import Log
 from sacb.live import Bandit
-from sacb.live.setup import ATTRIBUTE_PREFIX, HOLDOUT_COLUMNS, IGNORE, NUMBER, column_name
+from sacb.live.setup import ATTRIBUTE_PREFIX, IGNORE, NUMBER, column_name
 from sacb.tables import Features, table_of
 from sacb.tables.cells import are_distinct, groups_of
 from sacb.tables.numerals import as_days
 
-_OPTIONAL = "unit", "slot", "choices", "is_random"
 _MAX_UNREWARDED_SHARE = 0.02
 
 
@@ -39,45 +39,34 @@ def _short_name(bandit: Bandit) -> str:
 
 
 def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
-    frame, kinds, settings = bandit.log(), bandit.features, bandit.settings
-    holdout = {column_name(key, kinds): key for key in ("arm", "reward", *HOLDOUT_COLUMNS)}
-    whole = frame[list(holdout)].rename(columns=holdout) if set(holdout) <= set(frame) else None
-    if whole is not None:  # The bandit did not choose the holdout's arms.
-        frame = frame[~whole["holdout"]].reset_index(drop=True)
-    own = {key: frame[column] for key in _OPTIONAL if (column := column_name(key, kinds)) in frame}
-    log = replace(
-        _as_recorded(bandit, name, frame),
-        control=settings["control"],
-        holdout_rows=whole,
-        metric_rows=bandit.metrics(),
-        higher_is_better=tuple(settings["higher_is_better"]),
-    )
+    frame, kinds = bandit.log(), bandit.features
+    own = {column_name(key, kinds): key for key in ("id", "arm", "reward", *OPTIONAL_COLUMNS)}
+    recorded = frame.filter(list(own)).rename(columns=own)
+    log = _as_recorded(bandit, name, frame).without_holdout(recorded)
     if not len(log):
         return log
     columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}
-    if "unit" in own:
-        unit = str(own["unit"].name)
-        columns[unit] = _column(own["unit"], "id").omitted(UNIT)
+    if (unit := column_name("unit", kinds)) in frame:
+        columns[unit] = _column(frame[unit], "id").omitted(UNIT)
         design = replace(design, unit=design.unit or unit)
     header = table_of(frame[["time", *columns]].head(1), name)  # It matches names as a file's are.
     for feature, reason in [*((one, EXCLUDED) for one in design.exclude), (design.unit, UNIT)]:
         if feature is not None and (feature := header.find(feature)) in columns:
             columns[feature] = columns[feature].omitted(reason)
     if design.unit is not None:
-        groups = groups_of(frame[unit := header.find(design.unit)].to_numpy())
+        groups = groups_of(frame[unit := header.find(design.unit)].to_numpy()[log.positions])
         log = log if are_distinct(groups) else replace(log, units=groups, unit_name=unit)
     log = strata.with_strata(log, [columns[one] for one in map(header.find, design.strata) if one in columns])
     if (rule := rules.resolved(design.rule, header)) is not None:
         seen = frame[list(header.columns) if callable(rule) else [rule]]
-        log = replace(log, rule=rules.arms_of(log, rule, seen))
-    if "choices" in own:
-        recorded = {key: one.to_numpy(float, na_value=np.nan) for key, one in own.items() if key != "unit"}
-        log = slates.with_random_draws(log, recorded | {"id": log.labels})
+        log = replace(log, rule=rules.arms_of(log, rule, seen)[log.positions])
+    log = slates.with_random_draws(log, recorded) if "choices" in recorded else log
     return with_features(with_carry_over_tested(log, []), list(columns.values()))
 
 
 def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame) -> Log:
-    attributes, by_arm = bandit.attributes, written.probability_columns(frame.columns)
+    attributes, settings = bandit.attributes, bandit.settings
+    by_arm = written.probability_columns(frame.columns)
     is_relevant = attributes.index.isin([*bandit.arms, *frame["arm"].unique()])
     arm_names = tuple(by_arm or attributes.index[is_relevant])
     given = [column for column in frame.columns if column.startswith(ATTRIBUTE_PREFIX)]
@@ -98,7 +87,10 @@ def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame) -> Log:
         is_dated=True,
         notes=_unused_row_notes(bandit.status()),
         is_from_store=True,
-        is_net=any(bandit.settings["costs"].values()),
+        is_net=any(settings["costs"].values()),
+        control=settings["control"],
+        metric_rows=bandit.metrics(),
+        higher_is_better=tuple(settings["higher_is_better"]),
         retired=tuple(attributes.index.difference(bandit.arms)),
         attributes=attributes.reindex(arm_names),
         given_attributes=frame[given] if given else attributes.reindex(frame["arm"]),
