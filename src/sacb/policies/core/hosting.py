@@ -16,14 +16,22 @@ def weights(policy: Policy, contexts: Floats, eligible: Mask) -> Floats:
 
 
 def scores(
-    policy: Any, contexts: Floats, arms: Ints, eligible: Mask, slots: int, random_states: Array
+    policy: Any,
+    contexts: Floats,
+    arms: Ints,
+    eligible: Mask,
+    slots: int,
+    random_states: Array,
+    attributes: Floats | None = None,
+    prices: Floats | None = None,
 ) -> Scores:
     """Score these `arms` (A,) of a Multiscale, none of them retired, and draw a slate for each context.
 
     `eligible` has shape (n, A) or (1, A). Each row's draw depends on its entry of `random_states` (uint64),
-    and not on the policy's stream.
+    and not on the policy's stream. `attributes` (n, A, F) hold for these decisions, and are NaN where an arm
+    keeps its own. `prices` (A,) are added to the costs for the choice, but not for the estimates.
     """
-    return policy._scores(contexts, arms, eligible, slots, random_states.copy())
+    return policy._scores(contexts, arms, eligible, slots, random_states.copy(), attributes, prices)
 
 
 def update(policy: Policy, contexts: Floats, arms: Ints, rewards: Floats, times: Floats) -> None:

@@ -14,6 +14,8 @@ from sacb.policies.multiscale.online import Question, State
 
 # Bumps are placed by the gaps between so many arms, which have the most rewards.
 _LEADING_ARMS = 32
+# Attributes that differ by decision are turned into terms for about so many candidates at a time.
+_CANDIDATES = 2**16
 
 
 class Fitted(NamedTuple):
@@ -60,6 +62,38 @@ class Fitted(NamedTuple):
         question = Question.of(arms, eligible, items or self.question.items)
         online.decide(self.state, question, contexts, streams, chosen, probabilities, moments)
         return Scores(chosen, probabilities, moments[0], moments[1])
+
+    def scores_with(
+        self,
+        attributes: Floats,
+        contexts: Floats,
+        arms: Ints,
+        eligible: Mask,
+        slots: int,
+        streams: Array,
+        reported: tuple[bool, bool] = (True, True),
+    ) -> Scores:
+        """As `scores`, where the arms have these `attributes` (n, A, F) for each context."""
+        parts, count = [], len(self.state.arm_stats)
+        for start in range(0, len(contexts), step := _CANDIDATES // count):
+            rows = slice(start, start + step)
+            given = self.describer.items(attributes[rows].reshape(-1, attributes.shape[2]))
+            # The kernel finds an item by its arm's number, and reads none of the other arms'.
+            places = (count * np.arange(size := len(contexts[rows]))[:, None] + arms).ravel()
+            items = Items._make(np.empty((size * count, part.shape[1]), part.dtype) for part in given)
+            for part, own in zip(items, given, strict=True):
+                part[places] = own
+            allowed, states = (
+                part[rows] if len(part) == len(contexts) else part for part in (eligible, streams)
+            )
+            parts.append(self.scores(contexts[rows], arms, allowed, slots, states, items, reported))
+        return parts[0] if len(parts) == 1 else Scores(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def with_prices(self, arms: Ints, prices: Floats) -> "Fitted":
+        """A copy in which these arms cost so much more."""
+        stats = self.state.arm_stats.copy()
+        stats["cost"][arms] += prices
+        return self._replace(state=self.state._replace(arm_stats=stats))
 
     def leading_means(self, contexts: Floats) -> Floats:
         """The estimates of the arms with the most rewards, in units of the rewards' scale."""

@@ -32,8 +32,6 @@ from sacb.policies.multiscale.online import Question, State
 from sacb.policies.multiscale.refitting import Refitter
 
 MAX_ARMS, MAX_DIM = arguments.MAX_CATALOGUE, 1000
-# Attributes that differ by decision are turned into terms for about so many candidates at a time.
-_CANDIDATES = 2**16
 _MAX_WEIGHT, _RECENT_ROWS, _TRIAL_ROWS = 1e12, 1000, 2000
 _COSTS = (-arguments.MAX_MAGNITUDE, arguments.MAX_MAGNITUDE)
 
@@ -297,18 +295,26 @@ class Multiscale(Policy):
         if attributes is None or not len(contexts):
             return fitted.scores(contexts, fitted.question.arms, eligible, slots, stream, None, reported)
         today = np.broadcast_to(fitted.attributes, (len(contexts), *fitted.attributes.shape))
-        values, parts = attribute_input.changed(today, attributes, self._schema), []
-        for start in range(0, len(contexts), step := _CANDIDATES // self.arms):
-            rows = slice(start, start + step)
-            items = fitted.describer.items(np.concatenate(values[rows]))
-            allowed = eligible[rows] if len(eligible) > 1 else eligible
-            parts.append(
-                fitted.scores(contexts[rows], fitted.question.arms, allowed, slots, stream, items, reported)
-            )
-        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+        values = attribute_input.changed(today, attributes, self._schema)
+        return fitted.scores_with(values, contexts, fitted.question.arms, eligible, slots, stream, reported)
 
-    def _scores(self, contexts: Floats, arms: Ints, eligible: Mask, slots: int, streams: Array) -> Scores:
-        return self._fitted.scores(contexts, arms, eligible, slots, streams)
+    def _scores(
+        self,
+        contexts: Floats,
+        arms: Ints,
+        eligible: Mask,
+        slots: int,
+        streams: Array,
+        attributes: Floats | None,
+        prices: Floats | None,
+    ) -> Scores:
+        fitted = self._fitted if prices is None else self._fitted.with_prices(arms, prices)
+        if attributes is None:
+            found = fitted.scores(contexts, arms, eligible, slots, streams)
+        else:
+            values = np.where(np.isnan(attributes), fitted.attributes[arms], attributes)
+            found = fitted.scores_with(values, contexts, arms, eligible, slots, streams)
+        return found if prices is None else found._replace(means=found.means + prices)
 
     def _choose_row(self, row: Floats) -> int:
         if not arguments.all_within(row, -arguments.MAX_MAGNITUDE, arguments.MAX_MAGNITUDE):
