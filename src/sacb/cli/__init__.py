@@ -62,6 +62,7 @@ app.command()(upkeep.prune)
 app.command()(serving.serve)
 app.command("compile")(serving.compile_kernels)
 app.command("list")(listing.list_names)
+gc.freeze()  # What was imported lives to the end, and searching it for cycles would slow the exit.
 
 
 def _show_version(asked: bool) -> None:
@@ -78,7 +79,6 @@ def _options(
 
 
 def main() -> None:
-    gc.freeze()  # What was imported lives to the end, and searching it for cycles would slow the exit.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     spelling = ARGUMENT_SPELLING.set(as_flag)
