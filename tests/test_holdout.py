@@ -45,6 +45,13 @@ def test_a_share_of_the_units_always_gets_the_control(where):
         assert bandit.history().set_index("id")["holdout"][first["id"]].tolist() == first["holdout"].tolist()
 
 
+def test_the_model_learns_nothing_from_the_holdout(tmp_path):
+    with create(tmp_path / "s", holdout=0.5) as bandit:
+        made = decide(bandit, range(300))
+        bandit.reward(made["id"], 5 * made["holdout"] + made.index % 2)
+        assert bandit.explain({})["estimate"]["none"] == pytest.approx(0.5, abs=0.2)
+
+
 def test_the_lift_is_the_difference_of_the_units_mean_totals():
     hashes, rewards = np.array([0.1, 0.1, 0.2, 0.6, 0.7, 0.7, 0.9]), np.array([1.0, 2, 1, 4, 3, 3, 5])
     assert holdout.lift(np.full(7, 0.5), hashes, rewards).value == pytest.approx(
@@ -67,16 +74,29 @@ def test_a_changed_share_does_not_bias_the_lift(levels):
 
 
 def test_the_report_leads_with_the_holdout_and_tells_of_harm(command, quick_model):
-    """A coupon looks good at each visit, but its customers then buy less than they would have."""
+    """Whoever has had a coupon pays less than they would have, and least without one."""
     generator, had_coupon = np.random.default_rng(0), np.zeros(600, bool)
-    command("init", "s.db", "--arm", "coupon", "--arm", "none", "--silence", "ignore", "--holdout", 0.3)
+    command(
+        "init",
+        "s.db",
+        "--arm",
+        "coupon",
+        "--arm",
+        "none",
+        "--silence",
+        "ignore",
+        "--holdout",
+        0.3,
+        "--seed",
+        1,
+    )
     with sacb.Bandit.open("s.db") as bandit:
         for _ in range(4):
             made = decide(bandit, range(600))
             had_coupon |= (is_coupon := made["arm"].to_numpy() == "coupon")
             means = np.where(had_coupon, np.where(is_coupon, 4, 2), 5)
             bandit.reward(made["id"], generator.normal(means))
-        made[is_coupon].assign(left=1).to_csv("left.csv")
+        made[had_coupon].assign(left=1).to_csv("left.csv")
     assert command("reward", "s.db", "left.csv", "--reward", "left", "--metric", "<left>").status == 0
     assert "'<left>' is proved worse" in command("status", "s.db").out
     found = sacb.evaluate("s.db", policies=[])
@@ -85,7 +105,7 @@ def test_the_report_leads_with_the_holdout_and_tells_of_harm(command, quick_mode
     assert not found.has_lift
     assert found.log.decisions == 4 * (~made["holdout"]).sum()
     assert -40 < found.holdout.percent.value < -10
-    assert found.metrics["<left>"].value == pytest.approx(is_coupon[~made["holdout"]].mean())
+    assert found.metrics["<left>"].value == pytest.approx(had_coupon[~made["holdout"]].mean())
     command("export", "s.db", "--settled", "--out", "log.csv")
     exported = json.loads(command("evaluate", "log.csv", "--json").out)
     assert exported["features"] == []

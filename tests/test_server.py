@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import re
@@ -79,6 +80,22 @@ def test_a_holdout_sticky_offers_and_metrics(client):
     assert client.get("/status").json()["metrics"]["left"]["over"] == "the holdout"
 
 
+def test_tags_candidates_limits_and_what_is_new(tmp_path):
+    sacb.Bandit.create(
+        tmp_path / "s.db", ["a", "b"], {"tags": "tags"}, silence="ignore", arm_features={"x": "number"}
+    ).close()
+    question = {"context": {"tags": ["sale", 7]}, "eligible": {"a": {"x": 1}, "b": {"x": 2}}}
+    with client_of(tmp_path / "s.db") as client:
+        assert client.post("/configure", json={"stock": {"a": 0}}).status_code == 200
+        answers = client.post("/explain/batch", json={"questions": [question] * 2}).json()["answers"]
+        assert [[arm["probability"] for arm in one["arms"]] for one in answers] == [[0, 1]] * 2
+        assert client.post("/decide", json=question).json()["arm"] == "b"
+        [row] = csv.DictReader(client.post("/history", json={"since": 0}).text.splitlines())
+        assert (row["tags"], row["attribute:x"]) == ('["sale","7"]', "2.0")
+        client.post("/decide/batch", json={"decisions": [question, {"context": {"tags": []}}]})
+        assert len(client.post("/history", json={"since": row["cursor"]}).text.splitlines()) == 1 + 2
+
+
 def test_a_late_reward_is_taken_if_it_says_that_it_happened_in_time(client):
     late = {"id": "old", "reward": 1, "event": "first", "time": Clock().now + 60}
     assert client.post("/reward", json=late).json() == {"count": 1}
@@ -151,7 +168,7 @@ def test_every_route_on_each_database(where):
     [
         ("/decide", {"context": {"age": 41}}, 400, "bad_input", "no column 'channel'"),
         ("/decide", {"context": CUSTOMER, "elligible": []}, 400, "bad_input", "elligible"),
-        ("/decide", {"context": {"age": [1, 2], "channel": ["a", "b"]}}, 400, "bad_input", "context.age"),
+        ("/decide", {"context": {"age": [1, 2], "channel": ["a", "b"]}}, 400, "bad_input", "'age' must be"),
         ("/decide", {"context": CUSTOMER | {"channel": "\ud800"}}, 400, "bad_input", "(?i)unicode"),
         ("/decide", {"context": CUSTOMER | {"age": 10**400}}, 400, "bad_input", "finite"),
         ("/decide", {"context": CUSTOMER | {"age": 1}, "id": "new"}, 409, "reused_id", "another context"),

@@ -5,6 +5,7 @@ from sacb.errors import InputError
 from sacb.estimation.regression import local_polynomial
 from sacb.estimation.smoothness import SmoothnessEstimate, estimate_smoothness
 from sacb.evaluation.evaluating import evaluate
+from sacb.evaluation.planning import Plan, plan
 from sacb.evaluation.report.evaluation import Evaluation
 from sacb.experiments.labelled import LabelledData, replay
 from sacb.experiments.results import Results
@@ -61,6 +62,7 @@ __all__ = [
     "Loops",
     "Multiscale",
     "OutageError",
+    "Plan",
     "Policy",
     "Problem",
     "Results",
@@ -82,6 +84,7 @@ __all__ = [
     "evaluate",
     "load",
     "local_polynomial",
+    "plan",
     "problem",
     "replay",
     "restore",

@@ -48,6 +48,19 @@ Sticky = Annotated[
 HigherIsBetter = Annotated[
     list[str] | None, typer.Option(metavar="METRIC", help="A metric of which more is no harm. Repeatable.")
 ]
+Caps = Annotated[
+    list[str] | None, typer.Option("--cap", metavar="ARM=SHARE", help="An arm's largest share. Repeatable.")
+]
+Stock = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ARM=COUNT", help="How often an arm may be given in all. Repeatable."),
+]
+Budget = Annotated[float | None, typer.Option(metavar="AMOUNT", help="The most cost in each --period.")]
+Period = Annotated[
+    float | None, typer.Option(metavar="TIME", parser=_duration, help="That of --budget, as 7d.")
+]
+PeriodStart = Annotated[str | None, typer.Option(metavar="DATE", help="Any time at which a period begins.")]
+StockUntil = Annotated[str | None, typer.Option(metavar="DATE", help="Make the stock last until then.")]
 Items = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A table with a row for each arm: its name and attributes."),
@@ -113,7 +126,13 @@ def init(
     ] = None,
     feature: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME:KIND", help="A feature: a number, a category, or LOW..HIGH. Repeatable."),
+        typer.Option(
+            metavar="NAME:KIND", help="A number, category, tags, text, time or LOW..HIGH. Repeatable."
+        ),
+    ] = None,
+    arm_feature: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME:KIND", help="A feature of each arm, given with each request. Repeatable."),
     ] = None,
     sample: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table whose columns are the features.")
@@ -130,6 +149,12 @@ def init(
     control: options.Control = None,
     sticky: Sticky = None,
     higher_is_better: HigherIsBetter = None,
+    cap: Caps = None,
+    budget: Budget = None,
+    period: Period = None,
+    period_start: PeriodStart = None,
+    stock: Stock = None,
+    stock_until: StockUntil = None,
     policy: Annotated[str, typer.Option(metavar="SPEC", help="See `sacb list`.")] = "multiscale",
     horizon: Annotated[int | None, options.count_option("For policies other than multiscale.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
@@ -141,10 +166,13 @@ def init(
     Example: sacb init offers.db --arm coupon --arm none --sample customers.csv --wait 24h --silence 0
     """
     kinds, bounds = dict[str, str](), dict[str, Any]()
+    requested = {name: kind for name, kind, _ in map(_feature, arm_feature or ())}
     if sample:
         table = read_table(sample, decimal=decimal)
-        unwanted = [*(exclude or []), *roles.ids_and_times(table, keep=category or [])]
-        kinds, bounds = table_input.sampled_features(table, unwanted, category or [])
+        per_arm = [
+            name for name in table.columns if name_key(name.partition(":")[0]) in map(name_key, requested)
+        ]
+        kinds, bounds = table_input.sampled_features(table, [*(exclude or []), *per_arm], category or [])
         if left_out := [name for name in table.columns if name not in kinds]:
             terminal.note(f"Left out: {', '.join(left_out)}. --feature NAME:KIND brings one back.")
     elif exclude or category:
@@ -162,6 +190,8 @@ def init(
         "sticky": sticky,
         "higher_is_better": higher_is_better,
     }
+    settings |= {"caps": options.amounts("--cap", cap), "stock": options.amounts("--stock", stock)}
+    settings |= {"budget": budget, "period": period, "period_start": period_start, "stock_until": stock_until}
     if bool(arm) == bool(items):
         raise InputError("name the arms with either --arm NAME, once for each, or --items FILE")
     if items:
@@ -171,7 +201,7 @@ def init(
         arm, settings["attributes"] = table_input.items(table, name_column, described)
     elif item_column or attribute or attribute_category:
         raise InputError("--item-column, --attribute and --attribute-category need --items FILE")
-    with Bandit.create(store, arm or [], kinds, lazy=True, **settings) as bandit:
+    with Bandit.create(store, arm or [], kinds, arm_features=requested, lazy=True, **settings) as bandit:
         terminal.say(f"Made {bandit.name}, with the arms {_listed(bandit.arms)}")
         if bandit.features:
             terminal.print_table(["Feature", "Kind"], list(bandit.features.items()), text_columns=2)
@@ -180,6 +210,21 @@ def init(
                 "It has no features, so it seeks one best arm for everyone. "
                 "To personalise, make a store with --feature NAME:KIND or --sample FILE."
             )
+
+
+def _lifted(settings: dict[str, Any], limits: list[str]) -> dict[str, Any]:
+    """The settings that change if these limits are lifted."""
+    changes: dict[str, Any] = {}
+    for limit in limits:
+        kind, _, arm = limit.partition(":")
+        name = {"cap": "caps"}.get(kind, kind)
+        if limit == "budget":
+            changes |= {"budget": None, "period": None}
+        elif name in ("caps", "stock") and arm in settings[name]:
+            changes[name] = {own: size for own, size in (settings | changes)[name].items() if own != arm}
+        else:
+            raise InputError(f"there is no limit {limit!r}: write budget, cap:ARM or stock:ARM")
+    return changes
 
 
 def change(
@@ -206,6 +251,16 @@ def change(
     control: options.Control = None,
     sticky: Sticky = None,
     higher_is_better: HigherIsBetter = None,
+    cap: Caps = None,
+    budget: Budget = None,
+    period: Period = None,
+    period_start: PeriodStart = None,
+    stock: Stock = None,
+    stock_until: StockUntil = None,
+    lift: Annotated[
+        list[str] | None,
+        typer.Option("--no-limit", metavar="budget|cap:ARM|stock:ARM", help="Lift a limit. Repeatable."),
+    ] = None,
 ) -> None:
     """Add or retire an arm, update many from a file, add a feature, or change settings.
 
@@ -213,12 +268,19 @@ def change(
     """
     given = {"rewards": rewards, "wait": wait, "silence": silence, "floor": floor, "holdout": holdout}
     given |= {"control": control, "sticky": sticky, "higher_is_better": higher_is_better or None}
+    given |= {"budget": budget, "period": period, "period_start": period_start, "stock_until": stock_until}
     settings = {name: value for name, value in given.items() if value is not None}
     costs = options.costs(cost)
+    by_arm = {
+        "costs": costs,
+        "caps": options.amounts("--cap", cap),
+        "stock": options.amounts("--stock", stock),
+    }
     # A new arm may come with its own cost.
     own_cost = costs.pop(add_arm, None) if add_arm else None
     if (
-        sum(one is not None for one in (add_arm, retire_arm, add_feature, items)) + bool(settings or costs)
+        sum(one is not None for one in (add_arm, retire_arm, add_feature, items))
+        + bool(settings or any(by_arm.values()) or lift)
         != 1
     ):
         raise InputError(
@@ -245,7 +307,9 @@ def change(
             name, kind, bounds = _feature(add_feature)
             bandit.add_feature(name, kind, bounds=bounds)
         else:
-            bandit.configure(**settings, **{"costs": bandit.settings["costs"] | costs} if costs else {})
+            now = bandit.settings
+            settings |= {name: now[name] | own for name, own in by_arm.items() if own}
+            bandit.configure(**settings | _lifted(now | settings, lift or []))
         terminal.say(f"Changed {bandit.name}. Its arms are {_listed(bandit.arms)}")
 
 

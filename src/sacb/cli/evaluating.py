@@ -1,7 +1,7 @@
 """`sacb evaluate` and `sacb report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -176,6 +176,40 @@ def report(
         found.report(with_folder(page))
     terminal.say(str(found))
     terminal.note(f"Wrote {page}")
+
+
+def _share(text: str) -> float:
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
+def _share_option(help: str) -> Any:
+    return typer.Option(metavar="SHARE", parser=_share, help=help)
+
+
+def plan(
+    rate: Annotated[float, _share_option("The control's rate of success, as 0.03 or 3%.")],
+    traffic: Annotated[int, options.count_option("New units, such as customers, a day.")],
+    lift: Annotated[float, _share_option("The least lift worth having. 10% takes a rate of 3% to 3.3%.")],
+    arms: Annotated[int, typer.Option(metavar="N", help="With the control.")] = 2,
+    floor: Annotated[
+        float | None, _share_option("Each arm's least probability. By default 5% in all.")
+    ] = None,
+    holdout: Annotated[float | None, _share_option("The units that always get the control.")] = None,
+    sd: Annotated[
+        float | None,
+        typer.Option("--sd", metavar="AMOUNT", help="For rewards such as revenue, whose mean is --rate."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Say how many days a bandit will take to prove a lift.
+
+    Example: sacb plan --rate 3% --traffic 5000 --lift 10% --holdout 10%
+    """
+    found = sacb.plan(rate, traffic, lift, arms=arms, floor=floor, holdout=holdout, sd=sd)
+    if as_json:
+        terminal.print_json(vars(found))
+    else:
+        terminal.say(str(found))
 
 
 def _print(evaluation: sacb.Evaluation) -> None:

@@ -4,7 +4,7 @@ import gc
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,20 +13,25 @@ import typer
 
 from sacb import specs
 from sacb.cli import options, terminal
-from sacb.cli.outputs import check_writable, save_csv
+from sacb.cli.outputs import check_writable, with_folder
 from sacb.errors import InputError
+from sacb.files import replacing
 from sacb.live import Bandit, is_store, table_input
 from sacb.live.errors import MissingStoreError, SuccessesOnlyWarning
-from sacb.live.setup import FEW_ARMS
-from sacb.tables.writing import write_csv
+from sacb.live.setup import FEW_ARMS, TAGS
+from sacb.tables import Table
+from sacb.tables.writing import write_csv, write_parquet
 
 # Text and not a path, which would lose the second slash of an address.
 Store = Annotated[
     str, typer.Argument(metavar="STORE", help="The bandit's SQLite file, or its PostgreSQL address.")
 ]
 Rows = Annotated[Path, typer.Argument(metavar="[FILE]", help="A table. By default, standard input.")]
+Eligible = Annotated[
+    list[str] | None, typer.Option(metavar="ARM", help="An arm allowed. By default all. Repeatable.")
+]
 _SHOWN_ARMS = 20
-_DURATIONS = ("wait", "sticky")
+_DURATIONS = ("wait", "sticky", "period")
 _MEANS = ("mean_reward", "expected_reward")
 _COUNTS = ("decisions", "rewarded", "pending", "silent", "void", "lost", "settled")
 
@@ -50,6 +55,16 @@ def opened(store: str, read_only: bool = False) -> Iterator[Bandit]:
         terminal.note(f"Warning: {warning.message}")
 
 
+def _question(table: Table, bandit: Bandit, eligible: list[str] | None) -> tuple[Any, Any]:
+    """The contexts and the eligible arms. With no features there is no column to give the number of rows."""
+    candidates = table_input.candidates(table, bandit, eligible or bandit.arms)
+    if bandit.arm_features and not candidates and len(table):
+        terminal.note(
+            f"No column is named FEATURE:ARM, so these are missing: {', '.join(bandit.arm_features)}"
+        )
+    return table_input.contexts(table, bandit) or [{}] * len(table), candidates or eligible or None
+
+
 def decide(
     store: Store,
     file: Rows = Path("-"),
@@ -57,9 +72,7 @@ def decide(
     unit: Annotated[
         str | None, options.column_option("Whom each decision is for, such as a customer.")
     ] = None,
-    eligible: Annotated[
-        list[str] | None, typer.Option(metavar="ARM", help="An arm allowed. By default all. Repeatable.")
-    ] = None,
+    eligible: Eligible = None,
     slots: Annotated[int | None, options.count_option("Choose this many distinct arms for each row.")] = None,
     decimal: options.Decimal = None,
     as_json: options.AsJson = False,
@@ -70,10 +83,11 @@ def decide(
     """
     with opened(store) as bandit, table_input.reading(file, decimal, allow_empty=True) as table:
         ids = None if id is None else table.texts(id)
-        # With no features there is no column to give the number of rows.
-        contexts: Any = table_input.contexts(table, bandit) or [{}] * len(table)
         decisions = bandit.decide(
-            contexts, eligible or None, id=ids, unit=unit and table_input.names(table, unit), slots=slots
+            *_question(table, bandit, eligible),
+            id=ids,
+            unit=unit and table_input.names(table, unit),
+            slots=slots,
         )
     # Blank rows get no decision, so order alone could mislead.
     decisions["row"] = np.asarray(table.rows, np.int64)[decisions.index]
@@ -144,7 +158,8 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
         return
     settings = {name: value for name, value in found["settings"].items() if value not in (None, [], {})}
     costs = settings.pop("costs", {})
-    settings.pop("bounds", None)
+    for name in ("bounds", "caps", "budget", "period_start", "stock", "stock_until"):
+        settings.pop(name, None)
     terminal.say(
         ", ".join(
             f"{name} {specs.spell(value)}{' s' * (name in _DURATIONS)}" for name, value in settings.items()
@@ -174,6 +189,11 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
     terminal.say("Arms serve different contexts, so compare them with `sacb evaluate`, not by these means.")
     if found["slots"]:
         terminal.say(f"The slots are worth {', '.join(f'{worth:.0%}' for worth in found['slots'])}")
+    for name, limit in found["limits"].items():
+        left = f", of which {limit['left']:,.6g} is left" if "left" in limit else ""
+        terminal.say(
+            f"Limit {name}: {limit['limit']:,.6g}{left}. Its price is {terminal.figure(limit['price'])}"
+        )
     for name, lift in found["metrics"].items():
         low, high = map(terminal.figure, lift["anytime_interval"])
         terminal.say(
@@ -188,9 +208,25 @@ def status(store: Store, as_json: options.AsJson = False) -> None:
         terminal.say(f"Warning: {warning}")
 
 
-def explain(store: Store, id: Annotated[str, typer.Argument(metavar="ID", help="A decision's id.")]) -> None:
-    """Show each arm's probability, estimate and uncertainty as they were when a decision was drawn."""
+def explain(
+    store: Store,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A decision's id.")] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", metavar="FILE", help="Score these rows as CSV, and record nothing."),
+    ] = None,
+    eligible: Eligible = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Show each arm's probability, estimate and uncertainty: as at a decision, or now for a table."""
+    if (id is None) == (file is None) or (eligible and not file):
+        raise InputError("give either a decision's id, or --file with any --eligible")
     with opened(store, read_only=True) as bandit:
+        if file:
+            with table_input.reading(file, decimal, allow_empty=True) as table:
+                scores = bandit.explain(*_question(table, bandit, eligible)).reset_index()
+            write_csv(scores.assign(row=np.asarray(table.rows, np.int64)[scores["row"]]), sys.stdout.buffer)
+            return
         arm_stats = bandit.explain(id)
     rows = [[str(arm), *map(terminal.figure, row)] for arm, row in arm_stats.iterrows()]
     terminal.print_table(["Arm", "Probability", "Estimate", "Standard deviation"], rows)
@@ -198,21 +234,34 @@ def explain(store: Store, id: Annotated[str, typer.Argument(metavar="ID", help="
 
 def export(
     store: Store,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, standard output.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="CSV or .parquet. By default, standard output.")
+    ] = None,
     settled: Annotated[
         bool, typer.Option("--settled", help="Only rows fit for evaluation, with every arm's probability.")
     ] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="CURSOR|TIME", help="Only what is new or changed. Start with 0."),
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write the decisions, their rewards and their features as CSV."""
+    """Write the decisions, their rewards and their features as CSV or Parquet."""
     if out:
-        if is_store(out) or out.suffix.lower() in (".gz", ".json", ".jsonl", ".parquet", ".xlsx"):
-            raise InputError(f"export writes CSV, and never over a store: choose another --out than {out}")
+        if is_store(out) or out.suffix.lower() in (".gz", ".json", ".jsonl", ".xlsx"):
+            raise InputError(
+                f"export writes CSV or Parquet, and never over a store: choose another --out than {out}"
+            )
         check_writable(out, overwrite)
     with opened(store, read_only=True) as bandit:
-        frame = bandit.log() if settled else bandit.history()
+        frame = bandit.log(since) if settled else bandit.history(since)
+        tags = [name for name, kind in bandit.features.items() if kind == TAGS]
+    with replacing(with_folder(out)) if out else nullcontext(sys.stdout.buffer) as file:
+        if out and out.suffix.lower() == ".parquet":
+            write_parquet(frame, file, lists=tags)
+        else:
+            write_csv(frame, file)
     if out:
-        save_csv(frame, out)
         terminal.note(f"Wrote {len(frame):,} rows to {out}")
-    else:
-        write_csv(frame, sys.stdout.buffer)
+    if since is not None:
+        terminal.note(f"Next time, pass --since {frame.attrs['cursor']}")

@@ -55,14 +55,18 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Let --out replace 
 
 
 def costs(written: list[str] | None) -> dict[str, float]:
-    amounts = {}
+    return amounts("--cost", written)
+
+
+def amounts(flag: str, written: list[str] | None) -> dict[str, float]:
+    found = {}
     for text in written or ():
         arm, _, amount = text.rpartition("=")
         try:
-            amounts[arm] = float(amount if arm else "")
+            found[arm] = float(amount if arm else "")
         except ValueError:
-            raise InputError(f"--cost takes an arm and a number, such as coupon=2.5, not {text!r}") from None
-    return amounts
+            raise InputError(f"{flag} takes an arm and a number, such as coupon=2.5, not {text!r}") from None
+    return found
 
 
 def as_flag(name: str, value: object) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from sacb import arguments
 from sacb.arguments import MAX_CATALOGUE, MAX_MAGNITUDE
 from sacb.errors import InputError
-from sacb.live import validation
+from sacb.live import cells
 from sacb.live.setup import CATEGORY, NUMBER, Arm, Setup, label
 from sacb.live.storage import Records
 from sacb.live.storage.schema import as_texts
@@ -39,7 +39,9 @@ def first_arms(setup: Setup, given: Any, attributes: Any, costs: Any) -> Setup:
     for name in priced.keys() - set(names):
         raise InputError(f"costs names {name!r}, which is no arm")
     arms = {at: Arm(at, name, priced.get(name, 0.0), described[at], 0) for at, name in enumerate(names)}
-    return setup.changed(arms=arms, attributes=kinds)
+    setup = setup.changed(arms=arms, attributes=kinds)
+    setup.require_arms(["caps", "stock"])
+    return setup
 
 
 def put_in_use(
@@ -105,7 +107,7 @@ def _described(given: Any, kinds: Mapping[str, str], arms: Sequence[str]) -> lis
         raise InputError(
             f"there is no attribute {unknown[0]!r}: the bandit was made with {list(kinds) or 'none'}"
         )
-    return as_texts(validation.rows(inputs.pick_columns(columns, kinds, "attributes"), kinds))
+    return as_texts(cells.rows(inputs.pick_columns(columns, kinds, "attributes"), kinds))
 
 
 def _columns(given: Any, arms: Sequence[str]) -> Mapping[Any, Any]:
@@ -116,9 +118,9 @@ def _columns(given: Any, arms: Sequence[str]) -> Mapping[Any, Any]:
     if hasattr(given, "to_frame"):
         given = given.to_frame(given.name or "a1")
     columns = inputs.named_columns(given)
-    if columns is None and validation.is_many(given) and (table := np.array(given, dtype=object)).ndim <= 2:
+    if columns is None and cells.is_many(given) and (table := np.array(given, dtype=object)).ndim <= 2:
         columns = {f"a{at}": column for at, column in enumerate(np.atleast_2d(table.T), 1)}
-    if not columns or not all(validation.is_many(c) and not isinstance(c, Mapping) for c in columns.values()):
+    if not columns or not all(cells.is_many(c) and not isinstance(c, Mapping) for c in columns.values()):
         raise InputError("attributes must be a frame, an array or a dict of lists, with a row for each arm")
     if any(len(column) != len(arms) for column in columns.values()):
         raise InputError(f"attributes must have a row for each of the {len(arms):,} arms")

@@ -12,7 +12,7 @@ import numpy as np
 from sacb.errors import InputError
 from sacb.files import StrPath
 from sacb.live import arms as changes
-from sacb.live import deadlines, grouping, status, storage, validation
+from sacb.live import cells, deadlines, grouping, status, storage, validation
 from sacb.live.deciding import Decider
 from sacb.live.errors import SuccessesOnlyWarning, UnknownIdError
 from sacb.live.learning.learner import Progress
@@ -23,7 +23,6 @@ from sacb.live.setup import FEW_ARMS, Setup, label, require_silence
 from sacb.live.storage.schema import ARM_STATS
 from sacb.live.upkeep import Clock, Upkeep
 from sacb.live.validation import Decision
-from sacb.policies.core import inputs
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -44,11 +43,10 @@ class Bandit(Upkeep):
     ) -> None:
         super().__init__(path, clock, read_only)
         self._decider = Decider(self._store, self._learner)
-        setup = self._store.state().setup
+        setup = (state := self._store.state()).setup
         if not (lazy or read_only):  # So that no decision waits for the model or the compiler.
-            self._decider.arm_stats(
-                setup, Request.checked(setup, self._store.find_arms, dict.fromkeys(setup.features))
-            )
+            request = Request.checked(setup, self._store.find_arms, dict.fromkeys(setup.features))
+            self._decider.arm_stats(state, request, with_limits=False)
 
     @classmethod
     def create(
@@ -71,13 +69,20 @@ class Bandit(Upkeep):
         control: str | None = None,
         sticky: float | timedelta | None = None,
         higher_is_better: Sequence[str] = (),
+        caps: Mapping[str, float] | None = None,
+        budget: float | None = None,
+        period: float | timedelta | None = None,
+        period_start: Any = None,
+        stock: Mapping[str, int] | None = None,
+        stock_until: Any = None,
+        arm_features: Mapping[str, str] | None = None,
         clock: Clock | None = None,
         lazy: bool = False,
     ) -> Self:
         """Make a new store. An existing one is never replaced.
 
         Args:
-            features: Each feature's name, with "number" or "category". There may be none.
+            features: Each feature's name, if any, with "number", "category", "tags", "text" or "time".
             rewards: The range (low, high) outside which a decision's reward is refused.
             wait: The attribution window: how long a reward may take, in seconds or as a timedelta.
             silence: Required. The reward of a decision that has none after `wait`, or "ignore".
@@ -91,11 +96,17 @@ class Bandit(Upkeep):
             control: The arm to compare with. By default one named control, holdout or none.
             sticky: For so long, a unit gets the same decision back. In seconds or as a timedelta.
             higher_is_better: The metrics of which more is good. Of any other, more is a harm.
+            caps: For some arms, the largest share of the decisions that each may have.
+            budget: The most that the arms' costs may add up to in each `period`, over which it is paced.
+            period_start: Any time at which a period begins. By default a Monday's midnight in UTC.
+            stock: For some arms, how often each may be given. It is paced up to any time `stock_until`.
+            arm_features: The name and kind of each feature that a request may give for each arm.
             clock: Gives the time in seconds, in place of the store's own clock, for simulations.
             lazy: As in `open`.
         """
         given: Any = features, rewards, wait, silence, floor, policy, horizon, bounds or {}, seed
         given += holdout, control, sticky, higher_is_better
+        given += caps, budget, period, period_start, stock, stock_until, arm_features or {}
         setup = changes.first_arms(Setup(*given).checked(), arms, attributes, costs)
         Model.untrained(setup)  # Raises if the policy refuses the setup.
         require_silence(silence)
@@ -125,7 +136,8 @@ class Bandit(Upkeep):
         """Draw and record a `Decision` for a dict, or a frame of them for a frame or a list of dicts.
 
         Args:
-            eligible: The arms allowed, or one such list for each row.
+            eligible: The arms allowed, as a list or as a dict with each one's `arm_features`. Or one of
+                those for each row.
             id: The caller's own id, or one for each row. A retry returns the same decision.
             unit: Whom the decision is for, such as a customer's id, or one for each row.
             slots: Draw this many distinct arms, in order. A dict then gives a list, and a frame has a row
@@ -184,38 +196,44 @@ class Bandit(Upkeep):
         """Each arm's probability, estimate and its standard deviation.
 
         For a decision or its id, these are as they were when it was drawn. For a context, as they are now.
+        For a frame or a list of contexts, they are indexed by its rows and the arms. Nothing is recorded.
         """
         from sacb.live import history
 
-        if isinstance(subject, Decision) or inputs.named_columns(subject) is None:
+        if isinstance(subject, Decision) or not cells.is_many(subject):
             id = subject.id if isinstance(subject, Decision) else label(subject)
             with self._store.reading() as records:
                 if (stored := records.find_decisions([id]).get(id)) is None:
                     raise UnknownIdError(f"no decision has the id {id!r}")
             stats = np.frombuffer(stored.arm_stats, ARM_STATS)
-            return history.arm_table(stats, self._store.state().setup, self._store)
+            return history.arm_table(stats[None], self._store.state().setup, self._store).droplevel(0)
         self._learner.catch_up()
-        request = Request.checked(
-            setup := self._store.state().setup, self._store.find_arms, subject, eligible
-        )
-        if len(request.contexts) != 1:
-            raise InputError("explain takes one context at a time")
+        setup = (state := self._state()).setup
+        request = Request.checked(setup, self._store.find_arms, subject, eligible)
         _warn_if_unstated(setup, stacklevel=3)
-        return history.arm_table(self._decider.arm_stats(setup, request), setup, self._store)
+        table = history.arm_table(
+            self._decider.arm_stats(state, request), setup, self._store, request.labels()
+        )
+        return table.droplevel(0) if request.is_single else table
 
-    def history(self) -> "DataFrame":
-        """Every decision: its id, time, arm, probability, reward, status, any cost and unit, and features."""
+    def history(self, since: Any = None) -> "DataFrame":
+        """Every decision: its id, time, arm, probability, reward, status, any cost and unit, and features.
+
+        Args:
+            since: Only those that are new or have changed since this time, or since the call that gave this
+                cursor. That is the frame's `attrs["cursor"]`, and with `since` also its last column.
+        """
         from sacb.live import history
 
-        return history.decisions(self._store, self._state())
+        return history.decisions(self._store, self._state, since)
 
-    def log(self) -> "DataFrame":
+    def log(self, since: Any = None) -> "DataFrame":
         """The decisions whose reward is final, less their costs, with each arm's `probability:NAME`."""
         from sacb.live import history
 
-        if (state := self._state()).setup.silence is None:
+        if self._store.state().setup.silence is None:
             raise InputError(f"{self.name} cannot be evaluated yet. {status.unstated_silence()}")
-        return history.decisions(self._store, state, final=True)
+        return history.decisions(self._store, self._state, since, final=True)
 
     def metrics(self) -> "DataFrame":
         """What the metrics' lifts rest on: the decisions that are not void, as in `log` but with no features.

@@ -1,5 +1,6 @@
 """From contexts to recorded decisions. Those that depend on no earlier one are drawn with no lock held."""
 
+import random
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import repeat
@@ -8,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from sacb.arrays import Array
-from sacb.live import drawing
+from sacb.live import deadlines, drawing
 from sacb.live.drawing import Draws, Question
 from sacb.live.errors import ReusedIdError, RowError
 from sacb.live.learning.learner import Learner
+from sacb.live.limits import Ledger
 from sacb.live.requests import Request, joined
-from sacb.live.setup import Setup
+from sacb.live.setup import Arm, Setup
 from sacb.live.sticky import Offers
 from sacb.live.storage import Records, Store
-from sacb.live.storage.schema import NewDecision, StoreState, as_cells, as_texts
+from sacb.live.storage.schema import ARM_STATS, Candidates, NewDecision, StoreState, as_cells, as_texts
 from sacb.live.storage.store import rewound_from
-from sacb.live.validation import Eligible
+from sacb.live.traffic import Traffic
 
 # A large batch on a large catalogue is scored in pieces of so many probabilities.
 _MAX_CELLS = 2**19
@@ -28,24 +30,27 @@ _KEPT_ARMS = 10
 
 class Decider:
     def __init__(self, store: Store, learner: Learner) -> None:
-        self._store, self._learner = store, learner
+        self._store, self._learner, self._traffic = store, learner, Traffic()
         # A seed fixes a draw by its decision's number, which is known beforehand only while no calls overlap.
         self._is_alone = True
 
     def decide(self, state: StoreState, requests: Sequence[Request]) -> list[Any] | None:
         """Each request's answer, with all stored in one transaction. None if the store has moved on."""
-        if not state.setup.sticky:
-            return self._decide(None, state, requests)
+        if not (state.setup.sticky or state.setup.limits):
+            return self._decide(None, None, state, requests)
         # These decisions depend on earlier ones, so replicas take turns, and draw while they hold the lock.
         self._learner.serving(state.setup)  # A first model may be slow to load, and may write a snapshot.
-        with self._store.writing() as records:
+        count = sum(len(request.ids) * (request.slots or 1) for request in requests)
+        with deadlines.for_rows(count), self._store.writing() as records:
             records.take_turn()
             if (latest := self._store.state(records)).version != state.version:
                 return None
-            return self._decide(records, latest._replace(now=state.now), requests)
+            state = latest._replace(now=state.now)
+            ledger = Ledger(records, state, self._traffic, count) if state.setup.limits else None
+            return self._decide(records, ledger, state, requests)
 
     def _decide(
-        self, turn: Records | None, state: StoreState, requests: Sequence[Request]
+        self, turn: Records | None, ledger: Ledger | None, state: StoreState, requests: Sequence[Request]
     ) -> list[Any] | None:
         """`turn` is the transaction in which no one else decides, if there is one."""
         stored, names = self._find_retries(turn, [request for request in requests if request.has_own_ids])
@@ -62,11 +67,13 @@ class Decider:
                 bits = drawing.random_bits(
                     seed, state.last_decision + len(made), len(new), request.slots or 1
                 )
-                offers.add(drawn := self._draw(state, request, new, bits))
+                offers.add(drawn := self._draw(state, ledger, request, new, bits))
                 made += drawn
         if made and turn:
             turn.announce("decisions")
             turn.add_decisions(made, rewound_from(state, state.now))
+            if ledger:
+                ledger.save(turn)
         elif made and not self._store.add_decisions(state, made, must_be_next=seed is not None):
             self._is_alone &= self._store.state().version != state.version
             return None
@@ -76,24 +83,63 @@ class Decider:
         }
         return [request.answer(stored, names, bool(state.setup.salt)) for request in requests]
 
-    def _draw(self, state: StoreState, request: Request, rows: list[int], bits: Array) -> list[NewDecision]:
-        """The decisions of these rows. For a unit that is held out, the control is the one eligible arm."""
-        setup, made = state.setup, list[NewDecision]()
+    def _draw(
+        self, state: StoreState, ledger: Ledger | None, request: Request, rows: list[int], bits: Array
+    ) -> list[NewDecision]:
+        """The decisions of these rows, in order. For a held-out unit, the control is the one eligible arm."""
+        setup, made, owners = state.setup, list[NewDecision](), list[int]()
         for is_held_out in sorted({request.held_out[row] for row in rows}):
             own = [place for place, row in enumerate(rows) if request.held_out[row] == is_held_out]
             if is_held_out:
-                control = np.array([setup.by_name[str(setup.control)].number])
-                request = request._replace(eligible=Eligible(control, np.ones((1, 1), np.bool_), [None]))
-            for some, question in _questions(request, [rows[place] for place in own], bits[own]):
-                made += _decisions(
-                    state, request, some, question, drawing.draw(setup, self._learner, question)
-                )
-        return made
+                control, ledger = np.array([setup.by_name[str(setup.control)].number]), None
+                only = request.eligible._replace(arms=control, allowed=np.ones((1, 1), np.bool_))
+                request = request._replace(eligible=only)
+            if ledger and len(own) > 1:  # A price could not follow a batch that is sorted.
+                random.Random(0).shuffle(own)
+            for some, question, draws in self._answers(
+                setup, ledger, request, [rows[at] for at in own], bits[own]
+            ):
+                made += _decisions(state, request, some, question, draws)
+                owners += [row for row in some for _ in range(question.slots)]
+        return [made[at] for at in sorted(range(len(made)), key=owners.__getitem__)]
 
-    def arm_stats(self, setup: Setup, request: Request) -> Array:
-        """The ARM_STATS of one context as they are now."""
-        [(_, question)] = _questions(request, [0], drawing.random_bits(0, 0, 1, 1))
-        return drawing.draw(setup, self._learner, question).stats[0, 0]
+    def _answers(
+        self,
+        setup: Setup,
+        ledger: Ledger | None,
+        request: Request,
+        rows: list[int],
+        bits: Array,
+        spends: bool = True,
+    ) -> Iterator[tuple[list[int], Question, Draws]]:
+        """The rows in parts, each with what the model was asked and what was drawn."""
+        waiting = len(rows) * (request.slots or 1)
+        for some, whole in _questions(request, rows, bits):
+            done = 0
+            while done < len(some):
+                question = (
+                    ledger.limited(whole, done, some[done], waiting if spends else 1) if ledger else whole
+                )
+                draws = drawing.draw(setup, self._learner, question)
+                count = ledger.spend(question, draws) if ledger and spends else len(draws.columns)
+                yield some[done : done + count], question.take(slice(count)), draws.first(count)
+                done, waiting = done + count, waiting - count * question.slots
+
+    def arm_stats(self, state: StoreState, request: Request, with_limits: bool = True) -> Array:
+        """The ARM_STATS (n, A) of each context as they are now."""
+        count, ledger = len(request.contexts), None
+        if with_limits and state.setup.limits:
+            with self._store.reading() as records:
+                ledger = Ledger(records, state, self._traffic, 1)
+        found, bits = (
+            np.empty((count, len(request.eligible.arms)), ARM_STATS),
+            np.zeros((count, 3), np.uint64),
+        )
+        for rows, _, draws in self._answers(
+            state.setup, ledger, request, list(range(count)), bits, spends=False
+        ):
+            found[rows] = draws.stats[:, 0]
+        return found
 
     def _find_retries(
         self, turn: Records | None, requests: list[Request]
@@ -136,7 +182,7 @@ def _check_retries(request: Request, found: dict[str, NewDecision], names: dict[
 
 def _questions(request: Request, rows: list[int], bits: Array) -> Iterator[tuple[list[int], Question]]:
     """Rows whose slates have one length. With fewer eligible arms than slots, a slate is shorter."""
-    (arms, allowed, _), slots = request.eligible, request.slots or 1
+    (arms, allowed, _, described), slots = request.eligible, request.slots or 1
     counts, size = allowed.sum(axis=1).tolist(), max(_MAX_CELLS // max(len(arms) * slots, 1), 1)
     lengths = (
         [min(counts[row], slots) for row in rows] if len(counts) > 1 else [min(counts[0], slots)] * len(rows)
@@ -149,7 +195,13 @@ def _questions(request: Request, rows: list[int], bits: Array) -> Iterator[tuple
             some = [rows[place] for place in places[start : start + size]]
             own = allowed[some] if len(allowed) > 1 else allowed
             contexts = [request.contexts[row] for row in some]
-            yield some, Question(contexts, arms, own, length, bits.take(places[start : start + size], axis=0))
+            candidates = described and list(map(request.eligible.described, some))
+            yield (
+                some,
+                Question(
+                    contexts, arms, own, length, bits.take(places[start : start + size], axis=0), candidates
+                ),
+            )
 
 
 def _decisions(
@@ -162,7 +214,7 @@ def _decisions(
     kept = _kept_stats(state.setup, stats, draws.columns.ravel())
     blob, size = kept.tobytes(), kept.shape[1] * kept.itemsize
 
-    def in_each_slot(values: list[Any]) -> list[Any]:
+    def in_each_slot(values: Sequence[Any]) -> Sequence[Any]:
         return values if length == 1 else [value for value in values for _ in range(length)]
 
     ids = [request.ids[row] for row in rows]
@@ -177,6 +229,13 @@ def _decisions(
     def for_units(value: float | None) -> Iterable[Any]:
         return repeat(None) if value is None else [unit and value for unit in units]
 
+    attributes: Sequence[str | None] = [arm.attributes for arm in arms]
+    candidates: Iterable[str | None] = repeat(None)
+    if given := question.candidates:
+        attributes = as_texts(
+            [_attributes(state.setup, *pair) for pair in zip(arms, in_each_slot(given), strict=True)]
+        )
+        candidates = in_each_slot(as_texts(given))
     share, sticky = state.setup.holdout, state.setup.sticky
     columns = zip(
         ids,
@@ -188,15 +247,24 @@ def _decisions(
         in_each_slot(choices * (len(rows) // len(choices))),
         [blob[start : start + size] for start in range(0, len(blob), size)],
         in_each_slot(as_texts(question.contexts)),
-        [arm.attributes for arm in arms],
+        attributes,
         in_each_slot(draws.is_random.view(np.uint8).tolist()),
         *placing,
         for_units(share),
         for_units(share and int(request.held_out[rows[0]])),
         for_units(sticky and state.now + sticky),
-        repeat(None),
+        candidates,
     )
     return map(NewDecision._make, columns)
+
+
+def _attributes(setup: Setup, arm: Arm, candidates: Candidates) -> list[Any]:
+    """The arm's own, except where the request gave a value."""
+    given, [own] = candidates.get(arm.name, {}), as_cells([arm.attributes], len(setup.all_attributes))
+    return [
+        cell if given.get(name) is None else given[name]
+        for name, cell in zip(setup.all_attributes, own, strict=True)
+    ]
 
 
 def _kept_stats(setup: Setup, stats: Array, columns: Array) -> Array:

@@ -18,7 +18,7 @@ from sacb.live.forking import ProcessLocal
 from sacb.live.learning import slots
 from sacb.live.learning.learner import Learner
 from sacb.live.setup import Setup
-from sacb.live.storage.schema import ARM_STATS, Cells
+from sacb.live.storage.schema import ARM_STATS, Candidates, Cells
 from sacb.policies.core.policy import Scores
 
 # A model scores in working space of its own.
@@ -28,7 +28,8 @@ _scoring = ProcessLocal(threading.Lock(), lambda _: threading.Lock())
 class Question(NamedTuple):
     """Contexts, and the store's `arms` to score. `allowed` has a row for each context, or one for all.
 
-    Each context has `random_bits` for the policy, for the coin and for each slot.
+    Each context has `random_bits` for the policy, for the coin and for each slot, and perhaps `candidates`.
+    Limits add `prices` to the arms' costs, and keep the chance of a random slate to `most_random`.
     """
 
     contexts: Sequence[Cells]
@@ -36,6 +37,19 @@ class Question(NamedTuple):
     allowed: Mask
     slots: int
     random_bits: Array
+    candidates: Sequence[Candidates] | None = None
+    prices: Floats | None = None
+    most_random: float = 1.0
+
+    def take(self, rows: slice) -> "Question":
+        if len(self.contexts[rows]) == len(self.contexts):
+            return self
+        return self._replace(
+            contexts=self.contexts[rows],
+            allowed=self.allowed[rows] if len(self.allowed) > 1 else self.allowed,
+            random_bits=self.random_bits[rows],
+            candidates=self.candidates and self.candidates[rows],
+        )
 
 
 class Draws(NamedTuple):
@@ -44,6 +58,9 @@ class Draws(NamedTuple):
     stats: Array
     columns: Ints
     is_random: Mask
+
+    def first(self, count: int) -> "Draws":
+        return self if count == len(self.columns) else Draws._make(part[:count] for part in self)
 
 
 def random_bits(seed: int | None, first_number: int, count: int, slots: int) -> Array:
@@ -59,7 +76,7 @@ def random_bits(seed: int | None, first_number: int, count: int, slots: int) -> 
 
 def draw(setup: Setup, learner: Learner, question: Question) -> Draws:
     deadlines.check()  # A large batch is drawn in pieces, and stops when nobody waits for it any more.
-    contexts, arms, allowed, length, bits = question
+    contexts, arms, allowed, length, bits, candidates, prices, most_random = question
     (follower, model), choices = learner.serving(setup), allowed.sum(axis=1)
     stats, uniforms = np.empty((len(contexts), length, len(arms)), ARM_STATS), (bits >> 11) * 2.0**-53
     # A store that has yet to be told what silence means chooses evenly, as does one that awaits a new model.
@@ -71,11 +88,11 @@ def draw(setup: Setup, learner: Learner, question: Question) -> Draws:
         chances = np.ones(len(choices))
     else:
         with _scoring.get():
-            scores = model.scores(contexts, arms, allowed, length, bits[:, 0])
+            scores = model.scores(contexts, arms, allowed, length, bits[:, 0], candidates, prices)
         chances = (
-            np.full(len(choices), setup.spread)
+            np.full(len(choices), min(setup.spread, most_random))
             if setup.floor is None
-            else np.minimum(setup.floor * choices, 1)
+            else np.minimum(setup.floor * choices, most_random)
         )
     columns, probabilities = scores[:2]
     if columns[0, 0] < 0:

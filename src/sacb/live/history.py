@@ -1,88 +1,97 @@
 """A store's decisions as frames."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sacb.arrays import Array, Floats, Mask
-from sacb.live import holdout
-from sacb.live.learning.journal import Journal, as_table
-from sacb.live.learning.reading import Status, read
+from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.live import cursors, holdout
+from sacb.live.learning.journal import Journal
+from sacb.live.learning.reading import Reading, Status, read
 from sacb.live.setup import ATTRIBUTE_PREFIX, METRIC_PREFIX, NUMBER, PROBABILITY_PREFIX, Setup, column_name
 from sacb.live.storage import Store
-from sacb.live.storage.schema import ARM_STATS, JOURNAL_COLUMNS, StoreState, as_cells
+from sacb.live.storage.schema import ARM_STATS, JOURNAL, StoreState, as_cells
 
 _DETAILS = ("id", "probability", "unit", "choices", "is_random", "context", "attributes")
 _HOLDOUT = ("holdout_share", "is_holdout")
 # Only so many of the commonest metrics are read, since each is a column.
 _MAX_METRICS = 100
+# To read past so many unwanted rows takes about as long as another query.
+_LONGEST_GAP = 50
 
 
-def decisions(store: Store, state: StoreState, *, final: bool = False) -> pd.DataFrame:
-    """Every decision, or only those fit for evaluation, with every arm's probability."""
-    rows = _Rows(store, state, _metric_reports(store, state), is_log=final)
-    return rows.frame(rows.reading.is_final if final else slice(None), state.setup)
+def decisions(
+    store: Store, find_state: Callable[[], StoreState], since: Any, *, final: bool = False
+) -> pd.DataFrame:
+    """The decisions, or only those fit for evaluation, with every arm's probability."""
+    with store.reading() as records:
+        settled = [records.settled(table) for table in JOURNAL]
+    state = find_state()
+    journal, metrics = Journal.load(store, state), _metric_reports(store, state)
+    reading, cursor = read(journal, state.setup, state.now), cursors.text(state, settled)
+    rows = reading.is_final | (not final)
+    if since is not None:
+        reports = metrics[["number", "time", "decision"]].to_numpy(np.float64).T
+        rows &= cursors.changed(since, state, journal, reading, reports)
+    # Parts of an export must fit one table, so they have the optional columns even if those are empty.
+    frame = _Record(store, journal, reading, metrics).frame(
+        rows, state.setup, final, is_part=since is not None
+    )
+    if since is not None:
+        frame[column_name("cursor", state.setup.features)] = _texts(np.full(len(frame), cursor, object))
+    frame.attrs["cursor"] = cursor
+    return frame
 
 
 def with_metrics(store: Store, state: StoreState) -> pd.DataFrame:
     """A metric does not wait for the reward, so neither do these rows."""
-    if not len(reports := _metric_reports(store, state)):
+    if not len(metrics := _metric_reports(store, state)):
         return pd.DataFrame()
-    rows = _Rows(store, state, reports, is_log=True)
-    bare = replace(state.setup, features={}, attributes={})
-    return rows.frame(rows.reading.statuses != Status.VOID, bare).drop(columns="reward")
+    reading = read(journal := Journal.load(store, state), state.setup, state.now)
+    bare = replace(state.setup, features={}, attributes={}, arm_features={})
+    frame = _Record(store, journal, reading, metrics).frame(
+        reading.statuses != Status.VOID, bare, is_log=True
+    )
+    return frame.drop(columns="reward")
 
 
-class _Rows:
-    """All decisions and their reading. A log has other columns than a history."""
+class _Record(NamedTuple):
+    store: Store
+    journal: Journal
+    reading: Reading
+    metrics: pd.DataFrame
 
-    def __init__(self, store: Store, state: StoreState, metrics: pd.DataFrame, is_log: bool) -> None:
-        setup, own = state.setup, JOURNAL_COLUMNS["decisions"]
-        details = (
-            *_DETAILS,
-            *_HOLDOUT * bool(setup.salt),
-            *["arm_stats"] * (is_log and not setup.is_catalogue),
-        )
-        pages = store.pages("decisions", own + details, 0, state.last_decision)
-        table = _as_objects(chain.from_iterable(pages), 1 + len(own + details))
-        reports = as_table(
-            store.pages("reports", JOURNAL_COLUMNS["reports"], 0, state.last_report), "reports"
-        )
-        self._journal = Journal(table[:, : 1 + len(own)].T.astype(np.float64, order="C"), reports)
-        self._cells = dict(zip(details, table[:, 1 + len(own) :].T, strict=True))
-        self.reading, self._metrics, self._is_log = read(self._journal, setup, state.now), metrics, is_log
-        with store.reading() as records:
-            self._names = np.array([arm.name for arm in records.all_arms()], object)
-
-    def frame(self, rows: Mask | slice, setup: Setup) -> pd.DataFrame:
-        reading, is_log = self.reading, self._is_log
-        numbers, times, arms, costs, slots, _, _ = self._journal.decisions[:, rows]
-        cells, statuses = {name: own[rows] for name, own in self._cells.items()}, reading.statuses[rows]
-        has_reward = reading.is_reported[rows] | (statuses == Status.SILENT)
+    def frame(self, wanted: Mask, setup: Setup, is_log: bool, is_part: bool = False) -> pd.DataFrame:
+        """A log has other columns than a history."""
+        reading, (rows, cells) = self.reading, self._details(wanted, setup, is_log)
+        numbers, times, arms, costs, slots, _, _ = self.journal.decisions[:, rows]
+        has_reward = reading.is_reported[rows] | ((statuses := reading.statuses[rows]) == Status.SILENT)
         is_in_slates, rewards = bool((slots > 0).any()), np.where(has_reward, reading.values[rows], np.nan)
+        with self.store.reading() as records:
+            names = np.array([arm.name for arm in records.all_arms()], object)
         columns: dict[str, Any] = {
             "id": _texts(cells["id"]),
             "time": pd.to_datetime((times * 1e6).astype(np.int64), unit="us", utc=True),
-            "arm": _texts(self._names[arms.astype(np.int64)]),
+            "arm": _texts(names[arms.astype(np.int64)]),
             "probability": cells["probability"].astype(np.float64),
             "reward": reading.rewards[rows] - costs if is_log else rewards,
         }
 
         def add(name: str, values: Any, is_used: Any = True) -> None:
-            if is_used:
+            if is_used or is_part:
                 columns[column_name(name, setup.features)] = values
 
         add("choices", cells["choices"].astype(np.int64), is_in_slates or setup.is_catalogue)
         if "arm_stats" in cells:
-            chances = _probabilities(cells["arm_stats"], len(self._names))
-            columns |= dict(zip(PROBABILITY_PREFIX + self._names, chances, strict=True))
+            chances = _probabilities(cells["arm_stats"], len(names))
+            columns |= dict(zip(PROBABILITY_PREFIX + names, chances, strict=True))
         if not is_log:
             columns["status"] = _texts(np.array([status.name.lower() for status in Status], object)[statuses])
-        add("cost", costs, not is_log and costs.any())
+            add("cost", costs, costs.any())
         add("unit", _texts(cells["unit"]), any(cells["unit"]))
         add("slot", pd.array(slots, dtype="Int64"), is_in_slates)
         add("is_random", pd.array(cells["is_random"].astype(np.float64), dtype="boolean"), is_in_slates)
@@ -90,18 +99,34 @@ class _Rows:
             add("holdout", cells["is_holdout"] == 1)
             add("holdout_share", cells["holdout_share"].astype(np.float64))
             add("holdout_hash", np.array(holdout.hashes(setup.salt, cells["unit"])))
-        for name, own in self._metrics.groupby("metric"):
+        if "candidates" in cells:
+            add("candidates", _texts(cells["candidates"]))
+        for name, own in self.metrics.groupby("metric"):
             totals = own.groupby("decision")["total"].last().reindex(numbers)
-            columns[f"{METRIC_PREFIX}{name}"] = totals.to_numpy(
-                np.float64, na_value=0.0 if is_log else np.nan
-            )
-        described = parsed(setup.attributes, cells["attributes"])
+            columns[f"{METRIC_PREFIX}{name}"] = totals.to_numpy(np.float64, na_value=0 if is_log else np.nan)
+        described = parsed(setup.all_attributes, cells["attributes"])
         columns |= {ATTRIBUTE_PREFIX + name: one for name, one in described.items()}
         return pd.DataFrame(columns | parsed(setup.features, cells["context"]))
 
+    def _details(self, wanted: Mask, setup: Setup, is_log: bool) -> tuple[Ints, dict[str, Array]]:
+        """The places of the wanted decisions that have not just been erased, and their other columns."""
+        names = [*_DETAILS, *_HOLDOUT * bool(setup.salt)]
+        names += (
+            ["arm_stats"] * (not setup.is_catalogue) if is_log else ["candidates"] * bool(setup.arm_features)
+        )
+        numbers = self.journal.decisions[0].astype(np.int64)
+        runs = np.split(chosen := numbers[wanted], np.flatnonzero(np.diff(chosen) > _LONGEST_GAP) + 1)
+        pages = (
+            self.store.pages("decisions", names, int(run[0]) - 1, int(run[-1])) for run in runs if len(run)
+        )
+        table = _as_objects(chain.from_iterable(chain.from_iterable(pages)), 1 + len(names))
+        found = table[:, 0].astype(np.int64)
+        is_wanted = np.isin(found, chosen)
+        return numbers.searchsorted(found[is_wanted]), dict(zip(names, table[is_wanted, 1:].T, strict=True))
+
 
 def _metric_reports(store: Store, state: StoreState) -> pd.DataFrame:
-    columns = ["decision", "metric", "total"]
+    columns = ["time", "decision", "metric", "total"]
     rows = list(chain.from_iterable(store.pages("reports", columns, 0, state.last_report)))
     reports = pd.DataFrame(rows, columns=["number", *columns])
     return reports[reports["metric"].isin(reports["metric"].value_counts().index[:_MAX_METRICS])]
@@ -135,13 +160,21 @@ def _texts(cells: Array) -> "pd.Series[Any]":
     return pd.Series(cells, dtype=object)
 
 
-def arm_table(stats: Array, setup: Setup, store: Store) -> pd.DataFrame:
-    """A catalogue lists the likeliest first. Otherwise retired arms are listed too, with no chance."""
-    table, names = pd.DataFrame(stats).set_index("arm"), {n: arm.name for n, arm in setup.arms.items()}
-    names |= {arm.number: arm.name for arm in store.find_arms("number", set(table.index) - names.keys())}
+def arm_table(stats: Array, setup: Setup, store: Store, rows: "pd.Index[Any] | None" = None) -> pd.DataFrame:
+    """From the ARM_STATS (n, A) of some rows, which all have the same arms.
+
+    A catalogue lists the likeliest first. Otherwise retired arms are listed too, with no chance.
+    """
+    names, scored = {number: arm.name for number, arm in setup.arms.items()}, stats["arm"][:1].ravel()
+    names |= {arm.number: arm.name for arm in store.find_arms("number", set(scored.tolist()) - names.keys())}
     if setup.is_catalogue:
-        table = table.sort_values("probability", ascending=False, kind="stable")
+        listed = np.take_along_axis(stats, np.argsort(-stats["probability"], kind="stable"), axis=1)
     else:
-        table = table.reindex(sorted(number for number in names if number <= stats["arm"].max()))
-    table.index = pd.Index([names[arm] for arm in table.index], name="arm")
-    return table.fillna({"probability": 0.0, "sd": np.inf})
+        numbers = np.array(sorted(number for number in names if number <= scored.max(initial=0)))
+        listed = np.tile(
+            np.array([(arm, 0.0, np.nan, np.inf) for arm in numbers], ARM_STATS), (len(stats), 1)
+        )
+        listed[:, numbers.searchsorted(scored)] = stats
+    table = pd.DataFrame(listed.ravel())
+    labels = (pd.RangeIndex(len(stats)) if rows is None else rows).to_flat_index().repeat(listed.shape[1])
+    return table.set_index([labels.rename(labels.name or "row"), table.pop("arm").map(names)])

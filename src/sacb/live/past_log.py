@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sacb.errors import InputError
-from sacb.live import validation
+from sacb.live import cells, validation
 from sacb.live.errors import RowError, SuccessesOnlyWarning
 from sacb.live.setup import ATTRIBUTE_PREFIX, MAX_SLOTS, Setup, column_name, label
-from sacb.live.storage.schema import as_texts
+from sacb.live.storage.schema import as_cells, as_texts
 from sacb.live.validation import FindArms
 from sacb.policies.core import inputs
 from sacb.spelling import is_missing, name_key
@@ -24,7 +24,7 @@ def rows(
         raise InputError("a past log must be a frame with the features, the arm and the reward")
     names, values = inputs.pick_columns(columns, [arm, reward], "the log")
     contexts, is_single = validation.contexts(log, setup)
-    if is_single and len(setup.features) == len(setup.optional) and validation.is_many(names):
+    if is_single and len(setup.features) == len(setup.optional) and cells.is_many(names):
         contexts *= len(names)  # No feature was there to give the number of rows.
     listed = [[label(name)] for name in validation.numbers(names, len(contexts), "arms")]
     known = validation.known_arms(listed, setup, find)
@@ -38,10 +38,12 @@ def rows(
         )
         warnings.warn(message, SuccessesOnlyWarning, stacklevel=3)
     # An export has the attributes that each arm had at the time. Otherwise it has today's.
-    then = [_column(columns, None, ATTRIBUTE_PREFIX + name, setup) for name in setup.attributes]
+    then = [_column(columns, None, ATTRIBUTE_PREFIX + name, setup) for name in setup.all_attributes]
     described: list[Any] = [one.attributes for one in arms]
-    if then and all(column is not None for column in then):
-        described = as_texts(validation.rows(then, setup.attributes))
+    if any(column is not None for column in then):
+        today = zip(*as_cells(described, len(then)), strict=True)
+        then = [own if column is None else column for column, own in zip(then, today, strict=False)]
+        described = as_texts(cells.rows(then, setup.all_attributes))
     slots = validation.numbers(_column(columns, None, "slot", setup), len(arms), "slots")
     numbers, slots = [one.number for one in arms], [_slot(cell, row) for row, cell in enumerate(slots)]
     return list(

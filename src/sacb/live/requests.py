@@ -4,7 +4,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from sacb.live.learning.model import can_revise
 from sacb.live.setup import MAX_SLOTS, Setup
 from sacb.live.storage.schema import Cells, NewDecision
 from sacb.live.validation import Decision, Eligible, FindArms, HeldOutDecision, TrialDecision
+
+if TYPE_CHECKING:
+    from pandas import Index
 
 
 class Request(NamedTuple):
@@ -58,6 +61,11 @@ class Request(NamedTuple):
     def slot_ids(self, id: str) -> list[str]:
         return [id] if self.slots is None else [f"{id}:{slot}" for slot in range(1, self.slots + 1)]
 
+    def labels(self) -> "Index[Any]":
+        import pandas as pd
+
+        return self.given.index if isinstance(self.given, pd.DataFrame) else pd.RangeIndex(len(self.ids))
+
     def answer(self, stored: Mapping[str, NewDecision], names: Mapping[int, str], has_holdout: bool) -> Any:
         """What `decide` returns, given the arms' names. A frame keeps the index of the one that was given."""
         ids = (
@@ -70,7 +78,7 @@ class Request(NamedTuple):
             return decisions if self.slots else decisions[0]
         import pandas as pd
 
-        index = self.given.index if isinstance(self.given, pd.DataFrame) else pd.RangeIndex(len(self.ids))
+        index = self.labels()
         columns = (
             [one.id for one in made],
             [names[one.arm] for one in made],
@@ -96,10 +104,13 @@ def joined(requests: Sequence[Request]) -> Iterator[Request]:
 
 def _concatenated(parts: list[Request]) -> Request:
     masks = [part.eligible.mask(row) for part in parts for row in range(len(part.ids))]
+    candidates = [part.eligible.described(row) for part in parts for row in range(len(part.ids))]
     arms = parts[0].eligible.arms
     return parts[0]._replace(
         contexts=[context for part in parts for context in part.contexts],
-        eligible=Eligible(arms, np.array(masks, dtype=np.bool_), [None]),
+        eligible=Eligible(
+            arms, np.array(masks, dtype=np.bool_), [None], candidates if any(candidates) else None
+        ),
         ids=[id for part in parts for id in part.ids],
         units=[unit for part in parts for unit in part.units],
         held_out=[flag for part in parts for flag in part.held_out],

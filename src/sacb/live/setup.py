@@ -5,23 +5,24 @@ import dataclasses
 import json
 import secrets
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
-from sacb.arrays import Ints
+from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
-from sacb.live.errors import ExistsError
+from sacb.live.errors import ExistsError, RowError
 from sacb.policies.multiscale.policy import MAX_DIM
 from sacb.spelling import name_key
 
-NUMBER, CATEGORY = "number", "category"
+NUMBER, CATEGORY, TAGS, TEXT, TIME = KINDS = "number", "category", "tags", "text", "time"
 IGNORE = "ignore"
 # The columns that a history has beside the features.
 RESERVED = ("id", "time", "arm", "probability", "reward", "status")
@@ -32,14 +33,18 @@ HOLDOUT_COLUMNS = ("holdout", "holdout_share", "holdout_hash")
 CONTROL_NAMES = ("control", "holdout", "none")
 # What a new store spreads evenly over the eligible arms, unless it has a floor.
 DEFAULT_SPREAD = 0.05
+LIMIT_SETTINGS = ("caps", "budget", "period", "period_start", "stock", "stock_until")
 # The settings that a model does not depend on.
-_FREE_SETTINGS = ("rewards", "floor", "holdout", "control", "higher_is_better")
+_FREE_SETTINGS = ("rewards", "floor", "holdout", "control", "higher_is_better", *LIMIT_SETTINGS)
 _MODEL_SETTINGS = ("wait", "silence", "sticky", "costs", "policy", "horizon", "bounds")
 CONFIGURABLE = (*_MODEL_SETTINGS, *_FREE_SETTINGS)
 # More arms than this are a catalogue: too many to store, model and list one by one.
 FEW_ARMS = 100
 MAX_SLOTS = 50
-_MAX_HOLDOUT = 0.99
+TIME_EXAMPLE = "2026-01-31 or 2026-01-31T18:10:00+01:00"
+MAX_HOLDOUT, _MAX_LIMITS = 0.99, 100
+# Unless told otherwise, a budget's periods are counted from a Monday's midnight in UTC.
+MONDAY = 4 * 86_400.0
 
 
 def new_token() -> str:
@@ -80,6 +85,13 @@ class Setup:
     control: str | None = None
     sticky: float | None = None
     higher_is_better: list[str] = field(default_factory=list)
+    caps: dict[str, float] = field(default_factory=dict)
+    budget: float | None = None
+    period: float | None = None
+    period_start: float | None = None
+    stock: dict[str, int] = field(default_factory=dict)
+    stock_until: float | None = None
+    arm_features: dict[str, str] = field(default_factory=dict)
     salt: str = ""
     arms: dict[int, Arm] = field(default_factory=dict)
     attributes: dict[str, str] = field(default_factory=dict)
@@ -108,6 +120,25 @@ class Setup:
     def active(self) -> Ints:
         """The numbers of the arms in use."""
         return np.array([arm.number for arm in self.in_use], dtype=np.int64)
+
+    @cached_property
+    def all_attributes(self) -> dict[str, str]:
+        """The kinds of all that the model knows of an arm. A request's feature overrides its attribute."""
+        return self.attributes | self.arm_features
+
+    @cached_property
+    def arm_feature_names(self) -> dict[str, str]:
+        return {name_key(name): name for name in self.arm_features}
+
+    @cached_property
+    def limits(self) -> list[tuple[str, Floats, float, float]]:
+        """Each limit's name, what each arm in use takes of it, the most that any does, and its size."""
+        names = np.array([arm.name for arm in self.in_use], object)
+        found = [(f"cap:{name}", 1.0 * (names == name), share) for name, share in self.caps.items()]
+        found += [(f"stock:{name}", 1.0 * (names == name), count) for name, count in self.stock.items()]
+        if self.budget is not None:
+            found.append(("budget", np.maximum([arm.cost for arm in self.in_use], 0.0), self.budget))
+        return [(name, uses, float(uses.max()), size) for name, uses, size in found if uses.any()]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -158,7 +189,15 @@ class Setup:
         require_silence(settings.get("silence", IGNORE))
         spread = DEFAULT_SPREAD if "floor" in settings else self.spread
         change = self.changed if settings.keys().isdisjoint(_MODEL_SETTINGS) else self.revised
-        return change(spread=spread, **{name: settings[name] for name in settings.keys() - {"costs"}})
+        found = change(spread=spread, **{name: settings[name] for name in settings.keys() - {"costs"}})
+        found.require_arms(settings.keys() & {"caps", "stock"})
+        return found
+
+    def require_arms(self, settings: Iterable[str]) -> None:
+        """Checked only when they are given, since an arm may be retired later."""
+        for setting in settings:
+            for name in getattr(self, setting).keys() - self.by_name.keys():
+                raise InputError(f"{setting} names {name!r}, which is no arm")
 
     def checked(self) -> "Setup":
         """The same setup in JSON's types. Raises `InputError` if it is invalid."""
@@ -168,13 +207,15 @@ class Setup:
             rewards = max(rewards[0], -MAX_MAGNITUDE), min(rewards[1], MAX_MAGNITUDE)
         wait = _seconds("wait", self.wait)
         holdout = (
-            None if self.holdout is None else arguments.number("holdout", self.holdout, 0.0, _MAX_HOLDOUT)
+            None if self.holdout is None else arguments.number("holdout", self.holdout, 0.0, MAX_HOLDOUT)
         )
         salt = new_token() if self.seed is None else f"seed {self.seed}"
         if not isinstance(self.policy, str):
             raise InputError(f"policy must be a name such as 'multiscale' or 'sacb', not {self.policy!r}")
-        return dataclasses.replace(
+        found = dataclasses.replace(
             self,
+            **self._checked_limits(),
+            arm_features=_arm_features(self.arm_features, self.attributes),
             features=features,
             rewards=rewards,
             wait=wait,
@@ -190,6 +231,29 @@ class Setup:
             higher_is_better=_names("higher_is_better", self.higher_is_better),
             salt=self.salt or (salt if holdout else ""),
         )
+        if holdout and self.arms:
+            place = self.in_use.index(self.by_name[str(found.control)])
+            for name in (name for name, uses, _, _ in found.limits if uses[place]):
+                raise InputError(
+                    f"the holdout always gets {found.control!r}, so no limit may hold it: {name}"
+                )
+        return found
+
+    def _checked_limits(self) -> dict[str, Any]:
+        if (self.budget is None) != (self.period is None):
+            raise InputError(f"give {argument('budget')} and {argument('period')} together")
+        return {
+            "caps": _by_arm("caps", self.caps, lambda name, share: arguments.number(name, share, 1e-9, 1.0)),
+            "stock": _by_arm("stock", self.stock, lambda name, count: arguments.whole(name, count, 0)),
+            "budget": None
+            if self.budget is None
+            else arguments.number("budget", self.budget, 0.0, MAX_MAGNITUDE),
+            "period": None
+            if self.period is None
+            else arguments.number("period, in seconds,", _seconds("period", self.period), 1.0, 1e12),
+            "period_start": _moment("period_start", self.period_start),
+            "stock_until": _moment("stock_until", self.stock_until),
+        }
 
     def _checked_control(self) -> str | None:
         if self.control is None and not self.holdout:
@@ -230,9 +294,49 @@ def label(value: Any) -> str:
     return text
 
 
+def as_datetime(given: Any) -> datetime:
+    """From a date, a time or their ISO text. Raises `AttributeError` or `ValueError` for anything else."""
+    return datetime.fromisoformat(str(given) if isinstance(given, str | np.datetime64) else given.isoformat())
+
+
+def moment(given: Any, name: str, row: int = 0) -> float:
+    """Seconds since 1970, from a date, a time or their ISO text. One with no zone is in UTC."""
+    try:
+        when = as_datetime(given)
+    except (AttributeError, ValueError):
+        rule = f"a date or a time, such as {TIME_EXAMPLE}"
+        raise RowError(f"{argument(name)} must be {rule}, not {given!r}", row) from None
+    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+
+
 def _seconds(name: str, given: Any) -> float | None:
     seconds = given.total_seconds() if isinstance(given, timedelta) else given
     return None if seconds is None else arguments.positive(f"{name}, in seconds,", seconds)
+
+
+def _moment(name: str, given: Any) -> float | None:
+    if given is None or isinstance(given, Real):
+        return None if given is None else arguments.number(name, given, -1e12, 1e12)
+    return moment(given, name)
+
+
+def _by_arm(name: str, given: Any, check: Callable[[str, Any], float]) -> dict[str, float]:
+    if given is not None and not (isinstance(given, Mapping) and len(given) <= _MAX_LIMITS):
+        raise InputError(f"{name} must be a dict from at most {_MAX_LIMITS} arms to numbers")
+    return {label(arm): check(f"{name} for {label(arm)!r}", size) for arm, size in (given or {}).items()}
+
+
+def _arm_features(given: Any, attributes: Mapping[str, str]) -> dict[str, str]:
+    """One that is also an attribute gets that one's spelling."""
+    if not isinstance(given, Mapping) or not all(kind in (NUMBER, CATEGORY) for kind in given.values()):
+        raise InputError(f"arm_features must be a dict from names to {NUMBER!r} or {CATEGORY!r}")
+    spellings = {name_key(name): name for name in attributes}
+    found = {spellings.get(name_key(label(name)), label(name)): kind for name, kind in given.items()}
+    for name in (name for name in found if attributes.get(name, found[name]) != found[name]):
+        raise InputError(
+            f"the arm feature {name!r} is also an attribute, so it must be a {attributes[name]!r}"
+        )
+    return found
 
 
 def _names(name: str, given: Any) -> list[str]:
@@ -243,13 +347,12 @@ def _names(name: str, given: Any) -> list[str]:
 
 def _features(given: Any) -> dict[str, str]:
     if not isinstance(given, Mapping) or len(given) > MAX_DIM:
-        raise InputError(
-            f"features must be a dict from at most {MAX_DIM:,} names to {NUMBER!r} or {CATEGORY!r}"
-        )
+        raise InputError(f"features must be a dict from at most {MAX_DIM:,} names to their kinds")
     taken = {"", *RESERVED}
     for name, kind in given.items():
-        if kind not in (NUMBER, CATEGORY):
-            raise InputError(f"feature {name!r} must be a {NUMBER!r} or a {CATEGORY!r}, not {kind!r}")
+        if kind not in KINDS:
+            kinds = f"a {NUMBER!r} or a {CATEGORY!r}, or else {TAGS!r}, {TEXT!r} or a {TIME!r}"
+            raise InputError(f"feature {name!r} must be {kinds}, not {kind!r}")
         if (key := name_key(label(name))) in taken or key.startswith(PROBABILITY_PREFIX):
             raise InputError(
                 f"rename or leave out the feature {name!r}: names must differ from each other, "

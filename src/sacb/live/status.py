@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sacb.arrays import Floats, Ints, Mask
+from sacb.live import limits
 from sacb.live.learning.journal import Journal
 from sacb.live.learning.learner import Progress
 from sacb.live.learning.reading import Reading, Status, read
@@ -30,6 +31,7 @@ def describe(store: Store, state: StoreState, summary: Summary, progress: Progre
     with store.reading() as records:
         arms, past = records.all_arms(), records.count_past()
         missing = _missing_features(records, setup, numbers.astype(np.int64))
+        limited = limits.describe(records, state) if setup.limits else {}
         unassigned = _unit_warnings(records, setup, numbers.astype(np.int64))
     metrics = guardrails.lifts(history.with_metrics(store, state), setup.control_in_use)
     ages, changes = state.now - times, times[np.isin(numbers, summary.changes[-3:])].tolist()
@@ -37,6 +39,11 @@ def describe(store: Store, state: StoreState, summary: Summary, progress: Progre
         *_learning_warnings(progress),
         *metrics.worse(tuple(setup.higher_is_better)),
         *unassigned,
+        *(
+            f"The stock of {name.removeprefix('stock:')!r} has run out."
+            for name, one in limited.items()
+            if name.startswith("stock:") and not one["left"]
+        ),
         *_silence_warnings(setup, reading),
         *_feed_warnings(journal, state, reading),
         *(
@@ -54,6 +61,7 @@ def describe(store: Store, state: StoreState, summary: Summary, progress: Progre
         "settings": setup.settings,
         **_counts(journal, reading, setup, arms, np.ones(len(ages), np.bool_)),
         "past": past,
+        "limits": limited,
         "metrics": {
             name: {"over": metrics.rival, "per": metrics.per, **vars(lift.mapped(1.0))}
             for name, lift in metrics.lifts.items()

@@ -10,13 +10,14 @@ import numpy as np
 from sacb.errors import InputError, argument
 from sacb.files import StrPath
 from sacb.live.bandit import Bandit
+from sacb.live.cells import as_list
 from sacb.live.errors import RowError
 from sacb.live.past_log import usual_column
-from sacb.live.setup import ATTRIBUTE_PREFIX, CATEGORY, NUMBER, RESERVED, column_name
+from sacb.live.setup import ATTRIBUTE_PREFIX, CATEGORY, NUMBER, RESERVED, TAGS, TIME, column_name
 from sacb.policies.core.inputs import CategoricalColumn
-from sacb.spelling import name_key
-from sacb.tables import Table, read_table
-from sacb.tables.numerals import is_number
+from sacb.spelling import name_key, tags_of
+from sacb.tables import Table, read_table, roles
+from sacb.tables.numerals import ISO_DATE, is_number
 
 MISSING_REWARD_ADVICE = "write 0 if it earned nothing. Remove the row only if the reward is unknown"
 
@@ -25,11 +26,28 @@ def contexts(table: Table, bandit: Bandit) -> dict[str, Any]:
     for first in table.columns[:1]:
         table.refuse_totals(first)
     absent = {name for name in bandit.optional_features if name_key(name) not in map(name_key, table.columns)}
-    return {
-        name: table.optional_numbers(name) if kind == NUMBER else table.texts(name, missing=True)
-        for name, kind in bandit.features.items()
-        if name not in absent
-    }
+    return {name: _cells(table, name, kind) for name, kind in bandit.features.items() if name not in absent}
+
+
+def _cells(table: Table, column: str, kind: str) -> Any:
+    if kind == TAGS:
+        return [tags_of(text or "") for text in table.texts(column, missing=True)]
+    if kind == TIME:
+        return times(table, column)
+    return table.optional_numbers(column) if kind == NUMBER else table.texts(column, missing=True)
+
+
+def candidates(table: Table, bandit: Bandit, arms: list[str]) -> list[dict[str, Any]] | None:
+    """Each row's arms with their features, from the columns that are named FEATURE:ARM."""
+    names, kinds = set(map(name_key, table.columns)), bandit.arm_features
+    pairs = [(arm, name) for arm in arms for name in kinds if name_key(f"{name}:{arm}") in names]
+    if not pairs:
+        return None
+    found: list[dict[str, Any]] = [{arm: {} for arm in arms} for _ in range(len(table))]
+    for arm, name in pairs:
+        for own, cell in zip(found, as_list(_cells(table, f"{name}:{arm}", kinds[name])), strict=True):
+            own[arm][name] = cell
+    return found
 
 
 def names(table: Table, column: str) -> list[str | None]:
@@ -77,7 +95,7 @@ def warm_start(
         log[column_name("unit", bandit.features)] = names(table, unit)
     for name, kind in {
         "slot": NUMBER,
-        **{ATTRIBUTE_PREFIX + n: k for n, k in bandit.attribute_kinds.items()},
+        **{ATTRIBUTE_PREFIX + n: k for n, k in (bandit.attribute_kinds | bandit.arm_features).items()},
     }.items():
         if found := usual_column(name, table.columns, bandit.features):
             log[found] = table.optional_numbers(found) if kind == NUMBER else table.texts(found, missing=True)
@@ -89,8 +107,10 @@ def sampled_features(
 ) -> tuple[dict[str, str], dict[str, tuple[float, float]]]:
     """The kinds of a sample's features, and the range of each numeric one."""
     reserved = [name for name in table.columns if name_key(name).partition(":")[0] in RESERVED]
-    found = table.features([*exclude, *reserved], categories)
-    kinds, bounds = {}, {}
+    stated = set(map(table.find, [*exclude, *reserved, *categories]))
+    kinds = {name: kind for name in table.columns if name not in stated and (kind := _rich_kind(table, name))}
+    others = [*exclude, *reserved, *kinds, *roles.ids_and_times(table, keep=categories)]
+    found, bounds = table.features(others, categories), {}
     for position, (name, values) in enumerate(zip(found.names, found.values.T, strict=True)):
         known = values[~np.isnan(values)]
         if not len(known) and position not in found.categories:
@@ -103,7 +123,15 @@ def sampled_features(
         kinds[name] = CATEGORY if is_category else NUMBER
         if kinds[name] == NUMBER and known.min() < known.max():
             bounds[name] = known.min(), known.max()
-    return kinds, bounds
+    return {name: kinds[name] for name in table.columns if name in kinds}, bounds
+
+
+def _rich_kind(table: Table, column: str) -> str | None:
+    """Tags, text, or times with their hours. A bare date, as of birth, is left out."""
+    if (role := roles.role(table, column)) != roles.TIME:
+        return roles.kind_of_words(table, column, role)
+    texts = list(filter(None, table.texts(column, missing=True)))
+    return TIME if all(map(ISO_DATE.fullmatch, texts)) and any(":" in text for text in texts) else None
 
 
 def _has_yes_or_no(table: Table, column: str) -> bool:

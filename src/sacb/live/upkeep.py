@@ -13,7 +13,7 @@ from sacb.live import deadlines, past_log, storage, validation
 from sacb.live.errors import ErasureWarning, ExistsError, OutageError
 from sacb.live.learning.learner import Learner
 from sacb.live.learning.model import Model, can_revise
-from sacb.live.setup import Setup
+from sacb.live.setup import Setup, moment
 from sacb.live.storage import Records
 from sacb.live.storage.schema import StoreState
 
@@ -64,6 +64,11 @@ class Upkeep:
         return dict(self._store.state().setup.attributes)
 
     @property
+    def arm_features(self) -> dict[str, str]:
+        """The kinds of the features that a request may give for each arm."""
+        return dict(self._store.state().setup.arm_features)
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Those that `configure` takes."""
         return self._store.state().setup.settings
@@ -110,7 +115,7 @@ class Upkeep:
             records.save_setup(changes.retire(records, setup, [known[one] for one in names]))
 
     def add_feature(self, name: str, kind: str, *, bounds: tuple[float, float] | None = None) -> None:
-        """Add a "number" or a "category". Earlier decisions have it missing, and so may any context."""
+        """Add a feature of any kind. Earlier decisions have it missing, and so may any context."""
         with self._changing() as (records, setup):
             records.save_setup(setup.with_feature(name, kind, bounds))
 
@@ -120,6 +125,9 @@ class Upkeep:
             records.save_setup(setup.configured(**settings))
             if "costs" in settings:
                 changes.replace_costs(records, setup, settings["costs"])
+            # A limit that has been lifted starts afresh if it is set again.
+            limits = self._store.state(records).setup.checked().limits
+            records.drop_spending({one[0] for one in setup.limits} - {one[0] for one in limits})
 
     def warm_start(
         self,
@@ -184,7 +192,7 @@ class Upkeep:
 
     def prune(self, before: date | str) -> int:
         """Drop the decisions from before a date or time, and return their number. The model forgets them."""
-        time = validation.moment(before, "before")
+        time = moment(before, "before")
         setup = (state := self._state()).setup
         if time > state.now - (setup.window or setup.sticky or 0):
             raise InputError(

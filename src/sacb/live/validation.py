@@ -2,24 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
-from datetime import UTC, datetime
-from decimal import Decimal
 from itertools import chain
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Ints, Mask
-from sacb.errors import InputError, argument
+from sacb.errors import InputError
+from sacb.live.cells import CHECKS, as_list, is_many, is_real, number, rows
 from sacb.live.errors import RewardRangeError, RowError
-from sacb.live.setup import FEW_ARMS, NUMBER, Arm, Setup, label
-from sacb.live.storage.schema import Cells
+from sacb.live.setup import FEW_ARMS, TAGS, Arm, Setup, label, moment
+from sacb.live.storage.schema import Candidates, Cells
 from sacb.policies.core import inputs
 from sacb.spelling import is_missing, name_key
 
-_REAL_TYPES = (float, int, Real, Decimal, np.bool_)
 _NULL_TYPES = ("NoneType", "NAType", "NaTType")
 # An optional feature that was not given. It reads as a missing value.
 _ABSENT = float("nan")
@@ -51,18 +48,27 @@ class HeldOutDecision(TrialDecision):
     """One for a unit in the holdout."""
 
 
+class Context(dict[str, Any]):
+    """A dict that is one context, so that lists in it are never taken for the columns of a batch."""
+
+
 class Eligible(NamedTuple):
     """The arms in use that are in question, and a mask of them for each row, or one for all rows.
 
     `listed` holds each row's arms as they were given, retired ones too, or None if it may have any.
+    `candidates` likewise holds the features that were given for each of them, if any were.
     """
 
     arms: Ints
     allowed: Mask
     listed: list[list[str] | None]
+    candidates: list[Candidates] | None = None
 
     def mask(self, row: int) -> Mask:
         return self.allowed[min(row, len(self.allowed) - 1)]
+
+    def described(self, row: int) -> Candidates:
+        return self.candidates[min(row, len(self.candidates) - 1)] if self.candidates else {}
 
     def allows(self, row: int, arm: int) -> bool:
         place = self.arms.searchsorted(arm)
@@ -71,10 +77,6 @@ class Eligible(NamedTuple):
     def lists(self, row: int, arm: str) -> bool:
         names = self.listed[min(row, len(self.listed) - 1)]
         return names is None or arm in names
-
-
-def is_many(value: Any) -> bool:
-    return not isinstance(value, (str, float, int, bytes)) and np.iterable(value)
 
 
 def contexts(given: Any, setup: Setup) -> tuple[list[Cells], bool]:
@@ -89,20 +91,16 @@ def contexts(given: Any, setup: Setup) -> tuple[list[Cells], bool]:
     present = [column for column in columns if column is not _ABSENT]
     if not present and hasattr(given, "columns"):  # No column is read, but a frame still has its rows.
         return [(None,) * len(features)] * len(given), False
-    if not any(map(is_many, present)):
+    # A list is one cell of tags, so it takes another feature, or a list of lists, to show a batch.
+    are_columns = hasattr(given, "columns") or any(
+        is_many(own) and (kind != TAGS or any(map(is_many, own)))
+        for own, kind in zip(columns, features.values(), strict=True)
+    )
+    if isinstance(given, Context) or not are_columns:
         return rows([[cell] for cell in columns], features) or [()], True
     if not all(map(is_many, present)) or len({len(column) for column in present}) > 1:
         raise InputError("a context needs one value a feature, and a batch needs columns of one length")
     return rows([[None] * len(present[0]) if own is _ABSENT else own for own in columns], features), False
-
-
-def rows(columns: Sequence[Any], kinds: Mapping[str, str]) -> list[Cells]:
-    """Columns of features or attributes as rows of the cells that are stored."""
-    checked = (
-        _numbers(as_list(column), name) if kind == NUMBER else _categories(as_list(column), name)
-        for column, (name, kind) in zip(columns, kinds.items(), strict=False)
-    )
-    return list(zip(*checked, strict=True))
 
 
 def _columns(named: Mapping[Any, Any], setup: Setup, source: str) -> list[Any]:
@@ -161,7 +159,7 @@ def rewards(given: Any, count: int, setup: Setup, parts: Sequence[str | None] | 
     listed, whole = numbers(given, count, "rewards"), setup.reward_range
     for row, (value, event) in enumerate(zip(listed, parts or [None] * count, strict=True)):
         low, high = whole if event is None else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
-        if not _is_real(value) or value != value or not low <= value <= high:
+        if not is_real(value) or value != value or not low <= value <= high:
             rule = (
                 f"a number from {low:g} to {high:g}" if setup.rewards and event is None else "a finite number"
             )
@@ -172,7 +170,7 @@ def rewards(given: Any, count: int, setup: Setup, parts: Sequence[str | None] | 
 def probabilities(given: Any, count: int) -> list[float | None]:
     listed = [None if is_missing(value) else value for value in numbers(given, count, "probabilities")]
     for row, value in enumerate(listed):
-        if value is not None and not (_is_real(value) and 1e-12 <= value <= 1):
+        if value is not None and not (is_real(value) and 1e-12 <= value <= 1):
             raise RowError(f"a probability must be above 0 and at most 1, not {value!r}", row)
     return [value and float(value) for value in listed]
 
@@ -191,13 +189,13 @@ def known_arms(lists: Sequence[Sequence[str]], setup: Setup, find: FindArms) -> 
 
 
 def eligibility(given: Any, count: int, setup: Setup, find: FindArms) -> Eligible:
-    """From one list of arms, or one list for each row, where None allows all."""
+    """From one list of arms or dict of their features, or from one for each row, where None allows all."""
     if given is None:
         return Eligible(setup.active, np.ones((1, len(setup.active)), dtype=np.bool_), [None])
-    lists = as_list(given) if is_many(given) and not isinstance(given, Mapping) else None
-    if lists is None:
+    if not is_many(given):
         raise InputError(f"eligible must be a list of arms, or one list for each row, not {given!r}")
-    if not any(map(is_many, lists)):
+    lists = given if isinstance(given, Mapping) else as_list(given)
+    if isinstance(lists, Mapping) or not any(map(is_many, lists)):
         lists = [lists]
     elif len(lists) != count or not all(arms is None or is_many(arms) for arms in lists):
         raise InputError(f"eligible must hold one list of arms for each of the {count:,} rows")
@@ -210,21 +208,24 @@ def eligibility(given: Any, count: int, setup: Setup, find: FindArms) -> Eligibl
     allowed = np.zeros((len(listed), len(scored)), dtype=np.bool_)
     for row, arms in enumerate(in_use):
         allowed[row, slice(None) if listed[row] is None else scored.searchsorted(arms)] = True
-    return Eligible(scored, allowed, listed)
+    candidates = [
+        _candidates(arms, setup, row) if isinstance(arms, Mapping) else {} for row, arms in enumerate(lists)
+    ]
+    return Eligible(scored, allowed, listed, candidates if any(candidates) else None)
 
 
-def moment(given: Any, name: str, row: int = 0) -> float:
-    """Seconds since 1970, from a date, a time or their ISO text. One with no zone is in UTC."""
-    try:
-        when = datetime.fromisoformat(
-            str(given) if isinstance(given, str | np.datetime64) else given.isoformat()
-        )
-    except (AttributeError, ValueError):
-        example = "2026-01-31 or 2026-01-31T18:10:00+01:00"
-        raise RowError(
-            f"{argument(name)} must be a date or a time, such as {example}, not {given!r}", row
-        ) from None
-    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+def _candidates(given: Mapping[Any, Any], setup: Setup, row: int) -> Candidates:
+    found: Candidates = {}
+    for arm, features in given.items():
+        if features is not None and not isinstance(features, Mapping):
+            raise RowError(f"eligible must give {arm!r} a dict of its features, not {features!r}", row)
+        found[label(arm)] = own = {}
+        for key, cell in (features or {}).items():
+            if (name := setup.arm_feature_names.get(name_key(str(key)))) is None:
+                made = list(setup.arm_features) or "none"
+                raise RowError(f"there is no arm feature {key!r}: the bandit was made with {made}", row)
+            own[name] = CHECKS[setup.arm_features[name]](cell, name, row)
+    return found
 
 
 def moments(given: Any, count: int) -> list[float | None]:
@@ -233,7 +234,7 @@ def moments(given: Any, count: int) -> list[float | None]:
     def seconds(row: int, cell: Any) -> float | None:
         if _is_null(cell) or str(cell) == "NaT":
             return None
-        return _number(cell, "time", row) if _is_real(cell) else moment(cell, "time", row)
+        return number(cell, "time", row) if is_real(cell) else moment(cell, "time", row)
 
     if given is None:
         return [None] * count
@@ -245,49 +246,3 @@ def _one_for_each_row(given: Any, count: int, what: str) -> list[Any]:
     if len(listed) != count:
         raise InputError(f"there are {len(listed):,} {what} for {count:,} decisions")
     return listed
-
-
-def as_list(values: Any) -> list[Any]:
-    if getattr(getattr(values, "dtype", None), "kind", "") in ("M", "m"):
-        return list(values)  # `tolist` would turn times into integers, which would be accepted.
-    return values.tolist() if hasattr(values, "tolist") else list(values)
-
-
-def _is_real(value: Any) -> bool:
-    return isinstance(value, _REAL_TYPES) and not isinstance(value, np.timedelta64)
-
-
-def _numbers(cells: list[Any], name: str) -> list[float | None]:
-    return [
-        cell if type(cell) is float and abs(cell) <= MAX_MAGNITUDE else _number(cell, name, row)
-        for row, cell in enumerate(cells)
-    ]
-
-
-def _number(cell: Any, name: str, row: int) -> float | None:
-    if is_missing(cell):
-        return None
-    try:
-        value = float(cell) if _is_real(cell) or isinstance(cell, str) else math.nan
-    except (ValueError, OverflowError):
-        value = math.nan
-    if not abs(value) <= MAX_MAGNITUDE:
-        raise RowError(f"{name!r} must be a finite number or missing, not {cell!r}", row)
-    return value
-
-
-def _categories(cells: list[Any], name: str) -> list[str | None]:
-    texts = {cell: _category(cell, name, 0) for cell in {cell for cell in cells if type(cell) is str}}
-    return [
-        texts[cell] if type(cell) is str else _category(cell, name, row) for row, cell in enumerate(cells)
-    ]
-
-
-def _category(cell: Any, name: str, row: int) -> str | None:
-    if is_many(cell):
-        raise RowError(f"{name!r} must be one category or missing, not {cell!r}", row)
-    if is_missing(cell):
-        return None
-    text = label(cell)
-    # Python, JSON and spreadsheets each spell these in their own way.
-    return text.lower() if text.lower() in ("true", "false") else text

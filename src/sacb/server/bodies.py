@@ -3,8 +3,10 @@
 from itertools import islice
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 
+from sacb.live import validation
+from sacb.live.cells import MAX_TAGS
 from sacb.live.setup import MAX_SLOTS
 from sacb.policies.multiscale.policy import MAX_ARMS
 
@@ -26,7 +28,13 @@ Arm = Annotated[Text | int, _described_later("Arm")]
 Arms = Annotated[list[Arm], Field(max_length=MAX_ARMS, fail_fast=True)]
 # Without `fail_fast`, each wrong item would get an error of its own, which is far larger than the item.
 Cells = Annotated[dict[str, bool | int | float | Text | None], Field(fail_fast=True)]
-Context = Annotated[Cells, _described_later("Context")]
+_Tags = Annotated[list[Text | int], Field(max_length=MAX_TAGS, fail_fast=True)]
+_Features = dict[str, bool | int | float | Text | _Tags | None]
+Context = Annotated[
+    _Features, Field(fail_fast=True), AfterValidator(validation.Context), _described_later("Context")
+]
+Candidates = Annotated[dict[str, Cells], Field(max_length=MAX_ARMS, fail_fast=True)]
+Amounts = Annotated[dict[str, float], Field(fail_fast=True)]
 Ids = Annotated[list[DecisionId], Field(max_length=MAX_BATCH, fail_fast=True)]
 
 
@@ -44,7 +52,13 @@ class Request(BaseModel):
 
 class Question(Request):
     context: Context
-    eligible: Arms | None = Field(None, description="The arms allowed. By default, all.")
+    eligible: Arms | Candidates | None = Field(
+        None, description="The arms allowed, or each one's arm features by its name. By default, all."
+    )
+
+
+class Questions(Request):
+    questions: list[Question] = Field(max_length=MAX_BATCH, fail_fast=True)
 
 
 class Decide(Question):
@@ -120,7 +134,7 @@ class OldArm(Request):
 
 class NewFeature(Request):
     name: Id
-    kind: Literal["number", "category"]
+    kind: Literal["number", "category", "tags", "text", "time"]
 
 
 class Settings(Request):
@@ -135,6 +149,18 @@ class Settings(Request):
     control: Arm | None = None
     sticky: float | None = Field(None, description="For so many seconds, a unit gets the same decision back.")
     higher_is_better: Ids | None = Field(None, description="The metrics of which more is no harm.")
+    caps: Amounts | None = Field(None, description="Each arm's largest share. Replaces all caps.")
+    budget: float | None = Field(None, description="The most cost in each period.")
+    period: float | None = Field(None, description="In seconds.")
+    period_start: float | Text | None = Field(None, description="Any time at which a period begins.")
+    stock: Amounts | None = Field(
+        None, description="How often each arm may be given in all. Replaces all stock."
+    )
+    stock_until: float | Text | None = Field(None, description="The time until which the stock is to last.")
+
+
+class Since(Request):
+    since: float | Text = Field(description="The cursor of the last call, a time, or 0 for everything.")
 
 
 class Erasure(Request):
@@ -182,6 +208,10 @@ class ArmStats(BaseModel):
 
 class Explanation(BaseModel):
     arms: list[ArmStats]
+
+
+class Explanations(BaseModel):
+    answers: list[Explanation]
 
 
 class Description(BaseModel):

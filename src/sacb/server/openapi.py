@@ -6,12 +6,19 @@ from typing import Any
 from fastapi import FastAPI
 
 from sacb.live import Bandit
-from sacb.live.setup import NUMBER
+from sacb.live.setup import CATEGORY, NUMBER, TAGS, TEXT, TIME
 from sacb.plots import page as pages
 from sacb.server.bodies import MAX_BATCH, MAX_BODY_BYTES
 
 _PREFIX = "#/components/schemas/"
 _MOST_ARMS_SHOWN = 100
+_FEATURES = {
+    NUMBER: {"type": ["number", "null"]},
+    CATEGORY: {"type": ["string", "number", "boolean", "null"]},
+    TAGS: {"type": ["array", "null"], "items": {"type": "string"}},
+    TEXT: {"type": ["string", "null"]},
+    TIME: {"type": ["string", "number", "null"], "description": "ISO text, or seconds since 1970."},
+}
 
 
 def document(app: FastAPI, bandit: Bandit, needs_token: bool) -> dict[str, Any]:
@@ -22,17 +29,13 @@ def document(app: FastAPI, bandit: Bandit, needs_token: bool) -> dict[str, Any]:
 
     found = json.loads(json.dumps(app.openapi()), object_hook=linked)
     features, optional = bandit.features, bandit.optional_features
-    kinds = {
-        name: ["number"] if kind == NUMBER else ["string", "number", "boolean"]
-        for name, kind in features.items()
-    }
     found["components"]["schemas"] |= {
         # Not a closed list, so that a generated client can name an arm that is added later.
         "Arm": {"type": "string", "description": "An arm's name.", "examples": bandit.arms},
         "Context": {
             "type": "object",
             "description": "The features by name, with null for a missing value. Other keys are ignored.",
-            "properties": {name: {"type": [*types, "null"]} for name, types in kinds.items()},
+            "properties": {name: _FEATURES[kind] for name, kind in features.items()},
             "required": [name for name in features if name not in optional],
             "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
         },

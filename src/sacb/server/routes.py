@@ -1,5 +1,6 @@
 """Each route is one call on the bandit. A route's docstring is its description in the OpenAPI document."""
 
+import io
 import math
 from collections.abc import Callable
 from itertools import pairwise
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
+from sacb.errors import InputError
 from sacb.live import Bandit
 from sacb.live.errors import RowError
 from sacb.server import bodies
@@ -26,6 +28,7 @@ PAGE_HEADERS = {
 }
 # Anyone may ask for /health, which takes the store's lock, so it leaves most of the time to decisions.
 _PING_PAUSE_SECONDS = 0.05
+_MOST_SCORES = 100_000
 
 
 def public(bandit: Bandit) -> APIRouter:
@@ -99,7 +102,18 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
     @router.post("/explain", response_model=bodies.Explanation)
     def explain(body: bodies.Question) -> Response:
         """Each arm's probability and estimate for a context, as they are now. Nothing is recorded."""
-        return _explanation(bandit.explain(body.context, body.eligible))
+        return reply({"arms": _arms(bandit.explain(body.context, body.eligible))})
+
+    @router.post("/explain/batch", response_model=bodies.Explanations)
+    def explain_batch(body: bodies.Questions) -> Response:
+        """The same for many contexts."""
+        contexts, eligible = _columns(body.questions, "context", "eligible")
+        if len(contexts) * len(bandit.arms) > _MOST_SCORES:
+            raise InputError(f"ask for at most {_MOST_SCORES:,} scores at once: contexts times arms in use")
+        is_limited = any(arms is not None for arms in eligible)
+        arms = _arms(bandit.explain(contexts, eligible if is_limited else None).droplevel(0))
+        size = max(len(arms) // max(len(contexts), 1), 1)
+        return reply({"answers": [{"arms": arms[at : at + size]} for at in range(0, len(arms), size)]})
 
     @router.get("/status", response_model=dict[str, Any], openapi_extra=terms(seconds=LONG_SECONDS))
     async def status() -> Response:
@@ -130,7 +144,15 @@ def admin(bandit: Bandit, report_page: Callable[[], bytes]) -> APIRouter:
     @router.post("/explain/decision", response_model=bodies.Explanation)
     def explain_decision(body: bodies.Identified) -> Response:
         """Each arm's probability and estimate as they were when a decision was drawn."""
-        return _explanation(bandit.explain(body.id))
+        return reply({"arms": _arms(bandit.explain(body.id))})
+
+    @router.post("/history", response_class=PlainTextResponse, openapi_extra=terms(seconds=LONG_SECONDS))
+    def history(body: bodies.Since) -> Response:
+        """The decisions that are new or have changed, as CSV. The last column is the next call's cursor."""
+        from sacb.tables.writing import write_csv  # This loads the table libraries.
+
+        write_csv(bandit.history(body.since), file := io.BytesIO())
+        return PlainTextResponse(file.getvalue())
 
     @router.post("/correct", response_model=bodies.Count)
     def correct(body: bodies.Corrections) -> Response:
@@ -194,10 +216,9 @@ def _columns(rows: list[Any], *names: str) -> list[list[Any]]:
     return [[getattr(row, name) for row in rows] for name in names]
 
 
-def _explanation(table: "DataFrame") -> Response:
+def _arms(table: "DataFrame") -> list[dict[str, Any]]:
     """JSON has no NaN or infinity, so what is not known yet is null."""
-    arms = [
-        {"arm": arm} | {name: value if math.isfinite(value) else None for name, value in stats.items()}
-        for arm, stats in table.to_dict("index").items()
+    return [
+        {"arm": arm} | {str(name): value if math.isfinite(value) else None for name, value in stats.items()}
+        for arm, stats in zip(table.index, table.to_dict("records"), strict=True)
     ]
-    return reply({"arms": arms})

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from sacb.arrays import Floats
 from sacb.errors import InputError, argument
+from sacb.spelling import tags_of
 from sacb.tables import times
 from sacb.tables.limits import MAX_CATEGORIES
 from sacb.tables.numerals import is_number, parse_numbers
@@ -15,6 +18,7 @@ from sacb.tables.table import Table
 from sacb.tables.texts import Texts
 
 ID, SERIAL, FREE_TEXT, TIME = "an id", "serial numbers", "an id or free text", "a time"
+TAGS, TEXT = "tags", "text"
 # These match a name as lower-case words with spaces between them.
 _ENTITY = "user|customer|client|visitor|session|patient|subject|account|order|row|record|event|decision|case"
 _ID_NAME = re.compile(
@@ -28,6 +32,8 @@ _DECISION_TIME_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(.* )?(time ?stamp|date ?time|date)|.*ed at")
 _ITEM_NAME = re.compile(r"(.* )?(sku|ean|upc|isbn|code|no|number|item|product|article|arm|name)")
+_PERSONAL_NAME = re.compile(r"(.* )?((sur|user)?name|address|street|e ?mail|phone)")
+_SAMPLED_ROWS = 5_000
 _SAMPLED_TEXTS, _MIN_IDS, _MIN_NAMED_UNITS = 200, 50, 10
 
 
@@ -45,6 +51,34 @@ def role(table: Table, column: str, max_categories: int = MAX_CATEGORIES) -> str
     except InputError:
         return _role_of_text(table, column, max_categories)
     return TIME if times.from_numbers(numbers).is_dated else SERIAL if _is_serial(numbers) else None
+
+
+def kind_of_words(table: Table, column: str, found: str | None) -> str | None:
+    """TAGS or TEXT if the cells are made of parts that recur in other cells, unlike a category's.
+
+    `found` is the column's `role`.
+    """
+    if found not in (None, FREE_TEXT) or _PERSONAL_NAME.fullmatch(_words(column)):
+        return None
+    with suppress(InputError):
+        table.optional_numbers(column)
+        return None
+    cells = _distinct(table, column)
+    cells = cells[:: len(cells) // _SAMPLED_ROWS + 1]
+    if all(cell[0] + cell[-1] == "[]" for cell in cells):
+        return TAGS
+    tags, words = [tags_of(cell) for cell in cells], [cell.split() for cell in cells]
+    # Prose has commas too, but what lies between them does not recur.
+    if _are_combinations(tags, 1 if len(set(map(len, tags))) > 1 else 2):
+        return TAGS
+    recurs = found == FREE_TEXT and sum(map(len, words)) > 2 * len(set(chain(*words)))
+    return TEXT if recurs or (len(cells) > _MIN_IDS and _are_combinations(words, 2)) else None
+
+
+def _are_combinations(cells: list[list[str]], factor: float) -> bool:
+    """Whether there are so many times more distinct cells than parts, which are mostly no numbers."""
+    parts = set(chain(*cells))
+    return len(cells) > factor * len(parts) and 2 * sum(map(is_number, parts)) < len(parts)
 
 
 def ids_and_times(table: Table, keep: Sequence[str], *, keep_serial: bool = False) -> list[str]:

@@ -1,14 +1,17 @@
-"""Frames to CSV that a spreadsheet can open safely.
+"""Frames to Parquet, and to CSV that a spreadsheet can open safely.
 
 Arrow makes the cells, a column at a time. Its own writer would quote all text, and write 1.0 as 1.
 """
 
 import re
+from collections.abc import Sequence
 from typing import IO, Any
 
+import orjson
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from sacb.tables.texts import BATCH, rewrite
 
@@ -22,6 +25,14 @@ def write_csv(frame: pd.DataFrame, file: IO[bytes]) -> None:
     _write_rows([pa.array([_as_cell(str(name))]) for name in frame.columns], file)
     for start in range(0, len(frame), BATCH):
         _write_rows([_cells(column) for _, column in frame.iloc[start : start + BATCH].items()], file)
+
+
+def write_parquet(frame: pd.DataFrame, file: IO[bytes], lists: Sequence[str] = ()) -> None:
+    """A column of objects is text, or else one of the `lists` of text, even if it is empty."""
+    types = {name: pa.string() for name in frame.columns if frame[name].dtype == object}
+    types |= dict.fromkeys(lists, pa.list_(pa.string()))
+    columns = {name: pa.Array.from_pandas(own, type=types.get(str(name))) for name, own in frame.items()}
+    pq.write_table(pa.table(columns), file)
 
 
 def unescape_formula(text: str) -> str:
@@ -49,9 +60,13 @@ def _cells(column: "pd.Series[Any]") -> pa.Array:
         codes, distinct = column.factorize()
         return pa.array(map(str, distinct), pa.string()).take(pa.array(codes, mask=codes < 0))
     if pd.api.types.infer_dtype(column) != "string":
-        column = column.astype(object).map(str, na_action="ignore")
+        column = column.astype(object).map(_as_text, na_action="ignore")
     texts = pa.array(column.to_numpy(object), pa.string(), from_pandas=True)
     return rewrite(texts, pc.match_substring_regex(texts, _MAY_NEED_CARE).fill_null(False), _as_cell)
+
+
+def _as_text(cell: Any) -> str:
+    return orjson.dumps(cell).decode() if isinstance(cell, list) else str(cell)
 
 
 def _as_cell(text: str) -> str:

@@ -61,7 +61,9 @@ def of_table(table: Table, design: Design, skipped: Iterable[str]) -> list[Colum
         role = (
             TIME if name == design.time else None if is_feature else roles.role(table, name, _MAX_CATEGORIES)
         )
-        if reason := UNIT if name == design.unit else EXCLUDED if name in design.exclude else role:
+        if name not in design.stated_columns and (kind := roles.kind_of_words(table, name, role)):
+            found[name] = _any_column(table, name, None).omitted(kind)
+        elif reason := UNIT if name == design.unit else EXCLUDED if name in design.exclude else role:
             found[name] = _any_column(table, name, role).omitted(reason)
     left_out = [name for name in table.columns if name in named or name in found]
     if (count := len(table.columns) - len(left_out)) > MAX_DIM:

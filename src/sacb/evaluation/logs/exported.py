@@ -43,6 +43,9 @@ class Export:
             is_whole and "status" in table.columns and set(table.texts("status", missing=True)) <= _STATUSES
         )
         self.own_columns = [*self._own.values(), *prefixed, *["status"] * is_history]
+        self.own_columns += [
+            name for key in ("candidates", "cursor") if is_whole and (name := _find(table, key, design))
+        ]
         is_stated = (is_whole or self.is_catalogue) and not design.randomised
         probability = design.probability or ("probability" if is_stated else None)
         unit = design.unit or (self._unit if self.is_catalogue else None)

@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from sacb.evaluation.logs import audit, columns, order, outcomes, rules, strata, units, weights, written
+from sacb.evaluation.logs import (
+    audit,
+    columns,
+    order,
+    outcomes,
+    parts,
+    rules,
+    strata,
+    units,
+    weights,
+    written,
+)
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column
 from sacb.evaluation.logs.design import Design
@@ -28,12 +39,12 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
     log, every = weights.weighted(log, table, design, columns.of_table(table, design, skipped))
     recorded = export.recorded(as_written)
     log = replace(log.without_holdout(recorded), metric_rows=recorded)
-    log, every = outcomes.without_outcomes(log, every, design.stated_columns)
+    log, every = outcomes.without_outcomes(log, parts.of_table(log, table, every), design.stated_columns)
     tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
     log = order.in_order(log, design.time, tested, table.texts("id") if export.is_catalogue else None)
     if design.rule is not None:
         later = EXCLUDED, outcomes.MARK, outcomes.STRONG
-        known = [one.name for one in tested if one.left_out not in later]
+        known = [one.name for one in tested if one.left_out not in later and one.name in table.columns]
         frame = as_pandas(source, table, known if callable(design.rule) else [design.rule])
         chosen = rules.arms_of(log, design.rule, frame)
         log = replace(log, rule=chosen[log.positions])
@@ -74,9 +85,9 @@ def _audited(log: Log, design: Design, tested: list[Column]) -> Log:
 
 def _stratified(log: Log, stated: list[Column]) -> Log:
     """Ranges assume that neighbouring values had like shares, so they are split by whatever denies that."""
-    found, parts = strata.with_strata(log, stated), list(stated)
+    found, splits = strata.with_strata(log, stated), list(stated)
     for labels in (one for column in stated if column.is_ordered for one in column.labellings()):
         if log.is_experiment and audit.predicts_arm(found, labels):
-            parts.append(labels)
-            found = strata.with_strata(log, parts)
+            splits.append(labels)
+            found = strata.with_strata(log, splits)
     return found

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from sacb.errors import InputError, argument
-from sacb.evaluation.logs import rules, slates, strata, written
+from sacb.evaluation.logs import parts, rules, slates, strata, written
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column, with_features
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.exported import OPTIONAL_COLUMNS
 from sacb.evaluation.logs.log import Log
 from sacb.live import Bandit
-from sacb.live.setup import ATTRIBUTE_PREFIX, IGNORE, NUMBER, column_name
-from sacb.tables import Features, table_of
+from sacb.live.setup import ATTRIBUTE_PREFIX, CATEGORY, IGNORE, NUMBER, TIME, column_name
+from sacb.tables import Features, roles, table_of
 from sacb.tables.cells import are_distinct, groups_of
 from sacb.tables.numerals import as_days
 
@@ -61,7 +61,18 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
         seen = frame[list(header.columns) if callable(rule) else [rule]]
         log = replace(log, rule=rules.arms_of(log, rule, seen)[log.positions])
     log = slates.with_random_draws(log, recorded) if "choices" in recorded else log
+    for feature, kind in kinds.items():
+        if kind not in (NUMBER, CATEGORY) and not columns[feature].left_out:
+            columns[feature] = columns[feature].omitted(roles.TIME if kind == TIME else kind)
+            columns |= {part.name: part for part in _parts(log, frame[feature], kind)}
     return with_features(with_carry_over_tested(log, []), list(columns.values()))
+
+
+def _parts(log: Log, cells: "pd.Series[Any]", kind: str) -> list[Column]:
+    if kind != TIME:
+        return parts.of_words(log, str(cells.name), cells.tolist(), np.arange(len(cells)))
+    on_own_clock = pd.to_datetime(cells.str[:19], format="ISO8601", utc=True)
+    return parts.of_times(log, str(cells.name), as_days(on_own_clock))
 
 
 def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame) -> Log:

@@ -18,6 +18,7 @@ from sacb.live.learning.journal import Journal, as_table
 from sacb.live.learning.lessons import WEIGHT, Lessons
 from sacb.live.learning.model import Model
 from sacb.live.learning.reading import Reading, read
+from sacb.live.learning.screening import Screen
 from sacb.live.setup import Setup
 from sacb.live.storage import Records, Store
 from sacb.live.storage.schema import JOURNAL, JOURNAL_COLUMNS, Kind, StoreState
@@ -91,14 +92,14 @@ class Follower:
     epoch: float = 0.0
 
     @classmethod
-    def warm_started(cls, setup: Setup, store: Store) -> "Follower":
+    def warm_started(cls, setup: Setup, store: Store, screen: Screen | None = None) -> "Follower":
         """Past rows get negative times, in a shuffled order so that a sorted file cannot pass for drift."""
         with store.reading() as records:
             last = records.last("past")
         past = as_table(store.pages("past", JOURNAL_COLUMNS["past"], 0, last), "past")
         past = np.random.default_rng(0).permutation(past, axis=1)
         weights = warm_start.weights(past, setup.silent_reward or 0.0)
-        model = Model.untrained(setup, tells_past=bool(weights[1].any()))
+        model = Model.untrained(setup, tells_past=bool(weights[1].any()), screen=screen)
         if not model.tells_past:
             weights = np.array([weights.sum(axis=0), 0 * weights[1]])
         rows, is_past = np.nonzero(weights.T)
@@ -155,6 +156,11 @@ class Follower:
         journal, taught = self._with_rows(new)
         reading, can_revise = read(journal, setup, state.now), model.policy.can_revise
         wanted = lessons.to_be_taught(reading, taught, can_revise)
+        if model.screen.is_due(state):
+            screen = model.screen.renewed(store, state, journal.decisions[0], wanted)
+            if screen.adds_to(model.screen):  # A new column needs all the old rows again.
+                return self.warm_started(setup, store, screen).updated(store, state, settled)
+            model = replace(model, screen=screen)
         late = lessons.of_dropped_decisions(Journal(journal.decisions, new.reports), setup.silent_reward)
         changes = Lessons.of_decisions(journal.decisions[0], taught, wanted)
         changes = late.joined(changes.take((wanted != taught).any(axis=0)))

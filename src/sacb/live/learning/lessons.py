@@ -10,7 +10,7 @@ from sacb.live.learning.model import Model
 from sacb.live.learning.reading import Reading
 from sacb.live.storage import Store
 from sacb.live.storage.records import LIST_LIMIT
-from sacb.live.storage.schema import as_cells
+from sacb.live.storage.schema import LESSON_COLUMNS, as_cells
 
 REWARD, WEIGHT = 0, 1
 # An estimate is taught anew once it is off by this share. A light row may be off as much as one this heavy.
@@ -78,7 +78,7 @@ def _teach_alike(model: Model, store: Store, table: str, lessons: Lessons) -> No
     """Either all are new or none is."""
     numbers, are_new = lessons.numbers.astype(np.int64).tolist(), not lessons.before[WEIGHT].any()
     with store.reading() as records:
-        found = records.find_rows(table, ["arm", "context", "attributes"], numbers)
+        found = records.find_rows(table, LESSON_COLUMNS[table], numbers)
     # A row may just have been erased, and the model is then about to be rebuilt.
     arms = np.array([found.get(number, [-1])[0] for number in numbers])
     if are_new and len(absent := np.unique(arms[model.places(arms) < 0])):

@@ -1,6 +1,7 @@
 """Every query on a store, in SQL that SQLite and PostgreSQL share."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -189,6 +190,33 @@ class Records(ABC):
     def find_rows(self, table: str, columns: Sequence[str], numbers: Sequence[int]) -> dict[int, Any]:
         query = f"SELECT number, {', '.join(columns)} FROM @{table} WHERE number IN (*)"
         return {row[0]: row[1:] for row in self._listed(query, numbers)}
+
+    # Limits
+
+    def first_since(self, time: float, last: int) -> tuple[int, float]:
+        """The number and time of the first decision since then. Times are not indexed, so it bisects."""
+
+        def following(number: int) -> tuple[int, float]:
+            query = "SELECT number, time FROM @decisions WHERE number >= ? ORDER BY number LIMIT 1"
+            return self.execute(query, [number]).fetchone() or (last + 1, time)
+
+        return following(bisect_left(range(last), time, key=lambda number: following(number)[1]))
+
+    def find_spending(self, names: Sequence[str], period: int) -> dict[tuple[str, int], tuple[float, float]]:
+        """What was spent and the price, by name and period, in this period and in period 0."""
+        query = f"SELECT * FROM @spending WHERE budget IN (*) AND period IN (0, {period:d})"
+        return {row[:2]: row[2:] for row in self._listed(query, names)}
+
+    def save_spending(self, rows: Sequence[tuple[str, int, float, float]]) -> None:
+        self.execute(
+            f"INSERT INTO @spending VALUES {', '.join(['(?, ?, ?, ?)'] * len(rows))} "
+            "ON CONFLICT (budget, period) DO UPDATE SET (spent, price) = (excluded.spent, excluded.price)",
+            [cell for row in rows for cell in row],
+        )
+
+    def drop_spending(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.execute("DELETE FROM @spending WHERE budget IN (?, ?)", [name, f"pace:{name}"])
 
     # Removing rows
 

@@ -27,6 +27,12 @@ JOURNAL_COLUMNS = {
     "reports": ("time", "decision", "kind", "earlier", "total", "happened"),
     "past": ("arm", "value", "probability", "slot"),
 }
+# What a model is told of a row. It learns nothing from the holdout, whose units have had another past, and so
+# their arm reads as −1.
+LESSON_COLUMNS = {
+    "decisions": ("CASE WHEN is_holdout = 1 THEN -1 ELSE arm END", "context", "attributes"),
+    "past": ("arm", "context", "attributes"),
+}
 # `@` marks a table, which PostgreSQL qualifies by a schema. KEY_TYPE and BYTES_TYPE are each database's own.
 SCHEMA = (
     "CREATE TABLE @setup (version TEXT PRIMARY KEY, json TEXT NOT NULL, erasures BIGINT NOT NULL)",
@@ -64,11 +70,13 @@ SCHEMA = (
     )""",
 )
 ARM_STATS = np.dtype([("arm", "<u4"), ("probability", "<f8"), ("estimate", "<f8"), ("sd", "<f8")])
-Cells = tuple[float | str | None, ...]
+Cells = tuple[float | str | list[str] | None, ...]
+# The features that a request gave, by the arm's name and their own.
+Candidates = dict[str, dict[str, Any]]
 
 
-def as_texts(rows: Sequence[Sequence[Any]]) -> list[str]:
-    """Each row as a JSON list."""
+def as_texts(rows: Sequence[Any]) -> list[str]:
+    """Each row as JSON."""
     return [orjson.dumps(row).decode() for row in rows]
 
 
