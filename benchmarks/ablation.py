@@ -31,6 +31,7 @@ ABLATIONS = {
     "OPTIMISM": (0.0, "matern5.5"),
     "TIME_BONUS": (0.0, "checker"),
     "SOFTNESS": (1e-9, "prices"),
+    "HEDGING": (0.0, "crowd"),
     "HEADROOM": (1e3, "skin"),
     "BASELINE_DOUBT": (1e-9, "flip"),
     "TREND_DOUBT": (1e-9, "wearout"),

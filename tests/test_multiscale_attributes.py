@@ -188,3 +188,21 @@ def test_each_run_gives_its_own_attributes_to_the_policies_that_take_them():
     records = sacb.simulate("tastes:arms=20", [cheat, "uniform"], 200, runs=2, workers=1).records()
     assert {record["name"]: record["regret"] > 0 for record in records} == {"cheat": False, "uniform": True}
     assert (given[-1] != given[-2]).all()
+
+
+@pytest.mark.parametrize("signs", [[1], [1, -1]], ids=["dot product", "mixed signs"])
+def test_the_match_of_two_embeddings_is_found_beside_other_columns_and_holds_for_new_items(signs):
+    generator = np.random.default_rng(0)
+    customers, items = generator.standard_normal((3000, 40)), generator.standard_normal((80, 40))
+    means = customers * np.resize(signs, 40) @ items.T / 40**0.5
+    x = np.column_stack([generator.uniform(18, 80, (3000, 2)), customers / 100])
+    attributes = np.column_stack([generator.lognormal(3, 1, 80), items, generator.random(80)])
+    policy, arms = (
+        sacb.Multiscale(50, 42, attributes=attributes[:50], seed=0),
+        generator.integers(50, size=2500),
+    )
+    policy.fit(x[:2500], arms, means[np.arange(2500), arms] + generator.standard_normal(2500))
+    new = policy.add_arms(30, attributes[50:])
+    x[2500:, 7] = np.nan
+    picked = policy.predict(x[2500:]).mean[:, new].argmax(axis=1)
+    assert means[np.arange(2500, 3000), new[picked]].mean() > 0.9 * means[2500:, new].max(axis=1).mean()

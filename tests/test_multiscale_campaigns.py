@@ -88,7 +88,7 @@ def test_a_table_of_counts_gives_its_rates():
     for _ in range(4):
         policy.learn(np.zeros((6, 0)), [0, 1, 2] * 2, [0, 0, 0, 1, 1, 1], weights=counts)
         assert policy.predict([]).mean == pytest.approx([0.02, 0.03, 0.025], abs=0.002)
-    assert policy.probabilities([])[1] > 0.7
+    assert policy.probabilities([])[1] > 0.9
 
 
 def test_more_arms_than_rows_lose_no_reward(monkeypatch):

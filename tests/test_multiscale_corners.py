@@ -83,3 +83,14 @@ def test_a_policy_of_format_1_is_not_refitted_as_often_as_a_new_one():
     policy = sacb.load(Path(__file__).parent / "fixtures/policies-1/multiscale.sacb")
     progress = policy._fitted.state.progress[0]
     assert progress["due"] >= progress["steps"] * 3 // 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_heavy_rewards_with_no_noise_from_a_few_kinds_of_customer_are_fitted(seed):
+    generator, policy = np.random.default_rng(seed), sacb.Multiscale(2, 3, attributes=[1.0, 2.0], seed=0)
+    x, arms = generator.integers(3, size=(2000, 3)) / 3, generator.integers(2, size=2000)
+    x[:3] += generator.random()
+    rewards = np.sin(5 * x[:, 0] + arms)
+    policy.fit(x[:1500], arms[:1500], rewards[:1500])
+    policy.learn(x[1500:], arms[1500:], rewards[1500:], weights=1e4)
+    assert policy.predict(x).mean[np.arange(2000), arms][3:] == pytest.approx(rewards[3:], abs=0.02)

@@ -8,7 +8,7 @@ import pytest
 from helpers import wavy_rows
 
 import sacb
-from sacb.policies.core import saving
+from sacb.policies.core import hosting, saving
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -36,6 +36,16 @@ def test_format_2_keeps_the_effects_of_categories_whose_rewards_were_merged():
     """In the file, the best arm is the parity of the town, and only the last few rewards are not merged."""
     policy, towns = sacb.load(FIXTURES / "policies-2" / "multiscale-towns.sacb"), np.arange(300)
     assert (policy.predict(towns[:, None]).mean.argmax(axis=1) == towns % 2).mean() > 0.97
+
+
+def test_a_file_whose_model_had_other_parts_is_fitted_again():
+    policy, (x, rewards) = sacb.Multiscale(3, 2, seed=0), wavy_rows(3, 2, 600)
+    policy.play(x, rewards)
+    saved = hosting.saved(policy)
+    del saved["state"]["arrays"]["baseline"]
+    opened = hosting.restored(saved)
+    assert opened.summary().rewards == policy.summary().rewards and opened.summary().memory == 600
+    assert abs(opened.predict(x).mean - policy.predict(x).mean).mean() < 0.3 * policy.predict(x).mean.std()
 
 
 def test_format_3_gives_the_estimates_that_it_was_saved_with():

@@ -17,8 +17,11 @@ from sacb.policies.multiscale import exploration, likelihood
 from sacb.policies.multiscale.model import CONTRAST_VARIANCE, PREDICTOR
 from sacb.policies.multiscale.partition import Regions
 
-# Further columns of the estimates, in standardised rewards.
-INDEX, SD, SHARE, COLUMNS = range(3, 7)
+# Further columns of the estimates, in standardised rewards. A challenger keeps a large weight while its
+# squared gap is within its WIDTH and the leader's.
+INDEX, WIDTH, SHARE, COLUMNS = range(3, 7)
+# Among more arms than this, so many are close to the leader that each must be hedged less.
+_CROWD = 50
 
 
 @helper
@@ -46,16 +49,18 @@ def find_leaders(
     estimates: Floats,
     leaders: Ints,
 ) -> None:
-    """Write each eligible arm's INDEX and SD, and the places of the highest indexes, in order."""
+    """Write each eligible arm's INDEX and WIDTH, and the places of the highest indexes, in order."""
     filled, highest = 0, -math.inf
     for place in range(len(members)):
         highest = max(highest, estimates[place, PREDICTOR])
     room = tuning.headroom**2 * (1 - likelihood.mean_of(rewards.link, highest))
+    hedging = tuning.hedging**2 / (1 + len(members) / _CROWD)
     # An arm earns terms by its rewards, so what it lacks must not keep it from getting the first few.
     growth = 5 * math.log(1 + steps / len(arms))
     for place in range(len(members)):
-        predictor, stats = estimates[place, PREDICTOR], arms[members[place]]
-        doubt = growth * exploration.unowned_variance(blocks[members[place]].unowned, precision, stats)
+        predictor, stats, block = estimates[place, PREDICTOR], arms[members[place]], blocks[members[place]]
+        seen = max(stats.pulls, block.weight)
+        doubt = growth * exploration.unowned_variance(block.unowned, precision, stats.plainness, seen)
         mean, reach = (
             likelihood.mean_of(rewards.link, predictor),
             math.sqrt(estimates[place, CONTRAST_VARIANCE] + doubt),
@@ -66,7 +71,12 @@ def find_leaders(
             sd /= math.sqrt(1 + sd**2 / (room * (1 - mean)))
         bonus = tuning.time_bonus * math.log(1 + (sd / rewards.noise) ** 2 * steps / 100)
         index = mean - stats.cost / rewards.scale + math.sqrt(tuning.optimism**2 + bonus) * sd
-        estimates[place, INDEX], estimates[place, SD] = index, sd
+        # Customers who differ spread themselves over the arms, but not for a doubt that holds for them all.
+        common = sd**2 / (1 + seen * (sd / rewards.noise) ** 2)
+        estimates[place, INDEX], estimates[place, WIDTH] = (
+            index,
+            (tuning.softness * sd) ** 2 + hedging * common,
+        )
         if filled < len(leaders) or index > estimates[leaders[-1], INDEX]:
             at = min(filled, len(leaders) - 1)
             while at > 0 and estimates[leaders[at - 1], INDEX] < index:
@@ -87,14 +97,15 @@ def share_out(
     leaders: Ints,
 ) -> float:
     """Write each challenger's SHARE of a slot, and return what is left for its leader."""
-    bar, variance, count = estimates[leaders[-1], INDEX], estimates[leaders[-1], SD] ** 2, len(members)
+    last, count = leaders[-1], len(members)
     for place in range(count):
-        gap = max(bar - estimates[place, INDEX], 0.0)
-        soft = 8 * tuning.softness**2 * (estimates[place, SD] ** 2 + variance) + 1e-100
-        odds = exploration.odds(
-            tuning, rewards.link, regions, z, arms, members[place], count, gap / rewards.noise, steps
-        )
-        estimates[place, SHARE] = min((soft / (soft + gap**2)) ** 4 + odds, 1.0)
+        gap, weight = estimates[last, INDEX] - estimates[place, INDEX], 1.0
+        if gap > 0:
+            soft = 8 * (estimates[last, WIDTH] + estimates[place, WIDTH])
+            weight = (soft / (soft + gap**2 + 1e-100)) ** 4 + exploration.odds(
+                tuning, rewards.link, regions, z, arms, members[place], count, gap / rewards.noise, steps
+            )
+        estimates[place, SHARE] = min(weight, 1.0)
     for leader in leaders:
         estimates[leader, SHARE] = 0.0
     total = 1.0 * len(leaders)

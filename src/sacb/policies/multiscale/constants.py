@@ -36,8 +36,10 @@ PRIOR_CHANGES = 0.002
 # An index lies z standard deviations s above the estimate. With the noise σ, in step t,
 # z² = OPTIMISM² + TIME_BONUS ln(1 + t s² / (100 σ²)).
 OPTIMISM, TIME_BONUS = 0.6, 0.2
-# A challenger's weight falls with its gap, in units of this share of the gap's standard deviation.
+# A challenger's weight falls with its gap, in units of this share of the gap's standard deviation,
 SOFTNESS = 0.08
+# and this share of the part that is the same for all customers, on which a whole batch could be wrong.
+HEDGING = 0.18
 # For a rate, a standard deviation is at most this share of the room below certain success.
 HEADROOM = 0.5
 # The prior variance of an arm's own slope in the baseline, and in a fall of the trend. Refits ignore both.

@@ -11,7 +11,17 @@ from sacb.compiling import helper, inlined
 from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, likelihood, partition
 
-_NAMES = "optimism", "time_bonus", "softness", "headroom", "forced", "checking", "jackpot", "jump_rate"
+_NAMES = (
+    "optimism",
+    "time_bonus",
+    "softness",
+    "hedging",
+    "headroom",
+    "forced",
+    "checking",
+    "jackpot",
+    "jump_rate",
+)
 _SETTINGS = record_type(floor="f8", **dict.fromkeys(_NAMES, "f8"))
 # `odds` are those of a jump, as of the step `played`. `plainness` is the log odds that the arm needs no more
 # terms than it has. It `is_new` until the next refit.
@@ -43,13 +53,13 @@ def observe(tuning: Record, arms: Array, arm: int, residual: float, steps: int) 
 
 
 @inlined
-def unowned_variance(unowned: float, precision: float, stats: Record) -> float:
+def unowned_variance(unowned: float, precision: float, plainness: float, rewards: float) -> float:
     """What is still in doubt of the terms that an arm has not earned, if their prior variance is `unowned`.
 
     What exceeds the noise would show in single residuals, and is soon ruled out. The rest takes averaging.
     """
     within_noise = unowned / (1 + unowned * precision)
-    return unowned * math.exp(-max(stats.plainness, 0.0)) + within_noise / (1 + stats.pulls)
+    return unowned * math.exp(-max(plainness, 0.0)) + within_noise / (1 + rewards)
 
 
 @helper

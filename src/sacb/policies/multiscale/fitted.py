@@ -6,16 +6,51 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.policies.core.policy import Scores
-from sacb.policies.core.state import flattened
-from sacb.policies.multiscale import model, online, smooth
+from sacb.policies.core.state import flattened, record
+from sacb.policies.multiscale import exploration, likelihood, model, online, smooth
+from sacb.policies.multiscale.fitting import Fit
 from sacb.policies.multiscale.history import History
 from sacb.policies.multiscale.levels.products import Describer, Items
+from sacb.policies.multiscale.model import Work
 from sacb.policies.multiscale.online import Question, State
 
 # Bumps are placed by the gaps between so many arms, which have the most rewards.
 _LEADING_ARMS = 32
 # Attributes that differ by decision are turned into terms for about so many candidates at a time.
 _CANDIDATES = 2**16
+
+
+class Memory(NamedTuple):
+    """All that a refit starts from."""
+
+    history: History
+    progress: Array
+    likelihood: Array
+    arm_stats: Array
+    attributes: Floats  # Each arm's, today.
+
+    @classmethod
+    def empty(cls, dim: int, attributes: Floats, costs: Floats) -> "Memory":
+        stats = np.zeros(len(costs), exploration.ARM)
+        stats["cost"], rewards = costs, record(likelihood.LIKELIHOOD, scale=1)
+        return cls(
+            History.empty(dim + attributes.shape[1]), record(online.PROGRESS), rewards, stats, attributes
+        )
+
+    def afresh(self, history: History, values: Floats, pulls: Ints, steps: int, clock: float) -> "Memory":
+        """The same arms, with rows that have no estimates yet. `values` are those that their rewards took."""
+        _, _, rewards, stats, _ = Memory.empty(0, self.attributes, self.arm_stats["cost"])
+        likelihood.note_values(rewards[0], values)
+        stats["played"], stats["pulls"], stats["plainness"] = steps, pulls, pulls
+        return Memory(
+            history, record(online.PROGRESS, steps=steps, clock=clock), rewards, stats, self.attributes
+        )
+
+    def copy(self) -> "Memory":
+        """A refit changes only the records in place."""
+        return self._replace(
+            progress=self.progress.copy(), likelihood=self.likelihood.copy(), arm_stats=self.arm_stats.copy()
+        )
 
 
 class Fitted(NamedTuple):
@@ -26,6 +61,20 @@ class Fitted(NamedTuple):
     describer: Describer
     own_prior: Floats  # The variances of a new arm's own terms.
     families: Ints  # Of the context's terms.
+
+    @classmethod
+    def of(cls, memory: Memory, fit: Fit, floor: float, retired: tuple[int, ...]) -> "Fitted":
+        history, progress, rewards, stats, attributes = memory
+        stats["is_new"], arms, items = False, np.arange(len(stats)), fit.effects.describer.items(attributes)
+        work, tuning = Work.of(fit.model, items), exploration.settings(floor)
+        state = State(progress, history, rewards, fit.model, fit.regions, tuning, stats, work)
+        question = Question.of(arms, ~np.isin(arms, retired)[None], items)
+        return cls(state, question, fit.effects.describer, fit.smooth.own_prior, fit.smooth.term_families)
+
+    @property
+    def memory(self) -> Memory:
+        state = self.state
+        return Memory(self.history, state.progress, state.likelihood, state.arm_stats, self.attributes)
 
     @property
     def history(self) -> History:
@@ -94,6 +143,12 @@ class Fitted(NamedTuple):
         stats = self.state.arm_stats.copy()
         stats["cost"][arms] += prices
         return self._replace(state=self.state._replace(arm_stats=stats))
+
+    def hasten_refit(self, rewards: int) -> bool:
+        """Bring the next refit nearer by so many rewards, and return whether it is now due."""
+        progress = self.state.progress[0]
+        progress.due = max(int(progress.due) - rewards, progress.steps)
+        return bool(progress.due == progress.steps)
 
     def leading_means(self, contexts: Floats) -> Floats:
         """The estimates of the arms with the most rewards, in units of the rewards' scale."""

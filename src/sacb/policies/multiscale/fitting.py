@@ -63,22 +63,31 @@ def fit(history: History, rewards: Record, setting: Setting, generator: np.rando
     describer, attribute_layout = _describe(sweep, setting, generator)
     smooth, pairs = _fit_smooth(sweep, z, basis, (layout, attribute_layout), describer, setting)
     scalars = _fit_trend(sweep, smooth, setting.is_balanced)
-    effects = random_effects.fit(
-        sweep, smooth, setting.categories, setting.totals, describer, setting.attributes
-    )
+    kinds = setting.categories, setting.attribute_categories
+    effects = random_effects.fit(sweep, smooth, kinds, setting.totals, describer, setting.attributes)
     forest, roughness, tree_variances = _fit_trees(sweep, z, smooth, setting.roughness, generator)
     predictors = sweep.predictors
     sweep.write_rows(effects.variances, tree_variances)
 
     blocks, *own = smooth.own_parts(arms)
     blocks["tree_column"] = cells.FIRST_COLUMN + sweep.tree_columns[:arms]
-    blocks["category_column"] = effects.arm_columns[:arms]
+    blocks["category_column"], blocks["weight"] = effects.arm_columns[:arms], sweep.pulls[:arms]
     baseline, shared = (
         smooth.solution.shared[: smooth.width].astype(np.float32),
         smooth.products(pairs, generator),
     )
     model = Model(
-        scalars, coding, basis, baseline, blocks, own[0], own[1], shared, effects.categories, forest
+        scalars,
+        coding,
+        basis,
+        baseline,
+        blocks,
+        own[0],
+        own[1],
+        shared,
+        effects.match,
+        effects.categories,
+        forest,
     )
     regions = partition.regions(nodes, steps, sweep.dispersions, history.rows)
     return Fit(model, regions, smooth, effects, roughness, predictors)
@@ -121,7 +130,10 @@ def _fit_smooth(
     """The trees are left out, so that the smooth terms alone are always a fair model."""
     described, count = describer.terms(sweep.attributes), len(z)
     slopes = described[:, layouts[1].families[layouts[1].levels] == curves.LINEAR]
-    evidence = ((z[:, basis.order].T * (sweep.weights * (sweep.y - sweep.means))) @ slopes) ** 2
+    # What the last fit explained counts too, or else the products that it had would seem needless.
+    (precisions, scores), fitted = sweep.linearised(), sweep.predictors - sweep.trend - sweep.effects
+    scores += precisions * (fitted - fitted.sum() / (count + 1))
+    evidence = ((z[:, basis.order].T * scores) @ slopes) ** 2
     pairs, levels, shares = products.select(*layouts, evidence, sweep.attributes.shape[1] > 0)
     # No arm owns the pairs. A baseline that missed them would leave a misfit that passes for contrasts.
     sizes = own_sizes(

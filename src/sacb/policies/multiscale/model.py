@@ -1,9 +1,10 @@
 """The fitted model, and how kernels read it and teach it between refits.
 
-    predictor = trend + baseline(x) + products(x, attributes) + own(x) + categories(x) + trees(x)
+    predictor = trend + baseline(x) + products(x, attributes) + match(x, attributes)
+        + own(x) + categories(x) + trees(x)
 
 A reward moves each part by its share of the predictor's variance, as in a Kalman filter whose parts are
-independent. The baseline waits for the next refit, since it is the same for all arms.
+independent. The baseline and the match wait for the next refit, since every reward teaches them.
 """
 
 from typing import NamedTuple
@@ -15,17 +16,19 @@ from sacb.compiling import inlined, pasted
 from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import encoding, posterior
 from sacb.policies.multiscale.encoding import Encoding
-from sacb.policies.multiscale.levels import categories, cells, curves, products, splitting, trees
+from sacb.policies.multiscale.levels import categories, cells, curves, match, products, splitting, trees
 from sacb.policies.multiscale.levels.categories import Categories
 from sacb.policies.multiscale.levels.cells import MEAN, SHARED, VARIANCE
 from sacb.policies.multiscale.levels.curves import Basis
+from sacb.policies.multiscale.levels.match import Match
 from sacb.policies.multiscale.levels.products import Items, Products
 from sacb.policies.multiscale.levels.trees import Forest
 
 # The number of an arm's own terms, where their means and their flat root start, and its columns in the
-# tables.
-BLOCK = record_type(size="i8", means="i8", root="i8", tree_column="i8", category_column="i8", unowned="f8")
-# `unowned` is the prior variance of the terms that it has not earned.
+# tables. `unowned` is the prior variance of the terms that it has not earned, and `weight` that of its rows.
+BLOCK = record_type(
+    size="i8", means="i8", root="i8", tree_column="i8", category_column="i8", unowned="f8", weight="f8"
+)
 # For the context that was set: the `mean` and `variance` that all arms share, and its numbers of cells.
 _CONTEXT = record_type(mean="f8", variance="f8", nodes="i8", categories="i8")
 # `baseline_variance` is that of the baseline at a typical context. `tree_share` is one tree's in a round.
@@ -46,6 +49,7 @@ class Model(NamedTuple):
     own_means: Array
     own_roots: Array
     products: Products
+    match: Match
     categories: Categories
     forest: Forest
 
@@ -54,7 +58,7 @@ class Work(NamedTuple):
     """Working space, which holds what all arms need of the context that was set."""
 
     context: Array
-    vectors: Array  # The rows _TERMS to _GAIN.
+    vectors: Array  # The rows _TERMS to _MATCH.
     loadings: Array
     cells: Ints  # Of the trees, and of the categories.
     totals: Array  # The same.
@@ -62,18 +66,19 @@ class Work(NamedTuple):
     @classmethod
     def of(cls, model: Model, items: Items) -> "Work":
         depth = max(len(model.forest.roots) * splitting.MAX_DEPTH, len(model.categories.features)) + 1
+        width = max(
+            *map(len, (model.baseline, model.products.means, model.match.weights)), products.DIRECTIONS
+        )
         return cls(
             record(_CONTEXT),
-            np.zeros(
-                (6, max(len(model.baseline), len(model.products.means), products.DIRECTIONS)), np.float32
-            ),
+            np.zeros((_MATCH + 1, width), np.float32),
             np.zeros((1 + products.DIRECTIONS, items.terms.shape[1]), np.float32),
             np.zeros((2, depth), np.int64),
             np.zeros((2, 2, max(model.forest.table.shape[2], model.categories.table.shape[2])), np.float32),
         )
 
 
-_TERMS, _PROJECTED, _PRODUCTS, _PROJECTED_PRODUCTS, _LEADER, _GAIN = range(6)
+_TERMS, _PROJECTED, _PRODUCTS, _PROJECTED_PRODUCTS, _LEADER, _GAIN, _MATCH = range(7)
 _TREES, _CATEGORIES = range(2)
 
 
@@ -85,6 +90,7 @@ def set_context(model: Model, work: Work, x: Floats, is_learning: bool) -> bool:
     is_beyond = encoding.encode(model.encoding, x, z)
     curves.expand(model.basis, z, terms)
     terms[curves.TREND] = min(scalars.trend, 0.0)
+    match.contract(model.match, x, work.vectors[_MATCH])
     context.nodes = trees.find_cells(model.forest, z, work.cells[_TREES])
     context.categories, is_new = categories.find_cells(
         model.categories, x, is_learning, work.cells[_CATEGORIES]
@@ -112,12 +118,13 @@ def _of_cells(totals: Array, block: Record, groups: Ints, loadings: Array, part:
 
 @pasted
 def rough_parts(model: Model, work: Work, arm: int, items: Items, item: int) -> tuple[float, float]:
-    """What the trees and the categories add to an arm's predictor."""
+    """What the trees, and the categories with the match, add to an arm's predictor."""
     of_trees, of_categories = _of_cells(
         work.totals, model.blocks[arm], items.columns[item], items.loadings[item], MEAN
     )
     shared = work.totals[:, MEAN, SHARED]
-    return of_trees + shared[_TREES], of_categories + shared[_CATEGORIES]
+    of_match = posterior.dot(items.embeddings[item], work.vectors[_MATCH]) - model.match.average[0]
+    return of_trees + shared[_TREES], of_categories + shared[_CATEGORIES] + of_match
 
 
 @pasted
@@ -209,7 +216,7 @@ def with_new_arms(model: Model, arms: Ints, count: int, prior: Floats) -> Model:
         cells.NONE,
         cells.NONE,
     )
-    blocks["unowned"][arms] = model.blocks["unowned"].max()
+    blocks["unowned"][arms], blocks["weight"][arms] = model.blocks["unowned"].max(), 0.0
     blocks["means"][arms] = len(model.own_means) + size * np.arange(len(arms))
     blocks["root"][arms] = len(model.own_roots) + size**2 * np.arange(len(arms))
     roots = np.tile(np.diag(np.sqrt(prior)).ravel(), len(arms))

@@ -24,6 +24,8 @@ _REACH = 4.0
 _RUN_LENGTH = 32
 # In standard deviations of the noise: a lead worth looking for, and a surprise worth a refit.
 _CLEARLY, _SURPRISE = 0.2, 0.7
+# Shares of the rows.
+_LARGE, _TINY = 1 / 4, 1 / 64
 WEIGHT, SUM, SQUARES, FREEDOM = range(4)
 
 
@@ -34,6 +36,7 @@ class Regions(NamedTuple):
     dispersions: Floats  # For each node and group. See `noise`.
     within: Floats  # WEIGHT and SUM over all the leaves below each node.
     log_shares: Floats  # Of the rows in each node.
+    log_worths: Floats  # What it is worth to check an arm in each node.
     design_effect: Floats  # One number: how many successive rewards say as much as one independent one.
 
 
@@ -56,7 +59,12 @@ def regions(nodes: Array, steps: Floats, dispersions: Floats, rows: Array) -> Re
     within = sums[:, :, :SQUARES].copy()
     for node, left in reversed(list(enumerate(nodes["left"].tolist()))):
         within[node] += within[left : left + 2 * bool(left)].sum(axis=0)
-    return Regions(nodes, steps, sums, dispersions, within, 2 * np.log(steps / steps[0]), np.array([effect]))
+    shares = (steps / steps[0]) ** 2
+    # A small node has less to gain. But one with hardly any rows, as new customers make, may soon be large.
+    worths = np.minimum(shares / _LARGE, 1.0) * np.maximum(_TINY / shares, 1.0) ** 2
+    return Regions(
+        nodes, steps, sums, dispersions, within, np.log(shares), np.log(worths), np.array([effect])
+    )
 
 
 def clipped(residuals: Floats) -> Floats:
@@ -114,8 +122,7 @@ def surprise_log_odds(regions: Regions, z: Array, arm: int, gap: float) -> float
         size = max(gap + _CLEARLY, total / (weight + 2))
         # The prior is Gaussian, but for a floor: a large untried region is worth a pull at any gap.
         log_prior = max(-(size**2), regions.log_shares[index] - 2)
-        # A region with few rows, as new customers make, is explored as if the run were that much younger.
-        log_prior -= min(regions.log_shares[index] + math.log(_REGIONS), 0.0)
+        log_prior += regions.log_worths[index]
         best = max(best, log_prior + size * (total - size * weight / 2))
         if not regions.nodes[index].left:
             return best

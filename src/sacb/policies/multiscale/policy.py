@@ -12,23 +12,20 @@ from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.policies.core import inputs
 from sacb.policies.core.policy import Options, Policy, Scores
-from sacb.policies.core.state import record, restored
+from sacb.policies.core.state import restored
 from sacb.policies.multiscale import attributes as attribute_input
 from sacb.policies.multiscale import (
     categories,
     change,
-    exploration,
     likelihood,
     migration,
     online,
     revising,
     summary,
 )
-from sacb.policies.multiscale.fitted import Fitted
+from sacb.policies.multiscale.fitted import Fitted, Memory
 from sacb.policies.multiscale.fitting import Setting
 from sacb.policies.multiscale.history import History, evenly_spaced, new_rows
-from sacb.policies.multiscale.model import Work
-from sacb.policies.multiscale.online import Question, State
 from sacb.policies.multiscale.refitting import Refitter
 
 MAX_ARMS, MAX_DIM = arguments.MAX_CATALOGUE, 1000
@@ -86,11 +83,8 @@ class Multiscale(Policy):
         listed = [categories] if isinstance(categories, str | int) else categories
         self.categories = tuple(sorted({self._position(feature) for feature in listed}))
         values, self._schema = attribute_input.first_read(attributes, self.arms)
-        stats, self._refitter = np.zeros(self.arms, exploration.ARM), Refitter()
-        stats["cost"] = _numbers("costs", costs, self.arms, _COSTS, default=0.0)
-        self._start(
-            History.empty(self.dim + values.shape[1]), record(online.PROGRESS), np.zeros(0), stats, values
-        )
+        self._refitter = Refitter()
+        self._refit(Memory.empty(self.dim, values, _numbers("costs", costs, self.arms, _COSTS, default=0.0)))
 
     @property
     def attributes(self) -> Any:
@@ -177,9 +171,7 @@ class Multiscale(Policy):
         usual = max(self._fitted.history.rows["weight"][-_RECENT_ROWS:].sum() / _RECENT_ROWS, 1.0)
         self._learn(contexts, lessons, None if attributes is None else values)
         # A row that is heavier than usual brings the next refit as much nearer.
-        progress, sooner = self._fitted.state.progress[0], np.maximum(lessons["weight"] / usual - 1, 0).sum()
-        progress.due = max(progress.due - int(min(sooner, progress.due)), progress.steps)
-        if progress.due == progress.steps:
+        if self._fitted.hasten_refit(int(np.maximum(lessons["weight"] / usual - 1, 0).sum())):
             self._maintain()
         self._has_learned = True
 
@@ -190,19 +182,17 @@ class Multiscale(Policy):
         at most one change of payoffs among the rows.
         """
         contexts, lessons, values = self._lessons(x, arms, rewards, None, weights, attributes)
-        fresh, stats = copy.copy(self), np.zeros(self.arms, exploration.ARM)
-        stats["cost"], fresh._refitter = self._fitted.state.arm_stats["cost"], Refitter()
-        count = min(len(lessons), 2 * self._fitted.history.capacity)
+        fresh, count = copy.copy(self), min(len(lessons), 2 * self._fitted.history.capacity)
+        fresh._refitter = Refitter()
         # A fit starts from the last one's variances, so a small one goes first.
         for rows in (evenly_spaced(count, _TRIAL_ROWS), np.arange(count)):
             part, fresh._refitter = lessons[rows], Refitter(strengths=fresh._refitter.strengths)
-            history = History(
-                np.hstack([contexts[rows], values[rows]]),
-                new_rows(part["arm"], part["reward"], part["weight"], np.arange(len(rows))),
+            kept = new_rows(part["arm"], part["reward"], part["weight"], np.arange(len(rows)))
+            history, pulls = (
+                History(np.hstack([contexts[rows], values[rows]]), kept),
+                np.bincount(part["arm"], minlength=self.arms),
             )
-            stats["pulls"] = np.bincount(part["arm"], minlength=self.arms)
-            progress = record(online.PROGRESS, steps=len(rows), clock=len(rows))
-            fresh._start(history, progress, part["reward"], stats, self._fitted.attributes)
+            fresh._refit(self._fitted.memory.afresh(history, part["reward"], pulls, len(rows), len(rows)))
         fresh._learn(contexts[count:], lessons[count:], values[count:])
         vars(self).update(vars(fresh), _has_learned=True)
 
@@ -396,54 +386,22 @@ class Multiscale(Policy):
     def _maintain(self) -> None:
         state = self._fitted.state
         if state.progress["steps"][0] >= state.progress["due"][0]:
-            self._refit(
-                self._fitted.history,
-                state.progress,
-                state.likelihood,
-                state.arm_stats,
-                self._fitted.attributes,
-            )
+            self._refit(self._fitted.memory)
         else:
             self._refitter.review(state)
 
-    def _start(
-        self, history: History, progress: Array, values: Floats, stats: Array, attributes: Floats
-    ) -> None:
-        """Fit rows that have no estimates yet. `values` are those that their rewards took."""
-        rewards = record(likelihood.LIKELIHOOD, scale=1)
-        likelihood.note_values(rewards[0], values)
-        stats["played"], stats["plainness"] = progress["steps"], stats["pulls"]
-        self._refit(history, progress, rewards, stats, attributes)
-
-    def _refit(
-        self, history: History, progress: Array, rewards: Array, stats: Array, attributes: Floats
-    ) -> None:
-        # The records are copied, so that they still match the old model if the refit is interrupted.
-        progress, rewards, stats, refitter = (
-            progress.copy(),
-            rewards.copy(),
-            stats.copy(),
-            copy.copy(self._refitter),
-        )
+    def _refit(self, memory: Memory) -> None:
+        # It works on copies, so that an interrupted refit leaves the old model whole.
+        memory, refitter = memory.copy(), copy.copy(self._refitter)
         setting = Setting(
-            attributes, self.categories, self._schema.categories, lambda x: self._fitted.leading_means(x)
+            memory.attributes,
+            self.categories,
+            self._schema.categories,
+            lambda x: self._fitted.leading_means(x),
         )
-        history, fit = refitter.refit(history, progress[0], rewards[0], setting)
-        items, eligible, stats["is_new"] = (
-            fit.effects.describer.items(attributes),
-            np.ones((1, self.arms), np.bool_),
-            False,
-        )
-        eligible[0, list(self._retired)] = False
-        work, tuning = Work.of(fit.model, items), exploration.settings(self.floor)
-        state = State(progress, history, rewards, fit.model, fit.regions, tuning, stats, work)
-        question = Question.of(np.arange(self.arms), eligible, items)
-        vars(self).update(
-            _fitted=Fitted(
-                state, question, fit.effects.describer, fit.smooth.own_prior, fit.smooth.term_families
-            ),
-            _refitter=refitter,
-        )
+        history, fit = refitter.refit(memory.history, memory.progress[0], memory.likelihood[0], setting)
+        fitted = Fitted.of(memory._replace(history=history), fit, self.floor, self._retired)
+        vars(self).update(_fitted=fitted, _refitter=refitter)
 
     def _position(self, feature: int | str) -> int:
         if not isinstance(feature, str):
@@ -479,19 +437,19 @@ class Multiscale(Policy):
     def _restore(self, state: dict[str, Any]) -> None:
         self._retired = tuple(state.get("retired", ()))
         self._schema = self._schema._replace(categories=tuple(state.get("attribute_categories", ())))
-        if "arrays" in state:
-            self._fitted, self._refitter = (
-                restored(self._fitted, state["arrays"]),
-                Refitter.restored(state["refitter"]),
-            )
+        memory = self._fitted.memory
+        if "arrays" not in state:
+            history, steps, clock, pulls, values, self._refitter = migration.read(state)
+            self._refit(memory.afresh(history, values, pulls, steps, clock))
+            # A second sweep lets the smooth and the rough parts settle what is whose.
+            self._refit(self._fitted.memory)
             return
-        history, steps, clock, pulls, values, self._refitter = migration.read(state)
-        stats, attributes = self._fitted.state.arm_stats, self._fitted.attributes
-        stats["pulls"] = pulls
-        self._start(history, record(online.PROGRESS, steps=steps, clock=clock), values, stats, attributes)
-        # A second sweep lets the smooth and the rough parts settle what is whose.
-        fitted = self._fitted.state
-        self._refit(self._fitted.history, fitted.progress, fitted.likelihood, stats, attributes)
+        self._refitter = Refitter.restored(state["refitter"])
+        if state["arrays"].keys() == self._fitted.saved().keys():
+            self._fitted = restored(self._fitted, state["arrays"])
+        else:  # The model had other parts then, so it is fitted again to the rows that it remembered.
+            memory = restored(memory, state["arrays"])
+            self._refit(memory._replace(history=memory.history.take(slice(memory.progress["kept"][0]))))
 
 
 def _numbers(name: str, given: Any, count: int, bounds: tuple[float, float], default: float) -> Floats:

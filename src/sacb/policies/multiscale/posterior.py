@@ -17,8 +17,11 @@ from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, inlined
 from sacb.policies.multiscale.variances import Evidence
 
-# Products are summed in single precision. This share of the diagonal outweighs their rounding errors.
+# This share of the diagonal keeps the equations well conditioned where rewards have no noise.
 _JITTER = 1e-5
+# Terms are stored in single precision. So many rows at a time are multiplied in double precision, since the
+# rounding errors of equal rows add up.
+_CHUNK = 1024
 
 
 class Block(NamedTuple):
@@ -43,20 +46,24 @@ class Solution(NamedTuple):
 def equations(terms: Array, weights: Floats, responses: Floats, starts: Ints, sizes: Ints) -> Equations:
     """The normal equations. Arms are numbered by size, and each one's rows run from its start to the next."""
     roots, width = np.sqrt(weights), terms.shape[1]
-    scaled, responses = terms * roots.astype(np.float32)[:, None], (roots * responses).astype(np.float32)
-    system = Equations([], np.zeros((width, width)), np.zeros(width))
+    system, responses = Equations([], np.zeros((width, width)), np.zeros(width)), roots * responses
     for size in np.unique(sizes).tolist():
         arms = np.flatnonzero(sizes == size)
         products, targets = np.zeros((len(arms), size, width)), np.zeros((len(arms), size))
-        for place in np.flatnonzero(starts[arms + 1] > starts[arms]).tolist():
-            rows = slice(starts[arms[place]], starts[arms[place] + 1])
-            own = scaled[rows, :size]
-            products[place], targets[place] = own.T @ scaled[rows], responses[rows] @ own
+        edges = starts[arms[0] : arms[-1] + 2]
+        for first in range(edges[0], edges[-1], _CHUNK):
+            chunk = slice(first, min(first + _CHUNK, edges[-1]))
+            own, others = np.hsplit(terms[chunk] * roots[chunk, None], [size])
+            system.gram[size:, size:] += others.T @ others
+            system.target[size:] += responses[chunk] @ others
+            bounds = np.clip(edges - first, 0, len(own))
+            for place in np.flatnonzero(np.diff(bounds)).tolist():
+                rows = slice(bounds[place], bounds[place + 1])
+                products[place, :, :size] += own[rows].T @ own[rows]
+                products[place, :, size:] += own[rows].T @ others[rows]
+                targets[place] += responses[chunk][rows] @ own[rows]
         products[:, np.arange(size), np.arange(size)] *= 1 + _JITTER
         system.blocks.append(Block(arms, products, targets))
-        rows = slice(starts[arms[0]], starts[arms[-1] + 1])
-        system.gram[size:, size:] += scaled[rows, size:].T @ scaled[rows, size:]
-        system.target[size:] += responses[rows] @ scaled[rows, size:]
     system.gram[np.diag_indices(width)] *= 1 + _JITTER
     return system
 

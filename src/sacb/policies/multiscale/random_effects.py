@@ -1,4 +1,4 @@
-"""Fits the effects of categories, and of the groups that attributes put the arms in."""
+"""Fits the effects of categories, of the groups that attributes put the arms in, and of embeddings' match."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.policies.multiscale import constants, likelihood
-from sacb.policies.multiscale.levels import categories, cells, products
+from sacb.policies.multiscale.levels import categories, cells, match, products
 from sacb.policies.multiscale.levels.categories import Categories, Groupings, Totals
 from sacb.policies.multiscale.levels.cells import MEAN, VARIANCE
+from sacb.policies.multiscale.levels.match import Embedding, Match
 from sacb.policies.multiscale.levels.products import Describer
 from sacb.policies.multiscale.smooth import SmoothFit
 from sacb.policies.multiscale.sweep import Sweep
@@ -18,7 +19,8 @@ _NEWTON_STEPS = 3
 
 class Effects(NamedTuple):
     categories: Categories
-    describer: Describer  # Now with the groups' columns.
+    match: Match
+    describer: Describer  # Now with the groups' columns and the items' embedding.
     arm_columns: Ints
     variances: Floats  # Of each row's effects.
     by_feature: list[
@@ -29,28 +31,32 @@ class Effects(NamedTuple):
 def fit(
     sweep: Sweep,
     smooth: SmoothFit,
-    features: tuple[int, ...],
+    kinds: tuple[tuple[int, ...], tuple[int, ...]],
     totals: Totals,
     describer: Describer,
     today: Floats,
 ) -> Effects:
-    """A total counts as one more row, with its other parts fixed and its arm's attributes of `today`."""
+    """A total counts as one more row, with its other parts fixed and its arm's attributes of `today`.
+
+    `kinds` has the features that are categories, and the attributes that are.
+    """
     count, terms = len(sweep.y), describer.terms(sweep.attributes)
     laid, observed = categories.lay_out(
-        sweep.x, sweep.weights * (sweep.rows["merged"] == 0), totals, features
+        sweep.x, sweep.weights * (sweep.rows["merged"] == 0), totals, kinds[0]
     )
     codes = describer.codes(sweep.attributes, terms)
     most = categories.most_columns(laid, len(codes) + 1)
     describer, starts = products.with_columns(describer, codes, sweep.weights, most)
     own = starts[-1] + cells.columns_by_weight(sweep.pulls, most if observed else 1)
-    _, _, groups, loadings = describer.items(np.concatenate([sweep.attributes, today[totals.arms]]))
+    _, _, groups, loadings, _ = describer.items(np.concatenate([sweep.attributes, today[totals.arms]]))
     slopes = len(describer.sloped)
     table = np.zeros((len(laid.codes), 2, own.max() + 1), np.float32)
     prior = sweep.unit * constants.LEVEL_VARIANCE / (len(observed) + 1) / (len(codes) + 1)
     # The noise is what the last effects left. Without them it would hide the effects that are sought.
     weights = np.append(sweep.scaled_weights, totals.weights / sweep.dispersions[0].mean())
     sweep.predictors -= sweep.effects
-    sweep.effects = _fit_groups(
+    matched, embedding, match_variance = _fit_match(sweep, kinds)
+    sweep.effects += _fit_groups(
         sweep,
         smooth,
         table[:1],
@@ -75,11 +81,31 @@ def fit(
             )
             predictors[rows] += part[:, MEAN].sum(axis=0)
     sweep.effects += predictors[:count] - sweep.predictors
-    sweep.predictors, variances, by_feature = predictors[:count], np.zeros(len(y)), []
+    sweep.predictors, variances, by_feature = predictors[:count], np.full(len(y), match_variance), []
     for (rows, _), part in zip(observed, parts, strict=True):
         variances[rows] += part[:, VARIANCE].sum(axis=0)
         by_feature.append((rows[rows < count], part[:, MEAN].sum(axis=0)[rows < count]))
-    return Effects(laid._replace(table=table), describer, own, variances[:count], by_feature)
+    describer = describer._replace(embedding=embedding)
+    return Effects(laid._replace(table=table), matched, describer, own, variances[:count], by_feature)
+
+
+def _fit_match(
+    sweep: Sweep, kinds: tuple[tuple[int, ...], tuple[int, ...]]
+) -> tuple[Match, Embedding, float]:
+    """Starts the rows' effects. Also returns the items' embedding, and the variance of a row's match."""
+    (precisions, scores), sweep.effects = sweep.linearised(), np.zeros(len(sweep.y))
+    customer, item = match.line_up(sweep.x, sweep.attributes, kinds, scores)
+    if not len(item.places):
+        return Match(customer, np.zeros(0), np.zeros(1)), item, 0.0
+    paired = customer.standardised(sweep.x) * item.standardised(sweep.attributes)
+    averages = np.average(paired, axis=0, weights=sweep.weights)
+    centred, others = paired - averages, sweep.predictors
+    for _ in range(_NEWTON_STEPS):
+        weights, freedom = match.fit(centred, precisions, scores + precisions * sweep.effects, sweep.unit)
+        sweep.effects = centred @ weights
+        sweep.predictors = others + sweep.effects
+        precisions, scores = sweep.linearised()
+    return Match(customer, weights, np.array([averages @ weights])), item, freedom / precisions.sum()
 
 
 def _fit_groups(sweep: Sweep, smooth: SmoothFit, entries: Array, groupings: Groupings) -> Floats:

@@ -46,8 +46,7 @@ def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
     targets = np.where(lessons["weight"] > 0, lessons["reward"], rewards.centre)
     sizes = np.minimum(abs(targets - lessons["old_reward"]) / (rewards.scale * rewards.noise), 1e6) ** 2
     sizes = np.maximum(sizes, abs(lessons["weight"] - lessons["old_weight"]))
-    sooner = progress.due if changes_kind else math.ceil(lessons["discount"] @ sizes)
-    progress.due = max(progress.due - sooner, progress.steps)
+    fitted.hasten_refit(int(progress.due) if changes_kind else math.ceil(lessons["discount"] @ sizes))
 
 
 def _places(rows: Array, times: Floats) -> Ints:

@@ -98,8 +98,10 @@ class SmoothFit:
                     self.centres[side, own]
                     + is_heterogeneity * constants.HEREDITY * self.likely[AVERAGE, own]
                 )
+                # A few arms that start alike must not convince it that arms never differ.
+                breadth = 0.5 if kind == CONSTANT else 1.0
                 found = variances.update(
-                    self.likely[side, own], part, centres, self.families[own], is_heterogeneity
+                    self.likely[side, own], part, centres, self.families[own], is_heterogeneity, breadth
                 )
                 self.likely[side, own], self.plausible[side, own] = found
 

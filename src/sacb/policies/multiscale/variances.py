@@ -48,17 +48,20 @@ def _scaled(logarithms: Floats) -> Floats:
     return np.exp(logarithms - logarithms.max(axis=-1, keepdims=True)) + _TINY
 
 
-def posterior(log_likelihoods: Floats, families: Ints, may_be_absent: bool = False) -> Floats:
+def posterior(
+    log_likelihoods: Floats, families: Ints, may_be_absent: bool = False, breadth: float = 1.0
+) -> Floats:
     """For each level, the chance of each of RATIOS between its variance and its centre.
 
-    If they `may_be_absent`, the odds are even that none of them is there.
+    If they `may_be_absent`, the odds are even that none of them is there. Each step of the prior has the
+    standard deviation `breadth` times the usual one.
     """
-    steps, likelihoods = _steps(constants.SPREAD), _scaled(log_likelihoods)
-    members = _steps(constants.SPREAD / 2)
+    spread, likelihoods = breadth * constants.SPREAD, _scaled(log_likelihoods)
+    steps, members = _steps(spread), _steps(spread / 2)
     from_levels = np.log(likelihoods @ members.T)
     of_families = (families == np.arange(families.max() + 1)[:, None]) @ from_levels
     from_families = np.log(_scaled(of_families) @ steps.T)
-    prior = np.exp(-0.5 * (_LOG_RATIOS / constants.SPREAD) ** 2)
+    prior = np.exp(-0.5 * (_LOG_RATIOS / spread) ** 2)
     prior[0] += prior.sum() * may_be_absent
     of_all = np.log(prior) + from_families.sum(axis=0)
     of_families += np.log(_scaled(of_all - from_families) @ steps)
@@ -67,7 +70,12 @@ def posterior(log_likelihoods: Floats, families: Ints, may_be_absent: bool = Fal
 
 
 def update(
-    current: Floats, evidence: Evidence, centres: Floats, families: Ints, may_be_absent: bool = False
+    current: Floats,
+    evidence: Evidence,
+    centres: Floats,
+    families: Ints,
+    may_be_absent: bool = False,
+    breadth: float = 1.0,
 ) -> Variances:
     """The next variances, from the `evidence` under the `current` ones.
 
@@ -80,7 +88,7 @@ def update(
     change = grid - current[:, None]
     growth = 1 + change * precision
     explained = np.maximum(evidence.squared_score, 0)[:, None] * change / growth
-    chances = posterior((explained - count * np.log(growth)) / 2, families, may_be_absent)
+    chances = posterior((explained - count * np.log(growth)) / 2, families, may_be_absent, breadth)
     # A variance matters through the share of a measurement that it lets through, so that is what is averaged.
     error = (1 - precision * current[:, None]) / precision
     shares = grid / (grid + error)

@@ -16,6 +16,7 @@ from sacb.policies.multiscale import constants, encoding
 from sacb.policies.multiscale.encoding import Encoding
 from sacb.policies.multiscale.levels import cells, curves
 from sacb.policies.multiscale.levels.curves import ADDITIVE, BUMPS, CONSTANT, LINEAR, Basis, Layout
+from sacb.policies.multiscale.levels.match import NO_EMBEDDING, Embedding
 
 MAX_COLUMNS, BUMP_SIZES = 32, (6, 16)
 _MAX_PRODUCTS, _MAX_GROUPED = 256, 6
@@ -33,6 +34,7 @@ _PAIRS = (
 )
 # Exploration sees the products' covariance through this many random directions, which keeps its cost low.
 DIRECTIONS = 8
+_MEDIAN_OF_CHI_SQUARE = 0.455
 
 
 class Products(NamedTuple):
@@ -48,6 +50,7 @@ class Items(NamedTuple):
     terms: Array
     columns: Ints
     loadings: Array  # What each column's effect is multiplied by.
+    embeddings: Array  # See `match`.
 
 
 class Describer(NamedTuple):
@@ -60,12 +63,14 @@ class Describer(NamedTuple):
     grouped: Ints  # The attributes whose categories are groups.
     keys: Floats  # For each grouping, its groups' codes in order, padded with infinity,
     key_columns: Ints  # and their columns. The last is the first of its spare columns.
+    embedding: Embedding = NO_EMBEDDING
 
     def items(self, attributes: Floats) -> Items:
         terms = self.terms(attributes)
         loadings = np.ones((len(terms), len(self.keys)), np.float32)
         loadings[:, : len(self.sloped)] = terms[:, self.sloped]
-        return Items(np.ascontiguousarray(attributes), terms, self.columns(attributes, terms), loadings)
+        columns, embeddings = self.columns(attributes, terms), self.embedding.standardised(attributes)
+        return Items(np.ascontiguousarray(attributes), terms, columns, loadings, embeddings)
 
     def terms(self, attributes: Floats) -> Array:
         if not len(self.encoding.columns):
@@ -138,7 +143,7 @@ def select(
 ) -> tuple[Ints, Ints, Floats]:
     """The pairs, each one's level, and each level's share of a prior variance for each of its products.
 
-    If the slopes' products are too many, those with the most `evidence` (slopes by slopes) are kept.
+    `evidence` has the squared score of each product of two slopes.
     """
     pairs, shares = [np.zeros((0, 2), np.int64)], []
     for families in _PAIRS * has_attributes:
@@ -151,7 +156,7 @@ def select(
             _MAX_PRODUCTS - sum(map(len, pairs)),
         )
         if families == (LINEAR, LINEAR):
-            found = found[np.sort(np.argsort(-evidence.ravel(), kind="stable")[:room])]
+            found = found[_best_slopes(evidence, room)]
         if 0 < len(found) <= room:
             pairs.append(found)
             shares.append(
@@ -166,6 +171,18 @@ def select(
         np.repeat(np.arange(len(shares)), [len(part) for part in pairs[1:]]),
         np.array(shares),
     )
+
+
+def _best_slopes(evidence: Floats, room: int) -> Ints:
+    """Those that stand out beyond chance, and then those of the first columns, which are the most relevant.
+
+    The best of many by their evidence alone would be mostly noise, which the fit would then believe.
+    """
+    if evidence.size <= room:
+        return np.arange(evidence.size)
+    chance = 2 * math.log(evidence.size) * np.median(evidence) / _MEDIAN_OF_CHI_SQUARE
+    ranks = np.outer(*(np.arange(1, count + 1) for count in evidence.shape))
+    return np.sort(np.argsort(np.where(evidence > chance, -evidence, ranks), axis=None, kind="stable")[:room])
 
 
 @helper
