@@ -17,7 +17,7 @@ def create(where, arms=("coupon", "none"), features=None, **settings):
 
 
 @pytest.mark.parametrize("limit", [{"caps": {"coupon": 0.2}}, {"budget": 2, "period": DAY}])
-def test_what_is_scarce_goes_where_it_gains_most_with_true_probabilities(tmp_path, limit):
+def test_what_is_scarce_goes_where_it_gains_most_with_true_probabilities(tmp_path, quick_model, limit):
     """Each day's one batch is sorted, so that first come, first served would gain least."""
     generator, x, clock = np.random.default_rng(0), np.linspace(0, 1, 1000), Clock()
     with create(
@@ -29,6 +29,7 @@ def test_what_is_scarce_goes_where_it_gains_most_with_true_probabilities(tmp_pat
             bandit.reward(made["id"], generator.normal(x * is_coupon, 0.2))
             clock.now += DAY
         log, scores = bandit.log(), bandit.explain({"x": [0.4, 0.99]}).xs("coupon", level="arm")
+        assert "keeps to its limits" in sacb.evaluate(bandit).verdict
     assert 180 <= is_coupon.sum() <= 200 + 20 * ("caps" in limit)
     assert (log["arm"] == "coupon").mean() <= 0.2
     assert x[is_coupon].sum() > 0.85 * x[-200:].sum()

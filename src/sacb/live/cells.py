@@ -90,7 +90,7 @@ def _tags(cell: Any, name: str, row: int) -> list[str] | None:
             return None
         else:
             cell = tags_of(label(cell))
-    if isinstance(cell, Mapping) or len(tags := list(cell)) > MAX_TAGS or any(map(is_many, tags)):
+    if isinstance(cell, dict) or len(tags := list(cell)) > MAX_TAGS or any(map(is_many, tags)):
         raise RowError(f"{name!r} must be a list of at most {MAX_TAGS:,} tags, or missing", row)
     return [text for tag in tags if tag is not None and (text := label(tag))]
 

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from sacb.arrays import Floats
 from sacb.live.drawing import Draws, Question
 from sacb.live.errors import RowError
-from sacb.live.setup import MONDAY, Setup
+from sacb.live.setup import BUDGET, MONDAY, Setup
 from sacb.live.storage import Records
 from sacb.live.storage.schema import StoreState
 from sacb.live.traffic import Traffic
@@ -36,13 +35,12 @@ _FIRST_SD = 0.1
 
 @dataclass(slots=True)
 class Limit:
-    """`uses` has what each arm in use takes of it, and `most` the largest of those.
+    """`most` is the most that one arm takes of it.
 
     A cap has a fixed `rate` and no `total`. For the others, `to_come` is the forecast of decisions.
     """
 
     name: str
-    uses: Floats
     most: float
     total: float = math.inf
     rate: float = 0.0
@@ -51,6 +49,37 @@ class Limit:
     spent: float = 0.0
     credit: float = 0.0
     price: float = 0.0
+
+    def need(self, length: int) -> float:
+        """The most that a slate can take. It has an arm only once, but each of its arms may have a cost."""
+        return self.most * (length if self.name == BUDGET else 1)
+
+    def burst(self, length: int) -> float:
+        """The most credit, and the most debt."""
+        need = self.need(length)
+        return min(_BURST * need, max(_BURST_SHARE * (self.total - self.spent), 2 * need))
+
+    def covered(self, used: list[float], length: int) -> int:
+        """How many of these slates come up to the first after which an arm may have to close."""
+        left, credit, need = self.total - self.spent, self.credit + self.rate * length, self.need(length)
+        for count, use in enumerate(used, 1):
+            left, credit = left - use, credit + self.rate * length - use
+            if use and min(left, credit) < need:
+                return count
+        return len(used)
+
+    def spend(self, used: list[float], length: int, sd: float, spread: float) -> None:
+        """`sd` is that of an estimate, and `spread` the estimates' range. They give a price its scale."""
+        spent, count, share = sum(used), len(used) * length, min(self.rate / self.most, 1.0)
+        step = share and _GAIN * (spent / self.most - share * count) / math.sqrt(share)
+        # While an arm is closed, little use is no sign of little demand.
+        is_open = min(self.credit + self.rate * length, self.total - self.spent) >= self.need(length)
+        if is_open if step < 0 else self.price * self.most < _REACH * (spread + sd):
+            growth = math.expm1(min(max(step, -_MAX_STEP), _MAX_STEP))
+            self.price = max(self.price + (self.price + sd / self.most) * growth, 0.0)
+        self.spent, self.to_come = self.spent + spent, self.to_come - count
+        burst = self.burst(length)
+        self.credit = min(max(self.credit + self.rate * count - spent, -burst), burst)
 
 
 def period_of(setup: Setup, now: float) -> float:
@@ -61,22 +90,17 @@ def period_of(setup: Setup, now: float) -> float:
 
 def read(records: Records, state: StoreState) -> list[Limit]:
     """The limits of the arms in use, as they stand. A limit's pace is stored as a row of its own."""
-    setup, limits, period = state.setup, list[Limit](), 0
-    for name, uses, most, size in setup.limits:
-        if name == "budget":
-            limits.append(
-                Limit(name, uses, most, size, period=(period := round(period_of(setup, state.now))))
-            )
-        else:
-            limits.append(
-                Limit(name, uses, most, rate=size)
-                if name.startswith("cap:")
-                else Limit(name, uses, most, size)
-            )
-    rows = records.find_spending([key for one in limits for key in (one.name, f"pace:{one.name}")], period)
-    for one in limits:
-        one.spent, _ = rows.get((one.name, one.period), (0.0, 0.0))
-        debt, one.price = rows.get((f"pace:{one.name}", 0), (0.0, 0.0))
+    setup, limits = state.setup, list[Limit]()
+    period = round(period_of(setup, state.now))
+    rows = records.find_spending([key for name in setup.limits for key in (name, f"pace:{name}")], period)
+    for (name, size), most in zip(setup.limits.items(), setup.most_uses, strict=True):
+        is_cap, own_period = name.startswith("cap:"), period if name == BUDGET else 0
+        limits.append(
+            one := Limit(name, most, rate=size) if is_cap else Limit(name, most, size, period=own_period)
+        )
+        one.spent, _ = rows.get((name, own_period), (0.0, 0.0))
+        # A cap holds from the first decision. The others may begin a little ahead of their pace.
+        debt, one.price = rows.get((f"pace:{name}", 0)) or (0.0 if is_cap else -one.burst(1), 0.0)
         one.credit = -debt
     return limits
 
@@ -96,7 +120,7 @@ class Ledger:
         setup = self._setup = state.setup
         self._limits = read(records, state)
         for one in self._limits:
-            if one.name == "budget" and setup.period:
+            if one.name == BUDGET and setup.period:
                 one.to_come = traffic.in_period(
                     records, state, period_of(setup, state.now), setup.period, count
                 )
@@ -115,21 +139,21 @@ class Ledger:
         The first is this `row` of the call, and so many decisions are `waiting` in all.
         """
         question, length = question.take(slice(start, start + _STEP_ROWS)), question.slots
-        places = self._setup.active.searchsorted(question.arms)
-        prices, most_random = np.zeros(len(places)), 1.0
+        uses = self._setup.uses[:, self._setup.active.searchsorted(question.arms)]
         affordable = paced = question.allowed
-        for one in self._limits:
-            left, uses, need = max(one.total - one.spent, 0.0), one.uses[places], self._need(one, length)
+        at_random, most_random = (uses @ paced.T / paced.sum(axis=1)).max(axis=1).tolist(), 1.0
+        for one, own, random_use in zip(self._limits, uses, at_random, strict=True):
+            left, need = max(one.total - one.spent, 0.0), one.need(length)
             if one.total < math.inf:
-                is_paced = one.name == "budget" or self._setup.stock_until
+                is_paced = one.name == BUDGET or self._setup.stock_until
                 one.rate = left / max(one.to_come, waiting) if is_paced else left
-            prices += one.price * uses
             if left < need:
-                affordable = affordable & (uses * need <= left * one.most)
+                affordable = affordable & (own * need <= left * one.most)
             if (credit := max(one.credit + one.rate * length, 0.0)) < need:
-                paced = paced & (uses * need <= credit * one.most)
-            elif left >= need and (use := (question.allowed @ uses / question.allowed.sum(axis=1)).max()):
-                most_random = min(most_random, _FLOOR_SHARE * one.rate / use)
+                paced = paced & (own * need <= credit * one.most)
+            elif left >= need and random_use:
+                most_random = min(most_random, _FLOOR_SHARE * one.rate / random_use)
+        prices = np.dot([one.price for one in self._limits], uses)
         question = question._replace(prices=prices, most_random=most_random)
         if affordable is paced:
             return question
@@ -148,37 +172,9 @@ class Ledger:
         The later ones are to be drawn again. That does not depend on how they fell.
         """
         places, length = self._setup.active.searchsorted(question.arms[draws.columns]), question.slots
-        used = [one.uses[places].sum(axis=1).tolist() for one in self._limits]
-        count = min(self._covered(one, own, length) for one, own in zip(self._limits, used, strict=True))
-        stats = draws.stats[:, 0]
-        sd = sd if (sd := float(stats["sd"].sum()) / stats.size) < math.inf else _FIRST_SD
-        for one, own in zip(self._limits, used, strict=True):
-            spent, allowed, need = sum(own[:count]), one.rate * count * length, self._need(one, length)
-            share = min(one.rate / one.most, 1.0)
-            step = share and _GAIN * (spent / one.most - share * count * length) / math.sqrt(share)
-            # While an arm is closed, little use is no sign of little demand.
-            falls = step < 0 and min(one.credit + one.rate * length, one.total - one.spent) >= need
-            if falls or (step > 0 and one.price * one.most < _REACH * (np.ptp(stats["estimate"]) + sd)):
-                growth = math.expm1(min(max(step, -_MAX_STEP), _MAX_STEP))
-                one.price = max(one.price + (one.price + sd / one.most) * growth, 0.0)
-            one.spent, one.to_come = one.spent + spent, one.to_come - count * length
-            burst = min(_BURST * need, max(_BURST_SHARE * (one.total - one.spent), 2 * need))
-            one.credit = min(max(one.credit + allowed - spent, -burst), burst)
+        pairs = list(zip(self._limits, self._setup.uses[:, places].sum(axis=2).tolist(), strict=True))
+        count, stats = min(one.covered(used, length) for one, used in pairs), draws.stats[:, 0]
+        sd, spread = float(stats["sd"].sum()) / stats.size, float(np.ptp(stats["estimate"]))
+        for one, used in pairs:
+            one.spend(used[:count], length, sd if sd < math.inf else _FIRST_SD, spread)
         return count
-
-    @staticmethod
-    def _need(limit: Limit, length: int) -> float:
-        """The most that a slate can take. It has an arm only once, but each of its arms may have a cost."""
-        return limit.most * (length if limit.name == "budget" else 1)
-
-    def _covered(self, limit: Limit, used: list[float], length: int) -> int:
-        left, credit, need = (
-            limit.total - limit.spent,
-            limit.credit + limit.rate * length,
-            self._need(limit, length),
-        )
-        for count, use in enumerate(used, 1):
-            left, credit = left - use, credit + limit.rate * length - use
-            if use and min(left, credit) < need:
-                return count
-        return len(used)

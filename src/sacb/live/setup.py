@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from sacb.policies.multiscale.policy import MAX_DIM
 from sacb.spelling import name_key
 
 NUMBER, CATEGORY, TAGS, TEXT, TIME = KINDS = "number", "category", "tags", "text", "time"
-IGNORE = "ignore"
+IGNORE, BUDGET = "ignore", "budget"
 # The columns that a history has beside the features.
 RESERVED = ("id", "time", "arm", "probability", "reward", "status")
 # A log also has a column for each arm, attribute and metric, named with these prefixes.
@@ -131,14 +132,27 @@ class Setup:
         return {name_key(name): name for name in self.arm_features}
 
     @cached_property
-    def limits(self) -> list[tuple[str, Floats, float, float]]:
-        """Each limit's name, what each arm in use takes of it, the most that any does, and its size."""
-        names = np.array([arm.name for arm in self.in_use], object)
-        found = [(f"cap:{name}", 1.0 * (names == name), share) for name, share in self.caps.items()]
-        found += [(f"stock:{name}", 1.0 * (names == name), count) for name, count in self.stock.items()]
-        if self.budget is not None:
-            found.append(("budget", np.maximum([arm.cost for arm in self.in_use], 0.0), self.budget))
-        return [(name, uses, float(uses.max()), size) for name, uses, size in found if uses.any()]
+    def limits(self) -> dict[str, float]:
+        """The size of each limit that holds an arm in use, by its name: budget, cap:ARM or stock:ARM."""
+        names = {arm.name for arm in self.in_use} if self.caps or self.stock else set()
+        by_arm: dict[str, Mapping[str, float]] = {"cap": self.caps, "stock": self.stock}
+        found = {f"{kind}:{arm}": own[arm] for kind, own in by_arm.items() for arm in own if arm in names}
+        has_budget = self.budget is not None and any(arm.cost > 0 for arm in self.in_use)
+        return found | ({BUDGET: self.budget or 0.0} if has_budget else {})
+
+    @cached_property
+    def uses(self) -> Floats:
+        """What each arm in use takes of each limit, with shape (limits, arms)."""
+        names, costs = np.array([arm.name for arm in self.in_use], object), [arm.cost for arm in self.in_use]
+        rows = [
+            np.maximum(costs, 0) if name == BUDGET else names == name.partition(":")[2]
+            for name in self.limits
+        ]
+        return np.array(rows, np.float64).reshape(len(rows), len(names))
+
+    @cached_property
+    def most_uses(self) -> list[float]:
+        return self.uses.max(axis=1).tolist()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -233,7 +247,7 @@ class Setup:
         )
         if holdout and self.arms:
             place = self.in_use.index(self.by_name[str(found.control)])
-            for name in (name for name, uses, _, _ in found.limits if uses[place]):
+            for name in compress(found.limits, found.uses[:, place]):
                 raise InputError(
                     f"the holdout always gets {found.control!r}, so no limit may hold it: {name}"
                 )

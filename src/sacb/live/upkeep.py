@@ -127,7 +127,7 @@ class Upkeep:
                 changes.replace_costs(records, setup, settings["costs"])
             # A limit that has been lifted starts afresh if it is set again.
             limits = self._store.state(records).setup.checked().limits
-            records.drop_spending({one[0] for one in setup.limits} - {one[0] for one in limits})
+            records.drop_spending(setup.limits.keys() - limits.keys())
 
     def warm_start(
         self,

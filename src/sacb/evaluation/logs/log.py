@@ -70,6 +70,7 @@ class Log(Outcomes):
     control: str | None = None  # The one that a store was given.
     holdout_rows: "DataFrame | None" = None  # A store's whole log. The rows above lack its holdout's.
     metric_rows: "DataFrame | None" = None  # As `Bandit.metrics` gives them.
+    limits: tuple[str, ...] = ()  # The names of a store's.
     higher_is_better: tuple[str, ...] = ()  # Those of the metrics.
     given_attributes: "DataFrame | None" = None  # For each row of the source, those that its arm had then.
 

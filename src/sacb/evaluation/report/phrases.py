@@ -41,6 +41,15 @@ class Phrases:
         return other
 
     @property
+    def limits(self) -> str:
+        names = ", ".join(self.log.limits[:LISTED_ARMS]) + " and others" * (
+            len(self.log.limits) > LISTED_ARMS
+        )
+        return (
+            names and f"The bandit keeps to its limits ({names}), which a single arm or a rule here need not."
+        )
+
+    @property
     def harms(self) -> list[str]:
         return self.found.guardrails.worse(self.log.higher_is_better)
 

@@ -16,7 +16,7 @@ class Answer(NamedTuple):
 
 def answer(say: Phrases) -> Answer:
     found = next(filter(None, (claim(say) for claim in _CLAIMS)))
-    caveats = [*say.harms, "" if say.found.holdout else say.carry_over]
+    caveats = [*say.harms, *([] if say.found.holdout else [say.carry_over, say.limits])]
     return found._replace(certainty=" ".join(filter(None, [found.certainty.strip(), *caveats])))
 
 

@@ -65,7 +65,7 @@ class Wording(Phrases):
         return list(filter(None, sentences))
 
     def notes(self) -> list[str]:
-        found, notes = self.found, [*self.log.notes, self.carry_over]
+        found, notes = self.found, [*self.log.notes, self.carry_over, self.limits]
         if self.log.slots is not None and (found.rule or found.control):
             notes.append("The value of an arm or a rule is for one slot, with the other slots as they were.")
         values = ({OWN_RULE: found.rule} if found.rule else {}) | {

@@ -39,6 +39,8 @@ class Embedding(NamedTuple):
         return Embedding._make(part[chosen] for part in self)
 
     def standardised(self, values: Floats) -> Array:
+        if not len(self.places):  # A single decision would notice the time that the rest takes.
+            return np.zeros((len(values), 0), np.float32)
         found = np.clip((values[:, self.places] - self.centres) * self.gains, -_REACH, _REACH)
         return np.nan_to_num(found).astype(np.float32, "C")
 

@@ -88,16 +88,15 @@ class Describer(NamedTuple):
         return [*np.zeros((len(self.sloped), len(terms))), *nearest, *attributes.T[self.grouped]]
 
     def columns(self, attributes: Floats, terms: Array) -> Ints:
-        found = np.empty((len(terms), len(self.keys)), np.int64)
-        for grouping, codes in enumerate(self.codes(attributes, terms)):
-            places = np.minimum(self.keys[grouping].searchsorted(codes), self.keys.shape[1] - 1)
-            is_known = self.keys[grouping, places] == codes
-            spare = self.key_columns[grouping, -1]
-            spares = np.where(
-                np.isnan(codes) | (spare == cells.NONE), cells.NONE, spare + codes % _SPARE // 1
-            )
-            found[:, grouping] = np.where(is_known, self.key_columns[grouping, places], spares)
-        return found
+        codes = np.array(self.codes(attributes, terms)).reshape(len(self.keys), len(terms))
+        places, (count, width) = np.empty(codes.shape, np.int64), self.keys.shape
+        for grouping, keys in enumerate(self.keys):
+            places[grouping] = keys[:-1].searchsorted(codes[grouping])
+        places += width * np.arange(count)[:, None]
+        spare = self.key_columns[:, -1:]
+        spares = np.where(np.isnan(codes) | (spare == cells.NONE), cells.NONE, spare + codes % _SPARE // 1)
+        found = np.where(self.keys.take(places) == codes, self.key_columns.take(places), spares)
+        return found.T.astype(np.int64, "C")
 
 
 def describer(
