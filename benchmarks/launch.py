@@ -17,7 +17,7 @@ import pandas as pd
 
 import sacb
 from sacb.live import guardrails, holdout
-from sacb.live.setup import HOLDOUT_COLUMNS
+from sacb.live.names import HOLDOUT_COLUMNS
 
 DAY = 86_400
 FOLDER = tempfile.TemporaryDirectory()

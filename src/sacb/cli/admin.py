@@ -1,6 +1,5 @@
 """The commands that make and change a bandit's store."""
 
-import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,66 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from sacb import specs
-from sacb.cli import options, terminal
+from sacb.cli import options, store_options, terminal
 from sacb.cli.live import Store, opened
 from sacb.errors import ARGUMENT_SPELLING, InputError
 from sacb.live import Bandit, table_input
-from sacb.live.setup import FEW_ARMS, NUMBER
+from sacb.live.names import NUMBER
+from sacb.live.setup import FEW_ARMS
 from sacb.spelling import name_key
 from sacb.tables import Table, read_table, roles
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-
-
-def _duration(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+\.?\d*) ?([smhd])", text)):
-        raise typer.BadParameter(f"write {text!r} with a unit, as in 90s, 30m, 24h or 7d")
-    return float(match[1]) * _SECONDS[match[2]]
-
-
-def _value(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, parser=specs.parse)
-
-
-Rewards = Annotated[Any, _value("LOW..HIGH", "Rewards outside this range are refused.")]
-Silence = Annotated[Any, _value("VALUE|ignore", "The reward of a decision that has none after --wait.")]
-Wait = Annotated[
-    float | None, typer.Option(metavar="TIME", parser=_duration, help="How long a reward may take, as 24h.")
-]
-Floor = Annotated[
-    float | None,
-    typer.Option(metavar="P", help="Each eligible arm's minimum probability. By default 5% in all."),
-]
-Holdout = Annotated[
-    float | None, typer.Option(metavar="SHARE", help="The share of the units that always get --control.")
-]
-Sticky = Annotated[
-    float | None,
-    typer.Option(metavar="TIME", parser=_duration, help="For so long, a unit gets the same decision back."),
-]
-HigherIsBetter = Annotated[
-    list[str] | None, typer.Option(metavar="METRIC", help="A metric of which more is no harm. Repeatable.")
-]
-Caps = Annotated[
-    list[str] | None, typer.Option("--cap", metavar="ARM=SHARE", help="An arm's largest share. Repeatable.")
-]
-Stock = Annotated[
-    list[str] | None,
-    typer.Option(metavar="ARM=COUNT", help="How often an arm may be given in all. Repeatable."),
-]
-Budget = Annotated[float | None, typer.Option(metavar="AMOUNT", help="The most cost in each --period.")]
-Period = Annotated[
-    float | None, typer.Option(metavar="TIME", parser=_duration, help="That of --budget, as 7d.")
-]
-PeriodStart = Annotated[str | None, typer.Option(metavar="DATE", help="Any time at which a period begins.")]
-StockUntil = Annotated[str | None, typer.Option(metavar="DATE", help="Make the stock last until then.")]
-Items = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A table with a row for each arm: its name and attributes."),
-]
-ItemColumn = Annotated[
-    str | None, options.column_option("The names in --items. By default the first column.")
-]
 
 
 def _listed(arms: list[str]) -> str:
@@ -115,8 +62,8 @@ def _attribute_kinds(
 def init(
     store: Store,
     arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An arm. Repeatable.")] = None,
-    items: Items = None,
-    item_column: ItemColumn = None,
+    items: store_options.Items = None,
+    item_column: store_options.ItemColumn = None,
     attribute: Annotated[
         list[str] | None,
         options.column_option("An attribute in --items. By default all but ids and dates. Repeatable."),
@@ -140,21 +87,21 @@ def init(
     exclude: options.Exclude = None,
     category: options.Category = None,
     decimal: options.Decimal = None,
-    rewards: Rewards = None,
-    wait: Wait = None,
-    silence: Silence = None,
-    floor: Floor = None,
+    rewards: store_options.Rewards = None,
+    wait: store_options.Wait = None,
+    silence: store_options.Silence = None,
+    floor: store_options.Floor = None,
     cost: options.Costs = None,
-    holdout: Holdout = None,
+    holdout: store_options.Holdout = None,
     control: options.Control = None,
-    sticky: Sticky = None,
-    higher_is_better: HigherIsBetter = None,
-    cap: Caps = None,
-    budget: Budget = None,
-    period: Period = None,
-    period_start: PeriodStart = None,
-    stock: Stock = None,
-    stock_until: StockUntil = None,
+    sticky: store_options.Sticky = None,
+    higher_is_better: store_options.HigherIsBetter = None,
+    cap: store_options.Caps = None,
+    budget: store_options.Budget = None,
+    period: store_options.Period = None,
+    period_start: store_options.PeriodStart = None,
+    stock: store_options.Stock = None,
+    stock_until: store_options.StockUntil = None,
     policy: Annotated[str, typer.Option(metavar="SPEC", help="See `sacb list`.")] = "multiscale",
     horizon: Annotated[int | None, options.count_option("For policies other than multiscale.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
@@ -233,8 +180,8 @@ def change(
         str | None, typer.Option(metavar="NAME", help="Also brings back a retired one.")
     ] = None,
     retire_arm: Annotated[str | None, typer.Option(metavar="NAME", help="Stop offering an arm.")] = None,
-    items: Items = None,
-    item_column: ItemColumn = None,
+    items: store_options.Items = None,
+    item_column: store_options.ItemColumn = None,
     retire_others: Annotated[
         bool, typer.Option("--retire-others", help="Retire the arms not in --items.")
     ] = False,
@@ -242,21 +189,21 @@ def change(
     add_feature: Annotated[
         str | None, typer.Option(metavar="NAME:KIND", help="Earlier decisions have it missing.")
     ] = None,
-    rewards: Rewards = None,
-    wait: Wait = None,
-    silence: Silence = None,
-    floor: Floor = None,
+    rewards: store_options.Rewards = None,
+    wait: store_options.Wait = None,
+    silence: store_options.Silence = None,
+    floor: store_options.Floor = None,
     cost: options.Costs = None,
-    holdout: Holdout = None,
+    holdout: store_options.Holdout = None,
     control: options.Control = None,
-    sticky: Sticky = None,
-    higher_is_better: HigherIsBetter = None,
-    cap: Caps = None,
-    budget: Budget = None,
-    period: Period = None,
-    period_start: PeriodStart = None,
-    stock: Stock = None,
-    stock_until: StockUntil = None,
+    sticky: store_options.Sticky = None,
+    higher_is_better: store_options.HigherIsBetter = None,
+    cap: store_options.Caps = None,
+    budget: store_options.Budget = None,
+    period: store_options.Period = None,
+    period_start: store_options.PeriodStart = None,
+    stock: store_options.Stock = None,
+    stock_until: store_options.StockUntil = None,
     lift: Annotated[
         list[str] | None,
         typer.Option("--no-limit", metavar="budget|cap:ARM|stock:ARM", help="Lift a limit. Repeatable."),

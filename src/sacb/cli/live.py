@@ -18,7 +18,8 @@ from sacb.errors import InputError
 from sacb.files import replacing
 from sacb.live import Bandit, is_store, table_input
 from sacb.live.errors import MissingStoreError, SuccessesOnlyWarning
-from sacb.live.setup import FEW_ARMS, TAGS
+from sacb.live.names import TAGS
+from sacb.live.setup import FEW_ARMS
 from sacb.tables import Table
 from sacb.tables.writing import write_csv, write_parquet
 

@@ -11,7 +11,8 @@ from sacb import arguments
 from sacb.arguments import MAX_CATALOGUE, MAX_MAGNITUDE
 from sacb.errors import InputError
 from sacb.live import cells
-from sacb.live.setup import CATEGORY, NUMBER, Arm, Setup, label
+from sacb.live.names import CATEGORY, NUMBER, label
+from sacb.live.setup import Arm, Setup
 from sacb.live.storage import Records
 from sacb.live.storage.schema import as_texts
 from sacb.policies import Multiscale

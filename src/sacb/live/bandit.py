@@ -13,13 +13,15 @@ from sacb.errors import InputError
 from sacb.files import StrPath
 from sacb.live import arms as changes
 from sacb.live import cells, deadlines, grouping, status, storage, validation
+from sacb.live.checks import require_silence
 from sacb.live.deciding import Decider
 from sacb.live.errors import SuccessesOnlyWarning, UnknownIdError
 from sacb.live.learning.learner import Progress
 from sacb.live.learning.model import Model
+from sacb.live.names import label
 from sacb.live.requests import Request
 from sacb.live.rewards import add_rewards, correct_rewards, reported_rows, require_apart
-from sacb.live.setup import FEW_ARMS, Setup, label, require_silence
+from sacb.live.setup import FEW_ARMS, Setup
 from sacb.live.storage.schema import ARM_STATS
 from sacb.live.upkeep import Clock, Upkeep
 from sacb.live.validation import Decision

@@ -11,7 +11,7 @@ import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.live.errors import RowError
-from sacb.live.setup import CATEGORY, NUMBER, TAGS, TEXT, TIME, TIME_EXAMPLE, as_datetime, label
+from sacb.live.names import CATEGORY, NUMBER, TAGS, TEXT, TIME, TIME_EXAMPLE, as_datetime, label
 from sacb.live.storage.schema import Cells
 from sacb.spelling import is_missing, tags_of
 

@@ -10,7 +10,7 @@ from sacb.arrays import Floats, Mask
 from sacb.errors import InputError, argument
 from sacb.live.learning.journal import Journal
 from sacb.live.learning.reading import Reading, read
-from sacb.live.setup import TIME_EXAMPLE, as_datetime, moment
+from sacb.live.names import TIME_EXAMPLE, as_datetime, moment
 from sacb.live.storage.schema import StoreState
 
 _CURSOR = re.compile(r"r([0-9a-f]+)d(\d+)n(\d+)t(-?\d+(?:\.\d+)?)")

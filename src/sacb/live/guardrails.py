@@ -9,7 +9,7 @@ from sacb.inference import intervals
 from sacb.inference.intervals import Lift, Target
 from sacb.inference.outcomes import Outcomes
 from sacb.live import holdout
-from sacb.live.setup import METRIC_PREFIX, PROBABILITY_PREFIX
+from sacb.live.names import METRIC_PREFIX, PROBABILITY_PREFIX
 
 
 class Guardrails(NamedTuple):

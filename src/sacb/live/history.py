@@ -12,7 +12,8 @@ from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.live import cursors, holdout
 from sacb.live.learning.journal import Journal
 from sacb.live.learning.reading import Reading, Status, read
-from sacb.live.setup import ATTRIBUTE_PREFIX, METRIC_PREFIX, NUMBER, PROBABILITY_PREFIX, Setup, column_name
+from sacb.live.names import ATTRIBUTE_PREFIX, METRIC_PREFIX, NUMBER, PROBABILITY_PREFIX, column_name
+from sacb.live.setup import Setup
 from sacb.live.storage import Store
 from sacb.live.storage.schema import ARM_STATS, JOURNAL, StoreState, as_cells
 

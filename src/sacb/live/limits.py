@@ -14,7 +14,8 @@ import numpy as np
 
 from sacb.live.drawing import Draws, Question
 from sacb.live.errors import RowError
-from sacb.live.setup import BUDGET, MONDAY, Setup
+from sacb.live.names import BUDGET
+from sacb.live.setup import MONDAY, Setup
 from sacb.live.storage import Records
 from sacb.live.storage.schema import StoreState
 from sacb.live.traffic import Traffic

@@ -7,7 +7,8 @@ from typing import Any
 from sacb.errors import InputError
 from sacb.live import cells, validation
 from sacb.live.errors import RowError, SuccessesOnlyWarning
-from sacb.live.setup import ATTRIBUTE_PREFIX, MAX_SLOTS, Setup, column_name, label
+from sacb.live.names import ATTRIBUTE_PREFIX, column_name, label
+from sacb.live.setup import MAX_SLOTS, Setup
 from sacb.live.storage.schema import as_cells, as_texts
 from sacb.live.validation import FindArms
 from sacb.policies.core import inputs

@@ -1,16 +1,13 @@
-"""A bandit's arms, features and settings. They are checked here, and stored as JSON."""
+"""A bandit's arms, features and settings. They are stored as JSON."""
 
 import copy
 import dataclasses
 import json
 import secrets
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import compress
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +16,11 @@ from sacb import arguments
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
-from sacb.live.errors import ExistsError, RowError
-from sacb.policies.multiscale.policy import MAX_DIM
+from sacb.live import checks
+from sacb.live.errors import ExistsError
+from sacb.live.names import BUDGET, IGNORE, label
 from sacb.spelling import name_key
 
-NUMBER, CATEGORY, TAGS, TEXT, TIME = KINDS = "number", "category", "tags", "text", "time"
-IGNORE, BUDGET = "ignore", "budget"
-# The columns that a history has beside the features.
-RESERVED = ("id", "time", "arm", "probability", "reward", "status")
-# A log also has a column for each arm, attribute and metric, named with these prefixes.
-PROBABILITY_PREFIX, ATTRIBUTE_PREFIX, METRIC_PREFIX = "probability:", "attribute:", "metric:"
-HOLDOUT_COLUMNS = ("holdout", "holdout_share", "holdout_hash")
 # Unless the control is named, it is the arm that has the first of these names.
 CONTROL_NAMES = ("control", "holdout", "none")
 # What a new store spreads evenly over the eligible arms, unless it has a floor.
@@ -42,8 +33,7 @@ CONFIGURABLE = (*_MODEL_SETTINGS, *_FREE_SETTINGS)
 # More arms than this are a catalogue: too many to store, model and list one by one.
 FEW_ARMS = 100
 MAX_SLOTS = 50
-TIME_EXAMPLE = "2026-01-31 or 2026-01-31T18:10:00+01:00"
-MAX_HOLDOUT, _MAX_LIMITS = 0.99, 100
+MAX_HOLDOUT = 0.99
 # Unless told otherwise, a budget's periods are counted from a Monday's midnight in UTC.
 MONDAY = 4 * 86_400.0
 
@@ -200,7 +190,7 @@ class Setup:
         """Costs belong to the arms, so here they only call for a new model."""
         for name in settings.keys() - CONFIGURABLE:
             raise InputError(f"{name} cannot be configured: choose from {', '.join(CONFIGURABLE)}")
-        require_silence(settings.get("silence", IGNORE))
+        checks.require_silence(settings.get("silence", IGNORE))
         spread = DEFAULT_SPREAD if "floor" in settings else self.spread
         change = self.changed if settings.keys().isdisjoint(_MODEL_SETTINGS) else self.revised
         found = change(spread=spread, **{name: settings[name] for name in settings.keys() - {"costs"}})
@@ -215,11 +205,11 @@ class Setup:
 
     def checked(self) -> "Setup":
         """The same setup in JSON's types. Raises `InputError` if it is invalid."""
-        features, rewards = _features(self.features), self.rewards
+        features, rewards = checks.features(self.features), self.rewards
         if rewards is not None:
             rewards = arguments.interval("rewards", rewards)
             rewards = max(rewards[0], -MAX_MAGNITUDE), min(rewards[1], MAX_MAGNITUDE)
-        wait = _seconds("wait", self.wait)
+        wait = checks.seconds("wait", self.wait)
         holdout = (
             None if self.holdout is None else arguments.number("holdout", self.holdout, 0.0, MAX_HOLDOUT)
         )
@@ -228,21 +218,21 @@ class Setup:
             raise InputError(f"policy must be a name such as 'multiscale' or 'sacb', not {self.policy!r}")
         found = dataclasses.replace(
             self,
-            **self._checked_limits(),
-            arm_features=_arm_features(self.arm_features, self.attributes),
+            **checks.limits(vars(self)),
+            arm_features=checks.arm_features(self.arm_features, self.attributes),
             features=features,
             rewards=rewards,
             wait=wait,
-            silence=_silence(self.silence, wait, rewards),
+            silence=checks.silence(self.silence, wait, rewards),
             floor=None if self.floor is None else arguments.number("floor", self.floor, 0.0, 1.0),
             horizon=None if self.horizon is None else arguments.whole("horizon", self.horizon, 1),
-            bounds=_bounds(self.bounds, features),
+            bounds=checks.bounds(self.bounds, features),
             seed=None if self.seed is None else arguments.whole("seed", self.seed, 0),
             is_catalogue=self.is_catalogue or len(self.in_use) > FEW_ARMS,
             holdout=holdout or None,
             control=self._checked_control() if self.arms else self.control,
-            sticky=_seconds("sticky", self.sticky or None),
-            higher_is_better=_names("higher_is_better", self.higher_is_better),
+            sticky=checks.seconds("sticky", self.sticky or None),
+            higher_is_better=checks.names("higher_is_better", self.higher_is_better),
             salt=self.salt or (salt if holdout else ""),
         )
         if holdout and self.arms:
@@ -253,22 +243,6 @@ class Setup:
                 )
         return found
 
-    def _checked_limits(self) -> dict[str, Any]:
-        if (self.budget is None) != (self.period is None):
-            raise InputError(f"give {argument('budget')} and {argument('period')} together")
-        return {
-            "caps": _by_arm("caps", self.caps, lambda name, share: arguments.number(name, share, 1e-9, 1.0)),
-            "stock": _by_arm("stock", self.stock, lambda name, count: arguments.whole(name, count, 0)),
-            "budget": None
-            if self.budget is None
-            else arguments.number("budget", self.budget, 0.0, MAX_MAGNITUDE),
-            "period": None
-            if self.period is None
-            else arguments.number("period, in seconds,", _seconds("period", self.period), 1.0, 1e12),
-            "period_start": _moment("period_start", self.period_start),
-            "stock_until": _moment("stock_until", self.stock_until),
-        }
-
     def _checked_control(self) -> str | None:
         if self.control is None and not self.holdout:
             return None
@@ -277,121 +251,3 @@ class Setup:
         if control not in self.by_name or self.by_name[control].retired:
             raise InputError(f"the control {control!r} must be an arm in use: choose another control first")
         return control
-
-
-def column_name(name: str, features: Iterable[str]) -> str:
-    """The name of one of a history's optional columns, which gives way to a feature's."""
-    return f"decision:{name}" if name in map(name_key, features) else name
-
-
-def require_silence(silence: Any) -> None:
-    if silence is None:
-        raise InputError(f"say what a missing reward means: {silence_advice()}")
-
-
-def silence_advice() -> str:
-    return (
-        f"{argument('wait')} with {argument('silence', 0)} if it is a failure, as when only purchases are "
-        f"reported, or {argument('silence', IGNORE)} if every outcome is reported or silence says nothing"
-    )
-
-
-def label(value: Any) -> str:
-    """A name or a category as text, so that 7, 7.0 and " 7" are one."""
-    if type(value) is str and value.isascii():
-        return value.strip()
-    if isinstance(value, float | np.floating) and value.is_integer():
-        value = int(value)
-    text = unicodedata.normalize("NFC", str(value).strip())
-    if not text.isascii() and any("\ud800" <= character <= "\udfff" for character in text):
-        raise InputError(f"{text!r} is not valid Unicode text")
-    return text
-
-
-def as_datetime(given: Any) -> datetime:
-    """From a date, a time or their ISO text. Raises `AttributeError` or `ValueError` for anything else."""
-    return datetime.fromisoformat(str(given) if isinstance(given, str | np.datetime64) else given.isoformat())
-
-
-def moment(given: Any, name: str, row: int = 0) -> float:
-    """Seconds since 1970, from a date, a time or their ISO text. One with no zone is in UTC."""
-    try:
-        when = as_datetime(given)
-    except (AttributeError, ValueError):
-        rule = f"a date or a time, such as {TIME_EXAMPLE}"
-        raise RowError(f"{argument(name)} must be {rule}, not {given!r}", row) from None
-    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
-
-
-def _seconds(name: str, given: Any) -> float | None:
-    seconds = given.total_seconds() if isinstance(given, timedelta) else given
-    return None if seconds is None else arguments.positive(f"{name}, in seconds,", seconds)
-
-
-def _moment(name: str, given: Any) -> float | None:
-    if given is None or isinstance(given, Real):
-        return None if given is None else arguments.number(name, given, -1e12, 1e12)
-    return moment(given, name)
-
-
-def _by_arm(name: str, given: Any, check: Callable[[str, Any], float]) -> dict[str, float]:
-    if given is not None and not (isinstance(given, Mapping) and len(given) <= _MAX_LIMITS):
-        raise InputError(f"{name} must be a dict from at most {_MAX_LIMITS} arms to numbers")
-    return {label(arm): check(f"{name} for {label(arm)!r}", size) for arm, size in (given or {}).items()}
-
-
-def _arm_features(given: Any, attributes: Mapping[str, str]) -> dict[str, str]:
-    """One that is also an attribute gets that one's spelling."""
-    if not isinstance(given, Mapping) or not all(kind in (NUMBER, CATEGORY) for kind in given.values()):
-        raise InputError(f"arm_features must be a dict from names to {NUMBER!r} or {CATEGORY!r}")
-    spellings = {name_key(name): name for name in attributes}
-    found = {spellings.get(name_key(label(name)), label(name)): kind for name, kind in given.items()}
-    for name in (name for name in found if attributes.get(name, found[name]) != found[name]):
-        raise InputError(
-            f"the arm feature {name!r} is also an attribute, so it must be a {attributes[name]!r}"
-        )
-    return found
-
-
-def _names(name: str, given: Any) -> list[str]:
-    if given is not None and not np.iterable(given):
-        raise InputError(f"{name} must be a list of names, not {given!r}")
-    return list(map(label, [given] if isinstance(given, str) else given or ()))
-
-
-def _features(given: Any) -> dict[str, str]:
-    if not isinstance(given, Mapping) or len(given) > MAX_DIM:
-        raise InputError(f"features must be a dict from at most {MAX_DIM:,} names to their kinds")
-    taken = {"", *RESERVED}
-    for name, kind in given.items():
-        if kind not in KINDS:
-            kinds = f"a {NUMBER!r} or a {CATEGORY!r}, or else {TAGS!r}, {TEXT!r} or a {TIME!r}"
-            raise InputError(f"feature {name!r} must be {kinds}, not {kind!r}")
-        if (key := name_key(label(name))) in taken or key.startswith(PROBABILITY_PREFIX):
-            raise InputError(
-                f"rename or leave out the feature {name!r}: names must differ from each other, "
-                f"and from the history's columns {', '.join(RESERVED)}"
-            )
-        taken.add(key)
-    return {label(name): kind for name, kind in given.items()}
-
-
-def _silence(silence: Any, wait: Any, rewards: tuple[float, float] | None) -> float | str | None:
-    if wait is not None:
-        require_silence(silence)
-    if silence is None or silence == IGNORE:
-        return silence
-    if wait is None:
-        raise InputError(
-            f"{argument('silence')} needs {argument('wait')} too: the time after which a reward is missing"
-        )
-    return arguments.number(f"silence, unless {IGNORE!r},", silence, *(rewards or (-MAX_MAGNITUDE,)))
-
-
-def _bounds(given: Any, features: dict[str, str]) -> dict[str, tuple[float, float]]:
-    if not isinstance(given, Mapping) or any(features.get(name) != NUMBER for name in given):
-        raise InputError(f"bounds must be a dict from numeric features to (low, high), not {given!r}")
-    return {
-        name: arguments.interval(f"the bounds of {name!r}", pair, -MAX_MAGNITUDE, MAX_MAGNITUDE)
-        for name, pair in given.items()
-    }

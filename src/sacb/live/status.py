@@ -8,10 +8,12 @@ import numpy as np
 
 from sacb.arrays import Floats, Ints, Mask
 from sacb.live import limits
+from sacb.live.checks import silence_advice
 from sacb.live.learning.journal import Journal
 from sacb.live.learning.learner import Progress
 from sacb.live.learning.reading import Reading, Status, read
-from sacb.live.setup import IGNORE, Arm, Setup, silence_advice
+from sacb.live.names import IGNORE
+from sacb.live.setup import Arm, Setup
 from sacb.live.storage import Records, Store
 from sacb.live.storage.schema import StoreState, as_cells
 from sacb.policies.multiscale.summary import Summary

@@ -12,8 +12,8 @@ from sacb.files import StrPath
 from sacb.live.bandit import Bandit
 from sacb.live.cells import as_list
 from sacb.live.errors import RowError
+from sacb.live.names import ATTRIBUTE_PREFIX, CATEGORY, NUMBER, RESERVED, TAGS, TIME, column_name
 from sacb.live.past_log import usual_column
-from sacb.live.setup import ATTRIBUTE_PREFIX, CATEGORY, NUMBER, RESERVED, TAGS, TIME, column_name
 from sacb.policies.core.inputs import CategoricalColumn
 from sacb.spelling import name_key, tags_of
 from sacb.tables import Table, read_table, roles

@@ -13,7 +13,8 @@ from sacb.live import deadlines, past_log, storage, validation
 from sacb.live.errors import ErasureWarning, ExistsError, OutageError
 from sacb.live.learning.learner import Learner
 from sacb.live.learning.model import Model, can_revise
-from sacb.live.setup import Setup, moment
+from sacb.live.names import moment
+from sacb.live.setup import Setup
 from sacb.live.storage import Records
 from sacb.live.storage.schema import StoreState
 
@@ -125,9 +126,10 @@ class Upkeep:
             records.save_setup(setup.configured(**settings))
             if "costs" in settings:
                 changes.replace_costs(records, setup, settings["costs"])
-            # A limit that has been lifted starts afresh if it is set again.
-            limits = self._store.state(records).setup.checked().limits
-            records.drop_spending(setup.limits.keys() - limits.keys())
+            # A cap or a stock that has been lifted starts afresh if it is set again.
+            after = self._store.state(records).setup.checked()
+            records.drop_spending(f"cap:{arm}" for arm in setup.caps.keys() - after.caps.keys())
+            records.drop_spending(f"stock:{arm}" for arm in setup.stock.keys() - after.stock.keys())
 
     def warm_start(
         self,

@@ -12,7 +12,8 @@ from sacb.arrays import Ints, Mask
 from sacb.errors import InputError
 from sacb.live.cells import CHECKS, as_list, is_many, is_real, number, rows
 from sacb.live.errors import RewardRangeError, RowError
-from sacb.live.setup import FEW_ARMS, TAGS, Arm, Setup, label, moment
+from sacb.live.names import TAGS, label, moment
+from sacb.live.setup import FEW_ARMS, Arm, Setup
 from sacb.live.storage.schema import Candidates, Cells
 from sacb.policies.core import inputs
 from sacb.spelling import is_missing, name_key

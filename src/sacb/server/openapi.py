@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from sacb.live import Bandit
-from sacb.live.setup import CATEGORY, NUMBER, TAGS, TEXT, TIME
+from sacb.live.names import CATEGORY, NUMBER, TAGS, TEXT, TIME
 from sacb.plots import page as pages
 from sacb.server.bodies import MAX_BATCH, MAX_BODY_BYTES
 

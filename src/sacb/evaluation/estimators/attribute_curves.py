@@ -8,7 +8,7 @@ import pandas as pd
 from sacb.arrays import Floats
 from sacb.evaluation.logs.log import Log
 from sacb.inference import intervals
-from sacb.live.setup import ATTRIBUTE_PREFIX
+from sacb.live.names import ATTRIBUTE_PREFIX
 
 _BINS, _MIN_BIN_ROWS = 8, 50
 

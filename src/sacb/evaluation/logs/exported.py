@@ -12,7 +12,7 @@ from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.draws import ROUNDING, threshold
 from sacb.evaluation.logs.log import Log
 from sacb.live.learning.reading import Status
-from sacb.live.setup import ATTRIBUTE_PREFIX, HOLDOUT_COLUMNS, METRIC_PREFIX, PROBABILITY_PREFIX
+from sacb.live.names import ATTRIBUTE_PREFIX, HOLDOUT_COLUMNS, METRIC_PREFIX, PROBABILITY_PREFIX
 from sacb.spelling import name_key
 from sacb.tables import Table, times
 

@@ -9,7 +9,7 @@ from sacb.arrays import Floats, Ints
 from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.log import Log
 from sacb.live.learning import encoding, screening
-from sacb.live.setup import TAGS
+from sacb.live.names import TAGS
 from sacb.spelling import tags_of
 from sacb.tables import Table, roles
 from sacb.tables.cells import codes, first_rows

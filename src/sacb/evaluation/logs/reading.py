@@ -23,7 +23,7 @@ from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.exported import Export
 from sacb.evaluation.logs.log import Log
 from sacb.evaluation.logs.slates import with_random_draws
-from sacb.live.setup import ATTRIBUTE_PREFIX
+from sacb.live.names import ATTRIBUTE_PREFIX
 from sacb.tables import Table
 from sacb.tables.frames import as_pandas
 

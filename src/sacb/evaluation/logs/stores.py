@@ -15,7 +15,7 @@ from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.exported import OPTIONAL_COLUMNS
 from sacb.evaluation.logs.log import Log
 from sacb.live import Bandit
-from sacb.live.setup import ATTRIBUTE_PREFIX, CATEGORY, IGNORE, NUMBER, TIME, column_name
+from sacb.live.names import ATTRIBUTE_PREFIX, CATEGORY, IGNORE, NUMBER, TIME, column_name
 from sacb.tables import Features, roles, table_of
 from sacb.tables.cells import are_distinct, groups_of
 from sacb.tables.numerals import as_days

@@ -13,7 +13,7 @@ from sacb.errors import InputError, argument
 from sacb.evaluation.logs import rules
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import Log, label_key
-from sacb.live.setup import PROBABILITY_PREFIX
+from sacb.live.names import PROBABILITY_PREFIX
 from sacb.live.table_input import MISSING_REWARD_ADVICE
 from sacb.tables import Features, Table
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sacb.arrays import Floats
-from sacb.live.setup import CATEGORY, NUMBER, TAGS, TEXT, TIME
+from sacb.live.names import CATEGORY, NUMBER, TAGS, TEXT, TIME
 from sacb.policies.multiscale.categories import code
 from sacb.spelling import words_of
 

@@ -15,7 +15,8 @@ from sacb.errors import InputError
 from sacb.experiments.factories import SUPPLIED
 from sacb.live.learning import encoding
 from sacb.live.learning.screening import Screen
-from sacb.live.setup import CATEGORY, FEW_ARMS, NUMBER, Arm, Setup
+from sacb.live.names import CATEGORY, NUMBER
+from sacb.live.setup import FEW_ARMS, Arm, Setup
 from sacb.live.storage.schema import Candidates, as_cells
 from sacb.policies import POLICIES, Multiscale, Policy
 from sacb.policies.core import hosting

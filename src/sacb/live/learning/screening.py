@@ -13,7 +13,8 @@ from scipy.special import log_ndtr
 from sacb.arrays import Floats, Ints
 from sacb.live.learning import encoding
 from sacb.live.learning.encoding import Vocabulary
-from sacb.live.setup import NUMBER, TAGS, TEXT, Setup
+from sacb.live.names import NUMBER, TAGS, TEXT
+from sacb.live.setup import Setup
 from sacb.live.storage import Store
 from sacb.live.storage.schema import LESSON_COLUMNS, StoreState, as_cells
 from sacb.policies.multiscale.policy import MAX_DIM

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sacb.live.setup import IGNORE, Arm, Setup
+from sacb.live.names import IGNORE
+from sacb.live.setup import Arm, Setup
 from sacb.live.storage.records import DECISION_COLUMNS, Records
 from sacb.live.storage.schema import ARM_STATS, Kind, as_texts
 
