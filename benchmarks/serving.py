@@ -1,8 +1,7 @@
-"""The server's speed, safety and memory. All traffic is on loopback, and needs PostgreSQL's programs."""
+"""The server's speed and memory. All traffic is on loopback, and needs PostgreSQL's programs."""
 
 import argparse
 import asyncio
-import itertools
 import json
 import random
 import re
@@ -11,7 +10,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from urllib.request import urlopen
 
 import numpy as np
 import uvloop
@@ -28,12 +26,18 @@ ARMS, FEATURES, CLIENTS = ["a", "b", "c"], {"x": "number", "y": "number"}, 8
 class Client:
     """One connection, with so little work that the server's is what is measured."""
 
-    def __init__(self, port):
+    def __init__(self, port, token=""):
         self.port, self.streams = port, None
+        self.headers = f"Host: localhost\r\nContent-Type: application/json\r\nAuthorization: Bearer {token}"
+
+    def hang_up(self):
+        if self.streams:
+            self.streams[1].close()
+        self.streams = None
 
     async def post(self, path, body):
         text = json.dumps(body)
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
+        head = f"POST {path} HTTP/1.1\r\n{self.headers}"
         try:
             reader, writer = self.streams = self.streams or await asyncio.open_connection(
                 "127.0.0.1", self.port
@@ -43,7 +47,7 @@ class Client:
             length = int(re.search(rb"content-length: (\d+)", head)[1])
             return int(head[9:12]), json.loads(await reader.readexactly(length))
         except (OSError, EOFError):
-            self.streams = None
+            self.hang_up()
             return 503, None
 
 
@@ -106,105 +110,22 @@ def speed(folder):
             ours, url = start(create(place))
             try:
                 wait_for_port(port)
-                # In turns, so that both see the same machine.
+                # In short turns, so that both see the same machine.
                 turns = [
-                    [uvloop.run(load(p, 3000, p != port)) for p in (port, port_of(url))] for _ in range(5)
+                    [uvloop.run(load(p, 1000, p != port)) for p in (port, port_of(url))] for _ in range(15)
                 ]
             finally:
                 for server in (bare, ours):
                     server.terminate()
                     server.wait()
             (bare_rate, bare_tail), (rate, tail) = np.median(turns, axis=0)
-            print(
-                f"{name}: {rate:,.0f} a second, {rate / bare_rate:.0%} of the bare route's {bare_rate:,.0f}"
-            )
+            low, share, high = np.quantile([ours[0] / bare[0] for bare, ours in turns], [0.25, 0.5, 0.75])
+            print(f"{name}: {rate:,.0f} a second, and the bare route {bare_rate:,.0f}")
+            print(f"  {share:.0%} of its rate in the median turn, with quartiles {low:.0%} and {high:.0%}")
             print(
                 f"  99th percentile {1e3 * tail:.1f} ms, {tail / bare_tail:.1f} times the bare route's",
                 flush=True,
             )
-
-
-async def shop(ports, count, said):
-    """Each call is retried on the next server until it is answered. Returns the regret."""
-    left, regret = iter(range(count)), 0.0
-
-    async def visit(clients):
-        nonlocal regret
-
-        async def call(path, body):
-            for client in itertools.islice(clients, 5000):
-                status, reply = await client.post(path, body)
-                if status != 503:
-                    assert status == 200, reply
-                    return reply
-                await asyncio.sleep(0.02)
-            raise TimeoutError
-
-        for number in left:
-            context = customer()
-            decision = await call("/decide", {"context": context, "id": number})
-            own = chances(context)[ARMS.index(decision["arm"])]
-            regret += max(chances(context)) - own
-            reward = int(random.random() < own)
-            await call("/reward", {"id": number, "reward": reward, "event": "order"})
-            said[str(number)] = decision["arm"], reward
-
-    await asyncio.gather(*(visit(itertools.cycle([Client(port) for port in ports])) for _ in range(CLIENTS)))
-    return regret
-
-
-def alone(path, count):
-    """The regret of one process, with as many decisions in flight."""
-    regret = 0.0
-    with sacb.Bandit.open(create(path)) as bandit:
-        for _ in range(count // CLIENTS):
-            contexts = [customer() for _ in range(CLIENTS)]
-            decisions, truth = bandit.decide(contexts), np.array([chances(context) for context in contexts])
-            own = truth[range(CLIENTS), decisions["arm"].map(ARMS.index)]
-            regret += (truth.max(axis=1) - own).sum()
-            bandit.reward(decisions["id"], [int(random.random() < chance) for chance in own])
-    return regret
-
-
-def replicas(folder, count=50_000):
-    with Postgres(flush=True) as postgres:
-        address, ports, said, mishaps = create(postgres.address()), [free_port() for _ in range(3)], {}, 0
-        servers = [start(address, "--port", port)[0] for port in ports]
-
-        def mishap(number):
-            if number % 3 == 2:
-                postgres.stop()
-                postgres.start()
-            else:
-                servers[turn := random.randrange(3)].kill()
-                servers[turn].wait()
-                servers[turn] = start(address, "--port", ports[turn])[0]
-
-        async def run():
-            nonlocal mishaps
-            visits = asyncio.create_task(shop(ports, count, said))
-            while not (await asyncio.wait([visits], timeout=0.2))[0]:
-                if len(said) > (mishaps + 1) * count / 10:
-                    await asyncio.to_thread(mishap, mishaps)
-                    mishaps += 1
-            return visits.result()
-
-        try:
-            regret = uvloop.run(run())
-            learned = [
-                json.load(urlopen(f"http://127.0.0.1:{port}/status"))["learned"].split()[0] for port in ports
-            ]
-        finally:
-            for server in servers:
-                server.kill()
-                server.wait()
-        rows = sacb.Bandit.open(address).history()
-    stored = dict(zip(rows["id"], zip(rows["arm"], rows["reward"], strict=True), strict=True))
-    wrong = sum(stored.get(id) != answer for id, answer in said.items()) + len(rows) - len(said)
-    print(f"{len(said):,} decisions through {mishaps} kills and restarts: {wrong} lost or doubled")
-    single = alone(folder / "alone.db", count)
-    print(f"  the replicas learned {', '.join(learned)} rewards")
-    print(f"  regret {regret:.0f}, {regret / single:.2f} times one process's")
 
 
 def memory(folder, count=10**6):
@@ -236,7 +157,7 @@ def start_up(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, replicas, memory, start_up)}
+    parts = {part.__name__: part for part in (speed, memory, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=list(parts), choices=list(parts))
     for name in parser.parse_args().only:

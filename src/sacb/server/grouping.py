@@ -14,6 +14,9 @@ from sacb.live.errors import AbandonedError
 Call = TypeVar("Call")
 # This bounds how long a group holds the store's lock.
 _MOST_CALLS = 256
+# Between groups, the event loop gets so many turns to write the replies and read the calls that have come.
+# Otherwise it would trade the interpreter's lock with the next group's thread at every system call.
+_LOOP_TURNS = 3
 
 
 class Grouper(Generic[Call]):
@@ -47,8 +50,9 @@ class Grouper(Generic[Call]):
             for answer, result in zip(group, await asyncio.wrap_future(made), strict=True):
                 if not answer.cancelled():
                     answer.set_result(result)
-            if self._pause:
-                await asyncio.sleep(self._pause)
+            await asyncio.sleep(self._pause)
+            for _ in range(_LOOP_TURNS):
+                await asyncio.sleep(0)
 
     def _results(self, group: list[tuple[Call, Deadline]]) -> list[Any]:
         """If a caller gives up before the commit, nothing is stored, and the others' calls are made again."""
