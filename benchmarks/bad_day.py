@@ -28,6 +28,8 @@ from postgres import Postgres, free_port, program
 
 CLIENTS, ERASED_VISITS, DAY = 24, 100, 86_400
 FREEZE_SECONDS, FROZEN = SHORT_SECONDS + 3, "to the frozen replica"
+# Traffic is paced, so that it outlasts the mishaps on any machine.
+SHORTEST_DAY_SECONDS = 280
 PLACES = [{"x": x, "y": 0.5} for x in np.linspace(0.05, 0.95, 10)]
 
 
@@ -36,6 +38,7 @@ class Shop:
 
     def __init__(self, ports, count):
         self.ports, self.left, self.visits, self.frozen_port = ports, iter(range(count)), 0, None
+        self.pace = CLIENTS * SHORTEST_DAY_SECONDS / count
         # What was acknowledged and when, by id, and each attempt's start, duration and outcome.
         self.arms, self.rewards, self.attempts = {}, {}, []
 
@@ -47,7 +50,7 @@ class Shop:
         for turn, number in enumerate(self.left):
             if turn % 50 == 0:  # A replica that is back gets its callers again.
                 clients = home.copy()
-            id, context = str(number), customer()
+            id, context, began = str(number), customer(), time.monotonic()
             _, made = await self.call(clients, "/decide", {"context": context, "id": id, "unit": id})
             self.arms[id] = made["arm"], time.monotonic()
             reward = int(random.random() < chances(context)[ARMS.index(made["arm"])])
@@ -55,6 +58,7 @@ class Shop:
             if status == 200:
                 self.rewards[id] = reward, time.monotonic()
             self.visits += 1
+            await asyncio.sleep(began + self.pace - time.monotonic())
 
     async def call(self, clients, path, body):
         for _ in range(2000):
@@ -100,7 +104,7 @@ class Day:
             old.decide([customer() for _ in range(count)])
         self.stack, self.count, self.ports = stack, count, [free_port() for _ in range(3)]
         self.servers, self.shop = [self.launch(port) for port in self.ports], Shop(self.ports, count)
-        self.is_over = False
+        self.is_over, self.periods = False, []
 
     def launch(self, port):
         server, _ = start(self.address, "--port", port)
@@ -170,10 +174,13 @@ class Day:
                     return
                 time.sleep(0.05)
             began, note = time.monotonic(), mishap()
-            longest = max(self.shop.seconds(began, time.monotonic()), default=0)
-            print(f"{mishap.__name__}: the longest answer took {longest:.2f} s. {note or ''}", flush=True)
+            self.periods.append((mishap.__name__, began, time.monotonic(), note or ""))
+            assert self.shop.visits < self.count, "the traffic ended too soon"
 
     def audit_calls(self):
+        for name, began, ended, note in self.periods:
+            took = self.shop.seconds(began, ended + 1)
+            print(f"{name}, {ended - began:.0f} s: {len(took):,} answers, within {max(took):.2f} s. {note}")
         attempts = self.shop.attempts
         print(f"{len(attempts):,} calls: {dict(Counter(outcome for *_, outcome in attempts))}")
         longest = max(took for _, took, outcome in attempts if outcome != FROZEN)
@@ -189,10 +196,9 @@ class Day:
             said = {id: answer for id, answer in said.items() if id not in erased}
             due = {id: value for id, (value, at) in said.items() if at > self.failed_at or id in inherited}
             wrong = sum(rows.get(id) != value for id, value in [*due.items(), *inherited.items()])
-            print(f"{len(rows):,} {name} stored: {wrong} lost, changed or doubled, ", end="")
-            print(
-                f"{len(rows.keys() - said.keys())} unacknowledged, {len(said) - len(due)} gone with the primary"
-            )
+            unseen, gone = len(rows.keys() - said.keys()), len(said) - len(due)
+            print(f"{len(rows):,} {name} stored: {wrong} lost, changed or doubled, {unseen} unacknowledged")
+            print(f"  {gone} more went with the primary")
 
     def audit_models(self, folder):
         sacb.copy(self.address, folder / "afresh.db")
@@ -206,9 +212,7 @@ class Day:
                 abs([arm["estimate"] for arm in arms] - table["estimate"]) / table["sd"]
                 for arms, table in zip(found, tables, strict=True)
             ]
-            print(
-                f"  a replica has {learned}, and is off by {np.mean(gaps):.2f} sd, or {np.max(gaps):.2f} at most"
-            )
+            print(f"  a replica has {learned}, off by {np.mean(gaps):.2f} sd, and {np.max(gaps):.2f} at most")
 
 
 async def live_through(day):

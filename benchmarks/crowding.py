@@ -17,11 +17,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 from serving import customer, port_of, start
 
 import sacb
 
-ARMS, CALLS, DATA_BYTES, FILES = [f"item-{number}" for number in range(10_000)], 400, 2**30, 1024
+ARMS, DATA_BYTES, FILES = [f"item-{number}" for number in range(10_000)], 2**30, 1024
 TOKEN = "Authorization: Bearer admin\r\n"
 MEGABYTE = 2**20
 
@@ -61,6 +62,9 @@ CASES = {
     "4 MB of empty lists": lambda: (post("/decide", context={}, eligible=[[]] * 1_300_000), 1),
     "4 MB of short names": lambda: (post("/decide", context={}, eligible=["ab"] * 800_000), 1),
     "4 MB of keys": lambda: (post("/decide", context=customer() | dict.fromkeys(range(350_000), 0)), 1),
+    "20,000 keys": lambda: (post("/decide", context=customer() | dict.fromkeys(range(19_900), 0)), 1),
+    "one row of 10,000 arms": lambda: (post("/decide", context=customer(), eligible=ARMS), 1),
+    "one row of 50 slots": lambda: (post("/decide", context=customer(), slots=50), 1),
     "1,000 rows of 300 arms": lambda: (batch(lambda row: ARMS[9 * row : 9 * row + 300]), 1),
     "1,000 rows, one with eligible": lambda: (batch(lambda row: None if row else ARMS[:2]), 1),
     "1,000 rows of 50 slots": lambda: (batch(slots=50), 1),
@@ -85,11 +89,12 @@ def offend(port, name, is_ready, status):
     time.sleep(600)
 
 
-def latencies(port):
+def latencies(port, seconds):
     """Of a caller who decides among three arms, every 5 ms at most."""
     connection, times = http.client.HTTPConnection("127.0.0.1", port), []
     headers = {"Content-Type": "application/json", "Authorization": "Bearer admin"}
-    for _ in range(CALLS):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
         body, began = json.dumps({"context": customer(), "eligible": ARMS[:3]}), time.perf_counter()
         connection.request("POST", "/decide", body, headers)
         reply = connection.getresponse()
@@ -99,13 +104,22 @@ def latencies(port):
     return times
 
 
+def wait_until_idle(server):
+    """The last case may have left a call or a report running."""
+    process = psutil.Process(server.pid)
+    for _ in range(240):
+        if process.cpu_percent(0.5) < 5 and len(process.children()) < 2:
+            return
+
+
 def trial(server, port, name):
-    alone = np.quantile(latencies(port), 0.99)
+    wait_until_idle(server)
+    alone = np.quantile(latencies(port, 2), 0.99)
     is_ready, status = multiprocessing.Event(), multiprocessing.Value("i", lock=False)
     (offender := multiprocessing.Process(target=offend, args=(port, name, is_ready, status))).start()
     try:
         is_ready.wait(60)
-        crowded = np.quantile(latencies(port), 0.99)
+        crowded = np.quantile(latencies(port, 4), 0.99)
     finally:
         offender.kill()
         offender.join()

@@ -56,6 +56,10 @@ def for_rows(count: int) -> AbstractContextManager[None]:
     return extended(count * _SECONDS_A_ROW)
 
 
+def is_set() -> bool:
+    return current().at < math.inf
+
+
 def longest_wait() -> float:
     """The seconds that the next statement may take."""
     return min(current().seconds_left(), WAIT_SECONDS + current().extension)

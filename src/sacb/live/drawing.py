@@ -8,6 +8,7 @@ import hashlib
 import secrets
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from sacb.policies.core.policy import Scores
 
 # A model scores in working space of its own.
 _scoring = ProcessLocal(threading.Lock(), lambda _: threading.Lock())
+# In a server, more probabilities than this come from a copy of the model, so that other calls need not wait.
+_MAX_SHARED_CELLS = 2**15
 
 
 class Question(NamedTuple):
@@ -87,8 +90,11 @@ def draw(setup: Setup, learner: Learner, question: Question) -> Draws:
         )
         chances = np.ones(len(choices))
     else:
-        with _scoring.get():
-            scores = model.scores(contexts, arms, allowed, length, bits[:, 0], candidates, prices)
+        is_long = deadlines.is_set() and stats.size > _MAX_SHARED_CELLS
+        with nullcontext() if is_long else _scoring.get():
+            scores = (model.copied() if is_long else model).scores(
+                contexts, arms, allowed, length, bits[:, 0], candidates, prices
+            )
         chances = (
             np.full(len(choices), min(setup.spread, most_random))
             if setup.floor is None

@@ -8,10 +8,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchem
 from sacb.live import validation
 from sacb.live.cells import MAX_TAGS
 from sacb.live.setup import MAX_SLOTS
-from sacb.policies.multiscale.policy import MAX_ARMS
+from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 
 MAX_BODY_BYTES, MAX_BATCH, MAX_ID_LENGTH, MAX_TEXT_LENGTH = 4 * 2**20, 1_000, 256, 4_096
-_MOST_KEYS = 100
+SMALL_BODY_BYTES, MAX_KEYS = 2**14, 2 * MAX_DIM
+_MOST_FIELDS = 100
 
 
 def _described_later(name: str) -> WithJsonSchema:
@@ -27,14 +28,17 @@ Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
 Arm = Annotated[Text | int, _described_later("Arm")]
 Arms = Annotated[list[Arm], Field(max_length=MAX_ARMS, fail_fast=True)]
 # Without `fail_fast`, each wrong item would get an error of its own, which is far larger than the item.
-Cells = Annotated[dict[str, bool | int | float | Text | None], Field(fail_fast=True)]
+Cells = Annotated[dict[Text, bool | int | float | Text | None], Field(fail_fast=True)]
 _Tags = Annotated[list[Text | int], Field(max_length=MAX_TAGS, fail_fast=True)]
-_Features = dict[str, bool | int | float | Text | _Tags | None]
+_Features = dict[Text, bool | int | float | Text | _Tags | None]
 Context = Annotated[
-    _Features, Field(fail_fast=True), AfterValidator(validation.Context), _described_later("Context")
+    _Features,
+    Field(max_length=MAX_KEYS, fail_fast=True),
+    AfterValidator(validation.Context),
+    _described_later("Context"),
 ]
-Candidates = Annotated[dict[str, Cells], Field(max_length=MAX_ARMS, fail_fast=True)]
-Amounts = Annotated[dict[str, float], Field(fail_fast=True)]
+Candidates = Annotated[dict[Text, Cells], Field(max_length=MAX_ARMS, fail_fast=True)]
+Amounts = Annotated[dict[Text, float], Field(fail_fast=True)]
 Ids = Annotated[list[DecisionId], Field(max_length=MAX_BATCH, fail_fast=True)]
 
 
@@ -46,8 +50,8 @@ class Request(BaseModel):
     @classmethod
     def _keep_few_keys(cls, given: Any) -> Any:
         """Each unknown key gets an error, and so many are enough to have the request refused."""
-        is_long = isinstance(given, dict) and len(given) > _MOST_KEYS
-        return dict(islice(given.items(), _MOST_KEYS)) if is_long else given
+        is_long = isinstance(given, dict) and len(given) > _MOST_FIELDS
+        return dict(islice(given.items(), _MOST_FIELDS)) if is_long else given
 
 
 class Question(Request):
@@ -142,7 +146,7 @@ class Settings(Request):
     wait: float | None = Field(None, description="In seconds.")
     silence: float | Literal["ignore"] | None = None
     floor: float | None = None
-    costs: dict[str, float] | None = Field(
+    costs: dict[Text, float] | None = Field(
         None, fail_fast=True, description="Replaces the costs of all arms."
     )
     holdout: float | None = Field(None, description="The share of the units that always get the control.")

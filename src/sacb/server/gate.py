@@ -12,7 +12,7 @@ from sacb.errors import InputError
 from sacb.live import deadlines
 from sacb.live.errors import OutageError
 from sacb.server import access
-from sacb.server.bodies import MAX_BODY_BYTES
+from sacb.server.bodies import MAX_BODY_BYTES, SMALL_BODY_BYTES
 from sacb.server.connection import HAS_LEFT
 from sacb.server.metrics import Metrics
 from sacb.server.replies import OverloadError, TooLargeError, refusal, refusal_for
@@ -21,9 +21,7 @@ from sacb.server.terms import PUBLIC, Terms, TermsByPath
 # Calls in progress. Those that need no token are counted apart, so that they cannot crowd out the others.
 MAX_CALLS, MAX_PUBLIC_CALLS = 512, 256
 # The bodies of all calls in progress may have so many bytes, but a small one always gets in.
-MAX_HELD_BYTES, _SMALL_BYTES = 16 * 2**20, 2**14
-# Once it is parsed, an empty list takes thirty times its text.
-MAX_CONTAINERS = 100_000
+MAX_HELD_BYTES = 16 * 2**20
 # The store gives up this much sooner, so that its own reason is logged, and a last commit can finish.
 _MARGIN_SECONDS = 0.5
 
@@ -106,11 +104,9 @@ class Gate:
             body += (part := message.get("body", b""))
             self._held_bytes += len(part)
             _check_size(len(body))
-            if len(body) > _SMALL_BYTES and self._held_bytes > MAX_HELD_BYTES:
+            if len(body) > SMALL_BODY_BYTES and self._held_bytes > MAX_HELD_BYTES:
                 raise OverloadError("the server has too many large calls in progress")
             has_more = message.get("more_body", False)
-        if body.count(b"[") + body.count(b"{") > MAX_CONTAINERS:
-            raise TooLargeError(f"a body may have at most {MAX_CONTAINERS:,} lists and objects")
 
 
 def _check_size(size: int) -> None:

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from sacb.errors import InputError
 from sacb.live import errors
 from sacb.policies.multiscale.policy import MAX_ARMS
-from sacb.server.bodies import MAX_BATCH, MAX_TEXT_LENGTH
+from sacb.server.bodies import MAX_BATCH, MAX_KEYS, MAX_TEXT_LENGTH
 
 logger = logging.getLogger("sacb")
 
@@ -89,11 +89,9 @@ def _log_once(message: str, second: int) -> None:
 async def _wrong_shape(_: Request, error: RequestValidationError) -> Response:
     # A value that may be of several types has an error for each, and that of its own type says the most.
     first = min(error.errors(), key=lambda one: one["type"].endswith("_type"))
-    if first["type"] == "json_invalid":
-        return refusal(400, "bad_input", f"the body is not JSON: {first['ctx']['error']}")
     # The later parts of a union's place are the names of types.
     place = ".".join(str(part) for part in first["loc"][1:] if part not in ("constrained-str", "str", "bool"))
-    is_too_large = first.get("ctx", {}).get("max_length") in (MAX_BATCH, MAX_ARMS, MAX_TEXT_LENGTH)
+    is_too_large = first.get("ctx", {}).get("max_length") in (MAX_BATCH, MAX_ARMS, MAX_KEYS, MAX_TEXT_LENGTH)
     status, code = (413, "too_large") if is_too_large else (400, "bad_input")
     return refusal(status, code, f"{place or 'the body'}: {first['msg']}")
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from sacb.live.errors import RowError
 from sacb.server import bodies
 from sacb.server.grouping import Grouper, shared
 from sacb.server.metrics import Metrics
+from sacb.server.parsing import Route
 from sacb.server.replies import reply
 from sacb.server.terms import ADMIN, DECIDING, LONG_SECONDS, PUBLIC, terms
 
@@ -32,7 +34,7 @@ _MOST_SCORES = 100_000
 
 
 def public(bandit: Bandit) -> APIRouter:
-    router = APIRouter(tags=[PUBLIC])
+    router = APIRouter(tags=[PUBLIC], route_class=Route)
     pings = shared(bandit.ping, pause=_PING_PAUSE_SECONDS)
 
     @router.get("/health", response_model=bodies.Health, openapi_extra=terms(seconds=2))
@@ -45,8 +47,9 @@ def public(bandit: Bandit) -> APIRouter:
 
 
 def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
-    router = APIRouter(tags=[DECIDING])
-    decider, rewarder = Grouper(bandit.decide_each), Grouper(bandit.reward_each)
+    router = APIRouter(tags=[DECIDING], route_class=Route)
+    deciders = defaultdict[int, Grouper[Any]](lambda: Grouper(bandit.decide_each))
+    rewarder = Grouper(bandit.reward_each)
     statuses = shared(bandit.status)
 
     def answers(decisions: list[dict[str, Any]], slots: int | None) -> list[dict[str, Any]]:
@@ -61,7 +64,9 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
     @router.post("/decide", response_model=bodies.Answer, openapi_extra=terms(needs_caller=True))
     async def decide(body: bodies.DecideOne) -> Response:
         """Choose an arm for one context, or one for each of its slots."""
-        made = await decider.make(vars(body))
+        # Calls of a like size form a group, so that a small one never waits for a large one.
+        size = (body.slots or 1) * max(len(body.eligible or ()) // 100, 1)
+        made = await deciders[size.bit_length() // 2].make(vars(body))
         return reply(answers([one._asdict() for one in (made if body.slots else [made])], body.slots)[0])
 
     @router.post("/reward", response_model=bodies.Count)
@@ -130,7 +135,7 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
 
 
 def admin(bandit: Bandit, report_page: Callable[[], bytes]) -> APIRouter:
-    router = APIRouter(tags=[ADMIN])
+    router = APIRouter(tags=[ADMIN], route_class=Route)
     reports = shared(report_page)
 
     def described() -> Response:

@@ -27,7 +27,7 @@ from sacb.server.connection import KEEP_ALIVE_SECONDS, Connection
 _STORE = "SACB_SERVED_STORE"
 _GRACE_SECONDS = 60
 # A decision gives up the interpreter's lock several times, and each time a busy thread may keep it so long.
-_SWITCH_SECONDS = 0.0005
+_SWITCH_SECONDS = 0.0002
 
 
 def serve(store: str, host: str, port: int, workers: int, announce: Callable[[str], None]) -> None:

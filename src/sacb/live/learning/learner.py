@@ -5,7 +5,6 @@ update that fails or is interrupted leaves the last one whole.
 """
 
 import logging
-import math
 import threading
 import time
 import weakref
@@ -79,7 +78,7 @@ class Learner:
 
     def catch_up(self) -> Follower:
         """The latest follower. Only the store's faults are raised: any other shows in `progress`."""
-        if self.follower and _has_deadline():
+        if self.follower and deadlines.is_set():
             self._update_in_thread(waits=True)
             return self.follower
         with self._updating.get():
@@ -104,7 +103,7 @@ class Learner:
             is_due = news < 0 or news + decisions > _NEWS_SHARE * follower.journal.reports.shape[1]
             if follower.is_current(state) or not (is_due or age >= min(follower.lasts, _MAX_LAG_SECONDS)):
                 return
-        if (must or (here and not needs_rebuild)) and not _has_deadline():
+        if (must or (here and not needs_rebuild)) and not deadlines.is_set():
             self._try_update(-1 if must else 0)
         elif must or not self._updating.get().locked():
             self._update_in_thread(waits=must)
@@ -216,10 +215,6 @@ class Learner:
                     records.save_snapshot(CODE, revision, follower.position, saved)
         except StoreError as error:  # It is only a cache, so this is no reason to fail the call.
             logger.info("The model could not be saved: %s", error)
-
-
-def _has_deadline() -> bool:
-    return deadlines.current().at < math.inf
 
 
 def _finish_updates(locks: ExitStack) -> None:
