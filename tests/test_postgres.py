@@ -113,6 +113,7 @@ def test_it_works_behind_a_pooler_in_transaction_mode(postgres, tmp_path):
     [
         "postgresql://shop:wrong-{secret}@127.0.0.1:{port}/postgres",
         "postgresql://shop:{secret}@127.0.0.1:{port}/absent",
+        "postgresql://shop@127.0.0.1:{port}/postgres",
         "postgresql://shop@127.0.0.1:{port}/postgres?password={secret}&bandit=absent",
         "postgresql://shop:{secret}@127.0.0.1:{port}/postgres?colour=red",
         "postgresql://shop:{secret}%zz@127.0.0.1:{port}/postgres",

@@ -15,6 +15,8 @@ import uvicorn
 from helpers import CUSTOMER, OFFERS
 
 import sacb
+from sacb.live import drawing
+from sacb.live.learning.model import Model
 from sacb.server import connection, gate, reporting
 from sacb.server.access import Tokens
 from sacb.server.app import create_app
@@ -185,6 +187,24 @@ def test_a_caller_who_has_left_gets_no_decision_stored_but_its_reward_counts(sen
     while served.server.server_state.tasks:
         time.sleep(0.01)
     assert (count(served.store, "decisions"), count(served.store, "reports")) == (before + 1, 1)
+
+
+def test_a_large_call_holds_up_no_small_one(send, monkeypatch):
+    scores, is_scoring, may_finish = Model.scores, threading.Event(), threading.Event()
+
+    def slow(model, contexts, arms, allowed, slots, *more):
+        if slots > 1:
+            is_scoring.set(), may_finish.wait(20)
+        return scores(model, contexts, arms, allowed, slots, *more)
+
+    monkeypatch.setattr(Model, "scores", slow)
+    monkeypatch.setattr(drawing, "_MAX_SHARED_CELLS", 8)
+    large = send(post(body=json.dumps({"context": CUSTOMER, "slots": 3}).encode()))
+    try:
+        assert is_scoring.wait(8) and answer(send(post())).status == 200
+    finally:
+        may_finish.set()
+    assert len(json.loads(answer(large).body)["slots"]) == 3
 
 
 def test_callers_of_the_report_share_it_and_none_is_refused(send, served):

@@ -251,6 +251,13 @@ def test_a_large_store_is_rewritten_only_if_asked_and_erase_says_so(bandit, wher
     assert not command("erase", where, "gone", "--rewrite").err and bandit.erasure("gone") == (0, None)
 
 
+def test_a_row_that_lists_no_arms_may_have_any_and_costs_no_list(where):
+    with sacb.Bandit.create(where, list(map(str, range(200))), {}, silence="ignore", floor=1) as bandit:
+        made = bandit.decide([{}] * 2, [["7", "8"], None], id=["a", "b"])
+        assert made["probability"].tolist() == pytest.approx([1 / 2, 1 / 200])
+        assert bandit.decide([{}] * 2, [["7", "8"], None], id=["a", "b"]).equals(made)
+
+
 def test_a_ping_leaves_nothing_and_takes_no_number(bandit):
     before = bandit.history()
     bandit.ping()

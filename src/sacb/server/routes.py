@@ -1,12 +1,12 @@
 """Each route is one call on the bandit. A route's docstring is its description in the OpenAPI document."""
 
 import io
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+import orjson
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
@@ -107,7 +107,7 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
     @router.post("/explain", response_model=bodies.Explanation)
     def explain(body: bodies.Question) -> Response:
         """Each arm's probability and estimate for a context, as they are now. Nothing is recorded."""
-        return reply({"arms": _arms(bandit.explain(body.context, body.eligible))})
+        return _scores({"arms": _arms(bandit.explain(body.context, body.eligible))})
 
     @router.post("/explain/batch", response_model=bodies.Explanations)
     def explain_batch(body: bodies.Questions) -> Response:
@@ -118,7 +118,7 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         is_limited = any(arms is not None for arms in eligible)
         arms = _arms(bandit.explain(contexts, eligible if is_limited else None).droplevel(0))
         size = max(len(arms) // max(len(contexts), 1), 1)
-        return reply({"answers": [{"arms": arms[at : at + size]} for at in range(0, len(arms), size)]})
+        return _scores({"answers": [{"arms": arms[at : at + size]} for at in range(0, len(arms), size)]})
 
     @router.get("/status", response_model=dict[str, Any], openapi_extra=terms(seconds=LONG_SECONDS))
     async def status() -> Response:
@@ -149,7 +149,7 @@ def admin(bandit: Bandit, report_page: Callable[[], bytes]) -> APIRouter:
     @router.post("/explain/decision", response_model=bodies.Explanation)
     def explain_decision(body: bodies.Identified) -> Response:
         """Each arm's probability and estimate as they were when a decision was drawn."""
-        return reply({"arms": _arms(bandit.explain(body.id))})
+        return _scores({"arms": _arms(bandit.explain(body.id))})
 
     @router.post("/history", response_class=PlainTextResponse, openapi_extra=terms(seconds=LONG_SECONDS))
     def history(body: bodies.Since) -> Response:
@@ -221,9 +221,10 @@ def _columns(rows: list[Any], *names: str) -> list[list[Any]]:
     return [[getattr(row, name) for row in rows] for name in names]
 
 
-def _arms(table: "DataFrame") -> list[dict[str, Any]]:
-    """JSON has no NaN or infinity, so what is not known yet is null."""
-    return [
-        {"arm": arm} | {str(name): value if math.isfinite(value) else None for name, value in stats.items()}
-        for arm, stats in zip(table.index, table.to_dict("records"), strict=True)
-    ]
+def _arms(table: "DataFrame") -> list[dict[Any, Any]]:
+    return [{"arm": arm, **stats} for arm, stats in zip(table.index, table.to_dict("records"), strict=True)]
+
+
+def _scores(content: dict[str, Any]) -> Response:
+    """orjson writes null for what is not known yet. Python's encoder would hold up other calls for long."""
+    return Response(orjson.dumps(content), media_type="application/json")

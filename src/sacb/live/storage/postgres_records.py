@@ -94,7 +94,8 @@ class PostgresRecords(Records):
 
     def begin(self, writes: bool) -> None:
         self.queue(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writes else 'REPEATABLE READ READ ONLY'}")
-        self.queue(_timeout("idle_in_transaction_session", IDLE_SECONDS + deadlines.current().extension))
+        idle = min(IDLE_SECONDS + deadlines.current().extension, deadlines.longest_wait())
+        self.queue(_timeout("idle_in_transaction_session", idle))
         self.queue(_timeout("lock", deadlines.WAIT_SECONDS))
         if not self._connection.flushes:
             self.queue("SET LOCAL synchronous_commit = on")
@@ -182,6 +183,10 @@ class PostgresRecords(Records):
     def resume_numbers(self) -> None:
         """After rows have been copied in with their numbers."""
         self.queue("; ".join([*resuming_numbers(self._bandit), "ANALYZE @arms, @decisions, @reports"]))
+
+    def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> None:
+        if self.add_unless_taken(decisions, rewound_from)[0] is None:
+            raise errors.SerializationFailure("another call has just taken one of these ids")
 
     def add_unless_taken(
         self, decisions: Sequence[NewDecision], rewound_from: float | None
