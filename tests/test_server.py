@@ -277,6 +277,7 @@ def test_the_token_that_decides_changes_nothing_and_reads_no_rows(store):
 
         assert open_to({}) == open_to({"Authorization": "Bearer wrong"}) == {"/health"}
         deciding = {"/decide", "/decide/batch", "/reward", "/reward/batch", "/explain", "/status", "/metrics"}
+        deciding.add("/explain/batch")
         assert open_to(DECIDING) == {"/health", *deciding} and open_to(ADMIN) == set(paths) - {"/report"}
         assert [client.get("/report", headers=headers).status_code for headers in ({}, DECIDING)] == [
             401,

@@ -175,7 +175,7 @@ def arm_table(stats: Array, setup: Setup, store: Store, rows: "pd.Index[Any] | N
         listed = np.tile(
             np.array([(arm, 0.0, np.nan, np.inf) for arm in numbers], ARM_STATS), (len(stats), 1)
         )
-        listed[:, numbers.searchsorted(scored)] = stats
+        listed[:, numbers.searchsorted(scored)] = stats[:, : len(scored)]  # With no rows, no arm was scored.
     table = pd.DataFrame(listed.ravel())
     labels = (pd.RangeIndex(len(stats)) if rows is None else rows).to_flat_index().repeat(listed.shape[1])
     return table.set_index([labels.rename(labels.name or "row"), table.pop("arm").map(names)])

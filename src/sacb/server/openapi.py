@@ -40,6 +40,9 @@ def document(app: FastAPI, bandit: Bandit, needs_token: bool) -> dict[str, Any]:
             "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
         },
     }
+    for operation in (operation for methods in found["paths"].values() for operation in methods.values()):
+        refusal = operation["responses"]["default"]  # FastAPI gives it the type of the route's own reply.
+        refusal["content"] = {"application/json": refusal["content"].popitem()[1]}
     if needs_token:
         found["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         found["security"] = [{"token": []}]

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from contextvars import Context
 from typing import Any
 
 import uvicorn
@@ -63,7 +64,8 @@ def serve(store: str, host: str, port: int, workers: int, announce: Callable[[st
                 os.environ[metrics.SHARED_FOLDER] = stack.enter_context(tempfile.TemporaryDirectory())
             Multiprocess(config, sockets=[listener]).run()
         else:
-            uvicorn.Server(config).run([listener])
+            # In the command's context, refusals would name its flags in place of a body's keys.
+            Context().run(uvicorn.Server(config).run, [listener])
 
 
 def worker_app() -> FastAPI:
