@@ -78,11 +78,21 @@ def test_evaluate_and_init_recognise_them_in_a_table(command, quick_model, writt
         assert bandit.features == KINDS | {"town": "category"}
 
 
+def test_a_weekday_counts_once_it_is_shown_to(tmp_path):
+    times = pd.Series(pd.date_range("2026-03-02", periods=28).repeat(25)).sample(frac=1, random_state=0)
+    with create(tmp_path / "s.db", {"at": "time"}) as bandit:
+        made = bandit.decide({"at": times})
+        bandit.reward(made["id"], (made["arm"] == "a") == (times.dt.weekday == 4).to_numpy())
+        scores = bandit.explain({"at": ["2027-01-01", "2027-01-02"]})
+    assert scores["estimate"].round().tolist() == [1, 0, 0, 1]
+
+
 def test_the_spellings_of_tags_words_and_times(where):
     for text in ("a|b c", "a, b c", '["a", "b c"]', "['a' 'b c']", '{a,"b c"}', "a;b c;"):
         assert tags_of(text) == ["a", "b c"]
     assert words_of("Größe_42, 赤い!") == ["grösse", "42", "赤", "い"]
-    assert encoding.time_parts(CONTEXT["seen_at"]) == (18 + 1 / 6, 6, 1)
+    assert encoding.hour(CONTEXT["seen_at"]) == 18 + 1 / 6
+    assert encoding.words("time", "2026-03-01T23:00-05:00") == {"Sunday", "weekend", "Mar to May"}
     with create(where) as bandit:
         assert bandit.decide(CONTEXT, id=1) == bandit.decide(CONTEXT, id=1)
         bandit.decide([dict.fromkeys(KINDS), {"tags": "a|b", "query": 7, "seen_at": 0}])
@@ -177,6 +187,8 @@ def test_files_go_in_with_candidates_and_come_out_in_parts(command):
     assert (len(empty), pq.read_schema("empty.parquet")) == (0, pq.read_schema("next.parquet"))
     assert (part["attribute:score"].tolist(), list(part["tags"][0])) == ([0.75] * 2, ["sale", "=1+1"])
     assert len(command("export", "s.db", "--since", part["cursor"][0]).out.splitlines()) == 1
+    pd.DataFrame([CONTEXT | {"seen_at": 46082.75}]).to_csv("serial.csv", index=False)
+    assert "row 2, column 'seen_at': 46082.8 is no time" in command("decide", "s.db", "serial.csv").err
     assert '"[""sale"",""=1+1""]"' in command("export", "s.db").out
 
 

@@ -27,7 +27,7 @@ def is_missing(cell: Any) -> bool:
 
 def words_of(text: str) -> list[str]:
     """Without their case. Chinese and Japanese have no spaces, so there each character is a word."""
-    return _WORD.findall(text[:_MAX_WORDED].casefold())
+    return _WORD.findall(unicodedata.normalize("NFKC", text[:_MAX_WORDED]).casefold())
 
 
 def tags_of(text: str) -> list[str]:

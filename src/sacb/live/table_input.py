@@ -12,7 +12,16 @@ from sacb.files import StrPath
 from sacb.live.bandit import Bandit
 from sacb.live.cells import as_list
 from sacb.live.errors import RowError
-from sacb.live.names import ATTRIBUTE_PREFIX, CATEGORY, NUMBER, RESERVED, TAGS, TIME, column_name
+from sacb.live.names import (
+    ATTRIBUTE_PREFIX,
+    CATEGORY,
+    NUMBER,
+    RESERVED,
+    TAGS,
+    TIME,
+    TIME_EXAMPLE,
+    column_name,
+)
 from sacb.live.past_log import usual_column
 from sacb.policies.core.inputs import CategoricalColumn
 from sacb.spelling import name_key, tags_of
@@ -20,6 +29,8 @@ from sacb.tables import Table, read_table, roles
 from sacb.tables.numerals import ISO_DATE, is_number
 
 MISSING_REWARD_ADVICE = "write 0 if it earned nothing. Remove the row only if the reward is unknown"
+# A smaller number in a column of times is likelier a spreadsheet's count of days, or an hour.
+_EARLIEST_SECONDS = 1e8
 
 
 def contexts(table: Table, bandit: Bandit) -> dict[str, Any]:
@@ -33,7 +44,13 @@ def _cells(table: Table, column: str, kind: str) -> Any:
     if kind == TAGS:
         return [tags_of(text or "") for text in table.texts(column, missing=True)]
     if kind == TIME:
-        return times(table, column)
+        found = times(table, column)
+        for row in (
+            np.flatnonzero(found < _EARLIEST_SECONDS).tolist() if isinstance(found, np.ndarray) else ()
+        ):
+            remedy = f"write times as {TIME_EXAMPLE}, or as seconds since 1970"
+            raise InputError(f"{table.place(row)}, column {column!r}: {found[row]:g} is no time: {remedy}")
+        return found
     return table.optional_numbers(column) if kind == NUMBER else table.texts(column, missing=True)
 
 

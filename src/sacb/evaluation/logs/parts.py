@@ -17,7 +17,7 @@ from sacb.tables.cells import codes, first_rows
 # The held-out rows have a say in this choice, so a false pick must be rare beside an interval's 5%.
 _FALSE_CHANCE = 0.002
 # The days in which the hour, weekday and season come round. In under twice that, each may be mere drift.
-_CYCLES = 1, 7, 365
+_CYCLES = {"hour": 1, "weekday": 7, "season": 365}
 _HOURS_TOGETHER = 3
 
 
@@ -29,16 +29,16 @@ def of_table(log: Log, table: Table, columns: list[Column]) -> list[Column]:
             texts, rows = table.texts(column.name, missing=True), codes(column.values)
             distinct = [texts[row] for row in first_rows(rows)]
             cells = [text and tags_of(text) for text in distinct] if column.left_out == TAGS else distinct
-            found += of_words(log, column.name, cells, rows)
+            found += of_words(log, column.name, column.left_out, cells, rows)
         elif column.left_out == roles.TIME and column.is_dated and not column.is_whole:
             # A time that is sometimes missing may be that of an outcome.
             found += [] if np.isnan(column.values).any() else of_times(log, column.name, column.values)
     return found
 
 
-def of_words(log: Log, name: str, cells: Sequence[Any], rows: Ints) -> list[Column]:
+def of_words(log: Log, name: str, kind: str, cells: Sequence[Any], rows: Ints) -> list[Column]:
     """`rows` has the place in `cells` of each row of the source."""
-    words, tested = list(map(encoding.words, cells)), _tested(log)
+    words, tested = [encoding.words(kind, cell) for cell in cells], _tested(log)
     chosen = _chosen(log, tested, [words[at] for at in rows[log.positions[tested]]])
     return [
         Column(f"{name}: {word}", np.array([word in own for own in words], np.float64)[rows], True)
@@ -52,7 +52,7 @@ def of_times(log: Log, name: str, days: Floats) -> list[Column]:
     span = np.fmax.reduce(days) - np.fmin.reduce(days)
     tested, names = _tested(log), (None, encoding.WEEKDAYS, encoding.SEASONS)
     found = []
-    for part, own, levels, cycle in zip(encoding.TIME_PARTS, values, names, _CYCLES, strict=True):
+    for (part, cycle), own, levels in zip(_CYCLES.items(), values, names, strict=True):
         labels = own[log.positions[tested]] // (1 if levels else _HOURS_TOGETHER)
         if span >= 2 * cycle and _chosen(
             log, tested, [{label} for label in np.nan_to_num(labels, nan=-1).tolist()]

@@ -70,7 +70,7 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
 
 def _parts(log: Log, cells: "pd.Series[Any]", kind: str) -> list[Column]:
     if kind != TIME:
-        return parts.of_words(log, str(cells.name), cells.tolist(), np.arange(len(cells)))
+        return parts.of_words(log, str(cells.name), kind, cells.tolist(), np.arange(len(cells)))
     on_own_clock = pd.to_datetime(cells.str[:19], format="ISO8601", utc=True)
     return parts.of_times(log, str(cells.name), as_days(on_own_clock))
 

@@ -1,4 +1,7 @@
-"""From stored cells to the numbers that a policy sees. A time is three of them, and a chosen word is one."""
+"""From stored cells to the numbers that a policy sees.
+
+A time is its hour. Its weekday and season count as words, and each word that has been chosen is a column.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from sacb.arrays import Floats
-from sacb.live.names import CATEGORY, NUMBER, TAGS, TEXT, TIME
+from sacb.live.names import NUMBER, TAGS, TEXT, TIME
 from sacb.policies.multiscale.categories import code
 from sacb.spelling import words_of
 
-TIME_PARTS = {"hour": NUMBER, "weekday": CATEGORY, "season": CATEGORY}
+WORDED_KINDS = TAGS, TEXT, TIME
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 SEASONS = ("Dec to Feb", "Mar to May", "Jun to Aug", "Sep to Nov")
 # The tags or words that have a column, each with its feature's name.
@@ -22,43 +25,42 @@ Vocabulary = Sequence[Sequence[str]]
 
 def columns(features: Mapping[str, str], vocabulary: Vocabulary) -> list[tuple[str, str]]:
     """The name and the kind of each column."""
-    found = []
-    for name, kind in features.items():
-        if kind == TIME:
-            found += [(f"{name}: {part}", own) for part, own in TIME_PARTS.items()]
-        elif kind not in (TAGS, TEXT):
-            found.append((name, kind))
+    found = [
+        (f"{name}: hour", NUMBER) if kind == TIME else (name, kind)
+        for name, kind in features.items()
+        if kind not in (TAGS, TEXT)
+    ]
     return [*found, *((f"{name}: {word}", NUMBER) for name, word in vocabulary)]
 
 
 def encode(features: Mapping[str, str], vocabulary: Vocabulary, contexts: Sequence[Sequence[Any]]) -> Floats:
-    if {TAGS, TEXT, TIME}.isdisjoint(features.values()):
+    if set(WORDED_KINDS).isdisjoint(features.values()):
         return as_numbers(contexts)
     rows, worded = [], {name for name, _ in vocabulary}
     for context in contexts:
         row, present = list[Any](), {}
         for (name, kind), cell in zip(features.items(), context, strict=True):
-            if kind == TIME:
-                row += time_parts(cell)
-            elif kind not in (TAGS, TEXT):
-                row.append(cell)
-            elif name in worded:
-                present[name] = words(cell)
+            if kind not in (TAGS, TEXT):
+                row.append(hour(cell) if kind == TIME else cell)
+            if name in worded:
+                present[name] = words(kind, cell)
         rows.append(row + [word in present[name] for name, word in vocabulary])
     return as_numbers(rows)
 
 
-def time_parts(text: str | None) -> Sequence[float | None]:
-    """The hour, weekday and season on the clock of the zone in which the time was written."""
-    if text is None:
-        return [None] * len(TIME_PARTS)
-    when = datetime.fromisoformat(text)
-    return when.hour + when.minute / 60, when.weekday(), when.month % 12 // 3
+def hour(time: str | None) -> float | None:
+    """On the clock of the zone in which the time was written."""
+    return None if time is None else (when := datetime.fromisoformat(time)).hour + when.minute / 60
 
 
-def words(cell: str | list[str] | None) -> set[str]:
-    """A text's words, or a list's tags, without their case."""
-    return set(words_of(cell) if isinstance(cell, str) else map(str.casefold, cell or ()))
+def words(kind: str, cell: Any) -> set[str]:
+    """A text's words or a list's tags without their case, or a time's weekday and season."""
+    if not cell:
+        return set()
+    if kind != TIME:
+        return set(words_of(cell) if kind == TEXT else map(str.casefold, cell))
+    day = (when := datetime.fromisoformat(cell)).weekday()
+    return {WEEKDAYS[day], SEASONS[when.month % 12 // 3], *["weekend"] * (day >= WEEKDAYS.index("Saturday"))}
 
 
 def as_numbers(rows: Sequence[Sequence[Any]]) -> Floats:

@@ -12,8 +12,8 @@ from scipy.special import log_ndtr
 
 from sacb.arrays import Floats, Ints
 from sacb.live.learning import encoding
-from sacb.live.learning.encoding import Vocabulary
-from sacb.live.names import NUMBER, TAGS, TEXT
+from sacb.live.learning.encoding import WORDED_KINDS, Vocabulary
+from sacb.live.names import NUMBER
 from sacb.live.setup import Setup
 from sacb.live.storage import Store
 from sacb.live.storage.schema import LESSON_COLUMNS, StoreState, as_cells
@@ -41,7 +41,7 @@ class Screen(NamedTuple):
 
     def is_due(self, state: StoreState) -> bool:
         pairs = zip((state.last_decision, state.last_report), self.made_at, strict=True)
-        has_words = not {TAGS, TEXT}.isdisjoint(state.setup.features.values())
+        has_words = not set(WORDED_KINDS).isdisjoint(state.setup.features.values())
         return has_words and any(now > min(_GROWTH * then, then + ROWS / 2) for now, then in pairs)
 
     def adds_to(self, earlier: "Screen") -> bool:
@@ -77,9 +77,9 @@ def _rows(store: Store, numbers: Floats, lessons: Floats) -> list[tuple[Any, ...
 
 def _scores(setup: Setup, rows: list[tuple[Any, ...]]) -> dict[tuple[str, str], float]:
     arms, contexts, attributes, rewards, weights = zip(*rows, strict=True)
-    worded = [(at, name) for at, (name, kind) in enumerate(setup.features.items()) if kind in (TAGS, TEXT)]
+    worded = [(at, *pair) for at, pair in enumerate(setup.features.items()) if pair[1] in WORDED_KINDS]
     words = (
-        [(name, word) for at, name in worded for word in encoding.words(cells[at])]
+        [(name, word) for at, name, kind in worded for word in encoding.words(kind, cells[at])]
         for cells in as_cells(contexts, len(setup.features))
     )
     groupings = _groupings(setup, np.array(arms), attributes)
