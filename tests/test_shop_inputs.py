@@ -82,7 +82,7 @@ def test_a_weekday_counts_once_it_is_shown_to(tmp_path):
     times = pd.Series(pd.date_range("2026-03-02", periods=28).repeat(25)).sample(frac=1, random_state=0)
     with create(tmp_path / "s.db", {"at": "time"}) as bandit:
         made = bandit.decide({"at": times})
-        bandit.reward(made["id"], (made["arm"] == "a") == (times.dt.weekday == 4).to_numpy())
+        bandit.reward(made["id"], (made["arm"] == "a") == (times.dt.day_of_week == 4).to_numpy())
         scores = bandit.explain({"at": ["2027-01-01", "2027-01-02"]})
     assert scores["estimate"].round().tolist() == [1, 0, 0, 1]
 
@@ -97,6 +97,10 @@ def test_the_spellings_of_tags_words_and_times(where):
         assert bandit.decide(CONTEXT, id=1) == bandit.decide(CONTEXT, id=1)
         bandit.decide([dict.fromkeys(KINDS), {"tags": "a|b", "query": 7, "seen_at": 0}])
         bandit.decide({"tags": {"b", "a"}, "query": "", "seen_at": datetime(2026, 1, 2)})
+        zoned = pd.DataFrame([CONTEXT]).assign(
+            seen_at=pd.Timestamp(CONTEXT["seen_at"]).tz_convert("America/Lima")
+        )
+        assert bandit.decide(zoned, id=[1])["id"][0] == "1"  # A retry, so it has the same context.
         for name, cell in (("tags", {"a": 1}), ("query", ["a"]), ("seen_at", "noon"), ("seen_at", 1.8e12)):
             with pytest.raises(sacb.InputError, match=name):
                 bandit.decide([CONTEXT | {name: cell}])

@@ -63,7 +63,8 @@ def _question(table: Table, bandit: Bandit, eligible: list[str] | None) -> tuple
         terminal.note(
             f"No column is named FEATURE:ARM, so these are missing: {', '.join(bandit.arm_features)}"
         )
-    return table_input.contexts(table, bandit) or [{}] * len(table), candidates or eligible or None
+    columns = table_input.contexts(table, bandit)
+    return columns if columns and len(table) else [{}] * len(table), candidates or eligible or None
 
 
 def decide(

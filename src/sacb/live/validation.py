@@ -12,7 +12,7 @@ from sacb.arrays import Ints, Mask
 from sacb.errors import InputError
 from sacb.live.cells import CHECKS, as_list, is_many, is_real, number, rows
 from sacb.live.errors import RewardRangeError, RowError
-from sacb.live.names import TAGS, label, moment
+from sacb.live.names import TAGS, TIME, label, moment
 from sacb.live.setup import FEW_ARMS, Arm, Setup
 from sacb.live.storage.schema import Candidates, Cells
 from sacb.policies.core import inputs
@@ -88,6 +88,8 @@ def contexts(given: Any, setup: Setup) -> tuple[list[Cells], bool]:
         return rows(list(zip(*picked, strict=True)), features) or [()] * len(given), False
     if (named := inputs.named_columns(given)) is None:
         raise InputError(f"a context must be a dict or a frame with the features {list(features)}")
+    if TIME in features.values() and hasattr(given, "columns"):
+        named = {**named, **_zoned_times(given)}
     columns = _columns(named, setup, "the context")
     present = [column for column in columns if column is not _ABSENT]
     if not present and hasattr(given, "columns"):  # No column is read, but a frame still has its rows.
@@ -102,6 +104,14 @@ def contexts(given: Any, setup: Setup) -> tuple[list[Cells], bool]:
     if not all(map(is_many, present)) or len({len(column) for column in present}) > 1:
         raise InputError("a context needs one value a feature, and a batch needs columns of one length")
     return rows([[None] * len(present[0]) if own is _ABSENT else own for own in columns], features), False
+
+
+def _zoned_times(frame: Any) -> dict[Any, list[Any]]:
+    """As arrays these columns would be in UTC, and so lose the customer's hour."""
+    import narwhals
+
+    columns = narwhals.from_native(frame, eager_only=True).iter_columns()
+    return {own.name: own.to_list() for own in columns if getattr(own.dtype, "time_zone", None)}
 
 
 def _columns(named: Mapping[Any, Any], setup: Setup, source: str) -> list[Any]:
