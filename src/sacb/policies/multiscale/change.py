@@ -103,7 +103,7 @@ def find_lost_ranking(rows: Array, rewards: Record, hazard: float, steps: int = 
 
 
 def _lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
-    if len(rows) < INTERVAL or np.isnan(rows["mean"]).any() or is_ordered_by_reward(rows["reward"]):
+    if len(rows) < INTERVAL or np.isnan(rows["mean"]).any():
         return NO_CHANGE
     estimates, earned = (
         (np.clip(rows[name], rewards.low, rewards.high) - rewards.centre) / rewards.scale
@@ -114,6 +114,8 @@ def _lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
     means -= means.mean()
     # The log likelihood ratio of the slope −1 against −½, since estimates are often somewhat too bold.
     ratio = -(np.minimum(rows["weight"], 1) * means) @ (residuals + 0.75 * means) / 2
+    if ratio <= 0 or is_ordered_by_reward(rows["reward"]):
+        return NO_CHANGE
     # An arm that pays rare jackpots is noisier than a run without one shows.
     expected = rewards.noise**2 if rewards.link == likelihood.LOGIT else rows["dispersion"].mean()
     ratio /= max(residuals.var(), rewards.noise**2, expected) * partition.design_effect(
