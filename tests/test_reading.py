@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from sacb.live.learning import delays, slots, warm_start
-from sacb.live.learning.journal import Events, Journal, steady
+from sacb.live.learning.feed import follow
+from sacb.live.learning.journal import Events, Journal, Outcomes, steady
 from sacb.live.learning.reading import Status, censored_weights, read
 from sacb.live.setup import Setup
 from sacb.live.storage.schema import Kind
@@ -304,3 +305,15 @@ def test_weights_undo_the_choices_of_a_log_with_probabilities():
         found = [np.average(rewards, weights=live * (arms == arm)) for arm in (0, 1)]
         assert found == pytest.approx(means, abs=0.02) and live.sum() == pytest.approx(count, rel=0.05)
         assert live + past == pytest.approx(1)
+
+
+def test_large_batches_with_timed_rewards_show_no_outage():
+    generator, decided = np.random.default_rng(0), np.repeat(np.arange(20) * 43_200.0, 10_000)
+    owners = np.flatnonzero(generator.random(len(decided)) < np.where(decided // 86_400 % 7 >= 5, 0.22, 0.15))
+    happened = decided[owners] + np.minimum(28_800 * generator.lognormal(0, 1, len(owners)), 500_000)
+    events = Events(owners, np.ones(len(owners)), happened, np.ceil(happened / 86_400) * 86_400)
+    events = events.take(np.argsort(events.reported, kind="stable")[: (events.reported <= decided[-1]).sum()])
+    values = np.where(np.isin(np.arange(len(decided)), events.owners), 1.0, np.nan)
+    found = Outcomes(values, np.zeros(len(decided), bool), events, events.take(events.owners[:0]), 0.0)
+    arms = generator.integers(2, size=len(decided))
+    assert not follow(decided, arms, found, 7 * 86_400, decided[-1]).is_lost.any()

@@ -37,10 +37,10 @@ class Curves(NamedTuple):
         """The chance that an event which is to come has come by then."""
         return _at(self.totals / self.totals[:, -1:], self.groups[arms], _rank(self.delays, ages))
 
-    def deciles(self, arms: Ints) -> Floats:
-        """The middle delay of each tenth of the events, for the arms mixed as these are."""
+    def quantiles(self, arms: Ints, count: int) -> Floats:
+        """The middle delay of each of `count` equal shares of the events, for the arms mixed as these are."""
         totals = np.bincount(self.groups[arms], minlength=len(self.totals)) @ self.totals
-        ranks = np.interp(np.linspace(0.05, 0.95, 10) * totals[-1], totals, np.linspace(0, 1, _BINS + 1))
+        ranks = np.interp((np.arange(count) + 0.5) / count * totals[-1], totals, np.linspace(0, 1, _BINS + 1))
         return self.delays[(ranks * len(self.delays)).astype(np.int64)]
 
 

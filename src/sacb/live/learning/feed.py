@@ -20,7 +20,7 @@ _MISSING = 15.0
 UPLOAD_SHARE = 1 / 16
 # A pause is compared with so many on either side, and is unusual once it is this much longer than they are.
 _NEIGHBOURS, _UNUSUAL = 8, 1.5
-_LEVEL_MOMENTS = 4 * _NEIGHBOURS
+_LEVEL_MOMENTS, _FINE_QUANTILES = 4 * _NEIGHBOURS, 1000
 
 
 class Feed(NamedTuple):
@@ -74,7 +74,7 @@ def follow(decided: Floats, arms: Ints, found: Outcomes, wait: float, now: float
         shares[answered:], lasts = 0.0, min(lasts, left)
 
     moments = np.where(np.isnan(happened), marks[uploads], by)
-    signs = _Signs.of(decided, curves.deciles(arms), expected, moments[moments <= watermark])
+    signs = _Signs.of(decided, curves, arms, expected, moments[moments <= watermark])
     for pause, end in signs.unusual_pauses():
         rows, *dues = signs.short_of_rewards(pause, end, hits, shares)
         is_lost[rows] |= _may_hide_rewards(found, rows, *dues)
@@ -108,34 +108,41 @@ def _may_hide_rewards(found: Outcomes, rows: Ints, rates: Floats, missed: Floats
 class _Signs(NamedTuple):
     """The `moments` at which rewards came, and how many had `come` and were `due` by each.
 
-    A pause is known by the place of the moment at which it began, so the present one is −1.
+    A pause is known by the place of the moment at which it began, so the present one is −1. By the `deciles`
+    of the delays, a tenth of a large batch falls due at once, so short spans go by the finer `quantiles`.
     """
 
     decided: Floats
     deciles: Floats
+    quantiles: Floats
     rates: Floats
     moments: Floats
     come: Ints
     due: Floats
 
     @classmethod
-    def of(cls, decided: Floats, deciles: Floats, rates: Floats, times: Floats) -> "_Signs":
+    def of(cls, decided: Floats, curves: delays.Curves, arms: Ints, rates: Floats, times: Floats) -> "_Signs":
         moments, counts = np.unique(np.append(times, decided[0] - 1), return_counts=True)
-        return cls(decided, deciles, rates, moments, counts.cumsum(), _due(decided, deciles, rates, moments))
+        deciles, quantiles = curves.quantiles(arms, 10), curves.quantiles(arms, _FINE_QUANTILES)
+        due = _due(decided, deciles, rates, moments)
+        return cls(decided, deciles, quantiles, rates, moments, counts.cumsum(), due)
 
     def level(self, pauses: Ints) -> Floats:
         """The rewards that came around each pause over those that were due, since rates have seasons."""
         starts, last = pauses % len(self.moments), len(self.moments) - 1
         early, ends, late = (np.clip(starts + step, 0, last) for step in (-_LEVEL_MOMENTS, 1, _LEVEL_MOMENTS))
-        come, due = (sums[late] - sums[ends] + sums[starts] - sums[early] for sums in (self.come, self.due))
+        places = np.array([early, starts, ends, late])
+        both = self.come[places], _due(self.decided, self.quantiles, self.rates, self.moments[places])
+        come, due = (sums[1] - sums[0] + sums[3] - sums[2] for sums in both)
         return (come + 1) / (due + 1)
 
     def unusual_pauses(self) -> list[tuple[int, float]]:
         """Those that should have brought many rewards, and their ends less what an upload usually covers."""
         long = np.flatnonzero(np.diff(self.due) > _MISSING)
         ends, usual = self.moments[long + 1], _usual(np.diff(self.moments), long)
-        missed = _due(self.decided, self.deciles, self.rates, ends - _UNUSUAL * usual) - self.due[long]
-        is_unusual = missed * self.level(long) > _MISSING
+        spans = np.array([self.moments[long], ends - _UNUSUAL * usual])
+        before, after = _due(self.decided, self.quantiles, self.rates, spans)
+        is_unusual = (after - before) * self.level(long) > _MISSING
         return list(zip(long[is_unusual], (ends - usual)[is_unusual], strict=True))
 
     def short_of_rewards(
@@ -156,10 +163,10 @@ class _Signs(NamedTuple):
         return (rows, rates, missed) if is_short else (rows[:0], rates[:0], missed[:0])
 
 
-def _due(decided: Floats, deciles: Floats, rates: Floats, times: Floats) -> Floats:
+def _due(decided: Floats, quantiles: Floats, rates: Floats, times: Floats) -> Floats:
     """The rewards that should have come by each of these times."""
     totals = np.append(0.0, np.cumsum(rates))
-    return np.mean([totals[decided.searchsorted(times - delay, "right")] for delay in deciles], axis=0)
+    return totals[decided.searchsorted(np.add.outer(-quantiles, times), "right")].mean(axis=0)
 
 
 def _usual(pauses: Floats, places: Ints) -> Floats:

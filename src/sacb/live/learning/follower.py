@@ -29,6 +29,7 @@ from sacb.policies.core import saving
 KEPT_DECISIONS, _MAX_KEPT_DECISIONS = 2**18, 2**21
 # Wrong rewards may have made the model forget, so it is rebuilt once this share of them has been corrected.
 _CORRECTED_SHARE = 1 / 32
+_MAX_LOST_ROWS = 100
 
 
 class StaleError(Exception):
@@ -171,6 +172,9 @@ class Follower:
         if corrections > _CORRECTED_SHARE * state.last_decision or (
             changes.before[WEIGHT].any() and not can_revise
         ):
+            raise StaleError
+        # Estimates are far off after so many rows are withdrawn, and new rewards would pass for a change.
+        if (reading.feed.is_lost & (taught[WEIGHT] > 0)).sum() > _MAX_LOST_ROWS:
             raise StaleError
         if len(changes.numbers):
             lessons.teach(model := model.copied(), store, "decisions", changes)
