@@ -128,7 +128,44 @@ def speed(folder):
             )
 
 
-def memory(folder, count=10**6):
+async def longest_wait(port, path, body):
+    """An admin's call's reply and seconds, and the longest that a decision took meanwhile."""
+    began, client, longest = time.perf_counter(), Client(port), 0.0
+    call = asyncio.create_task(Client(port).post(path, body))
+    while not call.done():
+        asked = time.perf_counter()
+        assert (await client.post("/decide", {"context": customer()}))[0] == 200
+        longest = max(longest, time.perf_counter() - asked)
+        await asyncio.sleep(0.01)
+    return call.result()[1], time.perf_counter() - began, longest
+
+
+def fill(where, count):
+    with sacb.Bandit.open(create(where), clock=lambda: 1e9) as bandit:
+        for _ in range(count // 10_000):
+            contexts = dict(zip(FEATURES, np.random.default_rng().random((2, 10_000)), strict=True))
+            bandit.decide(contexts, unit=[random.randrange(count // 10) for _ in range(10_000)])
+    return where
+
+
+def upkeep(folder, count=300_000):
+    calls = [{"units": [1]}, {"units": [2], "rewrite": True}, {"before": "2020-01-01"}]
+    with Postgres(flush=True) as postgres:
+        for name, place in {"SQLite": folder / "s.db", "PostgreSQL": postgres.address()}.items():
+            server, url = start(fill(place, count))
+            try:
+                uvloop.run(load(port_of(url), 100, False))
+                for body in calls:
+                    path = "/erase" if "units" in body else "/prune"
+                    reply, took, longest = uvloop.run(longest_wait(port_of(url), path, body))
+                    print(f"{name}, {body}: {reply['count']:,} rows in {took:.1f} s")
+                    print(f"  a decision took {longest:.2f} s at most", flush=True)
+            finally:
+                server.terminate()
+                server.wait()
+
+
+def memory(folder, count=300_000):
     server, url = start(create(folder / "s.db"))
     try:
         for part in range(1, 11):
@@ -157,7 +194,7 @@ def start_up(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, memory, start_up)}
+    parts = {part.__name__: part for part in (speed, upkeep, memory, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=list(parts), choices=list(parts))
     for name in parser.parse_args().only:

@@ -1,5 +1,6 @@
 """Each route is one call on the bandit. A route's docstring is its description in the OpenAPI document."""
 
+import asyncio
 import io
 from collections import defaultdict
 from collections.abc import Callable
@@ -126,9 +127,10 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         return reply(await statuses.make(None))
 
     @router.get("/metrics", response_class=PlainTextResponse)
-    def prometheus() -> Response:
+    async def prometheus() -> Response:
         """This server's counts and timings, and how far its learning lags, for Prometheus."""
-        metrics.measure_learning(bandit)
+        # Not on the routes' own threads, which an outage may have used up.
+        await asyncio.to_thread(metrics.measure_learning, bandit)
         return Response(metrics.text(), media_type="text/plain; version=0.0.4")
 
     return router
