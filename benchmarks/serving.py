@@ -165,13 +165,25 @@ def upkeep(folder, count=300_000):
                 server.wait()
 
 
-def memory(folder, count=300_000):
+async def load_in_batches(port, count, size=500):
+    client = Client(port)
+    for _ in range(count // size):
+        contexts = [customer() for _ in range(size)]
+        _, made = await client.post("/decide/batch", {"decisions": [{"context": one} for one in contexts]})
+        rewards = [
+            {"id": one["id"], "reward": int(random.random() < chances(context)[ARMS.index(one["arm"])])}
+            for one, context in zip(made["decisions"], contexts, strict=True)
+        ]
+        assert (await client.post("/reward/batch", {"rewards": rewards}))[0] == 200
+
+
+def memory(folder, count=500_000):
     server, url = start(create(folder / "s.db"))
     try:
         for part in range(1, 11):
-            uvloop.run(load(port_of(url), count // 10, True))
+            uvloop.run(load_in_batches(port_of(url), count // 10))
             resident = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1])
-            print(f"{part * count // 10:,} requests: {resident / 1e3:.0f} MB", flush=True)
+            print(f"{part * count // 10:,} decisions: {resident / 1e3:.0f} MB", flush=True)
     finally:
         server.terminate()
         server.wait()
