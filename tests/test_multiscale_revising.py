@@ -98,3 +98,24 @@ def test_a_changed_weight_gives_the_model_that_it_would_have_given_at_first():
     for policy in (mended, mended, right):
         refit(policy)
     assert distance(right, mended) < 0.02 and mended.summary().memory == weights.sum()
+
+
+def test_withdrawing_many_failures_at_once_makes_a_refit_due():
+    x, arms, rewards, times = purchases(5000)
+    policy, failed = taught(x, arms, rewards, times), np.flatnonzero(rewards == 0)[-400:]
+    assert not hosting.needs_refit(policy, np.zeros(0))
+    revise(policy, x[failed], arms[failed], times[failed], rewards[failed], times[failed] * np.nan)
+    assert hosting.needs_refit(policy, np.zeros(0))
+
+
+def test_refunds_of_merged_revenue_leave_no_negative_mean(monkeypatch):
+    monkeypatch.setattr(history, "MAX_ROWS", 1000)
+    x, arms, bought, times = purchases(4000)
+    rewards = bought * np.random.default_rng(1).lognormal(3, 1, 4000)
+    policy, back = taught(x, arms, rewards, times), (rewards > 0) & (arms == 0) & (x[:, 0] < 0.5)
+    revise(policy, x[back], arms[back], times[back], rewards[back], 0 * rewards[back])
+    rows = policy._fitted.history.rows
+    own = rows[rows["arm"] == 0]
+    assert rows["merged"].any() and own["reward"].min() >= 0
+    kept = np.average(own["reward"], weights=own["weight"])
+    assert kept == pytest.approx((rewards * ~back)[arms == 0].mean(), rel=0.1)

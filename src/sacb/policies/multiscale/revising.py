@@ -42,11 +42,18 @@ def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
     if is_merged.any():
         places[is_merged] = _nearest_merged(fitted, contexts[is_merged], lessons["arm"][is_merged])
     _change_rows(rows, places[places >= 0], lessons[places >= 0], rewards, state.regions.totals)
+    if is_merged.any():
+        _pass_on_deficits(fitted)
     # A change counts as the rewards whose noise adds up to it. It is not clipped, so a freak counts in full.
     targets = np.where(lessons["weight"] > 0, lessons["reward"], rewards.centre)
     sizes = np.minimum(abs(targets - lessons["old_reward"]) / (rewards.scale * rewards.noise), 1e6) ** 2
     sizes = np.maximum(sizes, abs(lessons["weight"] - lessons["old_weight"]))
-    fitted.hasten_refit(int(progress.due) if changes_kind else math.ceil(lessons["discount"] @ sizes))
+    # A step that takes weight away feeds on itself. Such rows are often alike, so their errors add up first.
+    usual = rows["weight"] @ rows["reward"] / (rows["weight"].sum() + 1)
+    lost = lessons["discount"] * np.maximum(lessons["old_weight"] - lessons["weight"], 0)
+    errors = lost @ (lessons["old_reward"] - usual)
+    size = lessons["discount"] @ sizes + min(abs(errors) / (rewards.scale * rewards.noise), 1e6) ** 2
+    fitted.hasten_refit(int(progress.due) if changes_kind else math.ceil(size))
 
 
 def _places(rows: Array, times: Floats) -> Ints:
@@ -65,6 +72,22 @@ def _nearest_merged(fitted: Fitted, contexts: Floats, arms: Ints) -> Ints:
             tree = KDTree(encoding.apply(coding, history.contexts[own]))
             places[arms == arm] = own[tree.query(encoding.apply(coding, contexts[arms == arm]))[1]]
     return places
+
+
+def _pass_on_deficits(fitted: Fitted) -> None:
+    """A merged row that a refund took below the least reward passes the rest to the nearest that have some.
+
+    The refund may belong to any of them, and under the log link a negative mean has no fit.
+    """
+    (contexts, rows), least = fitted.history, fitted.state.likelihood[0].least
+    for arm in np.unique(rows["arm"][rows["reward"] < least]):
+        own = np.flatnonzero((rows["merged"] == 1) & (rows["arm"] == arm) & (rows["weight"] > 0))
+        points = encoding.apply(fitted.state.model.encoding, contexts[own])
+        totals = rows["weight"][own] * (rows["reward"][own] - least)
+        while (owes := totals < 0).any() and len(has := np.flatnonzero(totals > 0)):
+            np.add.at(totals, has[KDTree(points[has]).query(points[owes])[1]], totals[owes])
+            totals[owes] = 0.0
+        rows["reward"][own] = least + np.maximum(totals, 0) / rows["weight"][own]
 
 
 def _change_rows(rows: Array, places: Ints, lessons: Array, rewards: Record, totals: Floats) -> None:
