@@ -285,7 +285,8 @@ def test_a_bandits_lift_is_proved_and_is_what_it_earned_less_each_arm():
             lift, earned - means[:, int(name)].mean()
         )
     assert holds(found.even_lift, earned - 0.5)
-    assert found.verdict.startswith("Keep the logged policy: it beats every single arm")
+    assert found.verdict.startswith("The logged policy beats an even split by")
+    assert "Keep the logged policy: it beats every single arm" in found.verdict
     lines = found.over_time().query("kind == 'lift' and name == '1'")
     assert np.average(lines["value"], weights=lines["decisions"]) == pytest.approx(found.lifts["1"].value)
 
@@ -300,7 +301,8 @@ def test_the_lift_over_an_even_split_is_the_mean_of_its_scores(monkeypatch):
 def test_a_policy_that_loses_is_not_said_to_be_ahead():
     found = evaluate(trial(rows=2000, share=lambda x: 0.1 + 0.8 * (x > 0.5)))
     assert holds(found.even_lift, -0.12) and found.even_lift.interval[1] < 0
-    assert found.verdict.startswith("Personalise") and not found.has_lift
+    assert found.verdict.startswith("The logged policy does worse than an even split by")
+    assert "Personalise:" in found.verdict and not found.has_lift
 
 
 def test_the_anytime_boundary_is_seldom_crossed_where_the_usual_one_often_is():

@@ -43,7 +43,7 @@ def test_an_export_gives_the_stores_answer(command, arms, slots, features):
         assert found.over_time()["value"].tolist() == pytest.approx(stored.over_time()["value"].tolist())
     assert json.loads(command("evaluate", "log.csv", "--json").out)["verdict"] == stored.verdict
     assert command("report", "log.csv", "--recommendations", "r.csv").status == 0
-    assert Wording(stored).answer.decision in Path("log.html").read_text()
+    assert Wording(stored).claims["What has it earned?"].headline in Path("log.html").read_text()
     assert len(pd.read_csv("r.csv")) == len(shuffled)
 
 
@@ -121,7 +121,7 @@ def test_among_many_arms_the_answer_is_the_lift_over_random_ones():
     )
     log["p"] *= np.resize([0.9, 1.1], 3000)  # Probabilities that vary are no experiment's.
     words = Wording(sacb.evaluate(log, probability="p", control=0))
-    assert "earns more than an even split" in words.answer.decision
+    assert words.verdict.startswith("The logged policy beats an even split")
     assert len(words.listed) <= 11 and {"0", "27", "28", "29"} <= set(words.listed)
 
 

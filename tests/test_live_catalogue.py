@@ -194,8 +194,10 @@ def test_the_lift_over_random_slates_and_its_page(tmp_path):
     assert found.has_lift and found.even_lift.interval[0] < truth < found.even_lift.interval[1] < 1.3 * truth
     assert [curve.attribute for curve in found.curves] == ["style"] and list(found.slots) == [1, 2, 3]
     found.report(page := tmp_path / "page.html")
-    assert "earns more than random slates" in page.read_text()
-    assert page.read_text().count("<tr>") == 3 + 1 + 10 + 3  # Three headers, the lift, items and slots.
+    assert "beats random slates" in page.read_text()
+    doing, _, details = page.read_text().partition("The details")
+    assert details.count("<tr>") == 3 + 1 + 10 + 3  # Three headers, the lift, items and slots.
+    assert "taste is under" in doing and "Usual style" in doing
 
 
 def test_the_command_line_takes_a_file_of_items(command):

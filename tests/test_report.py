@@ -80,17 +80,12 @@ def test_flags_reach_the_library(command):
         (trial(rows=2000, share=lambda x: 0.85 - 0.7 * (x > 0.5)), "Keep the logged policy", "95% sure"),
         (trial(rows=2000), "Personalise", "95% sure"),
         (trial(lambda x: tied(x) + np.array([0, 0.2])), "Give everyone “b”", "95% sure"),
-        (
-            trial(rows=200, share=lambda x: 0.85 - 0.7 * (x > 0.5), seed=1),
-            "Too early to tell",
-            "more decisions",
-        ),
         (trial(tied), "No winner yet", "could be anything from"),
     ],
 )
 def test_the_plain_answer(frame, decision, certainty):
-    answer = Wording(sacb.evaluate(frame, probability="p", policies=[])).answer
-    assert answer.decision.startswith(decision) and certainty in answer.certainty
+    *_, advice = Wording(sacb.evaluate(frame, probability="p", policies=[])).claims.values()
+    assert advice.headline.startswith(decision) and certainty in advice.certainty
 
 
 @pytest.mark.parametrize(
@@ -150,7 +145,7 @@ def test_report_of_a_store(command):
     run_bandit("used.db")
     assert command("report", "new.db").status == command("report", "used.db", "--out", "a/b.html").status == 0
     new = Path("new.html").read_text(encoding="utf-8")
-    assert "too early to tell" in new and "&lt;script&gt;" in new
+    assert "Too early to tell" in new and "&lt;script&gt;" in new
     assert "What the logged decisions earned" in Path("a/b.html").read_text(encoding="utf-8")
     assert "sacb evaluate" in command("report", "new.html", "--out", "c.html").err
     assert command("report", "absent.db").status == 2 and not list(Path().glob("absent*"))
@@ -173,9 +168,9 @@ def test_in_a_browser(page):
             assert tab.evaluate(f"{boxes}.every(box => box.scrollWidth <= box.clientWidth)")
             assert tab.evaluate("document.querySelector('.answer').getBoundingClientRect().bottom") < 700
         shown = tab.evaluate("[...document.images].map(image => image.naturalWidth && image.clientWidth)")
-        text, headings = tab.inner_text("body"), tab.locator("h2").all_inner_texts()
+        text, headings = tab.inner_text("body"), tab.locator("h2, h3").all_inner_texts()
     assert [event.url for event in events] == [page.as_uri()]
-    assert all(name in text for name in NAMES) and "Personalising helps" in text and len(headings) == 8
+    assert all(name in text for name in NAMES) and "Personalising helps" in text and len(headings) == 11
     for pixels, picture in zip(shown, pictures(page.read_text(encoding="utf-8")), strict=True):
         points = float(ElementTree.fromstring(picture).get("width").removesuffix("pt"))
         smallest = min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", picture)))

@@ -267,10 +267,11 @@ def test_it_serves_with_no_temporary_folder(command, store, monkeypatch):
 def test_the_token_that_decides_changes_nothing_and_reads_no_rows(store):
     with client_of(store, Tokens(b"decide", b"admin")) as client:
         paths = client.get("/openapi.json", headers=DECIDING).json()["paths"]
+        pages = {"/", "/report"}
 
         def open_to(headers):
             calls = [
-                (method, path) for path, methods in paths.items() for method in methods if path != "/report"
+                (method, path) for path, methods in paths.items() for method in methods if path not in pages
             ]
             replies = {path: client.request(method, path, json={}, headers=headers) for method, path in calls}
             return {path for path, reply in replies.items() if reply.status_code not in (401, 403)}
@@ -278,7 +279,7 @@ def test_the_token_that_decides_changes_nothing_and_reads_no_rows(store):
         assert open_to({}) == open_to({"Authorization": "Bearer wrong"}) == {"/health"}
         deciding = {"/decide", "/decide/batch", "/reward", "/reward/batch", "/explain", "/status", "/metrics"}
         deciding.add("/explain/batch")
-        assert open_to(DECIDING) == {"/health", *deciding} and open_to(ADMIN) == set(paths) - {"/report"}
+        assert open_to(DECIDING) == {"/health", *deciding} and open_to(ADMIN) == set(paths) - pages
         assert [client.get("/report", headers=headers).status_code for headers in ({}, DECIDING)] == [
             401,
             403,
@@ -335,7 +336,7 @@ def test_arm_names_stay_text_in_the_pages_and_the_metrics(store):
 
 def test_generated_requests_get_no_5xx_and_no_reply_outside_the_schema(store):
     with serving(store) as url:
-        schema = schemathesis.openapi.from_url(f"{url}/openapi.json").exclude(path="/report")
+        schema = schemathesis.openapi.from_url(f"{url}/openapi.json").exclude(path=["/", "/report"])
         wanted = [
             schemathesis.checks.not_a_server_error,
             checks.response_schema_conformance,

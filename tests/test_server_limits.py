@@ -1,11 +1,11 @@
 """Callers that are slow, greedy or gone, on real sockets."""
 
+import asyncio
 import json
 import socket
 import sqlite3
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPResponse
 from types import SimpleNamespace
@@ -58,7 +58,7 @@ def served(tmp_path_factory):
     store, report = tmp_path_factory.mktemp("limits") / "s.db", SimpleNamespace(make=None)
     sacb.Bandit.create(store, **OFFERS).close()
     with pytest.MonkeyPatch.context() as patch, socket.create_server(("127.0.0.1", 0)) as listener:
-        patch.setattr(reporting, "page", lambda _: report.make())
+        patch.setattr(reporting, "page", lambda *_: asyncio.to_thread(report.make))
         app = create_app(store, Tokens(b"decide", b"admin"))
         server = uvicorn.Server(uvicorn.Config(app, http=connection.Connection, ws="none", log_config=None))
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()
@@ -205,11 +205,3 @@ def test_a_large_call_holds_up_no_small_one(send, monkeypatch):
     finally:
         may_finish.set()
     assert len(json.loads(answer(large).body)["slots"]) == 3
-
-
-def test_callers_of_the_report_share_it_and_none_is_refused(send, served):
-    runs = []
-    served.report.make = lambda: runs.append(time.sleep(0.2)) or b"page"
-    with ThreadPoolExecutor(12) as pool:
-        pages = list(pool.map(answer, [send(head("GET /report", TOKEN)) for _ in range(12)]))
-    assert {(page.status, page.body) for page in pages} == {(200, b"page")} and len(runs) < 4

@@ -146,7 +146,7 @@ def report(
     recommendations: Recommendations = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write an HTML page on what a bandit earned, its lift over each arm, and what it has learned.
+    """Write a bandit's front page: whether it is healthy, what it has earned, and what it is doing.
 
     Example: sacb report offers.db --out offers.html
     """
@@ -175,6 +175,8 @@ def report(
         _save_recommendations(found, recommendations)
         found.report(with_folder(page))
     terminal.say(str(found))
+    for warning in found.log.status["warnings"] if found.log.status else ():
+        terminal.note(f"Warning: {warning}")
     terminal.note(f"Wrote {page}")
 
 

@@ -26,10 +26,10 @@ def serve(
     ] = "127.0.0.1",
     workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Processes that answer.")] = 1,
 ) -> None:
-    """Serve a bandit over HTTP. Its routes are described at /docs.
+    """Serve a bandit over HTTP. Its front page is at /, and its routes are described at /docs.
 
-    With SACB_TOKEN set, calls need the header Authorization: Bearer TOKEN. Changes and the report then need
-    the token in SACB_ADMIN_TOKEN.
+    With SACB_TOKEN set, calls need the header Authorization: Bearer TOKEN. Changes and the front page then
+    need the token in SACB_ADMIN_TOKEN.
 
     Example: sacb serve offers.db --port 8000
     """

@@ -30,6 +30,12 @@ class Leaf(NamedTuple):
     arm: int
     payoff: float
 
+    def holds(self, contexts: Floats) -> Mask:
+        inside = np.ones(len(contexts), dtype=np.bool_)
+        for condition in self.conditions:
+            inside &= condition.applied_to(contexts)
+        return inside
+
 
 def leaves(contexts: Floats, means: Floats, categories: Collection[int]) -> list[Leaf]:
     """`means` has a row for each context and a column for each arm."""

@@ -90,11 +90,9 @@ class TooFewRows(InputError):
     """A log in which no two arms can be compared yet."""
 
     def __init__(self, log: Log) -> None:
-        self.name, self.need = log.name, MIN_ARM_ROWS
-        self.counts = sorted(zip(log.arm_names, log.counts.tolist(), strict=True), key=lambda pair: -pair[1])[
-            :100
-        ]
-        listed = ", ".join(f"{name!r} has {count:,}" for name, count in self.counts[:10])
+        self.log = log
+        counts = sorted(zip(log.arm_names, log.counts.tolist(), strict=True), key=lambda pair: -pair[1])
+        listed = ", ".join(f"{name!r} has {count:,}" for name, count in counts[:10])
         remedy = "Collect more rows"
         if log.units is not None:
             listed += f", from {log.units.max() + 1:,} units in all"

@@ -180,14 +180,10 @@ class Result:
         """
         leads = [self.improvement(self.leads[name]) for name in self.leading[1:]]
         return {
-            "lift": self.more_for_lift,
-            "gain": self._more_decisions([(self.gain.value, self.gain.interval[0])]),
-            "best_arm": self._more_decisions([(lead.value, lead.interval[0]) for lead in leads]),
+            "lift": self.more_to_prove(self._lift_bounds()),
+            "gain": self.more_to_prove([(self.gain.value, self.gain.interval[0])]),
+            "best_arm": self.more_to_prove([(lead.value, lead.interval[0]) for lead in leads]),
         }
-
-    @property
-    def more_for_lift(self) -> int | None:
-        return self._more_decisions(self._lift_bounds())
 
     @property
     def segments(self) -> list[Segment]:
@@ -237,7 +233,7 @@ class Result:
     def recommended(self) -> tuple[Ints, Ints]:
         """Each row's recommended arm, and its position in `segments`."""
         log, fit = self.log, self.fit
-        if self._should_personalise:
+        if self.should_personalise:
             parts = cross_fitting.batches(np.arange(len(log)))
             choices = [fit.best_arms(fit.predict(log.contexts[rows])[0], rows) for rows in parts]
             return np.concatenate(choices), self._tree[1]
@@ -290,18 +286,18 @@ class Result:
         return [(even.value, even.anytime_interval[0]), *((lift.value, lift.interval[0]) for lift in lifts)]
 
     @property
-    def _should_personalise(self) -> bool:
+    def should_personalise(self) -> bool:
         # A lift may come from following drift alone, so the rule too must look better than the best arm.
         return self.has_gain or (self.has_lift and bool(self.features) and self.gain.value > 0)
 
     @cached_property
     def _tree(self) -> tuple[list[Segment], Ints]:
-        if self._should_personalise:
+        if self.should_personalise:
             return segments.find(self.fit)
         everyone = Segment("everyone", self.best_arm, 1.0, 0, None, self.best_arm)
         return [everyone], np.zeros(len(self.log), dtype=np.int64)
 
-    def _more_decisions(self, values_and_lows: list[tuple[float, float]]) -> int | None:
+    def more_to_prove(self, values_and_lows: list[tuple[float, float]]) -> int | None:
         """A margin shrinks as 1/√n, and the value must be 1 + `_POWER_Z`/`Z` margins for 80% power."""
         unproved = [(value, low) for value, low in values_and_lows if low <= 0]
         if any(value <= 1e-9 * abs(self.log.scale) for value, _ in unproved):

@@ -38,7 +38,7 @@ def describe(store: Store, state: StoreState, summary: Summary, progress: Progre
     metrics = guardrails.lifts(history.with_metrics(store, state), setup.control_in_use)
     ages, changes = state.now - times, times[np.isin(numbers, summary.changes[-3:])].tolist()
     warnings = [
-        *_learning_warnings(progress),
+        *learning_warnings(progress),
         *metrics.worse(tuple(setup.higher_is_better)),
         *unassigned,
         *(
@@ -86,7 +86,7 @@ def unstated_silence() -> str:
     )
 
 
-def _learning_warnings(progress: Progress) -> list[str]:
+def learning_warnings(progress: Progress) -> list[str]:
     if not progress.stalled:
         return []
     return [

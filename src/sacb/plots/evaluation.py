@@ -1,6 +1,8 @@
 """The figures of an evaluation's report. They are narrow, so that their text can be read on a phone."""
 
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,12 @@ from sacb.plots.style import COLOURS, new_figure
 NEUTRAL = "#707070"
 _WIDTH, _MAX_LABEL_CHARACTERS, _UNDECIDED_ALPHA = 4.0, 32, 0.22
 _ARMS_A_FIGURE = 4
+# For ticks of years down to seconds. Matplotlib's own would show a day without its month.
+_DATE_FORMATS = {
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"],
+    "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
+    "offset_formats": ["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y %H:%M"],
+}
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^D"
 
 
@@ -32,11 +40,12 @@ class Axis(NamedTuple):
 def plot_values(values: Sequence[tuple[str, float, tuple[float, float], str]], reward: str) -> Figure:
     """Each name, value, interval and colour, from the top down."""
     figure, axes = _narrow_figure(f"Mean {reward}", "", 0.7 + 0.42 * len(values))
-    for row, (name, value, interval, colour) in enumerate(values):
+    labels = _told_apart((name for name, *_ in values), 38)
+    for row, (_, value, interval, colour) in enumerate(values):
         axes.axhline(row, color="0.88", linewidth=0.8)
         axes.plot(interval, [row, row], color=colour, linewidth=2)
         axes.plot(value, row, "o", color=colour)
-        axes.text(0, row - 0.2, _shortened(name, 38), transform=axes.get_yaxis_transform())
+        axes.text(0, row - 0.2, labels[row], transform=axes.get_yaxis_transform())
     axes.set(ylim=(len(values) - 0.6, -0.7), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x", alpha=0.25)
@@ -64,7 +73,7 @@ def plot_winners(
     axes.add_collection(PolyCollection(boxes, facecolors="none", edgecolors="0.55", linewidths=0, hatch="//"))
     _label_levels(axes, across)
     if up is None or up.labels:
-        labels = [_shortened(label, 12) for label in (up.labels if up and up.labels else ())]
+        labels = _told_apart(up.labels if up and up.labels else (), 12)
         axes.set_yticks(range(len(labels)), labels)
     return figure
 
@@ -73,7 +82,8 @@ def plot_curve_groups(
     curves: Floats, axis: Axis, arms: Mapping[int, tuple[str, str]], reward: str
 ) -> list[Figure]:
     """A few arms to a figure, all on one scale."""
-    lines, count = list(arms.items()), -(-len(arms) // _ARMS_A_FIGURE)
+    labels, count = _told_apart((name for name, _ in arms.values()), 36), -(-len(arms) // _ARMS_A_FIGURE)
+    lines = [(arm, (label, arms[arm][1])) for arm, label in zip(arms, labels, strict=True)]
     figures = [_plot_curves(curves, axis, dict(lines[at::count]), reward) for at in range(count)]
     limits = [limit for figure in figures for limit in figure.axes[0].get_ylim()]
     for figure in figures:
@@ -91,7 +101,7 @@ def plot_attribute(
 
 
 def _plot_curves(curves: Floats, axis: Axis, arms: Mapping[int, tuple[str, str]], reward: str) -> Figure:
-    """`curves` holds means and two ends, with shape (3, points, arms). Each arm has a name and a colour."""
+    """`curves` holds means and two ends, with shape (3, points, arms). Each arm has a label and a colour."""
     figure, axes = _narrow_figure(axis.name, f"Mean {reward}", 3.0 + 0.22 * len(arms))
     handles = []
     for place, (arm, (_, colour)) in enumerate(arms.items()):
@@ -105,7 +115,7 @@ def _plot_curves(curves: Floats, axis: Axis, arms: Mapping[int, tuple[str, str]]
             handles += axes.plot(axis.points, mean, _DASHES[place], color=colour, linewidth=2)
     _label_levels(axes, axis)
     axes.grid(axis="y", alpha=0.25)
-    names = [_shortened(name, 36) for name, _ in arms.values()]
+    names = [name for name, _ in arms.values()]
     figure.legend(handles, names, frameon=False, loc="outside upper left")
     return figure
 
@@ -123,7 +133,7 @@ def plot_periods(edges: Floats, series: Floats, is_dated: bool, title: str, has_
 
 
 def plot_shares(edges: Floats, shares: Floats, is_dated: bool, colours: Mapping[int, str]) -> Figure:
-    figure, axes = _time_figure(edges, is_dated, "Share of decisions")
+    figure, axes = _time_figure(edges, is_dated, "Each arm's share of traffic")
     below = np.zeros(len(shares))
     for arm, colour in colours.items():
         axes.stairs(below + shares[:, arm], edges, baseline=below, fill=True, color=colour)
@@ -148,7 +158,7 @@ def _time_figure(edges: Floats, is_dated: bool, title: str) -> tuple[Figure, Axe
     axes.set_title(_shortened(title, 34), loc="left", fontsize="medium")
     if is_dated:
         locator = AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
-        formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        formatter = ConciseDateFormatter(locator, **_DATE_FORMATS)  # type: ignore[no-untyped-call]
         axes.xaxis.set(major_locator=locator, major_formatter=formatter)
         axes.set_xlabel("Time (UTC)", loc="left")
     else:
@@ -166,15 +176,37 @@ def _edges(axis: Axis) -> Floats:
 
 def _label_levels(axes: Axes, axis: Axis) -> None:
     if axis.labels:
-        labels = [_shortened(label, 14) for label in axis.labels]
+        labels = _told_apart(axis.labels, 14)
         axes.set_xticks(range(len(labels)), labels)
-        if len(labels) * (max(map(len, labels)) + 1) > _MAX_LABEL_CHARACTERS:
+        if len(labels) * (max(map(_width, labels)) + 1) > _MAX_LABEL_CHARACTERS:
             for label in axes.get_xticklabels():
                 label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
         axes.set_xlim(-0.5, len(labels) - 0.5)
 
 
+def _told_apart(names: Iterable[str], limit: int) -> list[str]:
+    """Short labels. Names that would get the same one are shown from where they differ, or else numbered."""
+    short, labels = [(name, _shortened(name, limit)) for name in names], []
+    for name, label in short:
+        alike = [other for other, its_label in short if its_label == label]
+        differences = (at for at in range(len(name)) if any(name[at] != one[at : at + 1] for one in alike))
+        start = max(next(differences, len(name)) - 2, 0)
+        labels.append(_shortened(f"…{_clipped(name[start:], limit - 2)}…", limit) if alike[1:] else label)
+    return [f"{one} ({at + 1})" if labels.count(one) > 1 else one for at, one in enumerate(labels)]
+
+
 def _shortened(text: str, limit: int) -> str:
     """Long names often differ only at their ends, so cut out the middle."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return literal(text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}")
+    if _width(text) > limit:
+        text = f"{_clipped(text, limit // 2)}…{_clipped(text[::-1], limit // 2 - 1)[::-1]}"
+    return literal(text)
+
+
+def _clipped(text: str, limit: int) -> str:
+    return text[: sum(width <= limit for width in accumulate(map(_width, text)))]
+
+
+def _width(text: str) -> int:
+    """A Chinese, Japanese or Korean character is as wide as two letters."""
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)

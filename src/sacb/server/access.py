@@ -13,7 +13,7 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from sacb.errors import InputError
-from sacb.server.replies import refusal
+from sacb.server.replies import is_from_browser, notice, refusal
 from sacb.server.terms import DECIDING, PUBLIC
 
 _PROXY_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via")
@@ -63,11 +63,22 @@ def refusal_of(scope: Scope, headers: Headers, tokens: Tokens, access: str) -> R
     )
     if is_admin or (is_deciding and access == DECIDING):
         return None
+    if scope["method"] == "GET" and is_from_browser(headers):
+        return _ask_browser(tokens, access)
     if is_deciding:
         return refusal(403, "forbidden", "this call needs the token in the server's SACB_ADMIN_TOKEN")
-    is_page = scope["method"] == "GET" and "text/html" in headers.get("accept", "")
-    challenge = {"WWW-Authenticate": 'Basic realm="sacb"' if is_page else "Bearer"}
+    challenge = {"WWW-Authenticate": "Bearer"}
     return refusal(401, "unauthorised", "send the header Authorization: Bearer TOKEN", challenge)
+
+
+def _ask_browser(tokens: Tokens, access: str) -> Response:
+    """A browser asks for another password only after a 401, so the lesser token gets that too."""
+    if access != DECIDING and not tokens.admin:
+        remedy = "It needs the admin token, and this server has none. Start it with SACB_ADMIN_TOKEN set."
+        return notice(403, "This page is closed", remedy)
+    name = "SACB_TOKEN" if access == DECIDING and tokens.deciding else "SACB_ADMIN_TOKEN"
+    remedy = f"Reload this page, and give the server's {name} as the password, with any user name."
+    return notice(401, "This page needs a token", remedy, {"WWW-Authenticate": 'Basic realm="sacb"'})
 
 
 def _token(scope: Scope, headers: Headers) -> bytes:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -13,7 +12,7 @@ from fastapi.responses import HTMLResponse
 
 from sacb.files import StrPath
 from sacb.live import Bandit
-from sacb.server import bodies, openapi, replies, reporting, routes
+from sacb.server import bodies, front, openapi, replies, routes
 from sacb.server.access import Tokens
 from sacb.server.gate import Gate
 from sacb.server.metrics import Metrics
@@ -26,6 +25,7 @@ _WATCH_SECONDS = 5
 def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
     """It opens the store, so that no decision waits for the model or the compiler."""
     bandit, metrics = Bandit.open(store), Metrics()
+    kept = front.KeptPage(bandit, store)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -34,6 +34,7 @@ def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
             watching = asyncio.create_task(_watch_learning(bandit, metrics))
             yield
             watching.cancel()
+            await kept.close()
 
     errors: dict[int | str, Any] = {
         "default": {"model": bodies.Error, "description": "A refusal or an outage"}
@@ -56,10 +57,10 @@ def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
     @deciding.get("/docs", include_in_schema=False)
     def docs() -> Response:
         return HTMLResponse(
-            openapi.page(openapi.document(app, bandit, bool(tokens))), headers=routes.PAGE_HEADERS
+            openapi.page(openapi.document(app, bandit, bool(tokens))), headers=replies.PAGE_HEADERS
         )
 
-    routers = deciding, public, routes.admin(bandit, partial(reporting.page, store))
+    routers = deciding, public, front.router(kept), routes.admin(bandit)
     for router in routers:
         app.include_router(router)
     replies.handle_errors(app)

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 
 from sacb.errors import InputError
 from sacb.live import errors
+from sacb.plots.page import render
 from sacb.policies.multiscale.policy import MAX_ARMS
 from sacb.server.bodies import MAX_BATCH, MAX_KEYS, MAX_TEXT_LENGTH
 
@@ -43,6 +44,11 @@ _ERRORS: dict[type[Exception], tuple[int, str]] = {
 }
 _HTTP_CODES = {400: "bad_input", 403: "forbidden", 404: "unknown_route", 405: "wrong_method"}
 _MAX_MESSAGE_LENGTH = 1_000
+# The pages run no script and load nothing, whatever text is in them.
+PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    "Cache-Control": "no-store",
+}
 
 
 def reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -55,6 +61,16 @@ def refusal(
 ) -> Response:
     headers = {"Retry-After": "1"} if status == 503 else headers
     return reply({"code": code, "message": message[:_MAX_MESSAGE_LENGTH], **more}, status, headers)
+
+
+def is_from_browser(headers: Mapping[str, str]) -> bool:
+    return "text/html" in headers.get("accept", "")
+
+
+def notice(status: int, title: str, text: str, headers: dict[str, str] | None = None) -> Response:
+    """A short page, for a person."""
+    page = render("notice.html", title=title, text=text)
+    return Response(page, status, PAGE_HEADERS | (headers or {}), "text/html")
 
 
 def handle_errors(app: FastAPI) -> None:

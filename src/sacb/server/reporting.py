@@ -1,28 +1,48 @@
-"""Makes the report in another process, so that it holds up no decision and leaves no memory behind."""
+"""Makes the front page in another process, so that it holds up no decision and leaves no memory behind."""
 
-import multiprocessing
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+import asyncio
+import json
+import os
+import sys
 
+from sacb.errors import InputError
 from sacb.evaluation.evaluating import evaluate
 from sacb.evaluation.figures import TooFewRows
 from sacb.files import StrPath
-from sacb.live import deadlines
+
+_NICENESS = 10
 
 
-def page(store: StrPath) -> bytes:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_page, store, deadlines.current().seconds_left()).result()
+async def page(store: StrPath, stalls: list[str]) -> bytes:
+    """If the task is cancelled, the process ends too. It writes any fault to the server's log."""
+    pipe, environment = asyncio.subprocess.PIPE, os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, env=environment
+    )
+    try:
+        # A command line would show the store's password.
+        made, _ = await process.communicate(json.dumps([os.fspath(store), stalls]).encode())
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode:
+        raise ChildProcessError(f"its process ended with status {process.returncode}")
+    return made
 
 
-def _page(store: StrPath, seconds: float) -> bytes:
-    from sacb.evaluation.report.page import write_report  # Only this process loads Matplotlib.
+def _page(store: str, stalls: list[str]) -> str:
+    from sacb.evaluation.report.page import front_page  # Only this process loads Matplotlib.
 
-    with deadlines.within(seconds), tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "report.html")
-        try:
-            evaluate(store).report(path)
-        except TooFewRows as too_few:
-            write_report(too_few, path)
-        return path.read_bytes()
+    try:
+        return front_page(evaluate(store), stalls)
+    except TooFewRows as too_few:
+        return front_page(too_few, stalls)
+
+
+if __name__ == "__main__":
+    os.nice(_NICENESS)
+    try:
+        sys.stdout.buffer.write(_page(*json.load(sys.stdin)).encode())
+    except InputError as error:
+        sys.exit(str(error))

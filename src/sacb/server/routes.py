@@ -3,13 +3,12 @@
 import asyncio
 import io
 from collections import defaultdict
-from collections.abc import Callable
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import orjson
 from fastapi import APIRouter, Response
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.responses import PlainTextResponse
 
 from sacb.errors import InputError
 from sacb.live import Bandit
@@ -24,11 +23,6 @@ from sacb.server.terms import ADMIN, DECIDING, LONG_SECONDS, PUBLIC, terms
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-# The pages run no script and load nothing, whatever text is in them.
-PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-    "Cache-Control": "no-store",
-}
 # Anyone may ask for /health, which takes the store's lock, so it leaves most of the time to decisions.
 _PING_PAUSE_SECONDS = 0.05
 _MOST_SCORES = 100_000
@@ -136,17 +130,11 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
     return router
 
 
-def admin(bandit: Bandit, report_page: Callable[[], bytes]) -> APIRouter:
+def admin(bandit: Bandit) -> APIRouter:
     router = APIRouter(tags=[ADMIN], route_class=Route)
-    reports = shared(report_page)
 
     def described() -> Response:
         return reply({"arms": bandit.arms, "features": bandit.features, "settings": bandit.settings})
-
-    @router.get("/report", response_class=HTMLResponse)
-    async def report() -> Response:
-        """What the bandit has earned and learned, as a page. Another process makes it."""
-        return HTMLResponse(await reports.make(None), headers=PAGE_HEADERS)
 
     @router.post("/explain/decision", response_model=bodies.Explanation)
     def explain_decision(body: bodies.Identified) -> Response:

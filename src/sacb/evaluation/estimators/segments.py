@@ -40,9 +40,7 @@ def find(fit: Fit) -> tuple[list[Segment], Ints]:
     targets, positions = Targets(fit), np.empty(len(log), dtype=np.int64)
     segments: list[Segment] = []
     for leaf in policy_tree.leaves(log.contexts[rows], means, log.features.categories):
-        inside = np.ones(len(log), dtype=bool)
-        for condition in leaf.conditions:
-            inside &= condition.applied_to(log.contexts)
+        inside = leaf.holds(log.contexts)
         positions[inside], scored, gain = len(segments), inside & is_held_out, None
         if (arm := int(fit.arms[leaf.arm])) != baseline and scored.any():
             gain = intervals.advantage(log, targets.following(arm), targets.following(baseline), scored)

@@ -70,7 +70,7 @@ class Log(Outcomes):
     control: str | None = None  # The one that a store was given.
     holdout_rows: "DataFrame | None" = None  # A store's whole log. The rows above lack its holdout's.
     metric_rows: "DataFrame | None" = None  # As `Bandit.metrics` gives them.
-    limits: tuple[str, ...] = ()  # The names of a store's.
+    status: dict[str, Any] | None = None  # As `Bandit.status` gives it.
     higher_is_better: tuple[str, ...] = ()  # Those of the metrics.
     given_attributes: "DataFrame | None" = None  # For each row of the source, those that its arm had then.
 
@@ -117,6 +117,11 @@ class Log(Outcomes):
     def contexts(self) -> Floats:
         """The features' values. A policy needs at least one column."""
         return self.features.values if self.features.names else np.zeros((len(self), 1))
+
+    @property
+    def limits(self) -> list[str]:
+        """The names of a store's caps, budget and stocks."""
+        return list(self.status["limits"]) if self.status else []
 
     @property
     def has_fixed_shares(self) -> bool:

@@ -97,7 +97,7 @@ def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame) -> Log:
         times=as_days(frame["time"]),
         is_dated=True,
         notes=_unused_row_notes(status := bandit.status()),
-        limits=tuple(status["limits"]),
+        status=status,
         is_from_store=True,
         is_net=any(settings["costs"].values()),
         control=settings["control"],

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from sacb.evaluation.figures import Value
 from sacb.evaluation.report.phrases import LEARNED, LISTED_ARMS, OWN_RULE, Phrases
-from sacb.inference.intervals import Lift
+from sacb.evaluation.report.verdict import Comparison, Verdict
 
-_HEADERS = ["", "Difference", "Per cent", "95%, one look", "95%, any time", "The first is"]
+_HEADERS = ["Difference", "Per cent", "95%, one look", "95%, any time", "The first is"]
 
 
 class Table(NamedTuple):
@@ -17,30 +17,25 @@ class Table(NamedTuple):
     text_columns: int = 1
 
 
-def tables(say: Phrases) -> dict[str, Table]:
+def tables(say: Verdict) -> dict[str, Table]:
     """By name, the tables that this result has, in the order in which the terminal shows them."""
     found, made, control = say.found, {}, say.found.control
-    if holdout := found.holdout:
-        made["holdout"] = _comparisons(
-            say.by_unit(holdout), {("For each unit, the bandit", "its holdout"): holdout}
-        )
+    if say.over_holdout:
+        made["holdout"] = _comparisons([say.over_holdout], "For each unit")
     if found.metrics:
         made["metrics"] = _metrics(say)
     if rule := found.rule:
-        rivals = {"what ran": rule.lift} | {f"always {name}": rule.lifts[name] for name in say.listed}
-        made["rule"] = _comparisons(say, {("Your rule", name): lift for name, lift in rivals.items()})
-    rivals = {say.random: found.even_lift} if say.differs_from_even_split else {}
-    for name in say.listed:
-        rivals[f"always {name}" + " where offered" * (name in found.lifts_where_offered)] = found.fair_lift(
-            name
-        )
-    made["lifts"] = _comparisons(say, {("As logged", name): lift for name, lift in rivals.items()})
+        rivals = {"what ran": rule.lift} | {
+            f"always giving “{name}”": rule.lifts[name] for name in say.listed
+        }
+        made["rule"] = _comparisons([say.compare("Your rule", *rival) for rival in rivals.items()])
+    lifts = [say.over_random] if say.differs_from_even_split else []
+    made["lifts"] = _comparisons(lifts + [say.over_arms[name] for name in say.listed])
     if say.compares_arms:
-        pairs = [(found.best_arm, name) for name in say.listed[1:]]
-        pairs += [
-            (name, control) for name in say.listed[1:] if control and control not in (name, found.best_arm)
-        ]
-        made["differences"] = _comparisons(say, {pair: found.difference(*pair) for pair in pairs})
+        others = [name for name in say.listed[1:] if control and control not in (name, found.best_arm)]
+        differences = [say.leads[name] for name in say.listed[1:]]
+        differences += [say.compare(name, str(control), found.difference(name, control)) for name in others]
+        made["differences"] = _comparisons(differences)
         values = [*rules(say).items(), *((name, found.arms[name]) for name in say.listed)]
         lines = [
             [name, say.figure(one.value), say.span(one.interval), *_support(one)] for name, one in values
@@ -62,23 +57,40 @@ def rules(say: Phrases) -> dict[str, Value]:
     return {name.capitalize(): value for name, value in named.items() if value}
 
 
-def _comparisons(say: Phrases, pairs: dict[tuple[str, str], Lift]) -> Table:
+def audiences(say: Phrases) -> Table:
+    """Who got what lately."""
+    from sacb.evaluation.estimators import allocation  # This loads pandas.
+
     lines = []
-    for pair, lift in pairs.items():
-        percent = f"{lift.percent.value:+z,.1f}%" if lift.percent else ""
+    for one in allocation.find(say.log):
+        arms = ", ".join(f"“{name}” ({share:.0%})" for name, share in one.arms.items())
+        for name, quartiles in one.quartiles.items():
+            ends = dict.fromkeys(f"{end:,.{2 if abs(end) < 1 else 6}g}" for end in quartiles)
+            arms += f". Usual {name}: {' to '.join(ends)}"
+        lines.append([one.description, arms, f"{one.share:.0%}"])
+    return Table(["Who", "Gets", "Share of traffic"], lines, text_columns=2)
+
+
+def _comparisons(comparisons: list[Comparison], title: str = "") -> Table:
+    lines = []
+    for first, second, lift, _, outcome, say in comparisons:
+        percent = lift.percent and f"{'-' if lift.value < 0 else '+'}{say.percent(lift)}"
         spans = [say.span(interval, "+") for interval in (lift.interval, lift.anytime_interval)]
-        lines.append([" against ".join(pair), say.figure(lift.value, "+"), percent, *spans, say.judged(lift)])
-    return Table(_HEADERS, lines)
+        lines.append(
+            [f"{first} against {second}", say.figure(lift.value, "+"), percent or "", *spans, outcome]
+        )
+    return Table([title, *_HEADERS], lines)
 
 
-def _metrics(say: Phrases) -> Table:
+def _metrics(say: Verdict) -> Table:
     """Each metric has a scale of its own, and is judged by the interval that `status` goes by."""
-    found, lines = say.found.guardrails, []
+    found, comparisons = say.found.guardrails, []
     for name, lift in found.lifts.items():
-        low, high = lift.mapped(1.0 if name in say.log.higher_is_better else -1.0).anytime_interval
-        line = _comparisons(say.by_unit(lift), {(name, found.rival): lift}).lines[0]
-        lines.append([*line[:-1], "better" if low > 0 else "worse" if high < 0 else "unclear"])
-    return Table([f"Metric, for each {found.per}", *_HEADERS[1:-1], "It is"], lines)
+        one = say.compare(
+            name, found.rival, lift, anytime=True, sign=1 if name in say.log.higher_is_better else -1
+        )
+        comparisons.append(one._replace(say=say.by_unit(lift)))
+    return _comparisons(comparisons, f"Metric, for each {found.per}")
 
 
 def _support(value: Value) -> list[str]:

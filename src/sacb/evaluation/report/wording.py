@@ -1,39 +1,36 @@
 """An evaluation in sentences, for the terminal and the page."""
 
-from functools import cached_property
-
-from sacb.evaluation.report import verdict
-from sacb.evaluation.report.phrases import OWN_RULE, Phrases
+from sacb.evaluation.report.health import period
+from sacb.evaluation.report.phrases import OWN_RULE
+from sacb.evaluation.report.verdict import Verdict
 
 _POOR_OVERLAP, _NAMED_ARMS = 0.98, 5
 
 
-class Wording(Phrases):
-    @cached_property
-    def answer(self) -> verdict.Answer:
-        return verdict.answer(self)
-
+class Wording(Verdict):
     @property
     def verdict(self) -> str:
-        earned = f"The logged decisions earned {self.estimate(self.found.deployed)}."
         sentences = [
-            *self.answer,
-            earned,
+            *(part for one in self.claims.values() for part in (one.headline, one.amount, one.certainty)),
+            *self.harms,
+            f"The logged decisions earned {self.estimate(self.found.deployed)}.",
             self.on_personalising if self.compares_arms else "",
             self.direction,
         ]
-        return " ".join(filter(None, sentences))
+        return " ".join(filter(None, dict.fromkeys(sentences)))
 
     @property
     def size(self) -> str:
-        arms = f", which showed {sum(self.log.counts > 0):,} arms" if self.log.is_catalogue else ""
-        net = " The store has taken its costs off the rewards." * (self.log.is_net and self.log.is_from_store)
-        outside = " outside its holdout" * (self.log.holdout_rows is not None)
-        return f"{self.log.name} has {self.log.decisions:,} {self.log.per}s{outside}{arms}.{net}"
+        log = self.log
+        rows = f"{log.decisions:,} {'settled ' * bool(log.status)}{log.per}s"
+        pages = "" if log.slots is None else f" on {round(log.weights @ (log.slots <= 1)):,} pages"
+        outside = " outside its holdout" * (log.holdout_rows is not None)
+        arms = f", which showed {sum(log.counts > 0):,} arms" if log.is_catalogue else ""
+        return f"{log.name} has {rows}{pages}{outside}{period(log)}{arms}."
 
     @property
     def direction(self) -> str:
-        net = ", net of costs," if any(self.log.costs) or (self.log.is_net and self.log.per == "unit") else ""
+        net = self.net and f"{self.net},"
         return f"{'Lower' if self.log.minimise else 'Higher'} “{self.log.reward_name}”{net} is better."
 
     @property
