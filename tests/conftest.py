@@ -40,6 +40,17 @@ def quick_model(monkeypatch):
     monkeypatch.setattr(reward_model, "Multiscale", models["BinnedMeans"])
 
 
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """For the tests of a page's words, since its pictures take most of its time."""
+    from sacb.evaluation.report import page
+    from sacb.plots.page import _templates
+
+    monkeypatch.setattr(page, "_arm_pictures", lambda _: ({"values": None, "curves": {}}, {}))
+    monkeypatch.setattr(page, "_over_time", lambda *_: (None, {}))
+    monkeypatch.setitem(_templates.filters, "svg", str)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     if not (program("initdb") and program("pgbouncer")):

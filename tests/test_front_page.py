@@ -31,10 +31,7 @@ def first_screen(bandit, stalls=()):
     return [" ".join(html.unescape(re.sub("<.*?>", " ", answer)).split()) for answer in answers]
 
 
-def test_health_comes_first_with_the_date_and_what_is_waiting(tmp_path, quick_model, monkeypatch):
-    monkeypatch.setattr(page, "_arm_pictures", lambda _: ({"values": None, "curves": {}}, {}))
-    monkeypatch.setattr(page, "_over_time", lambda *_: (None, {}))
-    monkeypatch.setitem(page.render.__globals__["_templates"].filters, "svg", str)
+def test_health_comes_first_with_the_date_and_what_is_waiting(tmp_path, quick_model, no_pictures):
     settings = {"wait": 3600, "silence": 0, "caps": {"a": 0.3}, "costs": {"b": 0.1}, "seed": 0}
     with sacb.Bandit.create(
         tmp_path / "s.db", ["a", "b"], {}, **settings, clock=(clock := Clock())

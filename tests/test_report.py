@@ -125,7 +125,7 @@ def test_a_page_without_features_or_variety(tmp_path):
 def test_a_placeholder_date_does_not_stop_the_page(tmp_path):
     frame = trial(rows=400).assign(date=["2025-01-01"] * 200 + ["9999-12-31"] * 200)
     sacb.evaluate(frame, probability="p").report(tmp_path / "page.html")
-    assert "Rows of the log" in pictures((tmp_path / "page.html").read_text(encoding="utf-8"))[1]
+    assert "Rows of the log" in pictures((tmp_path / "page.html").read_text(encoding="utf-8"))[0]
 
 
 def test_a_store_says_which_rows_do_not_count_and_is_never_replaced_by_its_page(tmp_path):

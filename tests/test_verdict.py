@@ -55,14 +55,12 @@ def read(text, sign):
 
 
 @pytest.mark.parametrize(("share", "minimise"), [(0.4, False), (adaptive, False), (adaptive, True)])
-def test_no_headline_or_advice_disagrees_with_the_intervals(share, minimise, monkeypatch):
+def test_no_headline_or_advice_disagrees_with_the_intervals(share, minimise, monkeypatch, no_pictures):
     real = sacb.evaluate(trial(rows=300, share=share), probability="p", policies=[], minimise=minimise)
-    monkeypatch.setattr(page, "_arm_pictures", lambda _: ({"values": None, "curves": {}}, {}))
     monkeypatch.setattr(tables, "audiences", lambda _: None)
-    monkeypatch.setitem(page.render.__globals__["_templates"].filters, "svg", str)
     monkeypatch.setattr("sacb.evaluation.estimators.segments.find", lambda _: ([], None))
     generator, (best, second), advised = np.random.default_rng(0), real.ranking, set()
-    _ = real.periods, real.learned, dict(real.arms)
+    _ = real.learned, dict(real.arms)
     for _ in range(250):
         found = with_random_figures(real, generator)
         text = page.front_page(found, [])
@@ -80,7 +78,7 @@ def test_no_headline_or_advice_disagrees_with_the_intervals(share, minimise, mon
         else:
             assert real.log.is_experiment and not found.holdout
         advised.add(verb := advice.split()[0])
-        is_behind = -1 in (proofs[main], *over.values())
+        is_behind = -1 in (proofs.get(main), *over.values())
         assert {
             "Keep": not is_behind and ("beats every" not in advice or set(over.values()) == {1}),
             "Give": f"“{best}”" in advice and proofs[f"{best} against {second}"] == 1 and over[best] < 1,

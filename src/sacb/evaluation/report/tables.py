@@ -29,7 +29,7 @@ def tables(say: Verdict) -> dict[str, Table]:
             f"always giving “{name}”": rule.lifts[name] for name in say.listed
         }
         made["rule"] = _comparisons([say.compare("Your rule", *rival) for rival in rivals.items()])
-    lifts = [say.over_random] if say.differs_from_even_split else []
+    lifts = [say.over_random] if say.differs_from_even_split or not say.is_trial else []
     made["lifts"] = _comparisons(lifts + [say.over_arms[name] for name in say.listed])
     if say.compares_arms:
         others = [name for name in say.listed[1:] if control and control not in (name, found.best_arm)]
