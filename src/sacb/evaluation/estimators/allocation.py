@@ -57,7 +57,7 @@ def find(log: Log) -> list[Audience]:
 def _classes(trait: "pd.Series[float]") -> Ints:
     """Each row's quantile of a number, or its place among the commonest values. Any other gets -1."""
     if trait.dtype.kind in "if":
-        trait = np.ceil(_BINS * trait.rank(pct=True))
+        trait = (_BINS * trait.rank(pct=True)).transform(np.ceil)
     return trait.value_counts().index[:_CLASSES].get_indexer(pd.Index(trait))
 
 

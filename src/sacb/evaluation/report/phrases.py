@@ -28,7 +28,7 @@ class Phrases:
             f"random {'arms' if log.slots is None else 'slates'}" if log.is_catalogue else "an even split"
         )
         self.each = f"for each {f'“{log.unit_name}”' if log.per == 'unit' else log.per}"
-        self.count, self.net = log.decisions, ", net of costs" * (any(log.costs) or log.is_net)
+        self.count = log.decisions
         self._width = found.deployed.interval[1] - found.deployed.interval[0]
         self._is_rate, self._per = 0 < self._width < 0.2 and abs(log.scale) == 1, log.per
 

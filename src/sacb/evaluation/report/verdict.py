@@ -96,7 +96,7 @@ class Verdict(Phrases):
                 "Too early to tell.", reason, "A lift can show once it has learned from some rewards."
             )
         who = ", who always got the control" * bool(self.over_holdout)
-        amount = f"{say.amount(lift)} than {one.second}{who}: {say.total(lift.value)}{self.net}."
+        amount = f"{say.amount(lift)} than {one.second}{who}: {say.total(lift.value)}."
         certainty = f"{say.certainty(one.interval, in_all=True)} That holds however often you look."
         if one.outcome != UNCLEAR:
             verb = "beats" if one.outcome == BETTER else "does worse than"
@@ -121,7 +121,7 @@ class Verdict(Phrases):
         if self.over_holdout and earned.outcome == WORSE:
             return Claim("Go back to the control.", "The units that always got it did better.", outcome=WORSE)
         if self.harms:
-            return Claim(f"Review {logged}: it harms another outcome.", *self.harms[:1], outcome=WORSE)
+            return Claim(f"Review {logged}: it harms another outcome.", self.harms[0], outcome=WORSE)
         if self.is_trial:
             return self._personalise() if found.has_gain else self._best_arm()
         rivals = sorted(self.over_arms.values(), key=lambda one: found.improvement(one.lift).value)

@@ -23,14 +23,15 @@ class Wording(Verdict):
     def size(self) -> str:
         log = self.log
         rows = f"{log.decisions:,} {'settled ' * bool(log.status)}{log.per}s"
-        pages = "" if log.slots is None else f" on {round(log.weights @ (log.slots <= 1)):,} pages"
+        pages = "" if log.slots is None else f" on {round(log.weights[log.slots <= 1].sum()):,} pages"
         outside = " outside its holdout" * (log.holdout_rows is not None)
         arms = f", which showed {sum(log.counts > 0):,} arms" if log.is_catalogue else ""
-        return f"{log.name} has {rows}{pages}{outside}{period(log)}{arms}."
+        net = " The store has taken its costs off the rewards." * (log.is_net and log.is_from_store)
+        return f"{log.name} has {rows}{pages}{outside}{period(log)}{arms}.{net}"
 
     @property
     def direction(self) -> str:
-        net = self.net and f"{self.net},"
+        net = ", net of costs," if any(self.log.costs) or (self.log.is_net and self.log.per == "unit") else ""
         return f"{'Lower' if self.log.minimise else 'Higher'} “{self.log.reward_name}”{net} is better."
 
     @property
