@@ -70,7 +70,6 @@ class Decider:
                 offers.add(drawn := self._draw(state, ledger, request, new, bits))
                 made += drawn
         if made and turn:
-            turn.announce("decisions")
             turn.add_decisions(made, rewound_from(state, state.now))
             if ledger:
                 ledger.save(turn)

@@ -120,7 +120,6 @@ class PostgresStore(Store):
 
     def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
         with suppress(_MovedOn), self.writing() as records:
-            records.announce("decisions")
             version, last = records.add_unless_taken(decisions, rewound_from(state, decisions[0].time))
             if version != state.version or (must_be_next and last != state.last_decision + len(decisions)):
                 raise _MovedOn

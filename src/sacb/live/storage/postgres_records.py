@@ -15,7 +15,7 @@ from psycopg.pq import TransactionStatus
 
 from sacb.live import deadlines
 from sacb.live.storage.postgres_pool import Connection
-from sacb.live.storage.records import DECISION_COLUMNS, LIST_LIMIT, Records
+from sacb.live.storage.records import LIST_LIMIT, Records
 from sacb.live.storage.schema import JOURNAL, VERSION, NewDecision
 
 # The server ends a transaction whose process has said nothing for so long, since it may have frozen.
@@ -25,14 +25,10 @@ _FEW_ROWS = 50
 # A lock's name has 31 bits, so numbers are compared within half of that range.
 _NAMES = 2**31
 # A conflict raises no error, which would put the statement and its units in the server's log.
-_ADD_DECISIONS = f"""
-WITH added AS (
-    INSERT INTO @decisions ({DECISION_COLUMNS}, rewound_from) SELECT {DECISION_COLUMNS}, ?
-    FROM json_populate_recordset(NULL::@decisions, ?) ON CONFLICT DO NOTHING RETURNING number
+_ADD_DECISIONS = (
+    "INSERT INTO @decisions ({0}) SELECT {0} FROM json_populate_recordset(NULL::@decisions, ?) "
+    "ON CONFLICT DO NOTHING RETURNING number"
 )
-SELECT count(1), min(number) <= (SELECT max(number) FROM @decisions), max(number),
-    (SELECT version FROM @setup) FROM added
-"""
 # Statistics would keep samples of these after their rows had been erased.
 _PRIVATE = {"decisions": "id unit context candidates", "reports": "event", "past": "unit context"}
 
@@ -47,6 +43,18 @@ def resuming_numbers(bandit: str) -> list[str]:
         f"SELECT setval(pg_get_serial_sequence('{table}', 'number'), coalesce(max(number), 0) + 1, false) "
         f"FROM {table}"
         for table in (f'"sacb_{bandit}".{name}' for name in JOURNAL)
+    ]
+
+
+def _adding(decisions: Sequence[NewDecision], rewound_from: float | None) -> tuple[str, list[str]]:
+    """A statement and its parameter. Empty columns are left out, since the server parses it afresh."""
+    rows = [
+        made._asdict() | {"arm_stats": f"\\x{made.arm_stats.hex()}", "rewound_from": rewound_from}
+        for made in decisions
+    ]
+    rows = [{name: cell for name, cell in row.items() if cell is not None} for row in rows]
+    return _ADD_DECISIONS.format(", ".join(sorted(set().union(*rows)))), [
+        json.dumps(rows, ensure_ascii=False)
     ]
 
 
@@ -129,10 +137,10 @@ class PostgresRecords(Records):
         return row[0], row[1], row[2] or 0, row[3] or 0.0, row[4] or 0, row[5]
 
     def announce(self, table: str) -> None:
-        name = f"mod(coalesce(max(number), 0), {_NAMES})::integer"
-        self.queue(
-            f"SELECT pg_advisory_xact_lock_shared('@{table}'::regclass::integer, {name}) FROM @{table}"
-        )
+        """Its result also has the setup's version and the last number, which saves writers a query."""
+        last = "coalesce(max(number), 0)"
+        lock = f"pg_advisory_xact_lock_shared('@{table}'::regclass::integer, mod({last}, {_NAMES})::integer)"
+        self.queue(f"SELECT (SELECT version FROM @setup), {last}, {lock} FROM @{table}")
 
     def take_turn(self) -> None:
         self.queue("SELECT pg_advisory_xact_lock('@spending'::regclass::integer, 0)")
@@ -192,21 +200,21 @@ class PostgresRecords(Records):
         self, decisions: Sequence[NewDecision], rewound_from: float | None
     ) -> tuple[str | None, int]:
         """Return the setup's version, or None if an id is taken, and the last one's number."""
+        self.announce("decisions")
         for start in range(0, len(decisions), LIST_LIMIT):
             some = decisions[start : start + LIST_LIMIT]
-            rows = [made._asdict() | {"arm_stats": f"\\x{made.arm_stats.hex()}"} for made in some]
             try:
-                added = self.execute(_ADD_DECISIONS, [rewound_from, json.dumps(rows, ensure_ascii=False)])
+                cursor = self.execute(*_adding(some, rewound_from))
             except errors.DeadlockDetected:  # Another call has the same ids, in another order.
                 return None, 0
-            [(count, is_behind, last, version)] = added
-            # If the ids are not all there now, it was a number that was taken.
-            ids = [made.id for made in some]
-            if is_behind or (count < len(ids) and len(self.find_decisions(ids)) < len(ids)):
-                raise LaggingSequence
-            if count < len(some):
+            numbers = [number for (number,) in cursor.fetchall()]
+            if not start:
+                [(version, last, _)] = cursor.set_result(-2).fetchall()
+            if len(numbers) < len(some) == len(self.find_decisions([made.id for made in some])):
                 return None, 0
-        return version, last
+            if len(numbers) < len(some) or min(numbers) <= last:  # It was not an id that was taken.
+                raise LaggingSequence
+        return version, max(numbers)
 
     def facts_for_rewrite(self) -> tuple[bool, int, str]:
         """Whether this role owns the tables, their size, and the id of this transaction."""
