@@ -62,7 +62,7 @@ def test_stock_lasts_until_its_date(tmp_path):
         for _ in range(4):
             given.append((bandit.decide([{}] * 300)["arm"] == "coupon").sum())
             clock.now += DAY
-    assert sum(given) <= 100
+    assert 90 <= sum(given) <= 100
     assert min(given) >= 15
 
 

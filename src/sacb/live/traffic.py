@@ -1,5 +1,7 @@
 """Forecasts of how many decisions are still to come, by which a budget or a stock is paced."""
 
+import math
+
 import numpy as np
 
 from sacb.live.storage import Records
@@ -38,11 +40,15 @@ class Traffic:
 
     def until(self, records: Records, state: StoreState, end: float, count: int) -> float:
         """The decisions up to `end`, by yesterday's pattern today and then at the last week's rate."""
-        if (days := (end - state.now) // _DAY) < 0:
+        if (days := math.ceil((end - state.now) / _DAY)) < 1:
             return 0.0
-        start = end - (days + 1) * _DAY
-        today = max(self.in_period(records, state, start, _DAY, count), count)
-        return today + days * _DAY * self._rate(records, state, start - _WEEK, count)
+        start = end - days * _DAY
+        daily = _DAY * self._rate(records, state, start - _WEEK, count)
+        # Traffic varies over a day, so whole days are the better guide once there are any.
+        if (known := (start - self._first(records, state, start - _WEEK)[1]) // _DAY) > 0:
+            first, last = (self._first(records, state, time)[0] for time in (start - known * _DAY, start))
+            daily = (last - first) / known
+        return max(self.in_period(records, state, start, _DAY, count), count) + (days - 1) * daily
 
     def _rate(self, records: Records, state: StoreState, since: float, count: int) -> float:
         """Decisions a second. With no earlier ones to go by, such a call is taken to come once a day."""
