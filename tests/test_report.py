@@ -152,10 +152,12 @@ def test_report_of_a_store(command):
 
 
 @pytest.mark.skipif(not shutil.which("chromium") and "CI" not in os.environ, reason="needs chromium on PATH")
-def test_in_a_browser(page):
+def test_in_a_browser(page, tmp_path):
     from playwright.sync_api import sync_playwright
 
     assert shutil.which("chromium"), "CI must have chromium on PATH"
+    run_bandit(tmp_path / "s.db", batches=2)
+    sacb.evaluate(tmp_path / "s.db").report(front := tmp_path / "front.html")
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         events = []
@@ -169,7 +171,11 @@ def test_in_a_browser(page):
             assert tab.evaluate("document.querySelector('.answer').getBoundingClientRect().bottom") < 700
         shown = tab.evaluate("[...document.images].map(image => image.naturalWidth && image.clientWidth)")
         text, headings = tab.inner_text("body"), tab.locator("h2, h3").all_inner_texts()
-    assert [event.url for event in events] == [page.as_uri()]
+        tab.goto(front.as_uri())
+        health, earned, _ = tab.locator(".answer").all()
+        assert "needs attention" in health.inner_text() and "has it earned" in earned.inner_text()
+        assert earned.evaluate("answer => answer.getBoundingClientRect().bottom") < 667
+    assert [event.url for event in events] == [page.as_uri(), front.as_uri()]
     assert all(name in text for name in NAMES) and "Personalising helps" in text and len(headings) == 11
     for pixels, picture in zip(shown, pictures(page.read_text(encoding="utf-8")), strict=True):
         points = float(ElementTree.fromstring(picture).get("width").removesuffix("pt"))

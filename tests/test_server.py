@@ -278,7 +278,7 @@ def test_the_token_that_decides_changes_nothing_and_reads_no_rows(store):
 
         assert open_to({}) == open_to({"Authorization": "Bearer wrong"}) == {"/health"}
         deciding = {"/decide", "/decide/batch", "/reward", "/reward/batch", "/explain", "/status", "/metrics"}
-        deciding.add("/explain/batch")
+        deciding |= {"/explain/batch", "/ofrep/v1/evaluate/flags/{key}"}
         assert open_to(DECIDING) == {"/health", *deciding} and open_to(ADMIN) == set(paths) - pages
         assert [client.get("/report", headers=headers).status_code for headers in ({}, DECIDING)] == [
             401,
@@ -330,7 +330,7 @@ def test_arm_names_stay_text_in_the_pages_and_the_metrics(store):
             assert (
                 "&lt;script&gt;alert(1)" in page
                 and "<script" not in page
-                and "http" not in page.replace("http-equiv", "")
+                and not re.search(r'(src|href)="\w*:?//', page)
             )
 
 

@@ -2,7 +2,9 @@
 
 import base64
 import io
+import json
 import warnings
+from functools import partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -30,7 +32,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters.update(embedded=_embedded, svg=_svg)
+_templates.filters.update(embedded=_embedded, svg=_svg, json=partial(json.dumps, ensure_ascii=False))
 
 
 def render(template: str, **values: Any) -> str:

@@ -7,12 +7,12 @@ from importlib.metadata import version
 from typing import Any
 
 from anyio.to_thread import current_default_thread_limiter
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
 
 from sacb.files import StrPath
 from sacb.live import Bandit
-from sacb.server import bodies, front, openapi, replies, routes
+from sacb.server import bodies, docs, front, ofrep, openapi, replies, routes
 from sacb.server.access import Tokens
 from sacb.server.gate import Gate
 from sacb.server.metrics import Metrics
@@ -25,7 +25,7 @@ _WATCH_SECONDS = 5
 def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
     """It opens the store, so that no decision waits for the model or the compiler."""
     bandit, metrics = Bandit.open(store), Metrics()
-    kept = front.KeptPage(bandit, store)
+    kept, key = front.KeptPage(bandit, store), ofrep.key_of(store)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -55,12 +55,15 @@ def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
         return replies.reply(openapi.document(app, bandit, bool(tokens)))
 
     @deciding.get("/docs", include_in_schema=False)
-    def docs() -> Response:
-        return HTMLResponse(
-            openapi.page(openapi.document(app, bandit, bool(tokens))), headers=replies.PAGE_HEADERS
-        )
+    def described(request: Request) -> Response:
+        # The requests to copy carry a token, so they must keep to a proxy's TLS.
+        scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
+        url = f"{scheme}://{request.url.netloc}"
+        page = docs.page(openapi.document(app, bandit, bool(tokens)), bandit, key, url, tokens)
+        return HTMLResponse(page, headers=replies.PAGE_HEADERS)
 
-    routers = deciding, public, front.router(kept), routes.admin(bandit)
+    flags = ofrep.router(bandit, key, metrics)
+    routers = deciding, flags, public, front.router(kept), routes.admin(bandit)
     for router in routers:
         app.include_router(router)
     replies.handle_errors(app)

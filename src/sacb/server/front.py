@@ -41,7 +41,7 @@ class KeptPage:
             return notice(202, "One moment", "The front page is being made. It will appear here.", reload)
         if not self._parts:
             return notice(503, "It needs attention", f"The front page {_FAILED}.")
-        age = time.monotonic() - self._made_at
+        age = round(time.monotonic() - self._made_at)
         news = "is being made" if self._making else _FAILED if self._has_failed else ""
         line = f", {duration(age)} ago. {news and f'<strong>A newer page {news}.</strong> '}{_LINKS}"
         return HTMLResponse(line.encode().join(self._parts), headers=PAGE_HEADERS | reload)

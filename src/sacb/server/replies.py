@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -43,7 +43,7 @@ _ERRORS: dict[type[Exception], tuple[int, str]] = {
     InputError: (400, "bad_input"),
 }
 _HTTP_CODES = {400: "bad_input", 403: "forbidden", 404: "unknown_route", 405: "wrong_method"}
-_MAX_MESSAGE_LENGTH = 1_000
+MAX_MESSAGE_LENGTH = 1_000
 # The pages run no script and load nothing, whatever text is in them.
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
@@ -60,7 +60,7 @@ def refusal(
     status: int, code: str, message: str, headers: Mapping[str, str] | None = None, **more: Any
 ) -> Response:
     headers = {"Retry-After": "1"} if status == 503 else headers
-    return reply({"code": code, "message": message[:_MAX_MESSAGE_LENGTH], **more}, status, headers)
+    return reply({"code": code, "message": message[:MAX_MESSAGE_LENGTH], **more}, status, headers)
 
 
 def is_from_browser(headers: Mapping[str, str]) -> bool:
@@ -103,13 +103,18 @@ def _log_once(message: str, second: int) -> None:
 
 
 async def _wrong_shape(_: Request, error: RequestValidationError) -> Response:
+    message, is_too_large = shape_fault(error.errors(), 1)
+    return refusal(413, "too_large", message) if is_too_large else refusal(400, "bad_input", message)
+
+
+def shape_fault(faults: Sequence[Any], depth: int) -> tuple[str, bool]:
+    """A message from Pydantic's errors, and whether it is about size. The body is `depth` into a place."""
     # A value that may be of several types has an error for each, and that of its own type says the most.
-    first = min(error.errors(), key=lambda one: one["type"].endswith("_type"))
+    first = min(faults, key=lambda one: one["type"].endswith("_type"))
     # The later parts of a union's place are the names of types.
-    place = ".".join(str(part) for part in first["loc"][1:] if part not in ("constrained-str", "str", "bool"))
+    parts = (str(part) for part in first["loc"][depth:] if part not in ("constrained-str", "str", "bool"))
     is_too_large = first.get("ctx", {}).get("max_length") in (MAX_BATCH, MAX_ARMS, MAX_KEYS, MAX_TEXT_LENGTH)
-    status, code = (413, "too_large") if is_too_large else (400, "bad_input")
-    return refusal(status, code, f"{place or 'the body'}: {first['msg']}")
+    return f"{'.'.join(parts) or 'the body'}: {first['msg']}", is_too_large
 
 
 async def _from_framework(_: Request, error: HTTPException) -> Response:

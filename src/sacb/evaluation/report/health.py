@@ -45,10 +45,11 @@ def period(log: Log) -> str:
 
 
 def duration(seconds: float) -> str:
+    """In the largest unit of which there are two or more, so that rounding hides little."""
     for unit in ("days", "hours", "minutes", "seconds"):
-        if (count := seconds / timedelta(**{unit: 1}).total_seconds()) >= 1:
+        if (count := seconds / timedelta(**{unit: 1}).total_seconds()) >= 2 or count == 1:
             break
-    return f"{count:,.0f} {unit}" if round(count) != 1 else f"1 {unit[:-1]}"
+    return f"{round(count, 1) if count < 10 else round(count):,g} {unit[:-1] if count == 1 else unit}"
 
 
 def _counts(log: Log, status: dict[str, Any]) -> str:
