@@ -374,11 +374,11 @@ def test_deciding_goes_on_while_the_model_is_remade(create, tmp_path, monkeypatc
     decisions = other.decide(customers(90))
     reached, released = threading.Event(), threading.Event()
 
-    def slow_refit(policy, history, *arguments):
-        if len(history.rows):
+    def slow_refit(policy, memory):
+        if len(memory.history.rows):
             reached.set()
             assert released.wait(20)
-        refit(policy, history, *arguments)
+        refit(policy, memory)
 
     monkeypatch.setattr(sacb.Multiscale, "_refit", slow_refit)
     work = {
