@@ -312,18 +312,18 @@ def speed(runs, postgres):
         )
         calls.append((bandit, rows.to_dict("records"), eligible))
     for size, name in ((1, "One decision"), (500, "A batch of 500")):
-        seconds = np.zeros((max(count // size, 20), 2))
-        for turn, which in np.ndindex(seconds.shape):
+        seconds = np.zeros((max(count // size, 20), 2, 2))
+        for turn, which in np.ndindex(seconds.shape[:2]):
             bandit, rows, eligible = calls[which]
             some = 3000 + turn if size == 1 else slice(100 * turn, 100 * turn + size)
             units = f"u{turn}" if size == 1 else [f"{turn}-{row}" for row in range(size)]
-            start = time.perf_counter()
+            start = np.array([time.perf_counter(), time.thread_time()])
             bandit.decide(rows[some], eligible[some] if which else None, unit=units)
-            seconds[turn, which] = time.perf_counter() - start
-        bare, whole = np.median(seconds, axis=0)
-        print(
-            f"{name}: {1e3 * bare:.2f} ms plain, {1e3 * whole:.2f} ms with all on, {whole / bare:.2f} times"
-        )
+            seconds[turn, which] = [time.perf_counter(), time.thread_time()] - start
+        for kind, (bare, whole) in zip(("elapsed", "CPU"), 1e3 * np.median(seconds, axis=0).T, strict=True):
+            print(
+                f"{name}, {kind}: {bare:.2f} ms plain, {whole:.2f} ms with all on, {whole / bare:.2f} times"
+            )
 
 
 if __name__ == "__main__":
