@@ -127,7 +127,7 @@ def limits(runs, _):
     for name, settings in {"cap": {"caps": {"coupon": 0.2}}, "budget": budget, "stock": stock}.items():
         for batch in (20, 2000):
             earned, most, mean = np.array(
-                [limited_shop(seed, settings, batch) for seed in range(runs or 5)]
+                [limited_shop(seed, settings, batch) for seed in range(runs or 4)]
             ).T
             print(
                 f"{name}, batches of {batch}: {earned.mean():.1%} of the best gain "
@@ -277,7 +277,7 @@ def plans(runs, _):
         {"rate": 0.1, "traffic": 1000, "lift": 0.3, "arms": 2, "floor": 0.1},
         {"rate": 0.3, "traffic": 1000, "lift": 0.25, "arms": 3},
     ):
-        days, planned = [days_to_proof(seed, **case) for seed in range(runs or 30)], sacb.plan(**case)
+        days, planned = [days_to_proof(seed, **case) for seed in range(runs or 60)], sacb.plan(**case)
         median, likely = np.quantile(days, [0.5, 0.8])
         print(
             f"{case}: planned {planned.days} and {planned.likely_days} days, "
