@@ -87,7 +87,7 @@ def test_every_request_on_the_page_runs_as_it_is_shown(tmp_path, monkeypatch, to
             run = subprocess.run(["bash", "-c", command], capture_output=True, text=True, timeout=100)
             assert run.returncode == 0, command + run.stdout
     assert "secret-" not in page and "<b>" not in page
-    assert ("within 90 minutes" in page and "counts as 5" in page) == has_tokens
+    assert ("within 2.5 hours" in page and "counts as 5" in page) == has_tokens
     assert ("report failures too" in page and "--sticky 1h" in page) != has_tokens
     assert all(f"{status} <code>{code}<" in page for status, code in replies._ERRORS.values())
     with sacb.Bandit.open(store) as bandit:

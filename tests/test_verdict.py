@@ -91,6 +91,16 @@ def test_no_headline_or_advice_disagrees_with_the_intervals(share, minimise, mon
     assert advised >= {"Keep", "Give", "Personalise:", "Review", "Go"}
 
 
+def test_the_map_shows_no_other_winner_unless_the_verdict_does(monkeypatch):
+    found, winners = sacb.evaluate(trial(rows=2000), probability="p", policies=[]), []
+    monkeypatch.setattr(page.plots, "plot_winners", lambda arms, sure, *_: winners.append(set(arms[sure])))
+    monkeypatch.setattr(page.plots, "plot_curve_groups", lambda *_: [])
+    for gain in (found.gain, Estimate(0.1, (-0.1, 0.3), (-0.2, 0.4))):
+        found.gain = gain
+        page._arm_pictures(Wording(found))
+    assert winners == [{0, 1}, {"ab".index(found.best_arm)}]
+
+
 def test_the_total_is_the_lift_times_the_decisions():
     found = sacb.evaluate(trial(rows=2000, share=adaptive), probability="p", policies=[])
     total = re.search(r"(\d+) more in all, over 2,000 decisions", found.verdict)

@@ -43,6 +43,7 @@ def page(document: dict[str, Any], bandit: Bandit, key: str, url: str, tokens: T
         for name, schema in document["components"]["schemas"].items()
         if "properties" in schema
     }
+    # A sticky decision can be shown again until it ends, so its reward has that much longer.
     return render(
         "api.html",
         routes=routes,
@@ -55,7 +56,7 @@ def page(document: dict[str, Any], bandit: Bandit, key: str, url: str, tokens: T
         more_arms=len(arms[_MOST_ARMS_SHOWN:]),
         features=bandit.features,
         settings=settings,
-        wait=settings["wait"] and duration(settings["wait"]),
+        wait=settings["wait"] and duration(settings["wait"] + (settings["sticky"] or 0)),
         sticky=settings["sticky"] and duration(settings["sticky"]),
         not_sticky=NOT_STICKY,
         unit=examples.UNIT,
