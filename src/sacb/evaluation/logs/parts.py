@@ -19,6 +19,8 @@ _FALSE_CHANCE = 0.002
 # The days in which the hour, weekday and season come round. In under twice that, each may be mere drift.
 _CYCLES = {"hour": 1, "weekday": 7, "season": 365}
 _HOURS_TOGETHER = 3
+# These are not audited, since the audit of a time covers its days and hours.
+PART_OF_TIME = "part of a time"
 
 
 def of_table(log: Log, table: Table, columns: list[Column]) -> list[Column]:
@@ -57,7 +59,7 @@ def of_times(log: Log, name: str, days: Floats) -> list[Column]:
         if span >= 2 * cycle and _chosen(
             log, tested, [{label} for label in np.nan_to_num(labels, nan=-1).tolist()]
         ):
-            found.append(Column(f"{name}: {part}", own, levels is None, levels=levels))
+            found.append(Column(f"{name}: {part}", own, levels is None, PART_OF_TIME, levels=levels))
     return found
 
 

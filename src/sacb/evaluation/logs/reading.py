@@ -41,6 +41,7 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
     log = replace(log.without_holdout(recorded), metric_rows=recorded)
     log, every = outcomes.without_outcomes(log, parts.of_table(log, table, every), design.stated_columns)
     tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
+    tested = [column for column in tested if column.kind != parts.PART_OF_TIME]
     log = order.in_order(log, design.time, tested, table.texts("id") if export.is_catalogue else None)
     if design.rule is not None:
         later = EXCLUDED, outcomes.MARK, outcomes.STRONG
