@@ -165,7 +165,7 @@ def _refusal(log: Log, columns: tuple[Column, ...] | None, strata: list[str]) ->
             "one customer's visits would. Add the id of whatever was randomised, and pass "
             f"{argument('unit', 'COLUMN')}"
         )
-    column, names = columns[0], [one.name for one in columns]
+    column, names = columns[0], list(dict.fromkeys(one.source or one.name for one in columns))
     start = f"the arms depend on {' and '.join(map(repr, names)) if _is_named(column) else column.name}"
     if column.kind == RULE:
         return (

@@ -32,6 +32,7 @@ class Column:
     left_out: str | None = None  # Why it is not a feature, if it is not.
     is_dated: bool = False
     levels: tuple[str, ...] | None = None  # The text of each code, for a category.
+    source: str | None = None  # The column of tags or text that it is one word of.
 
     @property
     def is_whole(self) -> bool:

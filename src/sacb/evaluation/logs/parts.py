@@ -43,7 +43,9 @@ def of_words(log: Log, name: str, kind: str, cells: Sequence[Any], rows: Ints) -
     words, tested = [encoding.words(kind, cell) for cell in cells], _tested(log)
     chosen = _chosen(log, tested, [words[at] for at in rows[log.positions[tested]]])
     return [
-        Column(f"{name}: {word}", np.array([word in own for own in words], np.float64)[rows], True)
+        Column(
+            f"{name}: {word}", np.array([word in own for own in words], np.float64)[rows], True, source=name
+        )
         for word in chosen
     ]
 

@@ -1,16 +1,13 @@
 """A Multiscale that an earlier release saved keeps what it learned."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import wavy_rows
+from helpers import FIXTURES, wavy_rows
 
 import sacb
 from sacb.policies.core import hosting, saving
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.mark.parametrize("name", ["multiscale", "multiscale-catalogue"])

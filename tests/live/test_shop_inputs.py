@@ -205,3 +205,17 @@ def test_a_plan_is_near_the_formula_for_an_even_split(command):
         assert 0.7 < found[key] / (z**2 * (0.03 * 0.97 / 0.2 + 0.033 * 0.967 / 0.8) / 0.003**2 / 1000) < 1.05
     assert sacb.plan(0.03, 1000, 0.2, floor=0.2).days < sacb.plan(0.03, 1000, 0.2).days
     assert "write 3% as 0.03" in command("plan", "--rate", 3, "--traffic", 10, "--lift", 0.1).err
+
+
+def test_a_tag_that_predicts_the_arm_is_refused_with_an_option_that_works(quick_model):
+    generator = np.random.default_rng(0)
+    has = generator.random((6000, 5)) < 0.4
+    tags = ["|".join(np.array(["sale", "shoes", "new", "kids", "gift"])[row]) for row in has]
+    arms = generator.random(6000) < np.where(has[:, 0], 0.8, 0.2)
+    log = pd.DataFrame(
+        {"tags": tags, "arm": 1 * arms, "reward": generator.random(6000) < 0.1 + 0.4 * has[:, 0]}
+    )
+    with pytest.raises(sacb.InputError, match=r"strata=\['tags'\]"):
+        sacb.evaluate(log, randomised=True, policies=[])
+    found = sacb.evaluate(log, randomised=True, policies=[], strata="tags")
+    assert abs(found.difference(1, 0).value) < 0.05

@@ -1,11 +1,9 @@
 """Multiscale on unusual input, and after an interruption."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import wavy_rows
+from helpers import FIXTURES, wavy_rows
 
 import sacb
 from sacb.policies.multiscale import encoding, model
@@ -80,7 +78,7 @@ def test_with_no_features_a_frame_keeps_its_rows_and_a_dict_is_one_row():
 
 
 def test_a_policy_of_format_1_is_not_refitted_as_often_as_a_new_one():
-    policy = sacb.load(Path(__file__).parent / "fixtures/policies-1/multiscale.sacb")
+    policy = sacb.load(FIXTURES / "policies-1/multiscale.sacb")
     progress = policy._fitted.state.progress[0]
     assert progress["due"] >= progress["steps"] * 3 // 2
 

@@ -8,14 +8,13 @@ import socket
 import subprocess
 import threading
 from contextlib import contextmanager
-from pathlib import Path
 from unittest.mock import AsyncMock
 
 import httpx
 import pytest
 import uvicorn
 from fastapi.testclient import TestClient
-from helpers import CUSTOMER, OFFERS
+from helpers import CUSTOMER, OFFERS, ROOT
 from openfeature import api
 from openfeature.contrib.provider.ofrep import OFREPProvider
 from openfeature.evaluation_context import EvaluationContext
@@ -25,7 +24,7 @@ from sacb.server import ofrep, replies, reporting
 from sacb.server.access import Tokens
 from sacb.server.app import create_app
 
-CLIENTS = Path(__file__).parent / "clients"
+CLIENTS = ROOT / "tests" / "clients"
 FLAG = "/ofrep/v1/evaluate/flags/offers"
 AWKWARD = {
     "arms": ["it's $(false)", '<b>"x"\\', "none", "四"],

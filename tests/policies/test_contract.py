@@ -1,11 +1,10 @@
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from helpers import wavy_rows
+from helpers import FIXTURES, wavy_rows
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +13,6 @@ from sacb.policies import POLICIES
 from sacb.policies.core import saving
 from sacb.policies.core.contract import CHECKS
 
-FIXTURES = Path(__file__).parent / "fixtures"
 SAVED = sorted(path.stem for path in (FIXTURES / "policies-1").glob("*.sacb"))
 
 

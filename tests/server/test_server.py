@@ -18,7 +18,7 @@ import httpx
 import pytest
 import schemathesis
 from fastapi.testclient import TestClient
-from helpers import CUSTOMER, OFFERS, Clock, serve
+from helpers import CUSTOMER, OFFERS, ROOT, Clock, serve
 from hypothesis import HealthCheck, given, settings
 from postgres import PASSWORD, free_port
 from prometheus_client.parser import text_string_to_metric_families
@@ -383,7 +383,7 @@ def test_workers_share_a_store_and_sigterm_finishes_the_calls_in_flight(store):
 
 
 def test_the_examples_of_the_docs_page_run(postgres, tmp_path):
-    text = (Path(__file__).parent.parent / "docs" / "serving.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs" / "serving.md").read_text(encoding="utf-8")
     text = re.sub(r"postgresql://[^']+", address := postgres.new_address(), text)
     ports = {port: str(free_port()) for port in ("8000", "8001", "8002")}
     text = re.sub(

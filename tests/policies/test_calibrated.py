@@ -1,8 +1,6 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
-from helpers import wavy_rows
+from helpers import FIXTURES, wavy_rows
 
 import sacb
 
@@ -132,7 +130,7 @@ def test_sacb_with_a_range_above_one_keeps_the_contract():
 
 
 def test_a_format_1_abse_keeps_its_eliminations():
-    policy = sacb.load(Path(__file__).parent / "fixtures/policies-1/abse-three-arms.sacb")
+    policy = sacb.load(FIXTURES / "policies-1/abse-three-arms.sacb")
     x = np.linspace(0, 1, 101)[:, None]
     # Arm 0 pays x, arm 1 pays 1 − x, and arm 2 was eliminated at the root.
     assert policy.probabilities(x)[:, 2].max() == 0

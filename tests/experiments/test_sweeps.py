@@ -10,13 +10,13 @@ import numba
 import numpy as np
 import pytest
 import scipy.stats
-from helpers import run_python
+from helpers import FIXTURES, run_python
 
 import sacb
 from sacb.experiments.sweeps import grid
 from sacb.fingerprint import Fingerprint
 
-FIXTURE = Path(__file__).parent / "fixtures" / "sweep-1"
+FIXTURE = FIXTURES / "sweep-1"
 SMALL = {"problems": "waves", "policies": "uniform", "horizons": 300, "runs": 2}
 MODULE = """
 import dataclasses, enum, functools, pathlib, re

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from helpers import ROOT
 from postgres import PASSWORD
 
 import sacb
@@ -161,7 +162,7 @@ def test_messages_name_arguments_in_python_and_flags_in_the_command(command):
 
 
 def test_the_offers_example_beats_any_single_offer(capsys):
-    example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "offers.py"))
+    example = runpy.run_path(str(ROOT / "examples" / "offers.py"))
     earned, best_single = example["main"]()
     assert earned > 1.1 * best_single and "coupon" in capsys.readouterr().out
 

@@ -7,10 +7,10 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from distributed import Client, LocalCluster
+from helpers import ROOT
 
 import sacb
 from sacb.experiments.sweeps import cluster, grid
@@ -129,7 +129,7 @@ def test_a_cluster_that_cannot_work_is_one_error(command, monkeypatch):
 
 
 def test_the_documented_commands_keep_every_port_on_loopback():
-    page = (Path(__file__).parent.parent / "docs" / "sweeps.md").read_text()
+    page = (ROOT / "docs" / "sweeps.md").read_text()
     lines = [line for line in page.splitlines() if line.startswith("dask ")]
     assert len(lines) == 2
     assert all("--host 127.0.0.1" in line and "--dashboard-address 127.0.0.1:0" in line for line in lines)

@@ -1,10 +1,8 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import wavy_rows
+from helpers import FIXTURES, wavy_rows
 
 import sacb
 from sacb.policies.core import hosting, saving
@@ -259,7 +257,7 @@ def test_a_real_jackpot_arm_wins():
 
 
 def test_a_policy_saved_in_format_1_keeps_what_it_learned():
-    path = Path(__file__).parent / "fixtures/policies-1/multiscale.sacb"
+    path = FIXTURES / "policies-1/multiscale.sacb"
     policy, saved = sacb.load(path), saving.read(path)["state"]
     assert policy.summary().rewards == tuple(saved["pulls"])
     assert (
