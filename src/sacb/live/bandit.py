@@ -45,10 +45,9 @@ class Bandit(Upkeep):
     ) -> None:
         super().__init__(path, clock, read_only)
         self._decider = Decider(self._store, self._learner)
-        setup = (state := self._store.state()).setup
+        state = self._store.state()
         if not (lazy or read_only):  # So that no decision waits for the model or the compiler.
-            request = Request.checked(setup, self._store.find_arms, dict.fromkeys(setup.features))
-            self._decider.arm_stats(state, request, with_limits=False)
+            self._decider.warm_up(state)
 
     @classmethod
     def create(

@@ -32,14 +32,21 @@ class Decider:
     def __init__(self, store: Store, learner: Learner) -> None:
         self._store, self._learner, self._traffic = store, learner, Traffic()
         # A seed fixes a draw by its decision's number, which is known beforehand only while no calls overlap.
-        self._is_alone = True
+        self._is_alone, self._is_warm = True, False
+
+    def warm_up(self, state: StoreState) -> None:
+        """Load the model and compile its scoring, which may take many seconds the first time."""
+        if not self._is_warm:
+            request = Request.checked(state.setup, self._store.find_arms, dict.fromkeys(state.setup.features))
+            self.arm_stats(state, request, with_limits=False)
+            self._is_warm = True
 
     def decide(self, state: StoreState, requests: Sequence[Request]) -> list[Any] | None:
         """Each request's answer, with all stored in one transaction. None if the store has moved on."""
         if not (state.setup.sticky or state.setup.limits):
             return self._decide(None, None, state, requests)
         # These decisions depend on earlier ones, so replicas take turns, and draw while they hold the lock.
-        self._learner.serving(state.setup)  # A first model may be slow to load, and may write a snapshot.
+        self.warm_up(state)  # Not under the lock, which PostgreSQL takes from a process that seems idle.
         count = sum(len(request.ids) * (request.slots or 1) for request in requests)
         with deadlines.for_rows(count), self._store.writing() as records:
             records.take_turn()

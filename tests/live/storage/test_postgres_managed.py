@@ -10,6 +10,7 @@ from postgres import PASSWORD, Postgres
 
 import sacb
 from sacb.live import deadlines
+from sacb.live.learning.model import Model
 from sacb.live.storage import postgres_records
 
 RIGHTS = "GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT {rights} ON ALL TABLES IN SCHEMA {schema} TO {role}"
@@ -171,3 +172,16 @@ def test_a_standby_gives_reports_and_then_takes_over(bandit, postgres, command):
                 assert replica.status()["learned"].startswith("101 rewards")
             finally:
                 postgres.start()
+
+
+def test_a_slow_first_compilation_does_not_cost_a_sticky_decision_its_turn(postgres, monkeypatch):
+    pauses, scores = [1.5], Model.scores
+
+    def compiling(*arguments):
+        time.sleep(pauses.pop() if pauses else 0)
+        return scores(*arguments)
+
+    with sacb.Bandit.create(postgres.new_address(), **OFFERS, sticky=60, lazy=True) as bandit:
+        monkeypatch.setattr(postgres_records, "IDLE_SECONDS", 1.0)
+        monkeypatch.setattr(Model, "scores", compiling)
+        assert bandit.decide(CUSTOMER, unit="ann").arm in bandit.arms
