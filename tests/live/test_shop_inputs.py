@@ -219,3 +219,16 @@ def test_a_tag_that_predicts_the_arm_is_refused_with_an_option_that_works(quick_
         sacb.evaluate(log, randomised=True, policies=[])
     found = sacb.evaluate(log, randomised=True, policies=[], strata="tags")
     assert abs(found.difference(1, 0).value) < 0.05
+
+
+@pytest.mark.parametrize("count", [2, 101])
+def test_a_part_of_an_export_is_evaluated_as_the_whole_is(command, quick_model, count):
+    generator = np.random.default_rng(0)
+    with create("s.db", {"x": "number"}, map(str, range(count))) as bandit:
+        made = bandit.decide({"x": generator.random(600)})
+        bandit.reward(made["id"], generator.random(600))
+    command("export", "s.db", "--settled", "--out", "whole.csv")
+    command("export", "s.db", "--settled", "--since", 0, "--out", "part.csv")
+    whole, part = (sacb.evaluate(name, policies=[]) for name in ("whole.csv", "part.csv"))
+    assert (part.features, part.log.is_catalogue) == (("x",), count > 100)
+    assert part.even_lift.interval == whole.even_lift.interval

@@ -29,6 +29,7 @@ class Export:
     def __init__(self, table: Table, design: Design) -> None:
         self._table, is_whole = table, set(table.columns) >= _COLUMNS
         found = {key: name for key in OPTIONAL_COLUMNS if (name := _find(table, key, design))}
+        unused = [found.pop(key) for key in _unused(table, found) if is_whole]
         self.has_slots = "slot" in found and _ids_end_in(table, found["slot"])
         # An export of few arms has each one's probability, and may have a feature called choices.
         has_choices = "slot" in found or (is_whole and not written.probability_columns(table.columns))
@@ -42,7 +43,7 @@ class Export:
         is_history = (
             is_whole and "status" in table.columns and set(table.texts("status", missing=True)) <= _STATUSES
         )
-        self.own_columns = [*self._own.values(), *prefixed, *["status"] * is_history]
+        self.own_columns = [*self._own.values(), *unused, *prefixed, *["status"] * is_history]
         self.own_columns += [
             name for key in ("candidates", "cursor") if is_whole and (name := _find(table, key, design))
         ]
@@ -86,6 +87,16 @@ def _find(table: Table, name: str, design: Design) -> str | None:
     found = {name_key(column): column for column in table.columns}
     plain = None if name_key(name) in map(name_key, design.include) else found.get(name_key(name))
     return found.get(name_key(f"decision:{name}"), plain)
+
+
+def _unused(table: Table, found: dict[str, str]) -> list[str]:
+    """A part of an export has the columns of units and of slates even if the store has neither."""
+    keys = [
+        key for key in ("unit", "slot") if key in found and not any(table.texts(found[key], missing=True))
+    ]
+    if "slot" in keys:
+        keys += ["is_random", "choices"] if written.probability_columns(table.columns) else ["is_random"]
+    return [key for key in keys if key in found]
 
 
 def _counts_arms(table: Table, column: str | None, design: Design) -> bool:
