@@ -166,3 +166,11 @@ def test_replicas_that_race_give_a_unit_one_offer(where):
         seen = list(threads.map(visit, range(3)))
         assert seen[0] == seen[1] == seen[2]
         assert len(bandit.history()) == 41
+
+
+def test_a_slate_that_is_partly_removed_does_not_stick(tmp_path):
+    with create(tmp_path / "s", sticky=DAY) as bandit:
+        old = bandit.decide({}, unit="ann", slots=3)
+        bandit._store.delete_decisions([old[0].id])  # One step of an erase.
+        new = bandit.decide({}, unit="ann", slots=3)
+        assert len(new) == 3 and set(new).isdisjoint(old)

@@ -20,7 +20,8 @@ class Offers:
 
     def add(self, decisions: Iterable[NewDecision]) -> None:
         for one in decisions if self._state.setup.sticky else ():
-            self._latest[one.unit] = [*self._latest[one.unit], one] if (one.slot or 1) > 1 else [one]
+            earlier = self._latest.get(one.unit, []) if (one.slot or 1) > 1 else []
+            self._latest[one.unit] = [*earlier, one]
 
     def repeat(
         self, request: Request, rows: list[int], answers: dict[str, NewDecision]
@@ -48,6 +49,8 @@ class Offers:
         first, setup, is_held_out = offer[0], self._state.setup, request.held_out[row]
         until = min(first.sticky_until or 0.0, first.time + (setup.sticky or 0.0))
         if self._state.now >= until or (first.slots, bool(first.is_holdout)) != (request.slots, is_held_out):
+            return False
+        if (offer[-1].slot or 1) != len(offer):  # An erase or a prune in steps has removed some of its slots.
             return False
         if is_held_out:
             return first.arm == setup.by_name[str(setup.control)].number
