@@ -139,3 +139,12 @@ def test_long_labels_are_told_apart_and_fit():
     figure = plot_values([(name, 0, (0, 1), "red") for name in [*names, "春の送料無料" * 9]], "reward")
     new, old, japanese = (text.get_text() for text in figure.axes[0].texts)
     assert "new" in new and "old" in old and len(japanese) <= 19
+
+
+@pytest.mark.parametrize("limit", [{"caps": {"a": 0.3}}, {"costs": {"a": 0.1}, "budget": 9, "period": 1e9}])
+def test_a_bandit_is_not_blamed_for_keeping_to_its_limits(tmp_path, limit):
+    with sacb.Bandit.create(tmp_path / "s.db", ["a", "b"], {}, silence="ignore", seed=0, **limit) as bandit:
+        made = bandit.decide([{}] * 300)
+        bandit.reward(made["id"], made["arm"] == "a")
+        advice = Wording(sacb.evaluate(bandit)).claims["What should you do?"]
+    assert advice.headline.startswith("Review the limits: always giving “a”")

@@ -10,6 +10,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.inference.outcomes import Outcomes
+from sacb.live.names import BUDGET
 from sacb.live.setup import FEW_ARMS
 
 if TYPE_CHECKING:
@@ -122,6 +123,13 @@ class Log(Outcomes):
     def limits(self) -> list[str]:
         """The names of a store's caps, budget and stocks."""
         return list(self.status["limits"]) if self.status else []
+
+    @property
+    def limited_arms(self) -> set[str]:
+        """Those that have a cap or a stock, or that spend the budget."""
+        costs = self.status["settings"]["costs"] if self.status and BUDGET in self.limits else {}
+        named = {name.partition(":")[2] for name in self.limits if name != BUDGET}
+        return named | {arm for arm, cost in costs.items() if cost > 0}
 
     @property
     def has_fixed_shares(self) -> bool:

@@ -126,7 +126,9 @@ class Verdict(Phrases):
             return self._personalise() if found.has_gain else self._best_arm()
         rivals = sorted(self.over_arms.values(), key=lambda one: found.improvement(one.lift).value)
         if ahead := [one for one in (*rivals, earned) if one.outcome == WORSE]:
-            return self._change(ahead[0])
+            if allowed := [one for one in ahead if one.second not in self._beyond_limits]:
+                return self._change(allowed[0])
+            return self._against(f"Review the limits: {ahead[0].second} would have done better.", ahead[0])
         if not self.compares_arms:
             reason = "Nothing that it was compared with is shown to do better."
             return Claim(f"Keep {logged} running.", reason, outcome=earned.outcome)
@@ -137,6 +139,12 @@ class Verdict(Phrases):
         closest = next((one for one in rivals if one.outcome != BETTER), rivals[0])
         doubt = f"It is not yet shown to beat {closest.second}." * (closest.outcome != BETTER)
         return Claim(f"Keep {logged} running: no single arm is shown to do better.", doubt)
+
+    @property
+    def _beyond_limits(self) -> set[str]:
+        """The rivals that the limits forbid. To trail one of those is no fault of the bandit's."""
+        arms = self.log.limited_arms
+        return {self.random, *map(self.always, arms & self.over_arms.keys())} if arms else set()
 
     def _change(self, behind: Comparison) -> Claim:
         """For a policy that is proved worse than some rival."""
