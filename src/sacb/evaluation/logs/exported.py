@@ -91,7 +91,7 @@ def _find(table: Table, name: str, design: Design) -> str | None:
 
 def _unused(table: Table, found: dict[str, str]) -> list[str]:
     """A part of an export has the columns of units and of slates even if the store has neither."""
-    keys = [
+    keys: list[str] = [
         key for key in ("unit", "slot") if key in found and not any(table.texts(found[key], missing=True))
     ]
     if "slot" in keys:
