@@ -185,3 +185,12 @@ def test_a_slow_first_compilation_does_not_cost_a_sticky_decision_its_turn(postg
         monkeypatch.setattr(postgres_records, "IDLE_SECONDS", 1.0)
         monkeypatch.setattr(Model, "scores", compiling)
         assert bandit.decide(CUSTOMER, unit="ann").arm in bandit.arms
+
+
+def test_statistics_keep_no_features_that_a_request_gave_its_arms(postgres):
+    address, settings = postgres.new_address(), {"silence": "ignore", "arm_features": {"seen": "category"}}
+    with sacb.Bandit.create(address, ["a", "b"], {}, **settings) as bandit:
+        bandit.decide([{}] * 3, {"a": {"seen": "by-ann"}}, unit="ann")
+        postgres.sql(f"ANALYZE {schema_of(address)}.decisions")
+        bandit.erase("ann")
+    assert "by-ann" not in str(postgres.sql("SELECT s::text FROM pg_stats s WHERE schemaname LIKE 'sacb%'"))

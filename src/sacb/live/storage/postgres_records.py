@@ -30,7 +30,11 @@ _ADD_DECISIONS = (
     "ON CONFLICT DO NOTHING RETURNING number"
 )
 # Statistics would keep samples of these after their rows had been erased.
-_PRIVATE = {"decisions": "id unit context candidates", "reports": "event", "past": "unit context"}
+_PRIVATE = {
+    "decisions": "id unit context attributes candidates",
+    "reports": "event",
+    "past": "unit context attributes",
+}
 
 
 class LaggingSequence(psycopg.IntegrityError):
