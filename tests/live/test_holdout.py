@@ -174,3 +174,12 @@ def test_a_slate_that_is_partly_removed_does_not_stick(tmp_path):
         bandit._store.delete_decisions([old[0].id])  # One step of an erase.
         new = bandit.decide({}, unit="ann", slots=3)
         assert len(new) == 3 and set(new).isdisjoint(old)
+
+
+def test_units_that_the_bandit_served_in_a_pause_no_longer_count_as_held_out():
+    """The bandit earns 1 from a unit, and from then on that unit gives 1 under the control too."""
+    hashes = np.random.default_rng(0).random(400)
+    shares, served = np.repeat([0.5, np.nan, 0.5], 400), 1.0 * (hashes >= 0.5)
+    found = holdout.lift(shares, np.tile(hashes, 3), np.append(served, np.ones(800)))
+    alone = holdout.lift(shares[:400], hashes, served)
+    assert found.value == pytest.approx(1, abs=0.01) and found.interval == alone.interval

@@ -28,6 +28,10 @@ def lift(shares: Floats, unit_hashes: Floats, rewards: Floats, minimise: bool = 
     """
     if not (is_counted := ~np.isnan(shares)).any():
         return None
+    # In a pause the bandit may have served anyone whom it knew, so only new units count after that.
+    is_paused = ~is_counted & ~np.isnan(unit_hashes) & np.logical_or.accumulate(is_counted)
+    _, arrivals, which = np.unique(unit_hashes, return_index=True, return_inverse=True)
+    is_counted &= arrivals[which] > np.maximum.accumulate(np.where(is_paused, np.arange(len(shares)), -1))
     shares, rewards = shares[is_counted], rewards[is_counted]
     is_change = np.diff(shares, prepend=-1) != 0
     periods, levels = np.cumsum(is_change) - 1, shares[is_change]
