@@ -1,4 +1,4 @@
-"""A store's tables, and their rows as Python sees them. docs/formats.md describes each column."""
+"""A store's tables, and their rows as Python sees them. docs/reference/formats.md has each column."""
 
 from collections.abc import Sequence
 from enum import IntEnum
