@@ -7,10 +7,10 @@ import sacb
 from sacb.policies.core import hosting
 
 
-def trained(arms, with_attributes, steps=300, **options):
-    generator = np.random.default_rng(0)
+def trained(arms, with_attributes, steps=300, seed=0, **options):
+    generator = np.random.default_rng(seed)
     places, x = generator.random((arms, 1)), generator.random((steps, 1))
-    policy = sacb.Multiscale(arms, 1, attributes=places if with_attributes else None, seed=0, **options)
+    policy = sacb.Multiscale(arms, 1, attributes=places if with_attributes else None, seed=seed, **options)
     policy.play(x, generator.random((steps, 1)) < 0.8 - 0.7 * abs(x - places.T))
     return policy
 
@@ -44,8 +44,8 @@ def test_one_slot_has_the_probabilities_of_a_plain_choice(arms, with_attributes)
 
 
 def test_slates_hold_the_items_nearest_to_the_customer():
-    policy, x = trained(150, True, 3000), np.linspace(0.1, 0.9, 200)[:, None]
-    assert abs(policy.attributes["a1"][policy.choose(x, slots=3)] - x).mean() < 0.1
+    policies, x = [trained(150, True, 6000, seed) for seed in range(3)], np.linspace(0.1, 0.9, 200)[:, None]
+    assert np.mean([abs(one.attributes["a1"][one.choose(x, slots=3)] - x) for one in policies]) < 0.1
 
 
 @pytest.mark.parametrize(("arms", "with_attributes"), KINDS)
