@@ -23,6 +23,10 @@ SEASONS = ("Dec to Feb", "Mar to May", "Jun to Aug", "Sep to Nov")
 Vocabulary = Sequence[Sequence[str]]
 
 
+def has_words(features: Mapping[str, str]) -> bool:
+    return any(kind in WORDED_KINDS for kind in features.values())
+
+
 def columns(features: Mapping[str, str], vocabulary: Vocabulary) -> list[tuple[str, str]]:
     """The name and the kind of each column."""
     found = [
@@ -34,7 +38,7 @@ def columns(features: Mapping[str, str], vocabulary: Vocabulary) -> list[tuple[s
 
 
 def encode(features: Mapping[str, str], vocabulary: Vocabulary, contexts: Sequence[Sequence[Any]]) -> Floats:
-    if set(WORDED_KINDS).isdisjoint(features.values()):
+    if not has_words(features):
         return as_numbers(contexts)
     rows, worded = [], {name for name, _ in vocabulary}
     for context in contexts:

@@ -61,8 +61,7 @@ class Model:
         is_multiscale = issubclass(factory, Multiscale)
         if not setup.features and not is_multiscale:
             raise InputError(f"the policy {setup.policy} needs at least one feature")
-        is_plain = set(setup.features.values()) <= {NUMBER, CATEGORY}
-        if not is_multiscale and (setup.limits or setup.arm_features or not is_plain):
+        if not is_multiscale and (setup.limits or setup.arm_features or encoding.has_words(setup.features)):
             raise InputError(f"the policy {setup.policy} takes no limits, arm features, tags, text or times")
         unbounded = [n for n, kind in setup.features.items() if kind == NUMBER and n not in setup.bounds]
         if factory.needs_cube and (unbounded or setup.horizon is None):

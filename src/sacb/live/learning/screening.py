@@ -41,7 +41,7 @@ class Screen(NamedTuple):
 
     def is_due(self, state: StoreState) -> bool:
         pairs = zip((state.last_decision, state.last_report), self.made_at, strict=True)
-        has_words = not set(WORDED_KINDS).isdisjoint(state.setup.features.values())
+        has_words = encoding.has_words(state.setup.features)
         return has_words and any(now > min(_GROWTH * then, then + ROWS / 2) for now, then in pairs)
 
     def adds_to(self, earlier: "Screen") -> bool:
