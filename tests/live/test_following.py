@@ -153,6 +153,6 @@ def test_status_gives_no_mean_while_all_are_waiting_but_says_what_to_expect(tmp_
 def test_a_lazy_handle_that_only_reports_never_makes_a_model(where, monkeypatch):
     made = sacb.Bandit.create(where, ARMS, {}, silence="ignore").decide({})
     with monkeypatch.context() as patch, sacb.Bandit.open(where, lazy=True) as lazy:
-        patch.delattr(sacb.Multiscale, "_restore"), patch.delattr(follower.Follower, "updated")
+        patch.setattr(sacb.Multiscale, "_restore", None), patch.delattr(follower.Follower, "updated")
         assert lazy.reward(made, 1) == 1 and len(lazy.log()) == 1
     assert lazy.status()["learned"].startswith("1 rewards")

@@ -264,6 +264,17 @@ def test_an_upload_that_is_under_way_never_looks_like_a_drop(nights, order):
     assert shop.read(later=2 * HOUR).weights[-1200:].sum() > 1100
 
 
+def test_an_upload_that_is_under_way_leaves_the_earlier_rows_as_they_were():
+    """Rows that were withdrawn for their success would all come back at once, and pass for a change."""
+    shop = Shop(has_times=True).nights(5).run(24, feed="held")
+    before, events = shop.read(), shop.arrived()
+    shop.report(events[: len(events) // 2])
+    during, taught = shop.read(), before.weights > 0.1
+    assert (during.values[taught] > before.values[taught]).sum() > 50
+    assert (during.rewards[taught] == before.rewards[taught]).all()
+    assert during.weights[taught] == pytest.approx(before.weights[taught], abs=0.15)
+
+
 def test_a_true_collapse_is_soon_believed():
     """Purchases fall from 31 to 1 in every 200 decisions, so the first gaps look like outages."""
     counted = []

@@ -48,7 +48,7 @@ def first_arms(setup: Setup, given: Any, attributes: Any, costs: Any) -> Setup:
 def put_in_use(
     records: Records, setup: Setup, names: list[str], attributes: Any, costs: Any, retire_others: bool
 ) -> Setup:
-    """Whether they are new, retired or in use already. Without `attributes`, old arms keep theirs."""
+    """The arms may be new, retired or in use already. Without `attributes`, old arms keep theirs."""
     if len(listed := set(names)) < len(names):
         raise InputError(f"the arm {Counter(names).most_common(1)[0][0]!r} is listed twice")
     known, last = {arm.name: arm for arm in records.find_arms("name", names)}, records.last("arms")
@@ -81,9 +81,8 @@ def reprice(records: Records, costs: dict[str, float]) -> list[Arm]:
     arms = records.find_arms("name", costs)
     for name in costs.keys() - {arm.name for arm in arms}:
         raise InputError(f"costs names {name!r}, which is no arm")
-    records.save_arms(
-        changed := [arm._replace(cost=costs[arm.name]) for arm in arms if arm.cost != costs[arm.name]]
-    )
+    changed = [arm._replace(cost=costs[arm.name]) for arm in arms if arm.cost != costs[arm.name]]
+    records.save_arms(changed)
     return changed
 
 

@@ -144,9 +144,8 @@ class Bandit(Upkeep):
             slots: Draw this many distinct arms, in order. A dict then gives a list, and a frame has a row
                 for each slot. Their ids end in ":1", ":2", ... With fewer eligible arms, a slate is shorter.
         """
-        return self._decide(
-            [{"context": context, "eligible": eligible, "id": id, "unit": unit, "slots": slots}]
-        )[0]
+        call = {"context": context, "eligible": eligible, "id": id, "unit": unit, "slots": slots}
+        return self._decide([call])[0]
 
     def decide_each(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
         """Make several calls of `decide`, each a dict of its arguments, with one commit if none is refused.
@@ -212,9 +211,8 @@ class Bandit(Upkeep):
         setup = (state := self._state()).setup
         request = Request.checked(setup, self._store.find_arms, subject, eligible)
         _warn_if_unstated(setup, stacklevel=3)
-        table = history.arm_table(
-            self._decider.arm_stats(state, request), setup, self._store, request.labels()
-        )
+        stats = self._decider.arm_stats(state, request)
+        table = history.arm_table(stats, setup, self._store, request.labels())
         return table.droplevel(0) if request.is_single else table
 
     def history(self, since: Any = None) -> "DataFrame":

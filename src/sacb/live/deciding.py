@@ -59,21 +59,17 @@ class Decider:
     def _decide(
         self, turn: Records | None, ledger: Ledger | None, state: StoreState, requests: Sequence[Request]
     ) -> list[Any] | None:
-        """`turn` is the transaction in which no one else decides, if there is one."""
+        """`turn` is the open transaction that holds the lock on deciding, if one is needed."""
         stored, names = self._find_retries(turn, [request for request in requests if request.has_own_ids])
         seed, made = state.setup.seed if self._is_alone else None, list[NewDecision]()
         offers = Offers(turn, state, requests)
         for request in joined(requests):
-            rows = [
-                row
-                for row, id in enumerate(request.ids)
-                if not stored or request.slot_ids(id)[0] not in stored
-            ]
+            ids = enumerate(request.ids)
+            rows = [row for row, id in ids if not stored or request.slot_ids(id)[0] not in stored]
             while rows:
                 new, rows = offers.repeat(request, rows, stored)
-                bits = drawing.random_bits(
-                    seed, state.last_decision + len(made), len(new), request.slots or 1
-                )
+                number = state.last_decision + len(made)
+                bits = drawing.random_bits(seed, number, len(new), request.slots or 1)
                 offers.add(drawn := self._draw(state, ledger, request, new, bits))
                 made += drawn
         if made and turn:
@@ -84,9 +80,8 @@ class Decider:
             self._is_alone &= self._store.state().version != state.version
             return None
         stored |= {decision.id: decision for decision in made}
-        names |= {
-            arm: state.setup.arms[arm].name for arm in {one.arm for one in stored.values()} - names.keys()
-        }
+        unnamed = {one.arm for one in stored.values()} - names.keys()
+        names |= {arm: state.setup.arms[arm].name for arm in unnamed}
         return [request.answer(stored, names, bool(state.setup.salt)) for request in requests]
 
     def _draw(
@@ -100,11 +95,10 @@ class Decider:
                 control, ledger = np.array([setup.by_name[str(setup.control)].number]), None
                 only = request.eligible._replace(arms=control, allowed=np.ones((1, 1), np.bool_))
                 request = request._replace(eligible=only)
-            if ledger and len(own) > 1:  # A price could not follow a batch that is sorted.
+            if ledger and len(own) > 1:  # A shadow price could not track a batch that is sorted.
                 random.Random(0).shuffle(own)
-            for some, question, draws in self._answers(
-                setup, ledger, request, [rows[at] for at in own], bits[own]
-            ):
+            own_rows = [rows[at] for at in own]
+            for some, question, draws in self._answers(setup, ledger, request, own_rows, bits[own]):
                 made += _decisions(state, request, some, question, draws)
                 owners += [row for row in some for _ in range(question.slots)]
         return [made[at] for at in sorted(range(len(made)), key=owners.__getitem__)]
@@ -123,9 +117,8 @@ class Decider:
         for some, whole in _questions(request, rows, bits):
             done = 0
             while done < len(some):
-                question = (
-                    ledger.limited(whole, done, some[done], waiting if spends else 1) if ledger else whole
-                )
+                to_come = waiting if spends else 1
+                question = ledger.limited(whole, done, some[done], to_come) if ledger else whole
                 draws = drawing.draw(setup, self._learner, question)
                 count = ledger.spend(question, draws) if ledger and spends else len(draws.columns)
                 yield some[done : done + count], question.take(slice(count)), draws.first(count)
@@ -137,13 +130,10 @@ class Decider:
         if with_limits and state.setup.limits:
             with self._store.reading() as records:
                 ledger = Ledger(records, state, self._traffic, 1)
-        found, bits = (
-            np.empty((count, len(request.eligible.arms)), ARM_STATS),
-            np.zeros((count, 3), np.uint64),
-        )
-        for rows, _, draws in self._answers(
-            state.setup, ledger, request, list(range(count)), bits, spends=False
-        ):
+        found = np.empty((count, len(request.eligible.arms)), ARM_STATS)
+        bits = np.zeros((count, 3), np.uint64)
+        answers = self._answers(state.setup, ledger, request, list(range(count)), bits, spends=False)
+        for rows, _, draws in answers:
             found[rows] = draws.stats[:, 0]
         return found
 
@@ -173,11 +163,8 @@ def _check_retries(request: Request, found: dict[str, NewDecision], names: dict[
         for stored in filter(None, map(found.get, request.slot_ids(id))) if found else ():
             # A feature that was added since is missing from the stored context, and is no difference.
             context = as_cells([stored.context])[0]
-            is_same = (tuple(context), stored.unit, stored.slots) == (
-                request.contexts[row][: len(context)],
-                request.units[row],
-                request.slots,
-            )
+            asked = request.contexts[row][: len(context)], request.units[row], request.slots
+            is_same = asked == (tuple(context), stored.unit, stored.slots)
             if not (is_same and (stored.is_holdout or request.eligible.lists(row, names[stored.arm]))):
                 raise ReusedIdError(
                     f"the id {id!r} was used for another context, unit, slots or eligible arms: "
@@ -202,12 +189,8 @@ def _questions(request: Request, rows: list[int], bits: Array) -> Iterator[tuple
             own = allowed[some] if len(allowed) > 1 else allowed
             contexts = [request.contexts[row] for row in some]
             candidates = described and list(map(request.eligible.described, some))
-            yield (
-                some,
-                Question(
-                    contexts, arms, own, length, bits.take(places[start : start + size], axis=0), candidates
-                ),
-            )
+            own_bits = bits.take(places[start : start + size], axis=0)
+            yield some, Question(contexts, arms, own, length, own_bits, candidates)
 
 
 def _decisions(
@@ -238,9 +221,8 @@ def _decisions(
     attributes: Sequence[str | None] = [arm.attributes for arm in arms]
     candidates: Iterable[str | None] = repeat(None)
     if given := question.candidates:
-        attributes = as_texts(
-            [_attributes(state.setup, *pair) for pair in zip(arms, in_each_slot(given), strict=True)]
-        )
+        pairs = zip(arms, in_each_slot(given), strict=True)
+        attributes = as_texts([_attributes(state.setup, *pair) for pair in pairs])
         candidates = in_each_slot(as_texts(given))
     share, sticky = state.setup.holdout, state.setup.sticky
     columns = zip(

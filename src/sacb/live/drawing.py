@@ -22,7 +22,7 @@ from sacb.live.setup import Setup
 from sacb.live.storage.schema import ARM_STATS, Candidates, Cells
 from sacb.policies.core.policy import Scores
 
-# A model scores in working space of its own.
+# A model has one working space, so threads must take turns to score.
 _scoring = ProcessLocal(threading.Lock(), lambda _: threading.Lock())
 # In a server, more probabilities than this come from a copy of the model, so that other calls need not wait.
 _MAX_SHARED_CELLS = 2**15
@@ -85,21 +85,16 @@ def draw(setup: Setup, learner: Learner, question: Question) -> Draws:
     # A store that has yet to be told what silence means chooses evenly, as does one that awaits a new model.
     if model is None or setup.silence is None:
         unknown = np.full((len(contexts), len(arms)), np.nan)
-        scores = Scores(
-            np.zeros(stats.shape[:2], np.int64), np.zeros(stats.shape), unknown, np.fmax(unknown, np.inf)
-        )
+        sds = np.full_like(unknown, np.inf)
+        scores = Scores(np.zeros(stats.shape[:2], np.int64), np.zeros(stats.shape), unknown, sds)
         chances = np.ones(len(choices))
     else:
         is_long = deadlines.is_set() and stats.size > _MAX_SHARED_CELLS
         with nullcontext() if is_long else _scoring.get():
-            scores = (model.copied() if is_long else model).scores(
-                contexts, arms, allowed, length, bits[:, 0], candidates, prices
-            )
-        chances = (
-            np.full(len(choices), min(setup.spread, most_random))
-            if setup.floor is None
-            else np.minimum(setup.floor * choices, most_random)
-        )
+            scorer = model.copied() if is_long else model
+            scores = scorer.scores(contexts, arms, allowed, length, bits[:, 0], candidates, prices)
+        spreads = np.full(len(choices), setup.spread) if setup.floor is None else setup.floor * choices
+        chances = np.minimum(spreads, most_random)
     columns, probabilities = scores[:2]
     if columns[0, 0] < 0:
         columns = _pick(probabilities[:, 0], uniforms[:, 0])[:, None]

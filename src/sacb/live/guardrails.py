@@ -25,9 +25,8 @@ class Guardrails(NamedTuple):
         for name, lift in self.lifts.items():
             harm = lift.mapped(-1.0 if name in higher_is_better else 1.0)
             if harm.anytime_interval[0] > 0:
-                change = (
-                    f"{abs(lift.value):.3g} {'higher' if lift.value > 0 else 'lower'} for each {self.per}"
-                )
+                direction = "higher" if lift.value > 0 else "lower"
+                change = f"{abs(lift.value):.3g} {direction} for each {self.per}"
                 found.append(f"The metric {name!r} is proved worse: it is {change} than with {self.rival}.")
         return found
 

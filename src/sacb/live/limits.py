@@ -1,9 +1,9 @@
 """Caps, a budget and stock, by one mechanism.
 
-Each limit allows some use for each decision, its rate. Its shadow price is added to the costs of the arms
-that use it, and rises while they use more than the rate, so that they go where they gain most. Its credit
-fills at that rate, and an arm is closed while it would overdraw the credit or pass the total. Prices and
-closed arms are fixed before each draw, so the probabilities stay exact.
+A limit's rate is the use that it allows for each decision. Its shadow price is added to the costs of the arms
+that use it, and rises while they use more than the rate, so that they go where they gain most. Its credit is
+a token bucket that fills at the rate. An arm is closed while it would overdraw the credit or pass the total.
+Prices and closed arms are fixed before each draw, so the probabilities stay exact.
 """
 
 import math
@@ -22,7 +22,7 @@ from sacb.live.traffic import Traffic
 
 # Prices are changed after at most so many decisions.
 _STEP_ROWS = 32
-# One use too many raises a price by this share of itself, over the root of the share of decisions allowed.
+# Each use above the rate raises a log price by _GAIN / √(the share of decisions allowed), up to _MAX_STEP.
 _GAIN, _MAX_STEP = 0.01, 0.5
 # Credit is saved up for at most so many uses, and for at most this share of what is left.
 _BURST, _BURST_SHARE = 20, 0.1
@@ -36,9 +36,9 @@ _FIRST_SD = 0.1
 
 @dataclass(slots=True)
 class Limit:
-    """`most` is the most that one arm takes of it.
+    """`most` is the most that one decision can use of it: the highest cost for a budget, and otherwise 1.
 
-    A cap has a fixed `rate` and no `total`. For the others, `to_come` is the forecast of decisions.
+    A cap has a fixed `rate` and no `total`. The others spread what is left over the decisions `to_come`.
     """
 
     name: str
@@ -56,12 +56,12 @@ class Limit:
         return self.most * (length if self.name == BUDGET else 1)
 
     def burst(self, length: int) -> float:
-        """The most credit, and the most debt."""
+        """The size of the token bucket. Debt is limited to the same amount."""
         need = self.need(length)
         return min(_BURST * need, max(_BURST_SHARE * (self.total - self.spent), 2 * need))
 
     def covered(self, used: list[float], length: int) -> int:
-        """How many of these slates come up to the first after which an arm may have to close."""
+        """Given each slate's use, how many can be kept before an arm may have to close."""
         left, credit, need = self.total - self.spent, self.credit + self.rate * length, self.need(length)
         for count, use in enumerate(used, 1):
             left, credit = left - use, credit + self.rate * length - use
@@ -96,9 +96,8 @@ def read(records: Records, state: StoreState) -> list[Limit]:
     rows = records.find_spending([key for name in setup.limits for key in (name, f"pace:{name}")], period)
     for (name, size), most in zip(setup.limits.items(), setup.most_uses, strict=True):
         is_cap, own_period = name.startswith("cap:"), period if name == BUDGET else 0
-        limits.append(
-            one := Limit(name, most, rate=size) if is_cap else Limit(name, most, size, period=own_period)
-        )
+        one = Limit(name, most, rate=size) if is_cap else Limit(name, most, size, period=own_period)
+        limits.append(one)
         one.spent, _ = rows.get((name, own_period), (0.0, 0.0))
         # A cap holds from the first decision. The others may begin a little ahead of their pace.
         debt, one.price = rows.get((f"pace:{name}", 0)) or (0.0 if is_cap else -one.burst(1), 0.0)
@@ -122,9 +121,8 @@ class Ledger:
         self._limits = read(records, state)
         for one in self._limits:
             if one.name == BUDGET and setup.period:
-                one.to_come = traffic.in_period(
-                    records, state, period_of(setup, state.now), setup.period, count
-                )
+                start = period_of(setup, state.now)
+                one.to_come = traffic.in_period(records, state, start, setup.period, count)
             elif one.total < math.inf and setup.stock_until:
                 one.to_come = traffic.until(records, state, setup.stock_until, count)
             one.to_come *= 1 - (setup.holdout or 0.0)
@@ -170,7 +168,7 @@ class Ledger:
     def spend(self, question: Question, draws: Draws) -> int:
         """Count the draws up to the first after which an arm may have to close, and return how many.
 
-        The later ones are to be drawn again. That does not depend on how they fell.
+        The later ones are drawn again. The cut does not depend on how they fell, so it biases nothing.
         """
         places, length = self._setup.active.searchsorted(question.arms[draws.columns]), question.slots
         pairs = list(zip(self._limits, self._setup.uses[:, places].sum(axis=2).tolist(), strict=True))

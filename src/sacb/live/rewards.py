@@ -38,7 +38,7 @@ def reported_rows(
 
 
 def require_apart(calls: Sequence[Sequence[Row]]) -> None:
-    """A range holds for a decision's sum after each call, so calls that differ on one go one by one."""
+    """Refuse to group calls that differ on one decision, whose sum must be checked after each of them."""
     news: dict[tuple[str, str | None], set[tuple[float, str | None]]] = {}
     for rows in calls if len(calls) > 1 else ():
         own = defaultdict(set)
@@ -85,10 +85,8 @@ def add_rewards(
         new[row] = Report(number, kind.value, event, amount, earlier, total, happened, now, metric)
         reports.append(new[row])
     for row, report in new.items():
-        if (
-            report.metric is None
-            and not low <= (total := known[report.decision, None][-1].total or 0.0) <= high
-        ):
+        total = known[report.decision, report.metric][-1].total or 0.0
+        if report.metric is None and not low <= total <= high:
             rule = f"a reward must be from {low:g} to {high:g}"
             raise RewardRangeError(f"decision {rows[row][0]!r} would have {total:g} in all, and {rule}", row)
     records.add_reports(sorted(new.values(), key=attrgetter("decision")))
@@ -107,9 +105,8 @@ def correct_rewards(
         number, _ = decisions.get(id) or _unknown(id, row)
         earlier = reports[-1].total if (reports := known[number, metric]) else None
         if not reports or earlier != reward:
-            new[number] = Report(
-                number, Kind.CORRECTION.value, None, reward, earlier, reward, None, now, metric
-            )
+            kind = Kind.CORRECTION.value
+            new[number] = Report(number, kind, None, reward, earlier, reward, None, now, metric)
     records.add_reports([new[number] for number in sorted(new)])
     return len(new)
 

@@ -210,9 +210,7 @@ class Setup:
             rewards = arguments.interval("rewards", rewards)
             rewards = max(rewards[0], -MAX_MAGNITUDE), min(rewards[1], MAX_MAGNITUDE)
         wait = checks.seconds("wait", self.wait)
-        holdout = (
-            None if self.holdout is None else arguments.number("holdout", self.holdout, 0.0, MAX_HOLDOUT)
-        )
+        holdout = arguments.number("holdout", 0 if self.holdout is None else self.holdout, 0.0, MAX_HOLDOUT)
         salt = new_token() if self.seed is None else f"seed {self.seed}"
         if not isinstance(self.policy, str):
             raise InputError(f"policy must be a name such as 'multiscale' or 'sacb', not {self.policy!r}")

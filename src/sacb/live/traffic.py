@@ -10,7 +10,7 @@ from sacb.live.storage.schema import StoreState
 _DAY, _WEEK = 86_400.0, 7 * 86_400.0
 # A period is compared with the one before at the ends of so many slices.
 _SLICES = 24
-# A period may have up to this many times the traffic of the one before, or as much less, and still follow it.
+# A period is forecast by the last one's pattern, scaled up or down by at most this factor.
 _MOST_GROWTH = 2.0
 _KEPT_TIMES = 100
 

@@ -138,11 +138,8 @@ def optional_ids(given: Any, count: int, name: str) -> list[str | None]:
 
 
 def _is_null(id: Any) -> bool:
-    return (
-        type(id).__name__ in _NULL_TYPES
-        or (isinstance(id, float) and math.isnan(id))
-        or str(id).strip() == ""
-    )
+    is_nan = isinstance(id, float) and math.isnan(id)
+    return is_nan or type(id).__name__ in _NULL_TYPES or str(id).strip() == ""
 
 
 def _id(id: Any, what: str, row: int) -> str:
@@ -171,9 +168,8 @@ def rewards(given: Any, count: int, setup: Setup, parts: Sequence[str | None] | 
     for row, (value, event) in enumerate(zip(listed, parts or [None] * count, strict=True)):
         low, high = whole if event is None else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
         if not is_real(value) or value != value or not low <= value <= high:
-            rule = (
-                f"a number from {low:g} to {high:g}" if setup.rewards and event is None else "a finite number"
-            )
+            has_range = setup.rewards and event is None
+            rule = f"a number from {low:g} to {high:g}" if has_range else "a finite number"
             raise RewardRangeError(f"a reward must be {rule}, not {value!r}", row)
     return list(map(float, listed))
 
@@ -193,9 +189,8 @@ def known_arms(lists: Sequence[Sequence[str]], setup: Setup, find: FindArms) -> 
     found = setup.by_name | {arm.name: arm for arm in find("name", others)}
     for row, name in ((row, name) for row, names in enumerate(lists) for name in names if name not in found):
         in_use = [arm.name for arm in setup.in_use]
-        raise RowError(
-            f"there is no arm {name!r}" + f": the arms are {in_use}" * (len(in_use) <= FEW_ARMS), row
-        )
+        advice = f": the arms are {in_use}" if len(in_use) <= FEW_ARMS else ""
+        raise RowError(f"there is no arm {name!r}{advice}", row)
     return found
 
 

@@ -108,6 +108,22 @@ def test_withdrawing_many_failures_at_once_makes_a_refit_due():
     assert hosting.needs_refit(policy, np.zeros(0))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_withdrawing_ordinary_rows_leaves_the_estimates_where_they_were(seed):
+    """As an outage does. Today's prices are in no other rows, so nothing else holds their terms in place."""
+    generator, count = np.random.default_rng(seed), 12_000
+    x, arms, times = generator.random((count, 2)), generator.integers(3, size=count), np.arange(count) + 1.0
+    prices = generator.uniform(0.7, 1.3, (count // 500, 3))
+    paid = prices[np.arange(count) // 500, arms]
+    rewards = (generator.random(count) < (0.05 + 0.2 * (x[:, 0] * 3 // 1 == arms)) / paid) * (1 - arms / 10)
+    policy, lost = sacb.Multiscale(3, 2, attributes={"price": prices[-1]}), slice(-2000, None)
+    policy.fit(x, arms, rewards, attributes={"price": paid})
+    before = policy.predict(x[:200]).mean
+    revise(policy, x[lost], arms[lost], times[lost] - 1, rewards[lost], times[lost] * np.nan)
+    assert policy.summary().memory == 10_000
+    assert abs(policy.predict(x[:200]).mean - before).mean() < 0.02
+
+
 def test_refunds_of_merged_revenue_leave_no_negative_mean(monkeypatch):
     monkeypatch.setattr(history, "MAX_ROWS", 1000)
     x, arms, bought, times = purchases(4000)

@@ -13,9 +13,9 @@ from sacb.arrays import Array, Floats, Ints
 from sacb.live.learning.journal import Events
 
 _BINS = 32
-# The delays of all arms together count as so many of an arm's own events.
+# Each arm's table is shrunk towards that of all arms, which counts as so many of its own events.
 _PRIOR_EVENTS = 5.0
-# Delays may change, and so many events tell them well enough.
+# Only about so many of the latest events are used, since delays may change.
 _RECENT_EVENTS = 5_000
 # Events that are known only to lie between two uploads are placed by so many steps of EM at most.
 _STEPS = 40
@@ -45,7 +45,10 @@ class Curves(NamedTuple):
 
 
 def of_first_rewards(arms: Ints, ages: Floats, owners: Ints, after: Floats, by: Floats) -> Curves:
-    """Of the decisions, oldest first, the `owners` had a reward, each `after` one age and `by` another."""
+    """Turnbull's estimator. `arms` and `ages` are those of all decisions, oldest first.
+
+    The decisions at the places `owners` had a reward, each at some age between `after` and `by`.
+    """
     settled = np.sort(owners[ages[owners] >= by.max()])
     start = settled[-_RECENT_EVENTS] if len(settled) > _RECENT_EVENTS else 0
     recent = np.flatnonzero(owners >= start)
@@ -101,10 +104,10 @@ def growth(arms: Ints, firsts: Events, laters: Events, now: float = -np.inf) -> 
 
 
 def _trust(waits: Floats, sizes: Floats, times: Floats | None) -> Floats:
-    """How far each bin foretells anything, by the number of incidents at that age or later.
+    """Each bin's credibility from 0 to 1, by the effective number of incidents at that age or later.
 
-    A few incidents, or one freak among them, foretell nothing. Events at about the same of the `times` are
-    one incident, such as a recall. The `waits` are in order.
+    It is 0 for a few incidents, or where one outweighs the rest. Events with about equal `times` are one
+    incident, such as a recall. The `waits` are in order.
     """
     span, incidents = np.median(waits) / _BINS, np.arange(len(waits))
     if times is not None:
@@ -121,7 +124,7 @@ def _groups(arms: Ints, owners: Ints) -> Ints:
 
 
 def _rank(delays: Floats, ages: Floats, side: str = "right") -> Floats:
-    """From 0 to _BINS."""
+    """Each age's rank among the sorted delays, scaled to run from 0 to _BINS."""
     return delays.searchsorted(ages, side) * _BINS / len(delays)  # type: ignore[call-overload]
 
 
@@ -137,7 +140,7 @@ def _at(totals: Floats, groups: Ints, ranks: Floats) -> Floats:
 
 
 def _passed(groups: Ints, ranks: Floats, weights: Floats | float, size: int) -> Floats:
-    """The weight that has passed each bin, where one that is partly through counts in part."""
+    """Each group's exposure in each bin: the weight of the rows that have passed it, wholly or in part."""
     bins, shape = ranks.astype(np.int64), (size, _BINS + 1)
     cells, weights = groups * (_BINS + 1) + bins, np.broadcast_to(weights, len(ranks))
     within = np.bincount(cells, weights, size * (_BINS + 1)).reshape(shape)

@@ -14,13 +14,15 @@ from sacb.arrays import Floats, Ints, Mask
 from sacb.live.learning import delays
 from sacb.live.learning.journal import Outcomes
 
-# So many missing rewards are no chance: the odds are one in three million.
+# Where so many rewards are due, the chance that none comes is one in three million.
 _MISSING = 15.0
 # An upload may come in many calls, which take up to this share of the pause before it.
 UPLOAD_SHARE = 1 / 16
 # A pause is compared with so many on either side, and is unusual once it is this much longer than they are.
 _NEIGHBOURS, _UNUSUAL = 8, 1.5
-_LEVEL_MOMENTS, _FINE_QUANTILES = 4 * _NEIGHBOURS, 1000
+# The rate of rewards near a pause is measured over so many moments on either side.
+_LEVEL_MOMENTS = 4 * _NEIGHBOURS
+_FINE_QUANTILES = 1000
 
 
 class Feed(NamedTuple):
@@ -29,6 +31,7 @@ class Feed(NamedTuple):
         shares: For each decision, the chance that a reward which is to come has been reported.
         is_lost: Its reward was due in an outage, and has not been made up for.
         is_awaited: Its reward has fallen due since the watermark, and the feed is overdue.
+        is_unread: Its first reward came in an upload that may still be going on, so it counts as silent.
         stopped_at: The watermark, if the feed has been quiet for unusually long since.
         lasts: The seconds after which this may be out of date, even with no further report.
     """
@@ -36,6 +39,7 @@ class Feed(NamedTuple):
     shares: Floats
     is_lost: Mask
     is_awaited: Mask
+    is_unread: Mask
     stopped_at: float | None = None
     lasts: float = math.inf
 
@@ -44,9 +48,10 @@ def follow(decided: Floats, arms: Ints, found: Outcomes, wait: float, now: float
     """`decided` has the decisions' times in order."""
     owners, _, happened, reported = found.firsts
     answered = np.flatnonzero(~np.isnan(found.values)).max(initial=0) + 1
-    is_lost, is_awaited = np.zeros((2, len(arms)), np.bool_)
+    is_lost, is_awaited, is_unread = np.zeros((3, len(arms)), np.bool_)
     if not len(owners):  # With no reward ever, the costs are all there is to learn.
-        return Feed((decided + wait < now).astype(np.float64), is_lost, is_awaited, None, UPLOAD_SHARE * wait)
+        shares = (decided + wait < now).astype(np.float64)
+        return Feed(shares, is_lost, is_awaited, is_unread, lasts=UPLOAD_SHARE * wait)
     pauses = np.diff(reported, prepend=min(decided[0], reported[0]))
     closes = np.maximum.accumulate(reported + UPLOAD_SHARE * pauses)
     uploads = np.cumsum(reported > np.append(-np.inf, closes[:-1])) - 1
@@ -66,8 +71,9 @@ def follow(decided: Floats, arms: Ints, found: Outcomes, wait: float, now: float
         due = max(float(expected @ (shares - earlier)), 0.0)
         if reported[-len(latest)] < reported[-1] or len(latest) < due - 3 * math.sqrt(due):
             shares, watermark, lasts = earlier, marks[-2], closes[-1] - now
-            shares[latest] = 0.0
-    # So are the last decisions, if the reports seem to be working their way towards them.
+            is_unread[latest] = True
+    # The latest decisions are left unread too, if reports come in the decisions' order and have yet to reach
+    # them.
     chances = np.cumsum(expected * shares)
     is_ahead = chances[answered - 1] < chances[-1] * math.exp(-_MISSING / len(owners))
     if is_ahead and (left := decided[answered] + wait - now) > 0:
@@ -84,7 +90,8 @@ def follow(decided: Floats, arms: Ints, found: Outcomes, wait: float, now: float
     is_awaited[rows] = _may_hide_rewards(found, rows, *dues)
     believed = rows[~is_awaited[rows]]
     shares[believed] = curves.share(arms[believed], now - decided[believed])
-    return Feed(shares * ~is_lost, is_lost, is_awaited, watermark if len(overdue) else None, lasts)
+    stopped_at = watermark if len(overdue) else None
+    return Feed(shares * ~is_lost, is_lost, is_awaited, is_unread, stopped_at, lasts)
 
 
 def rates(arms: Ints, hits: Ints | Mask, exposure: Floats) -> Floats:
@@ -94,10 +101,10 @@ def rates(arms: Ints, hits: Ints | Mask, exposure: Floats) -> Floats:
 
 
 def _may_hide_rewards(found: Outcomes, rows: Ints, rates: Floats, missed: Floats) -> Mask:
-    """Whether the decisions around each row have room for most of the rewards that they are short of.
+    """Whether the missing rewards near each row could belong to the decisions there.
 
-    There is room in those with no report, and in zeros as far as rewards are known to follow zeros. A row
-    goes by its neighbours, since to keep just those with a report would keep just the failures.
+    A decision with no report could have one. So could one reported as 0, as often as zeros have been followed
+    by rewards. A row is judged with its neighbours, since to keep only the reported would keep only failures.
     """
     short = rates * missed
     room = np.where(np.isnan(found.values[rows]), 1.0, found.overruled * short)
@@ -106,10 +113,11 @@ def _may_hide_rewards(found: Outcomes, rows: Ints, rates: Floats, missed: Floats
 
 
 class _Signs(NamedTuple):
-    """The `moments` at which rewards came, and how many had `come` and were `due` by each.
+    """The feed's signs of life: the `moments` at which rewards came, and how many had `come` and were `due`.
 
-    A pause is known by the place of the moment at which it began, so the present one is −1. By the `deciles`
-    of the delays, a tenth of a large batch falls due at once, so short spans go by the finer `quantiles`.
+    A pause is given by the index of the moment at which it began, so the present one is −1. The `deciles` of
+    the delays find the long pauses cheaply, and the finer `quantiles` check them. `rates` has each decision's
+    chance of a reward.
     """
 
     decided: Floats
@@ -137,7 +145,7 @@ class _Signs(NamedTuple):
         return (come + 1) / (due + 1)
 
     def unusual_pauses(self) -> list[tuple[int, float]]:
-        """Those that should have brought many rewards, and their ends less what an upload usually covers."""
+        """The pauses in which many rewards were due. Each ends where the next upload's usual span begins."""
         long = np.flatnonzero(np.diff(self.due) > _MISSING)
         ends, usual = self.moments[long + 1], _usual(np.diff(self.moments), long)
         spans = np.array([self.moments[long], ends - _UNUSUAL * usual])
@@ -152,12 +160,12 @@ class _Signs(NamedTuple):
 
         With them come their rates, and the share of each rate that was due then.
         """
-        spans = (
-            self.decided.searchsorted(time - self.deciles, "right") for time in (self.moments[pause], end)
-        )
+        times = self.moments[pause], end
+        spans = (self.decided.searchsorted(time - self.deciles, "right") for time in times)
         rows, counts = np.unique(np.concatenate(list(map(np.arange, *spans))), return_counts=True)
         rates, missed = self.rates[rows] * self.level(np.array(pause)), counts / len(self.deciles)
-        # Halfway between having them all and having none. The rows with the most at stake tell best.
+        # The rewards that came are compared with the midpoint between "all were reported" and "those due in
+        # the pause were lost". Rows count by how much of their rate was due then.
         halfway = rates * (shares[rows] + (missed if pause < 0 else -missed) / 2)
         is_short = rates @ missed > _MISSING and missed**2 @ (hits[rows] - halfway) < 0
         return (rows, rates, missed) if is_short else (rows[:0], rates[:0], missed[:0])

@@ -24,12 +24,11 @@ from sacb.live.storage import Records, Store
 from sacb.live.storage.schema import JOURNAL, JOURNAL_COLUMNS, Kind, StoreState
 from sacb.policies.core import saving
 
-# Besides those that are waiting, so many of the latest decisions are kept and read again. More are kept if
-# refunds come later than that.
+# A follower keeps the decisions that are waiting and so many of the latest, and reads them at each update.
+# It keeps more if refunds come later than that.
 KEPT_DECISIONS, _MAX_KEPT_DECISIONS = 2**18, 2**21
 # Wrong rewards may have made the model forget, so it is rebuilt once this share of them has been corrected.
 _CORRECTED_SHARE = 1 / 32
-_MAX_LOST_ROWS = 100
 
 
 class StaleError(Exception):
@@ -37,9 +36,13 @@ class StaleError(Exception):
 
 
 class Cursor(NamedTuple):
-    """A table has been read up to `settled`, and so have the rows `beyond`. The `last` had this `time`.
+    """How far one table has been read. Rows commit out of order, so a gap in their numbers may yet fill.
 
-    `rows` counts those up to `settled`.
+    Attributes:
+        settled: No row with a number up to this is still to come.
+        beyond: The numbers of the later rows that have been read.
+        last: The highest number read. With that row's `time`, it tells this journal from any other.
+        rows: The count of the rows up to `settled`.
     """
 
     settled: int = 0
@@ -49,7 +52,7 @@ class Cursor(NamedTuple):
     rows: int = 0
 
     def unread(self, table: Floats) -> Floats:
-        """Of the rows after `settled`."""
+        """The new ones among these rows, which all come after `settled`."""
         return table[:, ~np.isin(table[0], self.beyond)]
 
     def moved(self, table: Floats, settled: int) -> "Cursor":
@@ -74,11 +77,16 @@ class Cursor(NamedTuple):
 
 @dataclass(frozen=True)
 class Follower:
-    """`taught` has the reward and the weight that the model holds for each decision in `journal`.
-
-    That was read at the time `read_at`, and the reading `lasts` so many seconds if no report comes.
-    `left_out` has the numbers of the lost and void decisions that are no longer in `journal`. `epoch` is that
-    of the store's state when it was read.
+    """
+    Attributes:
+        journal: The recent part of the store's.
+        taught: The reward and the weight that the model holds for each decision in `journal`.
+        cursors: One for the decisions, and one for the reports.
+        worth: Each slot's.
+        lasts: For so many seconds after `read_at`, the reading stays right unless a report comes.
+        corrections: How many learned rewards have been corrected since the model was built.
+        left_out: The numbers of the lost and void decisions that are no longer in `journal`.
+        epoch: The store's when it was read. It changes with a failover.
     """
 
     model: Model
@@ -131,9 +139,13 @@ class Follower:
     def position(self) -> int:
         return sum(cursor.last for cursor in self.cursors)
 
+    @property
+    def last_report(self) -> int:
+        return self.cursors[1].last
+
     def is_current(self, state: StoreState) -> bool:
         """Decisions teach nothing until a report comes, or time has passed."""
-        is_read = self.cursors[1].settled == state.last_report >= self.cursors[1].last
+        is_read = self.cursors[1].settled == state.last_report >= self.last_report
         return is_read and abs(state.now - self.read_at) < self.lasts
 
     def follows(self, store: Store, state: StoreState) -> bool:
@@ -145,36 +157,31 @@ class Follower:
             )
 
     def updated(self, store: Store, state: StoreState, settled: list[int]) -> "Follower":
-        """`settled` was found for each table of the journal before `state` was."""
+        """A follower that has read on. `settled` has each table's, and must be older than `state`."""
         if (model := self.model.for_setup(setup := state.setup)) is None:
             raise StaleError
         if self.is_current(state):
             return replace(self, model=model, epoch=state.epoch)
         found = Journal.load(store, state, [cursor.settled for cursor in self.cursors])
         new = Journal._make(map(Cursor.unread, self.cursors, found))
-        if np.isin(new.reports[2], self.left_out).any():  # Only the whole journal tells if it now counts.
+        if np.isin(new.reported, self.left_out).any():  # Only the whole journal tells if it now counts.
             raise StaleError
         journal, taught = self._with_rows(new)
         reading, can_revise = read(journal, setup, state.now), model.policy.can_revise
         wanted = lessons.to_be_taught(reading, taught, can_revise)
         if model.screen.is_due(state):
-            screen = model.screen.renewed(store, state, journal.decisions[0], wanted)
+            screen = model.screen.renewed(store, state, journal.numbers, wanted)
             if screen.adds_to(model.screen):  # A new column needs all the old rows again.
                 return self.warm_started(setup, store, screen).updated(store, state, settled)
             model = replace(model, screen=screen)
         late = lessons.of_dropped_decisions(Journal(journal.decisions, new.reports), setup.silent_reward)
-        changes = Lessons.of_decisions(journal.decisions[0], taught, wanted)
+        changes = Lessons.of_decisions(journal.numbers, taught, wanted)
         changes = late.joined(changes.take((wanted != taught).any(axis=0)))
 
         _, _, owners, kinds, *_ = new.reports
-        corrected = np.isin(owners[kinds == Kind.CORRECTION], changes.numbers[changes.before[WEIGHT] > 0])
-        corrections = self.corrections + int(corrected.sum())
-        if corrections > _CORRECTED_SHARE * state.last_decision or (
-            changes.before[WEIGHT].any() and not can_revise
-        ):
-            raise StaleError
-        # Estimates are far off after so many rows are withdrawn, and new rewards would pass for a change.
-        if (reading.feed.is_lost & (taught[WEIGHT] > 0)).sum() > _MAX_LOST_ROWS:
+        revised = changes.numbers[changes.before[WEIGHT] > 0]
+        corrections = self.corrections + int(np.isin(owners[kinds == Kind.CORRECTION], revised).sum())
+        if corrections > _CORRECTED_SHARE * state.last_decision or (len(revised) and not can_revise):
             raise StaleError
         if len(changes.numbers):
             lessons.teach(model := model.copied(), store, "decisions", changes)
@@ -186,7 +193,7 @@ class Follower:
         kept = Journal(journal.decisions[:, first:], journal.reports[:, is_recent])
         cursors = tuple(map(Cursor.moved, self.cursors, found, settled))
         is_left_out = (wanted[WEIGHT, :first] == 0) & (setup.silent_reward is not None)
-        left_out = np.append(self.left_out, journal.decisions[0, :first][is_left_out])
+        left_out = np.append(self.left_out, journal.numbers[:first][is_left_out])
         return Follower(
             model,
             kept,
@@ -208,11 +215,11 @@ class Follower:
 
 
 def _first_kept(journal: Journal, reading: Reading) -> int:
-    """To foresee later events, the journal reaches back four times as far as nine in ten of them do."""
+    """The place of the oldest decision to keep. To forecast refunds, it is well beyond most of theirs."""
     (numbers, times, *_), (_, reported, owners, kinds, earlier, *_) = journal
     is_later = (kinds == Kind.EVENT) & ~np.isnan(earlier)
     lags = np.append(0, numbers)[times.searchsorted(reported[is_later])] - owners[is_later]
-    reach = 4 * np.quantile(np.append(lags, np.zeros(50)), 0.9)  # The zeros outweigh a few freaks.
+    reach = 4 * np.quantile(np.append(lags, np.zeros(50)), 0.9)  # The zeros outweigh a few outliers.
     count = int(np.clip(reach, KEPT_DECISIONS, _MAX_KEPT_DECISIONS))
     is_waiting = ~(reading.is_final | reading.feed.is_lost | np.isnan(reading.values))
     return np.flatnonzero(is_waiting).min(initial=max(len(is_waiting) - count, 0))

@@ -12,7 +12,10 @@ from sacb.live.storage.store import CLOCK_TOLERANCE
 
 
 class Journal(NamedTuple):
-    """Each has a row for `number` and for each of its JOURNAL_COLUMNS, in order of number. NULL is NaN."""
+    """Two tables, each with shape (columns, records): first `number`, and then its JOURNAL_COLUMNS.
+
+    The records are in order of number, and NULL is NaN.
+    """
 
     decisions: Floats
     reports: Floats
@@ -20,15 +23,23 @@ class Journal(NamedTuple):
     @classmethod
     def load(cls, store: Store, state: StoreState, after: Iterable[int] = (0, 0)) -> "Journal":
         spans = zip(JOURNAL, after, (state.last_decision, state.last_report), strict=True)
-        return cls(
-            *(as_table(store.pages(name, JOURNAL_COLUMNS[name], *span), name) for name, *span in spans)
-        )
+        tables = (as_table(store.pages(name, JOURNAL_COLUMNS[name], *span), name) for name, *span in spans)
+        return cls(*tables)
+
+    @property
+    def numbers(self) -> Floats:
+        """Those of the decisions."""
+        return self.decisions[0]
+
+    @property
+    def reported(self) -> Floats:
+        """The number of each report's decision."""
+        return self.reports[2]
 
     def owners(self) -> Ints:
         """The place of each report's decision, or −1 if that is not here."""
-        numbers, wanted = self.decisions[0], self.reports[2]
-        places = numbers.searchsorted(wanted)
-        return np.where(np.append(numbers, np.nan)[places] == wanted, places, -1)
+        places = self.numbers.searchsorted(self.reported)
+        return np.where(np.append(self.numbers, np.nan)[places] == self.reported, places, -1)
 
 
 def as_table(pages: Iterable[list[Any]], name: str) -> Floats:
@@ -52,9 +63,9 @@ class Events(NamedTuple):
 class Outcomes(NamedTuple):
     """Each decision's reward so far, which is NaN if it has none or is void.
 
-    `firsts` are the events that first took a reward away from silence, in the order of their reports.
-    `laters` are those that followed, such as refunds, by decision and time.
-    `overruled` is the share of the firsts that came after a report of no reward.
+    `firsts` has each decision's first event that differs from silence, such as a purchase, in the order of
+    their reports. `laters` has the events that followed, such as refunds, by decision and time.
+    `overruled` is the share of the firsts whose decision had already been reported as a failure.
     """
 
     values: Floats
@@ -78,7 +89,7 @@ def outcomes(journal: Journal, silence: float) -> Outcomes:
     # Of a purchase and its refund at one moment, the purchase is the first.
     order = np.lexsort((-events.changes, np.fmin(events.happened, events.reported), events.owners))
     is_first = np.diff(events.owners[order], prepend=-1) > 0
-    # A correction mends the record and foretells nothing, unless it takes a whole reward back.
+    # A correction says nothing of future refunds, unless it takes a whole reward back as a refund does.
     is_event = ((kinds != Kind.CORRECTION) | (totals == silence))[kept[order]]
     firsts, laters = np.sort(order[is_first]), order[~is_first & is_event]
     overruled = had_report[kept[firsts]].sum() / max(len(firsts), 1)

@@ -36,7 +36,7 @@ CODE = f"{version('sacb')}-{SOURCE_HASH}-{digest_of_files(Path(__file__).parent.
 _NEWS_SHARE, _MAX_LAG_SECONDS = 1 / 256, 3600
 # An update that failed is tried again after this many times as long as it took.
 _RETRY_PAUSE = 10
-# One that has run for so long counts as stalled too.
+# An update that has run for so long counts as stalled.
 _STALLED_SECONDS = 300
 _learners: "weakref.WeakSet[Learner]" = weakref.WeakSet()
 
@@ -85,10 +85,12 @@ class Learner:
             return self._update()
 
     def keep_up(self, state: StoreState, *, decisions: int = 0, here: bool, must: bool = False) -> None:
-        """Update if that is due, before so many decisions. A fault is logged, and fails no call.
+        """Update the model if that is due. A fault is logged, and fails no call.
 
-        It runs `here` or else in a thread, as a rebuild does too. Unless it `must`, it gives way to one that
-        is running.
+        Args:
+            decisions: How many are about to be made. The more, the sooner an update is due.
+            here: Run it in this thread, unless it is a rebuild or another thread is updating.
+            must: Wait for it in any case.
         """
         follower, failure = self.follower, self._failure
         if follower is None or (failure and time.monotonic() < failure.retry_at):
@@ -99,7 +101,7 @@ class Learner:
             or (not follower.model.policy.can_revise and self.serving(state.setup)[1] is None)
         )
         if not (needs_rebuild or failure):
-            news, age = state.last_report - follower.cursors[1].last, abs(state.now - follower.read_at)
+            news, age = state.last_report - follower.last_report, abs(state.now - follower.read_at)
             is_due = news < 0 or news + decisions > _NEWS_SHARE * follower.journal.reports.shape[1]
             if follower.is_current(state) or not (is_due or age >= min(follower.lasts, _MAX_LAG_SECONDS)):
                 return
@@ -111,7 +113,7 @@ class Learner:
     def progress(self) -> Progress:
         failure, now = self._failure, time.monotonic()
         with self._store.reading() as records:
-            state, last = self._state(records), self.follower.cursors[1].last if self.follower else 0
+            state, last = self._state(records), self.follower.last_report if self.follower else 0
             unlearned, oldest = records.count_rows("reports", last, state.last_report)
         lag = max(state.now - oldest, 0.0) if oldest is not None else 0.0
         if failure:
@@ -127,7 +129,7 @@ class Learner:
                 self._save(follower, LIST_LIMIT if follower.model.setup.seed is None else 1)
 
     def _update_in_thread(self, waits: bool) -> None:
-        """A call with a deadline `waits` for half of its time at most, and goes on with the old model."""
+        """If the call `waits`, that is for half of its deadline at most. It then uses the old model."""
         seconds = deadlines.current().seconds_left() / 2 if waits else 0
         thread = threading.Thread(target=Context().run, args=[self._try_update, seconds], name="sacb learner")
         with suppress(RuntimeError):  # Python is shutting down, or is out of threads.

@@ -13,7 +13,8 @@ from sacb.live.storage.records import LIST_LIMIT
 from sacb.live.storage.schema import LESSON_COLUMNS, as_cells
 
 REWARD, WEIGHT = 0, 1
-# An estimate is taught anew once it is off by this share. A light row may be off as much as one this heavy.
+# An estimated reward or weight is taught anew once it is off by this share. For small weights, the share is
+# taken of _LIGHT_WEIGHT.
 _TOLERANCE, _LIGHT_WEIGHT = 0.03, 0.25
 
 
@@ -56,7 +57,7 @@ def to_be_taught(reading: Reading, taught: Floats, can_revise: bool) -> Floats:
 
 
 def of_dropped_decisions(journal: Journal, silence: float | None) -> Lessons:
-    """For reports on decisions that are no longer in the journal. Those were settled, and counted in full."""
+    """Lessons from reports on decisions that are too old to be kept. Those were learned with weight 1."""
     _, _, numbers, _, earlier, totals, _ = journal.reports[:, journal.owners() < 0]
     distinct, firsts = np.unique(numbers, return_index=True)
     before = np.nan_to_num(earlier[firsts], nan=np.nan if silence is None else silence)
@@ -75,7 +76,7 @@ def teach(model: Model, store: Store, table: str, lessons: Lessons) -> None:
 
 
 def _teach_alike(model: Model, store: Store, table: str, lessons: Lessons) -> None:
-    """Either all are new or none is."""
+    """Teach lessons that are all new rows, or else all revisions."""
     numbers, are_new = lessons.numbers.astype(np.int64).tolist(), not lessons.before[WEIGHT].any()
     with store.reading() as records:
         found = records.find_rows(table, LESSON_COLUMNS[table], numbers)

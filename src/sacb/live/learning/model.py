@@ -132,7 +132,7 @@ class Model:
     def add_arms(self, arms: list[Arm], needed: Iterable[int] = ()) -> None:
         """Where room is short, they take the places of the oldest arms that are neither in use nor `needed`.
 
-        The rewards of those go on teaching the others.
+        The replaced arms' rewards go on teaching the terms that all arms share.
         """
         if not arms or not self.policy.can_revise:
             return
@@ -143,9 +143,8 @@ class Model:
         self.reward_model.retire_arms([at for _, at in idle[:surplus]])
         described = _attributes(self.setup.all_attributes, [arm.attributes for arm in arms])
         places = self.reward_model.add_arms(len(arms), described, [arm.cost for arm in arms])
-        self.arms = list(
-            (dict(enumerate(self.arms)) | dict(zip(places.tolist(), arms, strict=True))).values()
-        )
+        by_place = dict(enumerate(self.arms)) | dict(zip(places.tolist(), arms, strict=True))
+        self.arms = list(by_place.values())
         self._index()
 
     def places(self, numbers: Ints) -> Ints:
@@ -185,7 +184,7 @@ class Model:
         candidates: Sequence[Candidates] | None,
         prices: Floats | None,
     ) -> Scores:
-        """Another policy than Multiscale gives only probabilities, and its `chosen` is −1."""
+        """See `hosting.scores`. Any policy but Multiscale gives only probabilities, and `chosen` is −1."""
         x, places = self.encode(contexts), self.places(arms)
         described = self._described(candidates, places) if candidates else None
         found = hosting.scores(self.reward_model, x, places, allowed, slots, streams, described, prices)

@@ -35,7 +35,7 @@ class Reading(NamedTuple):
         weights: How much it counts, so that each arm's weighted mean is its final mean in the best slot.
         is_reported: Whether it has a reward on record, as a lost one may too.
         is_final: Whether it is fit for evaluation. With a `silence`, that goes by its time alone.
-        worth: That of each slot.
+        worth: Each slot's chance of being seen, compared with the best slot's.
     """
 
     values: Floats
@@ -54,7 +54,7 @@ def read(journal: Journal, setup: Setup, now: float) -> Reading:
     values, is_void, firsts, laters, _ = found = outcomes(journal, base := silence or 0.0)
     has_value, is_expired = ~np.isnan(values), decided + (setup.window or np.inf) < now
     if silence is None or setup.window is None:
-        fed, is_final = Feed(1.0 * has_value, *np.zeros((2, len(arms)), np.bool_)), has_value
+        fed, is_final = Feed(1.0 * has_value, *np.zeros((3, len(arms)), np.bool_)), has_value
     else:
         fed = feed.follow(decided, arms, found, setup.window, now)
         values = np.where(has_value | is_void, values, silence)
@@ -68,6 +68,8 @@ def read(journal: Journal, setup: Setup, now: float) -> Reading:
         fed = fed._replace(lasts=min(fed.lasts, _FORECAST_LASTS))
     shares = fed.shares * ~is_void
     hits[firsts.owners] = shares[firsts.owners] > 0
+    # To withdraw these rows and add them again later would show the model a run of successes.
+    rewards[fed.is_unread], hits[fed.is_unread] = base, False
     worth = slots.worth(places, lengths, hits * overlaps, shares * overlaps)
     statuses = np.select(
         [is_void, fed.is_lost, has_value, is_expired & ~fed.is_awaited],

@@ -11,9 +11,9 @@ from sacb.arrays import Floats, Ints
 from sacb.live.learning import slots
 from sacb.live.learning.reading import censored_weights
 
-# Without probabilities, rows of this weight count as live for each arm.
+# In a log without probabilities, so many of each arm's rows count as live.
 _ANCHORS = 150
-# With them, at most this share of an arm's inverse probabilities is cut off.
+# In a log with them, the largest inverse probabilities are clipped until this share of their sum is gone.
 _CUT_SHARE = 0.02
 
 

@@ -117,10 +117,8 @@ def _as_numbers(columns: list[Any], count: int, schema: Schema) -> Floats:
 
 def changed(values: Floats, attributes: Any, schema: Schema) -> Floats:
     """A copy of `values` (..., attributes), with the columns that are given by name in their place."""
-    named, keys = (
-        inputs.named_columns({} if attributes is None else attributes),
-        list(map(name_key, schema.names)),
-    )
+    named = inputs.named_columns({} if attributes is None else attributes)
+    keys = list(map(name_key, schema.names))
     if named is None:
         raise InputError("a decision's attributes must be a dict or a frame of columns")
     values = values.copy()

@@ -18,36 +18,41 @@ from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import likelihood, partition
 from sacb.policies.multiscale.partition import FREEDOM, GROUPS, SQUARES, SUM, WEIGHT, Regions
 
-# The rewards between tests. The shortest window is half as long.
+# The test of change runs after every so many rewards. Its shortest window is half as long.
 INTERVAL = 64
 # The variances of a change that are tried, in units of the noise's, and that of a shared shift.
 _SIZES = np.array([0.0, 0.003, 0.03, 0.3, 3.0])
 _SHIFT_VARIANCE = 0.1
 _KEPT_CHANGES = 64
+# When all arms change, each is discounted as if it had at least one in so many of all the rewards.
 _LINKED_ARMS = 4
-# A moment is tested only after this quantile of the rewards' lateness, times this margin.
+# A moment is tested only once it is older than this quantile of the rewards' lateness, times this margin.
 _SETTLED_SHARE, _SETTLED_MARGIN = 0.95, 1.5
-# Rewards are in order of their value if successive ones differ by under this share of what any two do.
+# Rewards count as sorted by value if von Neumann's ratio is below this share of that for a random order.
 _ORDERED = 0.1
 _ALL_ARMS = -1
+# A Gaussian message about a step has its precision and its score (the precision times its mean). In
+# `messages` they are followed by the two that a node passes to its parent, and in `by_arm` by a Bayes factor.
+_PRECISION, _SCORE, _PASSED_PRECISION, _PASSED_SCORE = range(4)
+_LOG_FACTOR = 2
 _FINDING = record_type(log_odds="f8", window="i8", variance="f8", arm="i8", shift="f8")
 
 
 class Finding(NamedTuple):
-    """The best account of the last `window` rows, with its log odds against no change."""
+    """The likeliest change before the last `window` rows, with its log odds against no change."""
 
     log_odds: float
     window: int
     variance: float  # Of the change in `arm`, in units of the noise's.
     arm: int
-    shift: float  # What all arms share, in standard deviations of the noise.
+    shift: float  # The step that all arms share, in standard deviations of the noise.
 
 
 NO_CHANGE = Finding(0.0, 0, 0.0, 0, 0.0)
 
 
 class Changes(NamedTuple):
-    """The changes found so far, oldest first, and what each did to the rewards before it."""
+    """The changes found so far, oldest first, and the factor by which each discounted earlier rewards."""
 
     times: Floats
     discounts: Floats  # For each change and group of arms.
@@ -69,7 +74,7 @@ class Changes(NamedTuple):
 
 
 def settled_rows(rows: Array) -> int:
-    """How many of these rows, in order of time, are from before the rewards that are still to come."""
+    """How many of these rows, in order of time, are so old that no more rewards of their time are due."""
     # Lateness is counted in rewards, so that one wrong time adds only 1 to that of the others.
     order, lateness = np.argsort(rows["arrival"], kind="stable"), np.zeros(len(rows) + 1)
     lateness[order] = np.arange(len(rows)) - order
@@ -118,15 +123,11 @@ def _lost_ranking(rows: Array, rewards: Record, hazard: float) -> Finding:
         return NO_CHANGE
     # An arm that pays rare jackpots is noisier than a run without one shows.
     expected = rewards.noise**2 if rewards.link == likelihood.LOGIT else rows["dispersion"].mean()
-    ratio /= max(residuals.var(), rewards.noise**2, expected) * partition.design_effect(
-        residuals - residuals.mean()
-    )
-    log_odds = ratio + math.log(hazard * len(rows))
-    return (
-        Finding(log_odds, len(rows), means.var() / rewards.noise**2, _ALL_ARMS, 0.0)
-        if log_odds > 0
-        else NO_CHANGE
-    )
+    variance = max(residuals.var(), rewards.noise**2, expected)
+    ratio /= variance * partition.design_effect(residuals - residuals.mean())
+    if (log_odds := ratio + math.log(hazard * len(rows))) > 0:
+        return Finding(log_odds, len(rows), means.var() / rewards.noise**2, _ALL_ARMS, 0.0)
+    return NO_CHANGE
 
 
 def is_ordered_by_reward(rewards: Floats) -> bool:
@@ -146,28 +147,15 @@ def find_change(regions: Regions, rows: Array, hazard: float, steps: int = 0) ->
     """
     finding, (nodes, arms, _) = record(_FINDING), regions.totals.shape
     scratch = np.zeros((nodes, arms, 4)), np.empty((nodes, 4)), np.empty((len(_SIZES), arms, 3))
-    _search(
-        regions.nodes,
-        regions.steps,
-        regions.totals,
-        regions.design_effect[0],
-        rows,
-        steps,
-        hazard,
-        *scratch,
-        finding,
-    )
+    _search(regions, rows, steps, hazard, *scratch, finding)
     found = Finding(*finding.item())
-    # Where the order has followed the rewards all along, it says nothing of time.
+    # Rewards that have always come sorted by value say nothing of time by their order.
     return NO_CHANGE if found.window and is_ordered_by_reward(rows["reward"][: -found.window]) else found
 
 
 @kernel
 def _search(
-    nodes: Array,
-    node_steps: Floats,
-    totals: Floats,
-    design_effect: float,
+    regions: Regions,
     rows: Array,
     steps: int,
     hazard: float,
@@ -176,7 +164,7 @@ def _search(
     by_arm: Floats,
     findings: Array,
 ) -> None:
-    best, arms = findings[0], totals.shape[1]
+    best, arms = findings[0], regions.totals.shape[1]
     window, added = INTERVAL // 2, 0
     while window + INTERVAL // 2 <= len(rows):
         if (steps // INTERVAL) % max(window // (4 * INTERVAL), 1):
@@ -184,66 +172,59 @@ def _search(
         for row in range(len(rows) - window, len(rows) - added):
             partition.add(recent, rows[row])
         for arm in range(arms):
-            _weigh_arm(nodes, node_steps, totals, design_effect, recent, arm, messages, by_arm)
+            _weigh_arm(regions, recent, arm, messages, by_arm)
         # Each window stands for the moments between it and its neighbours.
         log_prior = math.log(min(hazard * window / 2, 0.5))
-        null_precision = null_sum = 0.0
+        null_precision = null_score = 0.0
         for arm in range(arms):
-            null_precision, null_sum = null_precision + by_arm[0, arm, 1], null_sum + by_arm[0, arm, 2]
+            null_precision += by_arm[0, arm, _PRECISION]
+            null_score += by_arm[0, arm, _SCORE]
         for size in range(len(_SIZES)):
-            every = precision = total = 0.0
+            log_factor = precision = score = 0.0
             for arm in range(arms):
-                own, base = by_arm[size, arm], by_arm[0, arm]
-                every, precision, total = every + own[0], precision + own[1], total + own[2]
-                if size > 0:
-                    log_odds = own[0] + log_prior - math.log(arms)
-                    others = null_precision - base[1], null_sum - base[2]
-                    _offer(
-                        best, log_odds, others[0] + own[1], others[1] + own[2], log_prior, window, size, arm
-                    )
-            log_odds = every + log_prior if size > 0 else 0.0
-            _offer(best, log_odds, precision, total, log_prior, window, size, _ALL_ARMS)
+                changed, unchanged = by_arm[size, arm], by_arm[0, arm]
+                log_factor += changed[_LOG_FACTOR]
+                precision += changed[_PRECISION]
+                score += changed[_SCORE]
+                if size > 0:  # This arm alone has changed.
+                    log_odds = changed[_LOG_FACTOR] + log_prior - math.log(arms)
+                    own_precision = null_precision - unchanged[_PRECISION] + changed[_PRECISION]
+                    own_score = null_score - unchanged[_SCORE] + changed[_SCORE]
+                    _offer(best, log_odds, own_precision, own_score, log_prior, window, size, arm)
+            log_odds = log_factor + log_prior if size > 0 else 0.0
+            _offer(best, log_odds, precision, score, log_prior, window, size, _ALL_ARMS)
         added, window = window, window * 2 if steps else int(window * 1.2)
 
 
 @helper
-def _weigh_arm(
-    nodes: Array,
-    node_steps: Floats,
-    totals: Floats,
-    design_effect: float,
-    recent: Floats,
-    arm: int,
-    messages: Floats,
-    by_arm: Floats,
-) -> None:
-    """For each size, write an arm's log Bayes factor, and the precision and sum that it gives a shift."""
-    for index in range(len(nodes)):
-        whole, new, message = totals[index, arm], recent[index, arm], messages[index]
+def _weigh_arm(regions: Regions, recent: Floats, arm: int, messages: Floats, by_arm: Floats) -> None:
+    """For each size of change, write an arm's log Bayes factor, and its message about a shared shift."""
+    for index in range(len(regions.nodes)):
+        whole, new, message = regions.totals[index, arm], recent[index, arm], messages[index]
         old = whole[WEIGHT] - new[WEIGHT]
-        message[0] = message[1] = 0.0
+        message[_PRECISION] = message[_SCORE] = 0.0
         if new[WEIGHT] > 0.0 and old > 1e-6:
             # Noise may be larger here than elsewhere, and a lone outlier must not pass for a change.
             noise = max(whole[SQUARES] / whole[FREEDOM], 1.0)
             variance = max(noise, new[SQUARES] / (3 * new[FREEDOM])) / new[WEIGHT] + noise / old
-            variance *= design_effect
-            message[0] = 1 / variance
-            message[1] = (new[SUM] / new[WEIGHT] - (whole[SUM] - new[SUM]) / old) / variance
+            variance *= regions.design_effect[0]
+            message[_PRECISION] = 1 / variance
+            message[_SCORE] = (new[SUM] / new[WEIGHT] - (whole[SUM] - new[SUM]) / old) / variance
     for size in range(len(_SIZES)):
         explained, determinant = 0.0, 1.0
-        for index in range(len(nodes) - 1, -1, -1):
-            left, step = nodes[index].left, node_steps[index] * _SIZES[size]
-            precision, total = messages[index, 0], messages[index, 1]
+        for index in range(len(regions.nodes) - 1, -1, -1):
+            left, step = regions.nodes[index].left, regions.steps[index] * _SIZES[size]
+            precision, score = messages[index, _PRECISION], messages[index, _SCORE]
             if left:
-                precision, total = (
-                    messages[left, 2] + messages[left + 1, 2],
-                    messages[left, 3] + messages[left + 1, 3],
-                )
+                precision = messages[left, _PASSED_PRECISION] + messages[left + 1, _PASSED_PRECISION]
+                score = messages[left, _PASSED_SCORE] + messages[left + 1, _PASSED_SCORE]
             kept = 1 / (1 + step * precision)
-            explained, determinant = explained + kept * step * total * total, determinant * kept
-            messages[index, 2], messages[index, 3] = kept * precision, kept * total
-        by_arm[size, arm, 0] = (explained + math.log(determinant)) / 2
-        by_arm[size, arm, 1], by_arm[size, arm, 2] = messages[0, 2], messages[0, 3]
+            explained, determinant = explained + kept * step * score * score, determinant * kept
+            messages[index, _PASSED_PRECISION] = kept * precision
+            messages[index, _PASSED_SCORE] = kept * score
+        by_arm[size, arm, _LOG_FACTOR] = (explained + math.log(determinant)) / 2
+        by_arm[size, arm, _PRECISION] = messages[0, _PASSED_PRECISION]
+        by_arm[size, arm, _SCORE] = messages[0, _PASSED_SCORE]
 
 
 @helper
@@ -251,15 +232,15 @@ def _offer(
     best: Record,
     log_odds: float,
     precision: float,
-    total: float,
+    score: float,
     log_prior: float,
     window: int,
     size: int,
     arm: int,
 ) -> None:
-    """Add a shared shift to an account if that improves it, and keep it if it is the best so far."""
-    shift = total / (precision + 1 / _SHIFT_VARIANCE)
-    gain = (shift * total - math.log(1 + _SHIFT_VARIANCE * precision)) / 2 + log_prior
+    """Keep this change if it is the likeliest so far, with a shared shift if that makes it likelier."""
+    shift = score / (precision + 1 / _SHIFT_VARIANCE)
+    gain = (shift * score - math.log(1 + _SHIFT_VARIANCE * precision)) / 2 + log_prior
     if log_odds + max(gain, 0.0) > best.log_odds:
         best.log_odds, best.shift = log_odds + max(gain, 0.0), shift if gain > 0 else 0.0
         best.window, best.variance, best.arm = window, _SIZES[size], arm
@@ -268,8 +249,8 @@ def _offer(
 def discounts(finding: Finding, rows: Array, groups: int) -> Floats:
     """The factor by which each group's rewards from before a change are to be multiplied.
 
-    After a change of variance v, they are together worth no more than 1 / v rewards. All arms vouch for the
-    shared terms, so if all have changed, their rewards count as those of a few arms.
+    After a change of variance v, they are together worth no more than 1 / v rewards. The shared terms learn
+    from every arm, so if all have changed, all their rewards together are worth only those of a few arms.
     """
     earlier = rows[: -finding.window]
     old = np.bincount(earlier["arm"] % groups, earlier["weight"], groups)

@@ -17,10 +17,10 @@ from sacb.policies.multiscale import exploration, likelihood
 from sacb.policies.multiscale.model import CONTRAST_VARIANCE, PREDICTOR
 from sacb.policies.multiscale.partition import Regions
 
-# Further columns of the estimates, in standardised rewards. A challenger keeps a large weight while its
-# squared gap is within its WIDTH and the leader's.
+# Further columns of the estimates, in standardised rewards. The INDEX is an upper confidence bound. A
+# challenger's weight is large while its squared gap to the leader is below the sum of their WIDTHs.
 INDEX, WIDTH, SHARE, COLUMNS = range(3, 7)
-# Among more arms than this, so many are close to the leader that each must be hedged less.
+# Hedging is halved at this many arms, since the more there are, the more are close to the leader.
 _CROWD = 50
 
 
@@ -55,28 +55,24 @@ def find_leaders(
         highest = max(highest, estimates[place, PREDICTOR])
     room = tuning.headroom**2 * (1 - likelihood.mean_of(rewards.link, highest))
     hedging = tuning.hedging**2 / (1 + len(members) / _CROWD)
-    # An arm earns terms by its rewards, so what it lacks must not keep it from getting the first few.
+    # A rarely played arm has few terms of its own, so it looks flat. This bonus keeps it in play.
     growth = 5 * math.log(1 + steps / len(arms))
     for place in range(len(members)):
         predictor, stats, block = estimates[place, PREDICTOR], arms[members[place]], blocks[members[place]]
         seen = max(stats.pulls, block.weight)
         doubt = growth * exploration.unowned_variance(block.unowned, precision, stats.plainness, seen)
-        mean, reach = (
-            likelihood.mean_of(rewards.link, predictor),
-            math.sqrt(estimates[place, CONTRAST_VARIANCE] + doubt),
-        )
+        mean = likelihood.mean_of(rewards.link, predictor)
+        reach = math.sqrt(estimates[place, CONTRAST_VARIANCE] + doubt)
         sd = likelihood.mean_of(rewards.link, predictor + reach) - mean
         if rewards.link == likelihood.LOGIT:
             # There is little to gain over an arm that is all but sure to succeed.
             sd /= math.sqrt(1 + sd**2 / (room * (1 - mean)))
         bonus = tuning.time_bonus * math.log(1 + (sd / rewards.noise) ** 2 * steps / 100)
         index = mean - stats.cost / rewards.scale + math.sqrt(tuning.optimism**2 + bonus) * sd
-        # Customers who differ spread themselves over the arms, but not for a doubt that holds for them all.
+        # Doubt that is the same for all customers would send a whole batch to one arm, so it is hedged.
         common = sd**2 / (1 + seen * (sd / rewards.noise) ** 2)
-        estimates[place, INDEX], estimates[place, WIDTH] = (
-            index,
-            (tuning.softness * sd) ** 2 + hedging * common,
-        )
+        estimates[place, INDEX] = index
+        estimates[place, WIDTH] = (tuning.softness * sd) ** 2 + hedging * common
         if filled < len(leaders) or index > estimates[leaders[-1], INDEX]:
             at = min(filled, len(leaders) - 1)
             while at > 0 and estimates[leaders[at - 1], INDEX] < index:

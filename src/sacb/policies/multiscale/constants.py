@@ -9,28 +9,27 @@ GROWTH = 1.5
 MAX_KURTOSIS = 4.0
 # Huge rewards are clipped until there are this many of them.
 OUTLIERS = 6.0
-# Every reward has at least this share of a typical one's curvature, so a sure one still holds the fit in
-# place.
+# Every reward has at least this share of a typical one's curvature, so that Newton's steps stay finite.
 LEAST_CURVATURE = 0.01
 
-# The own terms of all arms together.
+# How many terms of their own all the arms have together.
 OWN_TERMS = 1000
-# The centre of a level's prior variance, and of a level of products with attributes.
+# The prior median of a smooth level's variance, and of that of a level of products with attributes.
 LEVEL_VARIANCE = 0.015
 PRODUCT_VARIANCE = 0.1
 # Slopes have this share of the constant's prior variance, curves of the slopes', and bumps of the curves'.
 DECAY = 0.3
-# The centre for a level's contrasts gains this share of the variance of its average.
+# The prior median for a level's contrasts between arms gains this share of the variance of their average.
 HEREDITY = 0.3
 # The standard deviation of a step in the hierarchy of log variances.
 SPREAD = 2.0
 
 # Trees are fitted in so many rounds of so many.
 ROUNDS, TREES = 2, 5
-# A large split is a surprise if it explains more than this, in units of the noise's variance.
+# A large split gets extra prior variance if it explains more than this, in units of the noise's variance.
 CHANCE_GAIN = 5.0
 
-# The changes of payoffs that are expected before any has been seen.
+# The pseudo-count of changes of payoffs in the estimate of their hazard.
 PRIOR_CHANGES = 0.002
 
 # An index lies z standard deviations s above the estimate. With the noise σ, in step t,

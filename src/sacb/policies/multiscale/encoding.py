@@ -15,14 +15,15 @@ from sacb.compiling import helper, kernel
 from sacb.policies.core.state import record_type
 from sacb.policies.multiscale import constants
 
-# An indicator has no knots. Its `level` is NaN if it marks missing values.
+# A column is a number, with so many `knots` from the `first`, or else an indicator, with none. An indicator
+# marks the `share` of rows that have the category `level`, or that have a missing value if that is NaN.
 _COLUMN = record_type(feature="i8", first="i8", knots="i8", level="f8", share="f8")
 _MAX_INDICATORS, _MIN_SHARE = 96, 1 / 64
 _MAX_SEGMENTS, _ROWS_PER_SEGMENT = 16, 1000
 SAMPLE_ROWS = 4096
-# An indicator of half of the rows has a variance of 1.
+# Indicators are multiplied by this, so that one for half of the rows has a variance of 1.
 _INDICATOR = 2.0
-# Above this many columns, they are reduced to as many: half kept, and half components.
+# More columns are reduced to this many: half are the most relevant ones, and half principal components.
 MAX_COLUMNS = 128
 
 
@@ -51,27 +52,23 @@ def fit(
         if feature in categories:
             codes, counts = np.unique(known, return_counts=True)
             is_common = (counts > max(1, _MIN_SHARE * len(values))) & (counts < len(values))
-            levels += [
-                (feature, 0, 0, *pair)
-                for pair in zip(codes[is_common], counts[is_common] / len(values), strict=True)
-            ]
+            common = zip(codes[is_common], counts[is_common] / len(values), strict=True)
+            levels += [(feature, 0, 0, code, share) for code, share in common]
         elif len(known) and lows[feature] < highs[feature]:
             knots.append(_knots(known, lows[feature], highs[feature], segments, len(contexts)))
             columns.append((feature, first, len(knots[-1]), 0.0, 0.0))
             first += len(knots[-1])
         if 0 < len(known) < len(values):
             columns.append((feature, 0, 0, np.nan, 1 - len(known) / len(values)))
-    table = np.array(
-        columns + sorted(levels, key=lambda column: -column[-1])[:_MAX_INDICATORS], dtype=_COLUMN
-    )
+    commonest = sorted(levels, key=lambda column: -column[-1])[:_MAX_INDICATORS]
+    table = np.array(columns + commonest, dtype=_COLUMN)
     width = max(len(table), 1)
     scratch = np.zeros(width), np.zeros(width, np.float32)
     encoding = Encoding(table, np.concatenate(knots), np.zeros((0, width)), *scratch)
     if width <= most:
         return encoding
-    return _reduced(
-        encoding, apply(encoding, contexts[sample]).astype(float), arms[sample], y[sample], most // 2
-    )
+    z = apply(encoding, contexts[sample]).astype(float)
+    return _reduced(encoding, z, arms[sample], y[sample], most // 2)
 
 
 def _knots(ordered: Floats, low: float, high: float, segments: int, rows: int) -> Floats:
@@ -102,7 +99,7 @@ def _reduced(encoding: Encoding, z: Floats, arms: Ints, y: Floats, kept: int) ->
     directions = np.random.default_rng(0).standard_normal((z.shape[1], kept))
     for _ in range(3):
         directions = np.linalg.qr(z.T @ (z @ directions))[0]
-    # On the whole they get a variance of 1, and the stronger ones keep their lead.
+    # One scale for all components gives them a mean variance of 1, and leaves the stronger ones larger.
     directions /= max((z @ directions).std(), 1e-12)
     return encoding._replace(
         columns=encoding.columns[order], projection=directions.T.copy(), z=np.zeros(2 * kept, np.float32)

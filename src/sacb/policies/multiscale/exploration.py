@@ -1,6 +1,6 @@
 """Reasons to try an arm that the fitted model does not see.
 
-The arm may be richer than the terms that it has earned, pay more in one region than the model thinks, hide a
+The arm may vary more than its few own terms can show, pay more in one region than the model thinks, hide a
 jackpot, or have jumped up since it was last played. Beyond all these, about √t pulls are forced.
 """
 
@@ -11,24 +11,16 @@ from sacb.compiling import helper, inlined
 from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.multiscale import constants, likelihood, partition
 
-_NAMES = (
-    "optimism",
-    "time_bonus",
-    "softness",
-    "hedging",
-    "headroom",
-    "forced",
-    "checking",
-    "jackpot",
-    "jump_rate",
-)
+# Compiled code would freeze these constants, so it reads them from a record.
+_OF_INDEX = "optimism", "time_bonus", "softness", "hedging", "headroom"
+_NAMES = *_OF_INDEX, "forced", "checking", "jackpot", "jump_rate"
 _SETTINGS = record_type(floor="f8", **dict.fromkeys(_NAMES, "f8"))
 # `odds` are those of a jump, as of the step `played`. `plainness` is the log odds that the arm needs no more
 # terms than it has. It `is_new` until the next refit.
 ARM = record_type(pulls="i8", played="i8", odds="f8", plainness="f8", cost="f8", is_new="i8")
 # Residuals and gaps count up to this many standard deviations, and a jump is taken to be of one.
 _REACH = 3.0
-# Added to the steps under a root, so that the first few are not all forced.
+# Pulls are forced at the rate 1/√(t + this), so that the first few are not all forced.
 _HEAD_START = 64.0
 
 
@@ -48,15 +40,16 @@ def observe(tuning: Record, arms: Array, arm: int, residual: float, steps: int) 
     stats = arms[arm]
     odds = jump_odds(tuning, arms, arm, steps) * math.exp(min(residual, _REACH) - 0.5)
     stats.odds, stats.played, stats.pulls = min(odds, 1.0), steps, stats.pulls + 1
-    # A rich arm's residuals are taken to be e² times as wide. One surprise is outweighed by four plain ones.
+    # The log likelihood ratio against an arm that needs more terms, whose residuals would be e² times as
+    # wide. With the floor, four ordinary residuals outweigh one surprise.
     stats.plainness = max(stats.plainness + 2 - residual**2 / 2, -6.0)
 
 
 @inlined
 def unowned_variance(unowned: float, precision: float, plainness: float, rewards: float) -> float:
-    """What is still in doubt of the terms that an arm has not earned, if their prior variance is `unowned`.
+    """The variance that is left of the terms that an arm lacks, whose prior variance is `unowned`.
 
-    What exceeds the noise would show in single residuals, and is soon ruled out. The rest takes averaging.
+    The part above the noise would show in single residuals, and is soon ruled out. The rest falls as 1/n.
     """
     within_noise = unowned / (1 + unowned * precision)
     return unowned * math.exp(-max(plainness, 0.0)) + within_noise / (1 + rewards)

@@ -14,7 +14,7 @@ from sacb.policies.multiscale.levels.products import Describer, Items
 from sacb.policies.multiscale.model import Work
 from sacb.policies.multiscale.online import Question, State
 
-# Bumps are placed by the gaps between so many arms, which have the most rewards.
+# Bumps are placed where the best two of so many most played arms are close.
 _LEADING_ARMS = 32
 # Attributes that differ by decision are turned into terms for about so many candidates at a time.
 _CANDIDATES = 2**16
@@ -32,19 +32,17 @@ class Memory(NamedTuple):
     @classmethod
     def empty(cls, dim: int, attributes: Floats, costs: Floats) -> "Memory":
         stats = np.zeros(len(costs), exploration.ARM)
-        stats["cost"], rewards = costs, record(likelihood.LIKELIHOOD, scale=1)
-        return cls(
-            History.empty(dim + attributes.shape[1]), record(online.PROGRESS), rewards, stats, attributes
-        )
+        stats["cost"] = costs
+        history, rewards = History.empty(dim + attributes.shape[1]), record(likelihood.LIKELIHOOD, scale=1)
+        return cls(history, record(online.PROGRESS), rewards, stats, attributes)
 
     def afresh(self, history: History, values: Floats, pulls: Ints, steps: int, clock: float) -> "Memory":
-        """The same arms, with rows that have no estimates yet. `values` are those that their rewards took."""
+        """The same arms with this history, which has no estimates yet. The rewards' `values` set the link."""
         _, _, rewards, stats, _ = Memory.empty(0, self.attributes, self.arm_stats["cost"])
         likelihood.note_values(rewards[0], values)
         stats["played"], stats["pulls"], stats["plainness"] = steps, pulls, pulls
-        return Memory(
-            history, record(online.PROGRESS, steps=steps, clock=clock), rewards, stats, self.attributes
-        )
+        progress = record(online.PROGRESS, steps=steps, clock=clock)
+        return Memory(history, progress, rewards, stats, self.attributes)
 
     def copy(self) -> "Memory":
         """A refit changes only the records in place."""
@@ -65,7 +63,8 @@ class Fitted(NamedTuple):
     @classmethod
     def of(cls, memory: Memory, fit: Fit, floor: float, retired: tuple[int, ...]) -> "Fitted":
         history, progress, rewards, stats, attributes = memory
-        stats["is_new"], arms, items = False, np.arange(len(stats)), fit.effects.describer.items(attributes)
+        stats["is_new"] = False
+        arms, items = np.arange(len(stats)), fit.effects.describer.items(attributes)
         work, tuning = Work.of(fit.model, items), exploration.settings(floor)
         state = State(progress, history, rewards, fit.model, fit.regions, tuning, stats, work)
         question = Question.of(arms, ~np.isin(arms, retired)[None], items)
@@ -85,7 +84,7 @@ class Fitted(NamedTuple):
         return self.question.items.attributes
 
     def saved(self) -> dict[str, Array]:
-        """Working space is zeroed, so that a question leaves no trace."""
+        """Working space is zeroed, so that the saved bytes do not depend on what was last asked."""
         codings = self.state.model.encoding, self.describer.encoding
         scratch = [*self.state.work, self.question.estimates, self.question.places]
         scratch += [array for coding in codings for array in (coding.ranks, coding.z)]
@@ -166,15 +165,13 @@ class Fitted(NamedTuple):
         return self._replace(question=Question.of(np.arange(count), eligible, Items._make(parts)))
 
     def with_new_arms(self, arms: Ints, values: Floats, costs: Floats) -> "Fitted":
-        """`arms` are numbers that are handed out again, or that go on from the last."""
+        """A copy in which these arms start afresh. Each has a retired arm's number, or the next new one."""
         state, count = self.state, max(len(self.state.arm_stats), arms.max() + 1)
         stats = np.resize(state.arm_stats, count)
         stats[arms] = np.zeros(1, stats.dtype)
-        stats["played"][arms], stats["is_new"][arms], stats["cost"][arms] = (
-            state.progress["steps"],
-            True,
-            costs,
-        )
+        stats["played"][arms] = state.progress["steps"]
+        stats["is_new"][arms] = True
+        stats["cost"][arms] = costs
         size = smooth.own_sizes(np.zeros(1), count, len(self.own_prior))[0]
         grown = self.with_attributes(arms, values, count)
         grown.question.eligible[0, arms] = True

@@ -36,8 +36,8 @@ class Setting(NamedTuple):
     roughness: Sequence[Roughness] = ()  # That of each round of trees, in the last fit.
     is_balanced: bool = False  # See `Refitter`.
     totals: Totals = Totals.none()
-    recent: int = 0  # The last so many rows came since the last refit,
-    novel: int = 0  # and so many since new kinds of customers began to come.
+    recent: int = 0  # How many of the rows came since the last refit.
+    novel: int = 0  # How many came since new kinds of customers began to come.
 
 
 class Fit(NamedTuple):
@@ -69,26 +69,13 @@ def fit(history: History, rewards: Record, setting: Setting, generator: np.rando
     predictors = sweep.predictors
     sweep.write_rows(effects.variances, tree_variances)
 
-    blocks, *own = smooth.own_parts(arms)
+    blocks, means, roots = smooth.own_parts(arms)
     blocks["tree_column"] = cells.FIRST_COLUMN + sweep.tree_columns[:arms]
     blocks["category_column"], blocks["weight"] = effects.arm_columns[:arms], sweep.pulls[:arms]
-    baseline, shared = (
-        smooth.solution.shared[: smooth.width].astype(np.float32),
-        smooth.products(pairs, generator),
-    )
-    model = Model(
-        scalars,
-        coding,
-        basis,
-        baseline,
-        blocks,
-        own[0],
-        own[1],
-        shared,
-        effects.match,
-        effects.categories,
-        forest,
-    )
+    baseline = smooth.solution.shared[: smooth.width].astype(np.float32)
+    shared = smooth.products(pairs, generator)
+    rough = effects.match, effects.categories, forest
+    model = Model(scalars, coding, basis, baseline, blocks, means, roots, shared, *rough)
     regions = partition.regions(nodes, steps, sweep.dispersions, history.rows)
     return Fit(model, regions, smooth, effects, roughness, predictors)
 
@@ -127,18 +114,17 @@ def _fit_smooth(
     describer: Describer,
     setting: Setting,
 ) -> tuple[SmoothFit, Ints]:
-    """The trees are left out, so that the smooth terms alone are always a fair model."""
+    """It starts without the trees' part, so that the trees fit only what the smooth terms cannot."""
     described, count = describer.terms(sweep.attributes), len(z)
     slopes = described[:, layouts[1].families[layouts[1].levels] == curves.LINEAR]
-    # What the last fit explained counts too, or else the products that it had would seem needless.
+    # Products are screened on the rewards and not the residuals, or those already fitted would drop out.
     (precisions, scores), fitted = sweep.linearised(), sweep.predictors - sweep.trend - sweep.effects
     scores += precisions * (fitted - fitted.sum() / (count + 1))
     evidence = ((z[:, basis.order].T * scores) @ slopes) ** 2
     pairs, levels, shares = products.select(*layouts, evidence, sweep.attributes.shape[1] > 0)
-    # No arm owns the pairs. A baseline that missed them would leave a misfit that passes for contrasts.
-    sizes = own_sizes(
-        sweep.pulls / max(sweep.pulls.sum(), 1), len(sweep.pulls), len(basis.gains) - len(basis.pairs)
-    )
+    # Pairs of features are only in the baseline, whose misfit would else pass for contrasts between arms.
+    ownable = len(basis.gains) - len(basis.pairs)
+    sizes = own_sizes(sweep.pulls / max(sweep.pulls.sum(), 1), len(sweep.pulls), ownable)
     smooth = SmoothFit(sweep.arms, sizes, layouts[0], levels, shares, sweep.unit, setting.strengths)
     terms = curves.apply(basis, z[smooth.order], len(pairs))
     terms[:, curves.TREND] = np.minimum(sweep.trend[smooth.order], 0.0)
@@ -146,7 +132,7 @@ def _fit_smooth(
     offsets, sweep.predictors = sweep.trend + sweep.effects, sweep.predictors - sweep.trees
     # For each Newton step, how often the variances are updated.
     schedule = [0] if not count else [1, 1, 1] if sweep.is_fresh else [1, 1] if count < _SETTLED_ROWS else [2]
-    # A heavy row can leave the estimates far off, and each step is bounded.
+    # A heavy row can leave the estimates far off, and a Newton step is bounded, so it needs more of them.
     heaviest = sweep.weights[sweep.rows["merged"] == 0].max(initial=1.0)
     schedule += [1] * int(min(np.log2(heaviest), 16))
     for updates in schedule:
@@ -159,10 +145,8 @@ def _fit_smooth(
 
 def _fit_trend(sweep: Sweep, smooth: SmoothFit, is_balanced: bool) -> Array:
     """Returns the model's scalars. The trend waits for late rewards, as the test of change does."""
-    (precisions, scores), scalars = (
-        sweep.without_intercepts(smooth),
-        record(SCALARS, tree_share=1 / constants.TREES),
-    )
+    precisions, scores = sweep.without_intercepts(smooth)
+    scalars = record(SCALARS, tree_share=1 / constants.TREES)
     before, sweep.trend = sweep.trend, np.zeros(len(scores))
     count = len(scores) if is_balanced else change.settled_rows(sweep.rows)
     if not change.is_ordered_by_reward(sweep.y[:count]):
@@ -190,9 +174,7 @@ def _fit_trees(
         rows = Rows(z, sweep.tree_columns[sweep.arms], *sweep.linearised())
         prior = trees.Prior(1 / len(sweep.pulls), sweep.unit, usual, tuple(roughness[turn]))
         forest, roughness[turn], (fitted, variance) = trees.with_round(forest, rows, prior, generator)
-        sweep.predictors, sweep.trees, variances = (
-            sweep.predictors + fitted,
-            sweep.trees + fitted,
-            variances + variance,
-        )
+        sweep.predictors = sweep.predictors + fitted
+        sweep.trees += fitted
+        variances += variance
     return forest, roughness, variances

@@ -9,9 +9,9 @@ from sacb.policies.core.state import record_type
 
 MAX_ROWS = 2**16
 _MAX_CELLS = 2**23
-# A row that forgetting has made lighter is dropped, or else kept at this weight, which makes refits cheaper.
+# To make refits cheaper, a row that is discounted below this weight is dropped or raised to it, at random.
 _MIN_WEIGHT = 0.25
-# Beyond this many, arms that have gone share their numbers.
+# So many former arms are told apart in the history. Further ones share their negative numbers.
 _GONE_ARMS = 2048
 ROW = record_type(
     arm="i8",  # Negative once the arm's number has been handed out again.
@@ -21,14 +21,14 @@ ROW = record_type(
     discount="f8",  # What the changes of payoffs since then have left of it.
     arrival="i8",  # The number of rewards that came before it.
     merged="i8",  # Whether it is a mean of old rewards.
-    mean="f8",  # The model's latest estimate for it, from which the next refit starts,
-    trend="f8",  # with these parts of its predictor from time,
-    effects="f8",  # from categories,
-    trees="f8",  # and from the trees.
+    mean="f8",  # The model's latest estimate for it. The next refit starts from this and the next three.
+    trend="f8",  # The part of its linear predictor that comes from time.
+    effects="f8",  # The part that comes from categories.
+    trees="f8",  # The part that comes from the trees.
     dispersion="f8",  # That of its arm and region when it came.
-    region="i8",  # For the test of change,
-    residual="f8",  # which clips residuals.
-    excess="f8",  # The mean that was clipped off a merged row's. Without it, the row would seem to differ.
+    region="i8",  # Its leaf in the `partition`.
+    residual="f8",  # Standardised and clipped, for the test of change.
+    excess="f8",  # In a merged row, the mean amount that clipping took off its members' residuals.
 )
 
 
@@ -97,23 +97,21 @@ class History(NamedTuple):
         self.rows["arm"][is_pooled] = -1
         arms = np.unique(self.rows["arm"], return_inverse=True)[1]
         counts, totals = np.bincount(arms), np.bincount(arms, weights)
-        shares = np.arange(1, most + 1)
-        used = np.cumsum(len(counts) - np.sort(counts).searchsorted(shares))
+        # The rows that would be used in all if each arm kept at most 1, 2, 3 and so on.
+        used = np.cumsum(len(counts) - np.sort(counts).searchsorted(np.arange(1, most + 1)))
         each = max(int(used.searchsorted(most, "right")), 1)
         order = np.lexsort((places, arms))
         before = np.empty(len(order))
         before[order] = np.cumsum(weights[order]) - weights[order]
         along = (before - (np.cumsum(totals) - totals)[arms]) / totals[arms]
         chunks = arms * each + np.clip(along * each, 0, each - 1).astype(np.int64)
-        group = np.unique(
-            np.where(counts[arms] > each, chunks, -1 - np.arange(len(arms))), return_inverse=True
-        )[1]
+        keys = np.where(counts[arms] > each, chunks, -1 - np.arange(len(arms)))
+        group = np.unique(keys, return_inverse=True)[1]
         drawn = np.argsort(generator.exponential(size=len(weights)) / weights)
         kept = self.take(drawn[np.unique(group[drawn], return_index=True)[1]])
         kept.rows["weight"], kept.rows["merged"] = np.bincount(group, weights), True
-        kept.rows["reward"] = (
-            kept.rows["mean"] + np.bincount(group, weights * residuals) / kept.rows["weight"]
-        )
+        mean_residuals = np.bincount(group, weights * residuals) / kept.rows["weight"]
+        kept.rows["reward"] = kept.rows["mean"] + mean_residuals
         kept.rows["excess"] = np.bincount(group, weights * excess) / kept.rows["weight"]
         return kept.in_time_order()
 
@@ -140,6 +138,5 @@ def with_recent(count: int, recent: int, most: int) -> Ints:
     everywhere = evenly_spaced(count, most)
     if not 0 < recent < count / 2:
         return everywhere
-    return np.concatenate(
-        [everywhere, count - recent + np.arange(len(everywhere)) * recent // len(everywhere)]
-    )
+    latest = count - recent + np.arange(len(everywhere)) * recent // len(everywhere)
+    return np.concatenate([everywhere, latest])

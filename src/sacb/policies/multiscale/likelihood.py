@@ -35,8 +35,8 @@ MANY = 3
 PRIOR_UNITS = (1.0, 4.0, 2.0)
 # A link's argument is cut here, so that no mean is exactly 0 or 1.
 _MAX_PREDICTOR = 16.0
-# Below this share of the average, a low mean comes from rarer rewards and not from smaller ones, so the
-# variance falls only as the mean does. Else one purchase that was all but ruled out would swamp the noise.
+# Under the log link, the variance is mean · √(mean + this). So for small means it is like a Poisson's, and
+# one purchase where the model expected none cannot swamp the estimate of the noise.
 _RARE = 0.3
 
 
@@ -74,12 +74,12 @@ def fit(likelihood: Record, rewards: Floats, weights: Floats) -> Floats:
         squares = (weights * ((rewards - mean) / unit) ** 2).sum()
         sd = unit * (math.sqrt(squares / np.minimum(weights, 1).sum()) or 1.0)
         is_skewed = likelihood.least >= 0 and 0 < mean < 2 * sd
-        likelihood.link, likelihood.centre, likelihood.scale = (LOG, 0, mean) if is_skewed else (0, mean, sd)
+        likelihood.link = LOG if is_skewed else IDENTITY
+        likelihood.centre, likelihood.scale = (0, mean) if is_skewed else (mean, sd)
     y = (rewards - likelihood.centre) / likelihood.scale
     rate = (weights @ y + 0.5) / (weights.sum() + 1)
-    likelihood.least_curvature = constants.LEAST_CURVATURE * (
-        rate * (1 - rate) if likelihood.link == LOGIT else 1
-    )
+    typical = rate * (1 - rate) if likelihood.link == LOGIT else 1
+    likelihood.least_curvature = constants.LEAST_CURVATURE * typical
     return y
 
 
@@ -138,9 +138,8 @@ def score(likelihood: Record, mean: float, y: float) -> tuple[float, float]:
         unit = 1 / math.sqrt(mean + _RARE)
         return unit * (y - mean), unit * (mean + max(y, 0.0)) / 2 + likelihood.least_curvature
     rate = min(max(y, 0.0), 1.0)
-    return y - mean, (
-        mean * (1 - mean) + rate * (1 - mean) ** 2 + (1 - rate) * mean**2
-    ) / 2 + likelihood.least_curvature
+    curvature = (mean * (1 - mean) + rate * (1 - mean) ** 2 + (1 - rate) * mean**2) / 2
+    return y - mean, curvature + likelihood.least_curvature
 
 
 def scores(likelihood: Record, predictors: Floats, y: Floats) -> Floats:
@@ -164,7 +163,6 @@ def moments(likelihood: Record, predictor: float, variance: float, jump_odds: fl
     link, sd = likelihood.link, math.sqrt(variance)
     spread = (mean_of(link, predictor + sd) - mean_of(link, predictor - sd)) / 2
     spread = likelihood.scale * math.sqrt(spread**2 + jump_odds * likelihood.noise**2)
+    mean = likelihood.centre + likelihood.scale * mean_of(link, predictor)
     # Until two rewards differ, their scale is unknown.
-    return likelihood.centre + likelihood.scale * mean_of(
-        link, predictor
-    ), spread if likelihood.distinct > 1 else math.inf
+    return mean, spread if likelihood.distinct > 1 else math.inf

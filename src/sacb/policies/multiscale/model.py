@@ -24,8 +24,9 @@ from sacb.policies.multiscale.levels.match import Match
 from sacb.policies.multiscale.levels.products import Items, Products
 from sacb.policies.multiscale.levels.trees import Forest
 
-# The number of an arm's own terms, where their means and their flat root start, and its columns in the
-# tables. `unowned` is the prior variance of the terms that it has not earned, and `weight` that of its rows.
+# For each arm: `size` counts its own terms, whose means and covariance root start at `means` and `root` in
+# the flat arrays. It has a column in each table of `cells`. `unowned` is the prior variance of the terms that
+# it lacks, and `weight` is that of all its rows.
 BLOCK = record_type(
     size="i8", means="i8", root="i8", tree_column="i8", category_column="i8", unowned="f8", weight="f8"
 )
@@ -60,8 +61,8 @@ class Work(NamedTuple):
     context: Array
     vectors: Array  # The rows _TERMS to _MATCH.
     loadings: Array
-    cells: Ints  # Of the trees, and of the categories.
-    totals: Array  # The same.
+    cells: Ints  # Those that hold the context, with a row for _TREES and one for _CATEGORIES.
+    totals: Array  # The sums of those cells' entries.
 
     @classmethod
     def of(cls, model: Model, items: Items) -> "Work":
@@ -149,7 +150,8 @@ def estimate(
     model: Model, work: Work, items: Items, first: int, arms: Ints, rivals: int, found: Floats
 ) -> None:
     """Write each arm's estimate at the context. Its item is `first` + arm. The first `rivals` compete."""
-    # Only half of two variances is explored: that of the trees averages out, and the leader shares the other.
+    # Two variances count only half for exploring: the trees' errors average out over nearby contexts, and
+    # half of the products' variance of a gap is the leader's.
     scalars, loadings, leader, best = model.scalars[0], work.loadings, work.vectors[_LEADER], 0
     directions = min(len(model.products.means), products.DIRECTIONS)
     products.contract(model.products, work.vectors[_TERMS], loadings)
@@ -158,9 +160,8 @@ def estimate(
         mean, of_trees, variance = _without_products(model, work, arms[place], items, item)
         found[place, PREDICTOR] = mean + posterior.dot(loadings[0], items.terms[item])
         found[place, CONTRAST_VARIANCE] = variance + of_trees / 2
-        found[place, TOTAL_VARIANCE] = (
-            variance + of_trees + work.context[0].variance + scalars.baseline_variance
-        )
+        shared = work.context[0].variance
+        found[place, TOTAL_VARIANCE] = variance + of_trees + shared + scalars.baseline_variance
         if place < rivals and found[place, PREDICTOR] > found[best, PREDICTOR]:
             best = place
     # What an arm shares with the leader through its attributes cannot change their order.
@@ -194,10 +195,8 @@ def learn(model: Model, work: Work, arm: int, items: Items, item: int, step: flo
     scalars.trend_variance /= 1 + precision * scalars.trend_variance
     means, root = model.own_means[block.means : block.means + block.size], model.own_roots[block.root :]
     posterior.learn(means, root, True, vectors[_PROJECTED], step, precision, vectors[_GAIN])
-    shared = model.products
-    posterior.learn(
-        shared.means, shared.root, False, vectors[_PROJECTED_PRODUCTS], step, precision, vectors[_GAIN]
-    )
+    means, root = model.products.means, model.products.root
+    posterior.learn(means, root, False, vectors[_PROJECTED_PRODUCTS], step, precision, vectors[_GAIN])
     nodes, found = work.cells[_TREES][: context.nodes], work.cells[_CATEGORIES][: context.categories]
     for column in (SHARED, block.tree_column):
         trees.learn(model.forest, nodes, column, step, precision)
@@ -211,11 +210,9 @@ def learn(model: Model, work: Work, arm: int, items: Items, item: int, step: flo
 def with_new_arms(model: Model, arms: Ints, count: int, prior: Floats) -> Model:
     """A copy with `count` arms, of which these start afresh. `prior` has the variances of their own terms."""
     blocks, size = np.resize(model.blocks, count), len(prior)
-    blocks["size"][arms], blocks["tree_column"][arms], blocks["category_column"][arms] = (
-        size,
-        cells.NONE,
-        cells.NONE,
-    )
+    blocks["size"][arms] = size
+    blocks["tree_column"][arms] = cells.NONE
+    blocks["category_column"][arms] = cells.NONE
     blocks["unowned"][arms], blocks["weight"][arms] = model.blocks["unowned"].max(), 0.0
     blocks["means"][arms] = len(model.own_means) + size * np.arange(len(arms))
     blocks["root"][arms] = len(model.own_roots) + size**2 * np.arange(len(arms))

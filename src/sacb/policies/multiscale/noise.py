@@ -7,7 +7,7 @@ import numpy as np
 from sacb.arrays import Floats, Ints
 from sacb.policies.multiscale.likelihood import LOGIT
 
-# The rows that the prior counts for: that of all rows, and that of a cell with Gaussian noise.
+# The weights of the priors, in rows: for the overall dispersion, and for a cell's if the noise is Gaussian.
 _PRIOR_ROWS, _CELL_ROWS = 2.0, 100.0
 
 
@@ -39,8 +39,6 @@ class Noise(NamedTuple):
             for part in (squares, counts * curvatures / unit)
         )
         of_groups = (sums.sum(axis=0) + _CELL_ROWS * overall) / (counts.sum(axis=0) + _CELL_ROWS)
-        # An arm that has not yet paid a large reward may still do so, so it needs as many to seem quieter.
-        of_groups = np.maximum(
-            of_groups, (sums.sum(axis=0) + prior_rows * overall) / (counts.sum(axis=0) + prior_rows)
-        )
-        return (sums + prior_rows * of_groups) / (counts + prior_rows)
+        # With heavy tails, a quiet arm may only have yet to pay a large reward, so it is shrunk further.
+        cautious = (sums.sum(axis=0) + prior_rows * overall) / (counts.sum(axis=0) + prior_rows)
+        return (sums + prior_rows * np.maximum(of_groups, cautious)) / (counts + prior_rows)

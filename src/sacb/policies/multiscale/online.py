@@ -48,9 +48,8 @@ class Question(NamedTuple):
 
     @classmethod
     def of(cls, arms: Ints, eligible: Mask, items: Items) -> "Question":
-        return cls(
-            arms, eligible, items, np.empty((len(arms), choice.COLUMNS)), np.empty((4, len(arms)), np.int64)
-        )
+        estimates, places = np.empty((len(arms), choice.COLUMNS)), np.empty((4, len(arms)), np.int64)
+        return cls(arms, eligible, items, estimates, places)
 
 
 @kernel
@@ -65,22 +64,18 @@ def decide(
 ) -> None:
     """Draw a slate for each context, with one random stream for all or one for each.
 
-    It reports on as many rows as `probabilities` and `moments` have. It stops at a row with too few eligible
-    arms, and leaves the rest of `chosen` as it was.
+    It fills as many rows as `probabilities` and `moments` have, so empty ones skip that work. It stops at a
+    row with too few eligible arms, and leaves the rest of `chosen` as it was.
     """
-    tuning, rewards, steps, stats = (
-        state.tuning[0],
-        state.likelihood[0],
-        state.progress[0].steps,
-        state.arm_stats,
-    )
+    tuning = state.tuning[0]
+    rewards = state.likelihood[0]
+    steps = state.progress[0].steps
+    stats = state.arm_stats
     estimates, eligible, slots = question.estimates, question.eligible, chosen.shape[1]
-    columns, members, order, leaders = (
-        question.places[0],
-        question.places[1],
-        question.places[2],
-        question.places[3][:slots],
-    )
+    columns = question.places[0]
+    members = question.places[1]
+    order = question.places[2]
+    leaders = question.places[3][:slots]
     for row in range(len(contexts)):
         count = choice.eligible_first(question.arms, eligible[min(row, len(eligible) - 1)], columns, members)
         if count < slots:
@@ -95,9 +90,8 @@ def decide(
         )
         lead = choice.share_out(tuning, rewards, state.regions, z, stats, steps, rivals, estimates, leaders)
         least, slate = min(tuning.floor, 1 / count), chosen[row]
-        choice.draw(
-            streams[min(row, len(streams) - 1) :], count * least, estimates, leaders, order[:count], slate
-        )
+        stream = streams[min(row, len(streams) - 1) :]
+        choice.draw(stream, count * least, estimates, leaders, order[:count], slate)
         for slot in range(slots):
             slate[slot] = columns[slate[slot]]
             for place in range(count if is_reported else 0):
@@ -108,17 +102,15 @@ def decide(
             mean, sd = likelihood.moments(
                 rewards, estimates[place, PREDICTOR], estimates[place, TOTAL_VARIANCE], jumps
             )
-            moments[0, row, columns[place]], moments[1, row, columns[place]] = (
-                mean - stats[members[place]].cost,
-                sd,
-            )
+            moments[0, row, columns[place]] = mean - stats[members[place]].cost
+            moments[1, row, columns[place]] = sd
 
 
 @kernel
 def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons: Array) -> tuple[int, bool]:
     """Return how many rows were learned, and whether to pause for a refit or for the next test of change.
 
-    There is an item for each row if they are `by_row`, and else for each arm.
+    `items` has an entry for each row if `is_by_row`, and else for each arm.
     """
     progress, rewards, regions, fitted = state.progress[0], state.likelihood[0], state.regions, state.model
     for index in range(len(lessons)):
@@ -132,9 +124,8 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
         if is_first and likelihood.note_value(rewards, lesson.reward):
             progress.due, y = progress.steps, mean  # It may be on another scale, so it waits for the refit.
         slope, curvature = likelihood.score(rewards, mean, y)
-        old_slope, old_curvature = likelihood.score(
-            rewards, mean, likelihood.standardise(rewards, lesson.old_reward)
-        )
+        old_y = likelihood.standardise(rewards, lesson.old_reward)
+        old_slope, old_curvature = likelihood.score(rewards, mean, old_y)
         dispersion = regions.dispersions[region, lesson.arm % regions.dispersions.shape[1]]
         unit = lesson.discount / dispersion
         new, old = unit * lesson.weight * curvature, unit * lesson.old_weight * old_curvature
@@ -146,13 +137,9 @@ def learn(state: State, items: Items, is_by_row: bool, contexts: Floats, lessons
             row.dispersion = dispersion
             row.trees, row.effects = model.rough_parts(fitted, state.work, lesson.arm, items, item)
             partition.observe(regions, fitted.encoding.z, row, (y - mean) / rewards.noise)
-            exploration.observe(
-                state.tuning[0],
-                state.arm_stats,
-                lesson.arm,
-                min(row.weight, 1 / row.weight) * row.residual,
-                progress.steps,
-            )
+            # Neither a part of a reward nor a mean of many is evidence of a jump, as one whole reward is.
+            residual = min(row.weight, 1 / row.weight) * row.residual
+            exploration.observe(state.tuning[0], state.arm_stats, lesson.arm, residual, progress.steps)
             progress.novel += is_novel or state.arm_stats[lesson.arm].is_new
             if progress.steps >= progress.due or progress.steps % change.INTERVAL == 0:
                 return index + 1, True

@@ -22,9 +22,10 @@ _REGIONS, _TREE_ROWS = 24, 1000
 _REACH = 4.0
 # Residuals that are alike within runs of this many rewards count for less as evidence of a change.
 _RUN_LENGTH = 32
-# In standard deviations of the noise: a lead worth looking for, and a surprise worth a refit.
+# In standard deviations of the noise: the least lead that exploration looks for, and the misfit that calls
+# for an early refit.
 _CLEARLY, _SURPRISE = 0.2, 0.7
-# Shares of the rows.
+# A node with a smaller share of the rows than the first is checked less, and below the second more again.
 _LARGE, _TINY = 1 / 4, 1 / 64
 WEIGHT, SUM, SQUARES, FREEDOM = range(4)
 
@@ -43,7 +44,7 @@ class Regions(NamedTuple):
 def lay_regions(
     rows: Rows, recent: int, groups: int, generator: np.random.Generator
 ) -> tuple[Array, Floats, Ints]:
-    """Regions for old rows, `recent` ones and rare arms alike: their nodes and steps, and each row's."""
+    """The nodes, their `steps`, and each row's leaf. `recent` rows and rare arms are oversampled."""
     if not len(rows.arms):
         return np.zeros(1, splitting.NODE), np.ones(1), rows.arms
     in_bag = generator.random(len(rows.arms)) * np.bincount(rows.arms)[rows.arms] * groups < _TREE_ROWS / 2
@@ -62,9 +63,8 @@ def regions(nodes: Array, steps: Floats, dispersions: Floats, rows: Array) -> Re
     shares = (steps / steps[0]) ** 2
     # A small node has less to gain. But one with hardly any rows, as new customers make, may soon be large.
     worths = np.minimum(shares / _LARGE, 1.0) * np.maximum(_TINY / shares, 1.0) ** 2
-    return Regions(
-        nodes, steps, sums, dispersions, within, np.log(shares), np.log(worths), np.array([effect])
-    )
+    log_shares, log_worths = np.log(shares), np.log(worths)
+    return Regions(nodes, steps, sums, dispersions, within, log_shares, log_worths, np.array([effect]))
 
 
 def clipped(residuals: Floats) -> Floats:
@@ -72,7 +72,7 @@ def clipped(residuals: Floats) -> Floats:
 
 
 def design_effect(residuals: Floats) -> float:
-    """Errors come in runs when one customer, or one spell of weather, lasts a while.
+    """The variance inflation from errors that come in runs, as when one customer stays a while.
 
     Each run is compared only with the next, so that a lasting change of payoffs hardly counts.
     """
@@ -112,7 +112,7 @@ def observe(regions: Regions, z: Array, row: Record, residual: float) -> None:
 
 @helper
 def surprise_log_odds(regions: Regions, z: Array, arm: int, gap: float) -> float:
-    """That in some node which holds `z`, an arm pays clearly more than the `gap` by which it trails.
+    """The log odds that in some node which holds `z`, an arm pays enough to overcome the `gap` clearly.
 
     The gap is in standard deviations of the noise. The odds are 1 for no gap and no rewards.
     """

@@ -25,7 +25,7 @@ _CHUNK = 1024
 
 
 class Block(NamedTuple):
-    """Arms of one size. For each, its own terms times all the terms, and times the responses."""
+    """Arms with equally many own terms. For each arm: its own terms' rows of XᵀWX, and of XᵀWy."""
 
     arms: Ints
     gram: Floats
@@ -69,7 +69,7 @@ def equations(terms: Array, weights: Floats, responses: Floats, starts: Ints, si
 
 
 def totals(system: Equations) -> tuple[Floats, Floats]:
-    """The products of all the terms with each other and with the responses, over all rows."""
+    """XᵀWX and XᵀWy, for all the terms and all the rows."""
     gram, target = system.gram.copy(), system.target.copy()
     for block in system.blocks:
         size, total = block.gram.shape[1], block.gram.sum(axis=0)
@@ -167,7 +167,7 @@ def own_roots(system: Equations, couplings: Floats, prior: Floats, direction: Fl
 
 
 def whitening(grams: Floats, sds: Floats) -> Floats:
-    """The R of the posterior covariances of coefficients that are in units of their prior `sds`."""
+    """The root R of each posterior covariance, for coefficients in units of their prior `sds`."""
     sds = sds[: grams.shape[-1]]
     return _inverse_of_lower(np.linalg.cholesky(np.eye(len(sds)) + np.outer(sds, sds) * grams))
 
@@ -194,7 +194,7 @@ def dot(one: Array, other: Array) -> float:
 
 @inlined
 def _length(row: int, size: int, is_triangular: bool) -> int:
-    """That of a row of R without the zeros at its end, rounded up to fill whole vector registers."""
+    """The length of a row of R without the zeros at its end, rounded up to fill whole vector registers."""
     return min((row | 31) + 1, size) if is_triangular else size
 
 

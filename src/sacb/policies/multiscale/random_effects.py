@@ -23,9 +23,7 @@ class Effects(NamedTuple):
     describer: Describer  # Now with the groups' columns and the items' embedding.
     arm_columns: Ints
     variances: Floats  # Of each row's effects.
-    by_feature: list[
-        tuple[Ints, Floats]
-    ]  # For each feature with categories: some rows, and its effect on them.
+    by_feature: list[tuple[Ints, Floats]]  # For each categorical feature: its rows, and its effect on them.
 
 
 def fit(
@@ -36,9 +34,9 @@ def fit(
     describer: Describer,
     today: Floats,
 ) -> Effects:
-    """A total counts as one more row, with its other parts fixed and its arm's attributes of `today`.
+    """`kinds` has the positions of the categorical features, and of the categorical attributes.
 
-    `kinds` has the features that are categories, and the attributes that are.
+    Each of the merged rewards' `totals` counts as one more row, whose arm has its attributes of `today`.
     """
     count, terms = len(sweep.y), describer.terms(sweep.attributes)
     laid, observed = categories.lay_out(
@@ -52,7 +50,7 @@ def fit(
     slopes = len(describer.sloped)
     table = np.zeros((len(laid.codes), 2, own.max() + 1), np.float32)
     prior = sweep.unit * constants.LEVEL_VARIANCE / (len(observed) + 1) / (len(codes) + 1)
-    # The noise is what the last effects left. Without them it would hide the effects that are sought.
+    # The noise is measured with the last fit's effects still in, or else it would include and hide them.
     weights = np.append(sweep.scaled_weights, totals.weights / sweep.dispersions[0].mean())
     sweep.predictors -= sweep.effects
     matched, embedding, match_variance = _fit_match(sweep, kinds)
@@ -111,10 +109,8 @@ def _fit_match(
 def _fit_groups(sweep: Sweep, smooth: SmoothFit, entries: Array, groupings: Groupings) -> Floats:
     """What each row's groups of arms are worth to all customers."""
     precisions, scores = sweep.without_intercepts(smooth)
-    totals, parts = (
-        np.bincount(sweep.arms, precisions),
-        np.zeros((groupings.columns.shape[1], 2, len(scores))),
-    )
+    totals = np.bincount(sweep.arms, precisions)
+    parts = np.zeros((groupings.columns.shape[1], 2, len(scores)))
     worth, variance = np.zeros(len(scores)), smooth.intercept_variance
     for _ in range(_NEWTON_STEPS if len(parts) else 0):
         # With the arms' constants integrated out, one good item does not make a good brand.

@@ -18,9 +18,10 @@ from sacb.policies.multiscale.levels.trees import Roughness
 from sacb.policies.multiscale.online import State
 
 _MIN_INTERVAL = 16
-# Log odds that noise hardly ever reaches.
+# A rise in log odds that noise hardly ever causes.
 _DECISIVE = 12.0
-# An early refit costs a credit for each row. A reward earns this many, and at most 8 refits' worth is saved.
+# A token bucket bounds the cost of early refits. Each takes a credit for each row, a reward adds _CREDITS,
+# and the bucket holds enough for _SAVED_REFITS.
 _CREDITS, _SAVED_REFITS = 4, 8
 
 
@@ -40,9 +41,9 @@ class Refitter:
     steps: int = 0  # At the last refit.
     interval: float = _MIN_INTERVAL
     credit: float = 0.0
-    surprise: float = 0.0  # The highest log odds of one that the last fit left.
+    surprise: float = 0.0  # `partition.surprise` just after the last fit.
     changes_found: int = 0
-    merged: int = 0  # The merged rows, which are the oldest. No change is sought among them.
+    merged: int = 0  # How many of the oldest rows are merged. No change is sought among them.
     novel_since: float = -MAX_MAGNITUDE  # When new kinds of customers last began to come.
     is_balanced: bool = False  # Whether a period's successes and failures are known to come at one pace.
 
@@ -72,14 +73,13 @@ class Refitter:
         rows = state.history.rows[self.merged : kept]
         finding = change.find_change(state.regions, rows, self._hazard(steps), steps)
         if not finding.variance:
-            lost = change.find_lost_ranking(
-                rows[self.steps - steps :], state.likelihood[0], self._hazard(steps), steps
-            )
+            latest = rows[self.steps - steps :]
+            lost = change.find_lost_ranking(latest, state.likelihood[0], self._hazard(steps), steps)
             finding = lost if lost.variance else finding
         # In an unchanged population, a row falls out of a feature's range with a chance of about 2 / kept.
         expected = 2 * len(state.model.encoding.columns) * (steps - self.steps) / kept
         is_novel = novel > change.INTERVAL / 4 + 2 * expected
-        # Between refits, a level that has seemed absent cannot learn what a surprise says.
+        # A level with almost no variance cannot learn from a surprise until a refit raises that variance.
         is_surprised = partition.surprise(state.regions) > self.surprise + _DECISIVE
         # A shared shift and new customers can wait, so they leave credit for a change between the arms.
         if finding.variance > 0 or (credit > 2 * kept and (is_novel or is_surprised or finding.shift)):

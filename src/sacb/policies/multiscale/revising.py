@@ -1,7 +1,7 @@
 """Changes the rewards or the weights of rows that were learned already, at about the cost of learning them.
 
 A row is found by its time, so each must have its own. The history is changed exactly, and the next refit
-starts from it. Until then the model takes a step along the change in the row's score.
+starts from it. Until then the model follows new rewards and added weight, but not weight that was taken away.
 """
 
 import math
@@ -16,13 +16,13 @@ from sacb.policies.multiscale.fitted import Fitted
 
 
 def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
-    """A lesson whose new weight is 0 is withdrawn. A large change brings the next refit forward."""
+    """A row whose new weight is 0 is withdrawn. A large change brings the next refit forward."""
     state, history = fitted.state, fitted.history
     progress, rewards, rows = state.progress[0], state.likelihood[0], history.rows
     places = _places(rows, lessons["time"])
     is_kept = places >= 0
     is_merged = ~is_kept & (lessons["time"] < rows["time"][rows["merged"] == 0].min(initial=math.inf))
-    # A row that is neither was dropped for its low weight, and the rows kept in its place stand for it.
+    # Any other row was dropped at random for its low weight. Those that were kept stand for it.
     lessons["discount"] *= is_merged
     lessons["discount"][is_kept] = rows["discount"][places[is_kept]]
     attributes, is_here = fitted.attributes[lessons["arm"]], np.ones(len(places), np.bool_)
@@ -30,13 +30,7 @@ def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
     # The arm's number may have been handed out again. The row then changes only in the history.
     is_here[is_kept] = rows["arm"][places[is_kept]] >= 0
     changes_kind = likelihood.note_values(rewards, lessons["reward"][lessons["weight"] > 0])
-    # Old rows say nothing of the present trend, and many like changes would push it without bound.
-    scalars = state.model.scalars
-    trend_variance, scalars["trend_variance"] = scalars["trend_variance"].copy(), 0.0
-    online.learn(
-        state, fitted.describer.items(attributes[is_here]), True, contexts[is_here], lessons[is_here]
-    )
-    scalars["trend_variance"] = trend_variance
+    _step_towards(fitted, contexts[is_here], attributes[is_here], lessons[is_here])
     np.subtract.at(state.arm_stats["pulls"], lessons["arm"][is_here & (lessons["weight"] == 0)], 1)
 
     if is_merged.any():
@@ -44,16 +38,36 @@ def revise(fitted: Fitted, contexts: Floats, lessons: Array) -> None:
     _change_rows(rows, places[places >= 0], lessons[places >= 0], rewards, state.regions.totals)
     if is_merged.any():
         _pass_on_deficits(fitted)
-    # A change counts as the rewards whose noise adds up to it. It is not clipped, so a freak counts in full.
+    fitted.hasten_refit(int(progress.due) if changes_kind else _in_rewards(lessons, rows, rewards))
+
+
+def _step_towards(fitted: Fitted, contexts: Floats, attributes: Floats, lessons: Array) -> None:
+    """The Kalman updates for new rewards and added weight. One that took weight away would be unstable."""
+    stays = lessons["weight"] > 0
+    lessons, items = lessons[stays], fitted.describer.items(attributes[stays])
+    lessons["old_weight"] = np.minimum(lessons["old_weight"], lessons["weight"])
+    # Old rows say nothing of the present trend, and many like changes would push it without bound.
+    scalars = fitted.state.model.scalars
+    trend_variance, scalars["trend_variance"] = scalars["trend_variance"].copy(), 0.0
+    online.learn(fitted.state, items, True, contexts[stays], lessons)
+    scalars["trend_variance"] = trend_variance
+
+
+def _in_rewards(lessons: Array, rows: Array, rewards: Record) -> int:
+    """The size of a revision, as the number of new rewards that would move the model as far."""
+
+    def squared(changes: Floats) -> Floats:
+        return np.minimum(abs(changes) / (rewards.scale * rewards.noise), 1e6) ** 2
+
+    # A change of k standard deviations counts as k² rewards. It is not clipped, so an outlier counts in full.
     targets = np.where(lessons["weight"] > 0, lessons["reward"], rewards.centre)
-    sizes = np.minimum(abs(targets - lessons["old_reward"]) / (rewards.scale * rewards.noise), 1e6) ** 2
-    sizes = np.maximum(sizes, abs(lessons["weight"] - lessons["old_weight"]))
-    # A step that takes weight away feeds on itself. Such rows are often alike, so their errors add up first.
+    added = lessons["weight"] - lessons["old_weight"]
+    sizes = np.maximum(squared(targets - lessons["old_reward"]), abs(added))
+    # Weight that was taken away goes on pulling the model until the refit. Its errors add up within an arm.
     usual = rows["weight"] @ rows["reward"] / (rows["weight"].sum() + 1)
-    lost = lessons["discount"] * np.maximum(lessons["old_weight"] - lessons["weight"], 0)
-    errors = lost @ (lessons["old_reward"] - usual)
-    size = lessons["discount"] @ sizes + min(abs(errors) / (rewards.scale * rewards.noise), 1e6) ** 2
-    fitted.hasten_refit(int(progress.due) if changes_kind else math.ceil(size))
+    lost = lessons["discount"] * np.maximum(-added, 0)
+    errors = np.bincount(lessons["arm"], lost * (lessons["old_reward"] - usual))
+    return math.ceil(lessons["discount"] @ sizes + squared(errors).sum())
 
 
 def _places(rows: Array, times: Floats) -> Ints:
@@ -93,23 +107,18 @@ def _pass_on_deficits(fitted: Fitted) -> None:
 def _change_rows(rows: Array, places: Ints, lessons: Array, rewards: Record, totals: Floats) -> None:
     """Also keeps the `totals` of the test of change in step."""
     changed, which = np.unique(places, return_inverse=True)
-    part, new, old = (
-        rows[changed],
-        *(lessons["discount"] * lessons[name] for name in ("weight", "old_weight")),
-    )
+    part = rows[changed]
+    new, old = lessons["discount"] * lessons["weight"], lessons["discount"] * lessons["old_weight"]
     totals -= partition.totals(part, totals.shape)
     weights = np.maximum(part["weight"] + np.bincount(which, new - old), 0.0)
     own = part["reward"][which]
     steps = np.bincount(which, new * (lessons["reward"] - own) - old * (lessons["old_reward"] - own))
     part["reward"] += steps / np.maximum(weights, 1.0)
     part["weight"], is_single = weights, part["merged"][which] == 0
-    part["reward"][which[is_single]], part["weight"][which[is_single]] = (
-        lessons["reward"][is_single],
-        new[is_single],
-    )
+    part["reward"][which[is_single]] = lessons["reward"][is_single]
+    part["weight"][which[is_single]] = new[is_single]
     clipped = np.clip(part["reward"], rewards.low, rewards.high)
-    part["residual"] = partition.clipped(
-        (clipped - part["mean"]) / (rewards.scale * rewards.noise) - part["excess"]
-    )
+    residuals = (clipped - part["mean"]) / (rewards.scale * rewards.noise)
+    part["residual"] = partition.clipped(residuals - part["excess"])
     totals += partition.totals(part, totals.shape)
     rows[changed] = part

@@ -17,14 +17,14 @@ AVERAGE, CONTRAST = range(2)
 # The kinds of levels, after the constant and the trend.
 _CONTEXT, _PRODUCTS = 2, 3
 _FLAT, _ABSENT = 100.0, 1e-9
-# A margin below 1 keeps the covariances positive definite.
+# See `posterior.own_roots`. A margin below 1 keeps the covariances positive definite.
 _MAX_COUPLING = 0.98
 # Arms of one size are solved together, so sizes come from a short ladder.
 _SIZES = np.unique(np.round(2 ** np.arange(0, 9.1, 0.5)).astype(np.int64))
 
 
 def own_sizes(shares: Floats, arms: int, width: int) -> Ints:
-    """Half of the budget of own terms is split evenly, and half by the arms' `shares` of the rows."""
+    """How many terms each arm owns. Half of the budget is split evenly, and half by `shares` of the rows."""
     earned = constants.OWN_TERMS * (shares + 1 / arms) / 2
     return np.minimum(_SIZES[np.maximum(_SIZES.searchsorted(earned, "right") - 1, 0)], width)
 
@@ -57,13 +57,11 @@ class SmoothFit:
         self.centres = np.tile(constants.LEVEL_VARIANCE * shares, (2, 1))
         self.centres[:, CONSTANT] = _FLAT, unit * constants.LEVEL_VARIANCE / constants.DECAY
         self.centres[:, TREND] = _ABSENT
-        self.centres = np.hstack(
-            [self.centres, np.tile(unit * constants.PRODUCT_VARIANCE * product_shares, (2, 1))]
-        )
+        of_products = np.tile(unit * constants.PRODUCT_VARIANCE * product_shares, (2, 1))
+        self.centres = np.hstack([self.centres, of_products])
         self.likely = self.centres * strengths[:, self.families]
         self.plausible = self.likely.copy()
-        # An arm that was idle while the trend fell may not have followed it. If it has not, payoffs have
-        # changed.
+        # An arm that was idle while the trend fell may not have followed it, so it is worth exploring.
         self.plausible[CONTRAST, TREND] = constants.TREND_DOUBT
 
     def fit(self, terms: Array, precisions: Floats, responses: Floats, updates: int) -> Floats:
@@ -94,10 +92,8 @@ class SmoothFit:
                 part = Evidence(*(sums[own] for sums in evidence))
                 # What moves all the arms' rewards most is also likeliest to move them apart.
                 is_heterogeneity = side == CONTRAST and kind == _CONTEXT
-                centres = (
-                    self.centres[side, own]
-                    + is_heterogeneity * constants.HEREDITY * self.likely[AVERAGE, own]
-                )
+                inherited = is_heterogeneity * constants.HEREDITY * self.likely[AVERAGE, own]
+                centres = self.centres[side, own] + inherited
                 # A few arms that start alike must not convince it that arms never differ.
                 breadth = 0.5 if kind == CONSTANT else 1.0
                 found = variances.update(
@@ -117,7 +113,7 @@ class SmoothFit:
 
     @property
     def intercepts(self) -> Floats:
-        """Each arm's own."""
+        """Each arm's own constant."""
         return np.concatenate([part[:, CONSTANT] for part in self.solution.own])[self.ranks]
 
     @intercepts.setter
@@ -146,19 +142,14 @@ class SmoothFit:
         blocks["unowned"] += self.unit * constants.RARE_ARM_VARIANCE / (len(self.sizes) - 1) ** 2
         couplings = _MAX_COUPLING * np.maximum(self.ties - self.likely[AVERAGE] / self.likely[CONTRAST], 0)
         # An arm that has not been seen where the baseline is high or low may not follow it there.
-        baseline = (
-            np.sqrt(constants.BASELINE_DOUBT)
-            * self.solution.shared[: self.width]
-            * (np.arange(self.width) > TREND)
-        )
-        roots = [
-            part.ravel()
-            for part in posterior.own_roots(self.system, couplings[self.levels], self.own_prior, baseline)
-        ]
-        means = np.concatenate([part.ravel() for part in self.solution.own], dtype=np.float32)
-        return blocks[self.ranks[:arms]], means, np.concatenate(roots)
+        baseline = np.sqrt(constants.BASELINE_DOUBT) * self.solution.shared[: self.width]
+        baseline[: TREND + 1] = 0.0
+        roots = posterior.own_roots(self.system, couplings[self.levels], self.own_prior, baseline)
+        means = np.concatenate(self.solution.own, axis=None, dtype=np.float32)
+        return blocks[self.ranks[:arms]], means, np.concatenate(roots, axis=None)
 
     def products(self, pairs: Ints, generator: np.random.Generator) -> Products:
+        """The rows of their root are mixed by a random orthogonal map, so that a few are a fair sketch."""
         own = slice(self.width, None)
         if not len(pairs):
             return Products(pairs, np.zeros(0, np.float32), np.zeros(0, np.float32))

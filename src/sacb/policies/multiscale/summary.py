@@ -77,10 +77,8 @@ def summarise(fitted: Fitted, changes: Changes, names: Sequence[str]) -> Summary
     changed = lost = np.zeros(len(names))
     if len(means) and means.var(axis=0).max() > _NOTICEABLE * rewards.noise**2:
         variances = _variances_by_scale(fitted, sample, len(names))
-        scale, scales = (
-            SCALES[variances.argmax()],
-            dict(zip(SCALES, _shares(variances).tolist(), strict=True)),
-        )
+        scale = SCALES[variances.argmax()]
+        scales = dict(zip(SCALES, _shares(variances).tolist(), strict=True))
         changed, lost = _shuffling_effects(fitted, contexts, means)
     return Summary(
         rewards=tuple(fitted.state.arm_stats["pulls"].tolist()),

@@ -18,7 +18,7 @@ from sacb.policies.multiscale.smooth import SmoothFit
 
 
 class Sweep:
-    """Arms that have gone are numbered after the others, so that what was theirs alone stays theirs."""
+    """Former arms are numbered after the present ones, so their own terms do not leak into shared ones."""
 
     noise: Noise
 
@@ -41,7 +41,7 @@ class Sweep:
         self.effects -= self.weights @ self.effects / (self.weights.sum() + 1)
         overall = (self.weights @ self.y + (not is_linear) / 2) / (self.weights.sum() + 1)
         means = np.full(len(rows), overall) if self.is_fresh else self.standardised(rows["mean"])
-        # A new row has the trend as it was when its reward came, which the order of rewards may have swayed.
+        # New rows have the trend as it was filtered online, which is noisy, so it is averaged by period.
         self.trend = trend.by_period(stored)
         self.predictors = likelihood.predictors_of(rewards.link, means) - stored + self.trend
 
@@ -56,19 +56,19 @@ class Sweep:
         return self.scaled_weights * curvatures, self.scaled_weights * slopes
 
     def without_intercepts(self, smooth: SmoothFit) -> tuple[Floats, Floats]:
-        """The same for a part that is easily confused with the arms' constants, and so fitted with them."""
+        """`linearised` without the arms' constants, for a part that must be fitted jointly with them."""
         precisions, scores = self.linearised()
         return precisions, scores + precisions * smooth.intercepts[self.arms]
 
     def add_beside_intercepts(self, part: Floats, precisions: Floats, smooth: SmoothFit) -> None:
-        """The arms' constants give up what the part explains."""
+        """Add a part that was fitted in that way, and take what it explains off the arms' constants."""
         before, count = smooth.intercepts, len(self.pulls)
         totals = np.bincount(self.arms, precisions, count) + 1 / smooth.intercept_variance
         smooth.intercepts = before - np.bincount(self.arms, precisions * part, count) / totals
         self.predictors += part + (smooth.intercepts - before)[self.arms]
 
     def write_rows(self, effect_variances: Floats, tree_variances: Floats) -> None:
-        """Take each row's own reward out of its rough parts, and write its estimate and residual."""
+        """Write each row's estimate and residual, with its rough parts about as if it were left out."""
         (precisions, scores), rows, rewards = self.linearised(), self.rows, self.rewards
         # The parts' variances were added up as if independent, but together they cannot exceed one reward's.
         scores = scores / np.maximum((effect_variances + tree_variances) * precisions, 1.0)

@@ -1,8 +1,8 @@
 """How the rewards set each level's prior variance.
 
-A level's log variance is its centre plus three Gaussian steps: one that all the levels in question share, one
-for its family, and its own. So levels borrow evidence from each other, and if none of them shows, all fade
-together. The posterior is worked out on a grid.
+A level's log variance is that of its centre, the prior median, plus three Gaussian steps: one that all the
+levels in question share, one for its family, and its own. So levels borrow evidence from each other, and if
+the rewards show none of them, all shrink together. The posterior is worked out on a grid.
 """
 
 from functools import cache
@@ -89,7 +89,7 @@ def update(
     growth = 1 + change * precision
     explained = np.maximum(evidence.squared_score, 0)[:, None] * change / growth
     chances = posterior((explained - count * np.log(growth)) / 2, families, may_be_absent, breadth)
-    # A variance matters through the share of a measurement that it lets through, so that is what is averaged.
+    # A variance matters only through its shrinkage factor, so it is that factor which is averaged.
     error = (1 - precision * current[:, None]) / precision
     shares = grid / (grid + error)
 

@@ -25,8 +25,8 @@ _FEATURE = record_type(feature="i8", first="i8", fitted="i8", stop="i8", end="i8
 
 class Categories(NamedTuple):
     features: Array
-    codes: Floats  # For each cell,
-    shares: Floats  # and its share of the rows.
+    codes: Floats  # Each cell's category.
+    shares: Floats  # Each cell's share of the rows.
     table: Array  # See `cells`.
 
 
@@ -37,8 +37,8 @@ class Totals(NamedTuple):
     codes: Floats
     arms: Ints
     weights: Floats
-    rewards: Floats  # Their mean,
-    expected: Floats  # and what it would have been without this feature's effect.
+    rewards: Floats  # Their mean.
+    expected: Floats  # Their estimate without this feature's effect.
 
     @classmethod
     def none(cls) -> "Totals":
@@ -55,9 +55,8 @@ class Totals(NamedTuple):
         is_first = np.diff(np.column_stack(every[:3]), axis=0, prepend=np.nan).astype(bool).sum(axis=1) > 0
         weights = np.bincount(places := np.cumsum(is_first) - 1, every.weights).astype(float)
         means = (np.bincount(places, every.weights * part) / weights for part in every[4:])
-        return Totals(*every.take(is_first)[:3], weights, *means).take(
-            np.argsort(-weights, kind="stable")[:_MAX_TOTALS]
-        )
+        heaviest = np.argsort(-weights, kind="stable")[:_MAX_TOTALS]
+        return Totals(*every.take(is_first)[:3], weights, *means).take(heaviest)
 
 
 class Observations(NamedTuple):
@@ -83,9 +82,8 @@ def lay_out(
         shares.append(np.append(counts[kept] / counts.sum(), np.zeros(_SPARE + 1)))
         renumbered = np.full(len(known), -1)
         renumbered[kept] = np.arange(most)
-        observed.append(
-            Observations(places[renumbered[which] >= 0], renumbered[which][renumbered[which] >= 0])
-        )
+        has_cell = renumbered[which] >= 0
+        observed.append(Observations(places[has_cell], renumbered[which][has_cell]))
         codes.append(np.append(known[kept], np.zeros(_SPARE + 1)))
         records[index] = feature, first, first + most, first + most, first + most + _SPARE
         first += len(codes[-1])
@@ -99,8 +97,8 @@ def most_columns(categories: Categories, groupings: int) -> int:
 
 class Groupings(NamedTuple):
     columns: Ints  # For each row and grouping.
-    loadings: Array  # The same. They are 1, except in the first groupings,
-    slopes: int  # which are so many slopes.
+    loadings: Array  # What each effect is multiplied by: an attribute for a slope, and otherwise 1.
+    slopes: int  # How many of the first groupings are slopes.
     starts: Ints  # Where each grouping's columns start, and where the last end.
     prior: float  # The centre of each one's variances.
 
@@ -112,7 +110,8 @@ def fit(
 
     `parts` has each grouping's MEAN and VARIANCE for each row. The `scores` are those with these means.
     """
-    entries[:], (columns, loadings, slopes, starts, prior) = 0.0, groupings
+    columns, loadings, slopes, starts, prior = groupings
+    entries[:] = 0.0
     for grouping, part in enumerate(parts):
         (start, stop), column, loading = starts[grouping:][:2], columns[:, grouping], loadings[:, grouping]
         rows, shape = np.flatnonzero(column >= FIRST_COLUMN), (stop - start, len(entries))
@@ -163,7 +162,7 @@ def find_cells(categories: Categories, x: Floats, is_learning: bool, found: Ints
 
 @helper
 def learn(categories: Categories, found: Ints, column: int, step: float, precision: float) -> None:
-    """The first cell moves against the others, since the smooth terms follow the mean of all customers."""
+    """The cell of all customers moves the other way, so that their mean is left to the smooth terms."""
     table = categories.table
     for cell in found:
         table[0, MEAN, column] -= categories.shares[cell] * step * table[cell, VARIANCE, column]

@@ -74,9 +74,9 @@ def _clusters(
 ) -> tuple[Floats, Floats]:
     """Weighted k-means. A cluster's width comes from its two nearest neighbours."""
     drawn = points[np.argsort(generator.exponential(size=len(points)) / weights)]
-    centres = drawn[
-        np.sort(np.unique(drawn @ generator.random(points.shape[1]), return_index=True)[1])[:size]
-    ]
+    # A random projection finds the distinct points faster than comparing whole rows does.
+    distinct = np.unique(drawn @ generator.random(points.shape[1]), return_index=True)[1]
+    centres = drawn[np.sort(distinct)[:size]]
     for _ in range(_LLOYD_STEPS):
         distances = _squared_distances(points, centres)
         members = (distances.argmin(axis=1) == np.arange(len(centres))[:, None]) * weights

@@ -61,8 +61,8 @@ class Describer(NamedTuple):
     bump_sizes: Ints  # These levels of bumps are the last terms before the pairs.
     sloped: Ints  # The terms in which each category has a slope. Each is a grouping with one group.
     grouped: Ints  # The attributes whose categories are groups.
-    keys: Floats  # For each grouping, its groups' codes in order, padded with infinity,
-    key_columns: Ints  # and their columns. The last is the first of its spare columns.
+    keys: Floats  # For each grouping, its groups' codes in order, padded with infinity.
+    key_columns: Ints  # Each key's column. A grouping's last entry is the first of its spare columns.
     embedding: Embedding = NO_EMBEDDING
 
     def items(self, attributes: Floats) -> Items:
@@ -114,9 +114,8 @@ def describer(
     recurring = np.argsort([-np.count_nonzero(count > 1) for count in counts], kind="stable")[:_MAX_GROUPED]
     grouped = np.array(categories, np.int64)[recurring]
     sloped = curves.FIRST_SLOPE + np.arange(min(is_number.sum(), _MAX_GROUPED) if sizes else 0)
-    return Describer(
-        coding, basis, bump_sizes, sloped, grouped, np.zeros((0, 1)), np.zeros((0, 1), np.int64)
-    ), layout
+    no_keys = np.zeros((0, 1))
+    return Describer(coding, basis, bump_sizes, sloped, grouped, no_keys, no_keys.astype(np.int64)), layout
 
 
 def with_columns(
@@ -150,26 +149,17 @@ def select(
             np.flatnonzero(layout.families[layout.levels] == family)
             for layout, family in zip((context, attribute), families, strict=True)
         ]
-        found, room = (
-            np.stack(np.meshgrid(*sides, indexing="ij"), -1).reshape(-1, 2),
-            _MAX_PRODUCTS - sum(map(len, pairs)),
-        )
+        found = np.stack(np.meshgrid(*sides, indexing="ij"), -1).reshape(-1, 2)
+        room = _MAX_PRODUCTS - sum(map(len, pairs))
         if families == (LINEAR, LINEAR):
             found = found[_best_slopes(evidence, room)]
         if 0 < len(found) <= room:
             pairs.append(found)
-            shares.append(
-                (constants.DECAY if max(families) > LINEAR else 1)
-                * math.prod(
-                    curves.prior_shares(layout)[layout.levels[side[0]]]
-                    for layout, side in zip((context, attribute), sides, strict=True)
-                )
-            )
-    return (
-        np.concatenate(pairs),
-        np.repeat(np.arange(len(shares)), [len(part) for part in pairs[1:]]),
-        np.array(shares),
-    )
+            of_context = curves.prior_shares(context)[context.levels[sides[0][0]]]
+            of_attribute = curves.prior_shares(attribute)[attribute.levels[sides[1][0]]]
+            shares.append((constants.DECAY if max(families) > LINEAR else 1) * (of_context * of_attribute))
+    levels = np.repeat(np.arange(len(shares)), [len(part) for part in pairs[1:]])
+    return np.concatenate(pairs), levels, np.array(shares)
 
 
 def _best_slopes(evidence: Floats, room: int) -> Ints:

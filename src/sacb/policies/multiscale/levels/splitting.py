@@ -91,9 +91,8 @@ def _grow(
         left.start, right.stop = span.start, span.stop
         left.stop = right.start = span.start + _partition(rows.z, node.column, node.threshold, bagged)
         left.other_start, right.other_stop = span.other_start, span.other_stop
-        left.other_stop = right.other_start = span.other_start + _partition(
-            rows.z, node.column, node.threshold, others
-        )
+        lefts = _partition(rows.z, node.column, node.threshold, others)
+        left.other_stop = right.other_start = span.other_start + lefts
         left.depth = right.depth = span.depth + 1
         size += 2
     return size
@@ -101,6 +100,7 @@ def _grow(
 
 @helper
 def _partition(z: Array, column: int, threshold: float, members: Ints) -> int:
+    """Lomuto's partition with no branch. Unsigned indices spare Numba's check for negative ones."""
     lefts = 0
     for place in range(len(members)):
         row = members[place]

@@ -37,9 +37,8 @@ class Forest(NamedTuple):
 
     @classmethod
     def empty(cls, columns: int) -> "Forest":
-        return cls(
-            np.zeros(0, NODE), np.zeros(0, np.int64), np.zeros((0, 2, FIRST_COLUMN + columns), np.float32)
-        )
+        table = np.zeros((0, 2, FIRST_COLUMN + columns), np.float32)
+        return cls(np.zeros(0, NODE), np.zeros(0, np.int64), table)
 
 
 class Prior(NamedTuple):
@@ -69,10 +68,8 @@ def with_round(
         splitting.grow(rows, bag, columns, generator, least) for bag, least in zip(bags, leasts, strict=True)
     ]
     ends = np.cumsum([len(tree.nodes) for tree in trees])
-    roots, nodes = (
-        np.append(0, ends[:-1]),
-        np.concatenate([tree.nodes.view("u4") for tree in trees]).view(NODE),
-    )
+    roots = np.append(0, ends[:-1])
+    nodes = np.concatenate([tree.nodes.view("u4") for tree in trees]).view(NODE)
     is_split = nodes["left"] > 0
     lefts = nodes["left"] + np.repeat(roots, ends - roots) * is_split
     leaves = np.array([tree.leaves for tree in trees]) + roots[:, None]
@@ -82,9 +79,8 @@ def with_round(
     shares = np.concatenate([tree.shares for tree in trees])
     parts, log_sizes, surprises = _step_scales(in_bag, lefts[is_split], shares, unit)
     bands = (-log_sizes / _BAND).astype(np.int64)
-    log_sizes += (
-        math.log(count) / 3
-    )  # The strength is that at a middle size, so it can be sought apart from the decay.
+    # The strength is defined at a middle size, so that it can be sought apart from the decay.
+    log_sizes += math.log(count) / 3
     table, paths = np.zeros((len(nodes), 2, FIRST_COLUMN + columns), np.float32), np.empty_like(sums)
 
     def fit(roughness: Roughness, evidence: Floats, end: int) -> float:
@@ -94,8 +90,8 @@ def with_round(
         cost = _fit_steps(
             lefts[:end], variances, tie, evidence, held_out, paths[0], paths[1], table, agreement
         )
-        # At sizes that the earlier parts have fitted, residuals in and out of the bag cancel. That is no
-        # evidence.
+        # Where earlier levels have fitted all rows, those in and out of the bag must disagree. That is no
+        # evidence against these steps, so the agreement in each band of sizes counts only if positive.
         return np.maximum(np.bincount(bands[:end], agreement), 0).sum() - cost
 
     tried = min(int(_VALIDATION_ROWS / (count * (1 - _BAG))) + 1, len(trees))
@@ -106,10 +102,8 @@ def with_round(
     # Averaging cancels some of the trees' noise, so they may shrink less than is best for one alone.
     fit((roughness[0] + 1, roughness[1] + 1, roughness[2]), in_bag + held_out, len(nodes))
     firsts = lefts[is_split]
-    nodes["odds"][firsts], nodes["odds"][firsts + 1] = (
-        shares[firsts] / shares[firsts + 1],
-        -shares[firsts + 1] / shares[firsts],
-    )
+    nodes["odds"][firsts] = shares[firsts] / shares[firsts + 1]
+    nodes["odds"][firsts + 1] = -shares[firsts + 1] / shares[firsts]
     table[:, VARIANCE] /= 1 + abs(nodes["odds"][:, None])
     # A column that has not been seen where the shared steps are large may not follow them there.
     doubt = constants.BASELINE_DOUBT * table[:, MEAN, SHARED] ** 2
@@ -117,19 +111,15 @@ def with_round(
     table[:, VARIANCE, FIRST_COLUMN:] += 2 * doubt[:, None] / (1 + seen)
     nodes["left"] = lefts + len(forest.nodes) * is_split
     joined = np.concatenate([forest.nodes.view("u4"), nodes.view("u4")]).view(NODE)
-    forest = Forest(
-        joined, np.append(forest.roots, roots + len(forest.nodes)), np.concatenate([forest.table, table])
-    )
+    all_roots = np.append(forest.roots, roots + len(forest.nodes))
+    forest = Forest(joined, all_roots, np.concatenate([forest.table, table]))
     places = leaves * 2 * columns + rows.arms
-    return (
-        forest,
-        roughness,
-        np.array([paths[1].ravel()[places + part * columns].mean(axis=0) for part in range(2)]),
-    )
+    of_rows = [paths[1].ravel()[places + part * columns].mean(axis=0) for part in (MEAN, VARIANCE)]
+    return forest, roughness, np.array(of_rows)
 
 
 def _rows_to_split(roughness: Roughness, precision: float, rows: int) -> int:
-    """Smaller nodes have steps too small to learn, by the last fit. So smooth payoffs get shallow trees."""
+    """The fewest rows whose steps the last fit could tell from noise. Smooth payoffs get shallow trees."""
     # An arm's ratio of signal to noise in a node with n rows is n^(1 + decay) times this.
     signal = math.exp(max(roughness[:2])) * precision * rows ** (-2 * roughness[2] / 3)
     return int(min((_MIN_SIGNAL / signal) ** (1 / (1 + roughness[2])), rows / 16))
@@ -173,13 +163,14 @@ def _best_roughness(
         is_possible = roughness[2] >= 0 and max(roughness[:2]) <= 0
         return log_likelihood(roughness) - prior / 2 if is_possible else -math.inf
 
+    def moved(roughness: Roughness, axis: int, step: float) -> Roughness:
+        return *roughness[:axis], round(roughness[axis] + step, 6), *roughness[axis + 1 :]
+
     # The likelihood is flat where steps are tiny, so the search also tries a larger start.
     best = max(start, usual, (usual[0] + 3, usual[1] + 3, start[2]), key=log_posterior)
     for axis in (1, 0, 2):
         for step in (_SEARCH_STEPS[axis], -_SEARCH_STEPS[axis]):
-            while log_posterior(
-                trial := (*best[:axis], round(best[axis] + step, 6), *best[axis + 1 :])
-            ) > log_posterior(best):
+            while log_posterior(trial := moved(best, axis, step)) > log_posterior(best):
                 best = trial
     return best
 
@@ -195,13 +186,12 @@ def _sum_rows(
             sums[side, leaves[tree, row], _PRECISION, columns[row]] += precisions[row]
             sums[side, leaves[tree, row], _SCORE, columns[row]] += scores[row]
     for side in range(2):
+        own = sums[side]
         for node in range(len(lefts) - 1, -1, -1):
-            for part in range(2 if lefts[node] else 0):
+            left = lefts[node]
+            for part in range(2 if left else 0):
                 for column in range(sums.shape[3]):
-                    left = lefts[node]
-                    sums[side, node, part, column] = (
-                        sums[side, left, part, column] + sums[side, left + 1, part, column]
-                    )
+                    own[node, part, column] = own[left, part, column] + own[left + 1, part, column]
 
 
 @kernel
@@ -241,10 +231,8 @@ def _fit_steps(
             messages[node, _PRECISION, column] *= kept
             messages[node, _SCORE, column] *= kept
             messages[node, _SCORE, column] -= messages[node, _PRECISION, column] * paths[node, MEAN, column]
-            precision, score = (
-                precision + messages[node, _PRECISION, column],
-                score + messages[node, _SCORE, column],
-            )
+            precision += messages[node, _PRECISION, column]
+            score += messages[node, _SCORE, column]
             whole += sums[node, _PRECISION, column]
         table[node, MEAN, SHARED] = step = shared * score / (1 + shared * precision)
         table[node, VARIANCE, SHARED] = max(shared, 0.0) / (1 + max(shared, 0.0) * whole)
@@ -253,17 +241,13 @@ def _fit_steps(
             table[node, MEAN, FIRST_COLUMN + column] = own * left_over
             table[node, VARIANCE, FIRST_COLUMN + column] = own / (1 + own * sums[node, _PRECISION, column])
             for part in range(2):
-                paths[node, part, column] += (
-                    table[node, part, SHARED] + table[node, part, FIRST_COLUMN + column]
-                )
+                own_step = table[node, part, SHARED] + table[node, part, FIRST_COLUMN + column]
+                paths[node, part, column] = path = paths[node, part, column] + own_step
                 if lefts[node]:
-                    paths[lefts[node], part, column] = paths[lefts[node] + 1, part, column] = paths[
-                        node, part, column
-                    ]
+                    paths[lefts[node], part, column] = paths[lefts[node] + 1, part, column] = path
             agreement[node] += (step + own * left_over) * held_out[node, _SCORE, column]
-            cost += (
-                (lefts[node] == 0) * paths[node, MEAN, column] ** 2 * held_out[node, _PRECISION, column] / 2
-            )
+            if not lefts[node]:
+                cost += paths[node, MEAN, column] ** 2 * held_out[node, _PRECISION, column] / 2
     return cost
 
 
@@ -296,7 +280,7 @@ def find_cells(forest: Forest, z: Array, found: Ints) -> int:
 
 @helper
 def learn(forest: Forest, found: Ints, column: int, step: float, precision: float) -> None:
-    """Each node moves against its sibling, since the other levels have their parent's mean right."""
+    """A node's sibling moves the other way, so that their parent's mean stays as it was fitted."""
     for node in found:
         odds = forest.nodes[node].odds
         sibling = node + (1 if odds > 0 else -1)

@@ -41,10 +41,8 @@ def fit(
     walk -= np.average(walk, axis=0, weights=np.bincount(periods, precisions))
     measured, directions = np.linalg.eigh(walk.T @ information @ walk)
     measured, walk = np.maximum(measured, 0), walk @ directions
-    score, steps = (
-        score @ walk,
-        unit * constants.LEVEL_VARIANCE * constants.DECAY**2 / count * variances.RATIOS[:, None],
-    )
+    score = score @ walk
+    steps = unit * constants.LEVEL_VARIANCE * constants.DECAY**2 / count * variances.RATIOS[:, None]
     growth = 1 + steps * measured
     log_likelihoods = (steps * score**2 / growth - np.log(growth)).sum(axis=1) / 2
     chances = variances.posterior(log_likelihoods[None], np.zeros(1, np.int64))[0]
