@@ -56,7 +56,7 @@ def _step_towards(fitted: Fitted, contexts: Floats, attributes: Floats, lessons:
 def _in_rewards(lessons: Array, rows: Array, rewards: Record) -> int:
     """The size of a revision, as the number of new rewards that would move the model as far."""
 
-    def squared(changes: Floats) -> Floats:
+    def squared(changes: Array) -> Floats:
         return np.minimum(abs(changes) / (rewards.scale * rewards.noise), 1e6) ** 2
 
     # A change of k standard deviations counts as k² rewards. It is not clipped, so an outlier counts in full.
