@@ -18,6 +18,8 @@ MAX_CATALOGUE = 10_000
 MAX_DIM = 1_000
 MAX_HORIZON = 10**12
 MAX_SMOOTHNESS = 8.0
+# A range in which β is sought must lie within these.
+SMOOTHNESS_LIMITS = (0.01, MAX_SMOOTHNESS)
 # Squares of values this large can still be summed without overflow.
 MAX_MAGNITUDE = 1e100
 MAX_STATE_BYTES = 2 * 2**30
@@ -61,7 +63,13 @@ def interval(name: str, value: Any, least: float = -math.inf, most: float = math
 
 
 def smoothness_range(value: Any) -> tuple[float, float]:
-    return interval("smoothness", value, 0.01, MAX_SMOOTHNESS)
+    return interval("smoothness", value, *SMOOTHNESS_LIMITS)
+
+
+def refuse_large_margin(margin: float, smoothness: float) -> None:
+    """A gap that grows from 0 as distance^β is below δ on a volume of δ^(1/β), so α ≤ 1/β."""
+    if margin * smoothness > 1 + 1e-12:
+        raise InputError(f"margin must be at most {1 / smoothness:g} at this smoothness, not {margin:g}")
 
 
 def floats(name: str, values: Any) -> Floats:
@@ -98,8 +106,16 @@ def refuse_large_state(size: float, what: str, remedy: str) -> None:
 
 
 def call_with_accepted(factory: Callable[..., Any], options: Mapping[str, Any], **offered: Any) -> Any:
-    """Make a policy from its options and those offered arguments that it names or has open keywords for."""
-    parameters = inspect.signature(factory).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    accepted = {*parameters, *(("arms", "dim", "seed") if takes_any else ())}
-    return factory(**{name: value for name, value in offered.items() if name in accepted}, **options)
+    """Make a policy from its options, and from those offered arguments that it has as parameters.
+
+    One that has `**keywords` also gets `arms`, `dim` and `seed`, which every `Policy` takes.
+    """
+    signature = inspect.signature(factory)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+    accepted = {*signature.parameters, *(("arms", "dim", "seed") if takes_any else ())}
+    given = {name: value for name, value in offered.items() if name in accepted}
+    try:
+        signature.bind(**given, **options)
+    except TypeError as error:
+        raise InputError(f"{error}. A policy is given only arguments named {', '.join(offered)}") from None
+    return factory(**given, **options)

@@ -102,6 +102,8 @@ def _match_user_spec(spec: str, known: Collection[str]) -> re.Match[str] | None:
 
 
 def _hint(name: str, kind: str, known: Collection[str]) -> str:
+    if "," in name:
+        return f"{name!r} is not one {kind}: name each by itself."
     close = difflib.get_close_matches(name.lower(), known, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}."
     return f"there is no {kind} {name!r}: {hint}"

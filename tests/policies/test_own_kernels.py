@@ -44,7 +44,7 @@ SCRIPT = """
 import sacb, kernel_policy
 simulated = sacb.simulate("flat", "kernel_policy:Mine", 100, 1).records()[0]["regret"]
 swept = sacb.sweep("flat", "kernel_policy:Mine", 100, 1, out="sweep")
-hits = kernel_policy.Mine(5, 3).loops.play_rows.stats.cache_hits.total()
+hits = kernel_policy.Mine(5, 3).loops.play_rows.__wrapped__.stats.cache_hits.total()
 print([round(simulated), round(swept.frame()["regret"][0].item()), swept.played, hits])
 """
 # The arms of `flat` trail the best by 0.05, 0.1, 0.15, 0 and 0.05.

@@ -181,3 +181,12 @@ def test_a_high_dimension_works_or_is_refused_at_once():
     assert set(sacb.ABSE.published(2, 30, 3000).play(x, rewards)) == {0, 1}
     with pytest.raises(sacb.InputError, match="limit"):
         sacb.SACB.published(2, 30, 3000)
+
+
+def test_the_plot_calls_a_cell_undecided_while_its_arms_take_turns():
+    x = np.random.default_rng(0).random((3001, 1))
+    policy = sacb.SACB.published(2, 1, 200_000, gamma=0.01, seed=0)
+    for rows in (x[:11], x):
+        policy.play(rows, np.hstack([rows, rows]))
+        assert [text.get_text() for text in policy.plot().legends[0].get_texts()] == ["undecided"]
+    assert policy.phase == "handed over"

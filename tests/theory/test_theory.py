@@ -191,8 +191,9 @@ def test_a_far_longer_horizon_reaches_the_bump():
 def test_limits():
     with pytest.raises(sacb.InputError, match="at most 10 features"):
         check(against_half(lambda x: x[:, 0], 11))
-    with pytest.raises(sacb.InputError, match=r"sacb\.problem"):
-        check("power")
+    with pytest.raises(sacb.InputError, match=r"sacb\.Problem or the name of one"):
+        check(np.sin)
+    assert check("power:smoothness=0.3").holder.exponent == pytest.approx(0.3)
 
 
 @pytest.mark.parametrize("spec", ["rough-twin", "flat"])

@@ -1,8 +1,10 @@
 """`sacb simulate` and `sacb replay`."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
+from rich.text import Text
 
 import sacb
 from sacb import specs
@@ -20,15 +22,10 @@ _DEFAULT_NOTE = (
     "The β that sacb finds is that of the payoffs where the arms still compete, near x = ¼, so it is higher."
 )
 _DEFAULT_REPLAYED = ["multiscale", "sacb", "abse"]
+REGRET_COLUMNS = {"regret": "Regret", "interval": "95% interval", "smoothness": "β found"}
+_TWO_DECIMALS = {"smoothness", "seconds", "slope", "late_slope"}
 
-Policies = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--policy",
-        metavar="SPEC",
-        help="name, name:key=value,key=value or module:name. Repeatable. See: sacb list",
-    ),
-]
+Specs = Annotated[list[str] | None, typer.Option(metavar="SPEC", help=f"Repeatable: {options.SPEC_HELP}")]
 Horizon = Annotated[
     int | None, options.count_option("Steps in a run. By default the problem's own, or all rows.")
 ]
@@ -65,10 +62,8 @@ Slots = Annotated[
 
 
 def simulate(
-    problem: Annotated[
-        str, typer.Argument(metavar="[PROBLEM]", help="name, name:key=value or module:name. See: sacb list")
-    ] = _DEFAULT_PROBLEM,
-    policy: Policies = None,
+    problem: Annotated[str, typer.Argument(metavar="[PROBLEM]", help=options.SPEC_HELP)] = _DEFAULT_PROBLEM,
+    policy: Specs = None,
     horizon: Horizon = None,
     runs: Runs = 10,
     seed: options.Seed = 0,
@@ -124,7 +119,7 @@ def _default_policies(problem: sacb.Problem, slots: Any) -> list[str]:
 def replay(
     file: options.File,
     label: Annotated[str, options.column_option("The column that holds each row's class.")],
-    policy: Policies = None,
+    policy: Specs = None,
     horizon: Horizon = None,
     runs: Runs = 5,
     seed: options.Seed = 0,
@@ -167,11 +162,20 @@ def replay(
     _report(results, as_json, files)
 
 
-def regret_cells(record: dict[str, Any]) -> list[str]:
-    """A policy's regret, its interval and the smoothness that it found."""
-    interval = " to ".join(map(terminal.figure, record["interval"] or ()))
-    smoothness = "" if record["smoothness"] is None else f"{record['smoothness']:.2f}"
-    return [terminal.figure(record["regret"]), interval, smoothness]
+def print_records(
+    records: Sequence[dict[str, Any]], columns: dict[str, str], interval_of: str = "regret"
+) -> None:
+    """A table with two columns of text and then figures. `columns` maps the records' keys to headers."""
+
+    def cell(key: str, value: Any) -> str | Text:
+        if isinstance(value, list):
+            return " to ".join(str(cell(interval_of, end)) for end in value)
+        if isinstance(value, str | Text):
+            return value
+        return f"{value:.2f}" if key in _TWO_DECIMALS and value is not None else terminal.figure(value)
+
+    rows = [[cell(key, record[key]) for key in columns] for record in records]
+    terminal.print_table(list(columns.values()), rows, text_columns=2)
 
 
 def _report(results: sacb.Results, as_json: bool, files: PlotFiles | None) -> None:
@@ -194,16 +198,8 @@ def _report(results: sacb.Results, as_json: bool, files: PlotFiles | None) -> No
         terminal.print_chart(
             results.checkpoints, [results.regret(name).mean(axis=0) for name in results.runs]
         )
-        rows = [
-            [
-                terminal.marker(index),
-                record["name"],
-                *regret_cells(record),
-                terminal.figure(record["hand_over_step"]),
-                f"{record['seconds']:.2f}",
-            ]
-            for index, record in enumerate(records)
-        ]
-        terminal.print_table(["", "Policy", "Regret", "95% interval", "β found", "At step", "CPU s"], rows, 2)
+        marked = [record | {"marker": terminal.marker(index)} for index, record in enumerate(records)]
+        last = {"hand_over_step": "At step", "seconds": "CPU s"}
+        print_records(marked, {"marker": "", "name": "Policy"} | REGRET_COLUMNS | last)
     for text in results.notes():
         terminal.note(text)

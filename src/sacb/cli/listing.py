@@ -7,17 +7,19 @@ from sacb import specs
 from sacb.cli import options, terminal
 from sacb.experiments.factories import SUPPLIED
 from sacb.policies import POLICIES
+from sacb.policies.core.policy import Options
 from sacb.problems import PROBLEMS
 
 
 def list_names(as_json: options.AsJson = False) -> None:
     """List the problems and policies, with their keys."""
+    not_listed = *SUPPLIED, *Options.__annotations__  # Every policy has these.
     listing: dict[str, list[dict[str, Any]]] = {
         kind: [
             {
                 "name": name,
                 "about": (inspect.getdoc(factory) or "").partition("\n\n")[0].replace("\n", " "),
-                "keys": specs.keys(factory, SUPPLIED if known is not PROBLEMS else ()),
+                "keys": specs.keys(factory, not_listed if known is not PROBLEMS else ()),
             }
             for name, factory in known.items()
         ]

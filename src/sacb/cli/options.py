@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,13 +10,15 @@ import typer
 
 from sacb.errors import InputError
 
+SPEC_HELP = "name, name:key=value,key=value or module:name. See: sacb list"
+
 
 def count(text: str) -> int:
     """A whole number, also as 2e6 or 2,000,000."""
-    value = float(re.sub(r",(?=\d{3}\b)", "", str(text)))
-    if not value.is_integer():
-        raise typer.BadParameter(f"{text} is not a whole number")
-    return int(value)
+    with suppress(ValueError):
+        if (value := float(re.sub(r",(?=\d{3}\b)", "", str(text)))).is_integer():
+            return int(value)
+    raise typer.BadParameter(f"{text} is not one whole number")
 
 
 def count_option(help: str) -> Any:

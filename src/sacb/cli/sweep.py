@@ -7,6 +7,7 @@ import typer
 
 import sacb
 from sacb.cli import comparing, options, terminal
+from sacb.cli.comparing import print_records
 from sacb.cli.outputs import check_writable, save_csv, with_folder
 from sacb.cli.users_code import running
 from sacb.errors import InputError
@@ -18,6 +19,7 @@ from sacb.plots.labels import labels_for
 _PLOT_FORMATS = {".pdf": "pdf", ".png": "png", ".svg": "svg"}
 _TABLE_FORMATS = {".tex": "latex", ".md": "markdown"}
 
+Specs = Annotated[list[str], typer.Option(metavar="SPEC", help=f"Repeatable: {options.SPEC_HELP}")]
 Cluster = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="A Dask scheduler to use in place of the local cores."),
@@ -25,17 +27,11 @@ Cluster = Annotated[
 
 
 def sweep(
-    problem: Annotated[
-        list[str],
-        typer.Option(metavar="SPEC", help="name, name:key=value or module:name. Repeatable. See: sacb list"),
-    ],
-    policy: Annotated[
-        list[str], typer.Option(metavar="SPEC", help="A policy, named in the same way. Repeatable.")
-    ],
+    problem: Specs,
+    policy: Specs,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Stores each finished run. Sweeps may share one.")],
     horizon: Annotated[
-        list[int] | None,
-        typer.Option(metavar="N", parser=options.count, help="Repeatable. By default each problem's own."),
+        list[int] | None, options.count_option("Repeatable. By default each problem's own.")
     ] = None,
     runs: comparing.Runs = 10,
     seed: Annotated[
@@ -112,12 +108,7 @@ def sweep(
     if as_json:
         _print_json(results, baseline)
     else:
-        _print_regret(results)
-        _print_tails(results)
-        if len(horizon or ()) > 1:
-            _print_slopes(results)
-        if baseline is not None:
-            _print_differences(results, baseline)
+        _print_tables(results, baseline, has_slopes=len(horizon or ()) > 1)
     for text in results.notes():
         terminal.note(text)
 
@@ -152,63 +143,19 @@ def _print_json(results: sacb.SweepResults, baseline: str | None) -> None:
     )
 
 
-def _print_regret(results: sacb.SweepResults) -> None:
-    rows = [
-        [
-            cell["problem"],
-            record["name"],
-            f"{cell['horizon']:,}",
-            *comparing.regret_cells(record),
-            f"{record['seconds']:.2f}",
-        ]
+def _print_tables(results: sacb.SweepResults, baseline: str | None, has_slopes: bool) -> None:
+    records = [
+        cell | record | {"policy": record["name"]}
         for cell in results.records()
         for record in cell["policies"]
     ]
-    terminal.print_table(
-        ["Problem", "Policy", "Horizon", "Regret", "95% interval", "β found", "CPU s"], rows, 2
-    )
-
-
-def _print_tails(results: sacb.SweepResults) -> None:
-    rows = [
-        [
-            cell["problem"],
-            record["name"],
-            f"{cell['horizon']:,}",
-            terminal.figure(record["median"]),
-            terminal.figure(record["worst"]),
-            "" if record["late_slope"] is None else f"{record['late_slope']:.2f}",
-        ]
-        for cell in results.records()
-        for record in cell["policies"]
-    ]
-    terminal.print_table(["Problem", "Policy", "Horizon", "Median", "Worst run", "Late slope"], rows, 2)
-
-
-def _print_slopes(results: sacb.SweepResults) -> None:
-    rows = [
-        [
-            record["problem"],
-            record["policy"],
-            "" if record["slope"] is None else f"{record['slope']:.2f}",
-            " to ".join(f"{end:.2f}" for end in record["interval"] or ()),
-        ]
-        for record in results.slope_records()
-    ]
-    terminal.print_table(["Problem", "Policy", "Slope of log regret on log T", "95% interval"], rows, 2)
-
-
-def _print_differences(results: sacb.SweepResults, baseline: str) -> None:
-    rows = [
-        [
-            record["problem"],
-            record["policy"],
-            f"{record['horizon']:,}",
-            terminal.figure(record["difference"]),
-            " to ".join(map(terminal.figure, record["interval"] or ())),
-        ]
-        for record in results.difference_records(baseline)
-    ]
-    terminal.print_table(
-        ["Problem", "Policy", "Horizon", f"Regret less {baseline}'s", "95% interval"], rows, 2
-    )
+    names = {"problem": "Problem", "policy": "Policy"}
+    keys, interval = names | {"horizon": "Horizon"}, {"interval": "95% interval"}
+    print_records(records, keys | comparing.REGRET_COLUMNS | {"seconds": "CPU s"})
+    print_records(records, keys | {"median": "Median", "worst": "Worst run", "late_slope": "Late slope"})
+    if has_slopes:
+        columns = names | {"slope": "Slope of log regret on log T"} | interval
+        print_records(results.slope_records(), columns, interval_of="slope")
+    if baseline is not None:
+        columns = keys | {"difference": f"Regret less {baseline}'s"} | interval
+        print_records(results.difference_records(baseline), columns)

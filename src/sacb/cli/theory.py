@@ -15,9 +15,7 @@ _LEVELS_SHOWN = 13
 
 
 def theory(
-    problem: Annotated[
-        str, typer.Argument(metavar="PROBLEM", help="name, name:key=value or module:name. See: sacb list")
-    ],
+    problem: Annotated[str, typer.Argument(metavar="PROBLEM", help=options.SPEC_HELP)],
     smoothness: Annotated[
         float | None,
         typer.Option(
@@ -45,9 +43,7 @@ def theory(
     """
     files = PlotFiles(out, "theory", overwrite) if out else None
     with running([problem]):
-        found = sacb.theory.check(
-            sacb.problem(problem), smoothness, degree=degree, horizon=horizon, seed=seed
-        )
+        found = sacb.theory.check(problem, smoothness, degree=degree, horizon=horizon, seed=seed)
     if files:
         files.write(found.plot(), found.frame())
     if as_json:

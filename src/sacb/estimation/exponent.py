@@ -17,8 +17,8 @@ from sacb.estimation.slopes import SLOPES
 
 _LEAST_SCALES = 3
 _COVERAGE = 0.9
-# The prior is flat from a little below 0 to this far above the range, so that the clipped median can equal an
-# end. All that is smoother has the weight of a short stretch.
+# The prior on β is flat from a little below 0 to `_PRIOR_PADDING` above the range, so that the clipped median
+# can equal an end of the range. Beyond that its density falls to `_PRIOR_BEYOND` of the flat part's.
 _PRIOR_PADDING, _PRIOR_BEYOND = 0.5, 0.05
 # A conclusive interval is at most this wide, or this share of β̂ where that is above 1.
 _MAX_CONCLUSIVE_WIDTH = 0.4

@@ -15,15 +15,16 @@ _SCATTERS, _BENDS = (
 )
 # A bend is a term linear in the side plus a random walk. This is the ratio of their standard deviations.
 _LINEAR_BEND_RATIO = 2.5
-# A trend or an edge may rule the coarsest scales outright. Each of these points is tried as the knee, above
-# which the curve takes any course. Some points must remain below it.
+# A trend or an edge may dominate the coarsest scales. So each of these points is tried as a knee, above which
+# the curve is not held to the line. A knee must leave some points below it.
 _KNEES, _POINTS_BELOW_KNEE = np.array([0, 2, 4, 6]), 3
 # Windows half an octave apart share their rows, and so their errors.
 _CORRELATION_PER_OCTAVE = 0.25
-# At the noise floor a bias is significant only if noise has inflated it: the mean and error of its logarithm.
+# A bias at the noise floor is significant only if noise has inflated it. These are the mean and the standard
+# deviation of that inflation, in logarithms.
 _INFLATION_AT_FLOOR, _ERROR_AT_FLOOR = 0.1, 0.25
-# Fits follow the rows, so an uneven window acts as a narrower one and understates the bias: the mean and
-# error of that, for a unit of unevenness. Neighbouring scales err alike.
+# A window whose rows are unevenly spread acts as a narrower one, and understates the bias. These are the mean
+# and the standard deviation of that loss for a unit of unevenness, and its correlation between scales.
 _LOSS_IF_UNEVEN, _ERROR_IF_UNEVEN, _UNEVEN_CORRELATION_PER_OCTAVE = 0.7, 0.8, 0.7
 
 

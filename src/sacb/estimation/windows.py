@@ -4,7 +4,7 @@ Rows are pooled into tiles, and a window is a block of tiles, so the cost of a w
 its rows.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,23 +14,17 @@ from sacb.estimation.lattice import cell_of
 from sacb.estimation.noise import Noise
 from sacb.estimation.polynomials import add_sample, factorise, fill_terms
 
-# The columns of `sums`, a row for each tile, and of `fits`, a row for each window. The last of each is the
-# first of several: one for each axis, and one for each monomial.
+# The columns of `sums`, which has a row for each tile. The position takes one for each axis.
 _ROWS, _VALUE, _NOISE, _NOISE_AROUND, _POSITION = range(5)
-_FIT_ROWS, _FIT_UNEVENNESS, _FIT_NOISE, _FIT_NOISE_AROUND = range(4)
-_FIT_RESIDUAL, _FIT_FREEDOM, _FIT_EXPECTED, _FIT_GAINS = range(4, 8)
 # Windows start at every tile while there are at most this many tiles, and then at every second one.
 _DENSE_TILES = 200
 
 
-@dataclass(frozen=True)
-class Windows:
+class Windows(NamedTuple):
     """One entry for each window whose rows determine the whole polynomial."""
 
     rows: Floats
-    unevenness: (
-        Floats  # The squared coefficient of variation of the rows' density. Noise can make it negative.
-    )
+    unevenness: Floats  # The squared coefficient of variation of the rows' density. Noise can put it below 0.
     noise: Floats  # The mean of the rows' noise variances.
     noise_around: Floats  # The same for the rows' surroundings, which varies less in a small window.
     residual: Floats  # The sum of squares that the whole polynomial leaves among the tiles' means.
@@ -47,22 +41,16 @@ def fit_windows(x: Floats, y: Floats, noise: Noise, table: Ints, tiles: int, spa
     _pool(x, y, noise.variance, noise.regional_variance, tiles, sums)
     stride = 1 if tiles**dim <= _DENSE_TILES else 2
     starts = np.append(np.arange(0, tiles - span, stride), tiles - span)
-    fits = np.zeros((len(starts) ** dim, _FIT_GAINS + monomials))
     corners, members = _block(starts, tiles, dim), _block(np.arange(span), tiles, dim)
-    window, factor = np.empty((2, monomials + 1, monomials + 1))
-    kept = _fit(sums, corners, members, span / tiles, table, np.empty(monomials + 1), window, factor, fits)
-    fits = fits[:kept]
-    return Windows(
-        rows=fits[:, _FIT_ROWS],
-        unevenness=fits[:, _FIT_UNEVENNESS],
-        noise=fits[:, _FIT_NOISE],
-        noise_around=fits[:, _FIT_NOISE_AROUND],
-        residual=fits[:, _FIT_RESIDUAL],
-        freedom=fits[:, _FIT_FREEDOM],
-        expected=fits[:, _FIT_EXPECTED],
-        gains=fits[:, _FIT_GAINS:],
-        overlap=(span / stride) ** dim,
-    )
+    single_columns = Windows._fields.index("gains")
+    fits = np.zeros((len(corners), single_columns + monomials))
+
+    def first(count: int) -> Windows:
+        columns, gains = fits[:count, :single_columns].T, fits[:count, single_columns:]
+        return Windows._make([*columns, gains, (span / stride) ** dim])
+
+    terms, (window, factor) = np.empty(monomials + 1), np.empty((2, monomials + 1, monomials + 1))
+    return first(_fit(sums, corners, members, span / tiles, table, terms, window, factor, first(len(fits))))
 
 
 def _block(positions: Ints, tiles: int, dim: int) -> Ints:
@@ -101,8 +89,9 @@ def _fit(
     terms: Floats,
     window: Floats,
     factor: Floats,
-    fits: Floats,
+    fits: Windows,
 ) -> int:
+    """Write to `fits` the windows that determine a polynomial, and return their number."""
     last, kept = len(table), 0
     for corner in corners:
         window[:] = 0.0
@@ -121,14 +110,14 @@ def _fit(
                 filled += 1
         rows = window[0, 0]
         if rows >= last + 3 and filled > last and factorise(window, factor) == last:
-            fits[kept, _FIT_ROWS] = rows
-            fits[kept, _FIT_UNEVENNESS] = len(members) * pairs / (rows * (rows - 1)) - 1
-            fits[kept, _FIT_NOISE] = noise / rows
-            fits[kept, _FIT_NOISE_AROUND] = around / rows
-            fits[kept, _FIT_RESIDUAL] = factor[last, last] ** 2
-            fits[kept, _FIT_FREEDOM] = filled - last
-            fits[kept, _FIT_EXPECTED] = (filled - last) * by_tile / filled
+            fits.rows[kept] = rows
+            fits.unevenness[kept] = len(members) * pairs / (rows * (rows - 1)) - 1
+            fits.noise[kept] = noise / rows
+            fits.noise_around[kept] = around / rows
+            fits.residual[kept] = factor[last, last] ** 2
+            fits.freedom[kept] = filled - last
+            fits.expected[kept] = (filled - last) * by_tile / filled
             for monomial in range(last):
-                fits[kept, _FIT_GAINS + monomial] = factor[last, monomial] ** 2
+                fits.gains[kept, monomial] = factor[last, monomial] ** 2
             kept += 1
     return kept

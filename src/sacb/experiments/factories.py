@@ -56,15 +56,14 @@ def _name(policy: Any) -> str:
 
 
 def _factory(given: Any) -> PolicyFactory:
-    named = isinstance(given, str)
-    policy, options = (
-        specs.resolve(given, "policy", POLICIES, SUPPLIED, importing=True) if named else (given, {})
-    )
+    policy, options = given, None
+    if isinstance(given, str):
+        policy, options = specs.resolve(given, "policy", POLICIES, SUPPLIED, importing=True)
     if not isinstance(policy, type) and hasattr(policy, "choose"):
         return partial(_copy, policy)
-    if callable(policy):
-        return partial(_make, given, policy, options) if named else partial(call_with_accepted, policy, {})
-    raise InputError(f"{given!r} is no policy: give a name, a class, or an object with choose and learn")
+    if not callable(policy):
+        raise InputError(f"{given!r} is no policy: give a name, a class, or an object with choose and learn")
+    return partial(_make, given if isinstance(given, str) else "", policy, options or {})
 
 
 def _make(spec: str, factory: PolicyFactory, options: Mapping[str, Any], **offered: Any) -> Any:
@@ -96,11 +95,17 @@ def learn_source(policy: Any, contexts: Floats, arms: Ints, rewards: Floats) -> 
     rows = contexts.copy(), arms.copy(), rewards.copy()  # The other policies share these.
     if hasattr(policy, "learn_source"):
         policy.learn_source(*rows)
-    elif isinstance(policy, Policy):
-        policy.learn(*rows)
     else:
-        for x, arm, reward in zip(*rows, strict=True):
-            policy.learn(x, int(arm), float(reward))
+        learn(policy, *rows)
+
+
+def learn(policy: Any, contexts: Floats, arms: Ints, rewards: Floats) -> None:
+    """An object that is not a `Policy` learns one row at a time."""
+    if isinstance(policy, Policy):
+        policy.learn(contexts, arms, rewards)
+    else:
+        for x, arm, reward in zip(contexts, arms.tolist(), rewards.tolist(), strict=True):
+            policy.learn(x, arm, reward)
 
 
 def play(policy: Any, contexts: Floats, rewards: Floats, batch: int, stop: threading.Event) -> Ints:

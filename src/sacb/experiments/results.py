@@ -107,15 +107,8 @@ class Results:
 
     def summary(self) -> "DataFrame":
         """A row for each policy, with its `records` and the mean's 95% interval from `low` to `high`."""
-        import pandas as pd
-
-        records = self.records()
-        intervals = np.array([record.pop("interval") or [np.nan] * 2 for record in records])
-        optional = dict.fromkeys(("smoothness", "hand_over_step", "late_slope"), float)
-        summary = pd.DataFrame(records).set_index("name").astype(optional)
-        summary.insert(1, "low", intervals[:, 0])
-        summary.insert(2, "high", intervals[:, 1])
-        return summary
+        optional = "smoothness", "hand_over_step", "late_slope"
+        return frame_with_intervals(self.records(), *optional).set_index("name")
 
     def frame(self) -> "DataFrame":
         """A tidy frame with the columns policy, run, step and regret. Runs are numbered across seeds."""
@@ -137,14 +130,15 @@ class Results:
 
         `labels` replaces the names of policies or of the problem. In a label `$...$` is mathematics.
         """
-        from sacb.plots.regret import plot_regret
+        from sacb.plots.curves import Curve, Panel, plot_panels
 
         shown = labels_for([self.name, *self.runs], labels)
-        legend, bands = [shown[name] for name in self.runs], [self.band(name) for name in self.runs]
-        return plot_regret(shown[self.name], self.checkpoints, legend, bands, log)
+        curves = [Curve(shown[policy], self.checkpoints, *self.band(policy)) for policy in self.runs]
+        panel = Panel(shown[self.name], curves)
+        return plot_panels([panel], "Decisions", "Regret (mean and 95% band)", log_x=log, log_y=log)
 
     def __repr__(self) -> str:
-        table = self.summary()[["regret", "low", "high", "smoothness"]].round(2).to_string(index_names=False)
+        table = as_text(self.summary()[["regret", "low", "high", "smoothness"]], index_names=False)
         return "\n".join([f"{self.name}, {self.checkpoints[-1]:,} steps", table, *self.notes()])
 
     def band(self, policy: str) -> tuple[Floats, Floats, Floats]:
@@ -163,13 +157,24 @@ def other_policies(policies: list[str], baseline: str) -> list[str]:
     return [policy for policy in policies if policy != baseline]
 
 
-def frame_with_intervals(records: list[dict[str, Any]], value: str) -> "DataFrame":
-    """The records as a frame, with each "interval" as the columns `low` and `high`, and NaN for None."""
+def frame_with_intervals(records: list[dict[str, Any]], *optional: str) -> "DataFrame":
+    """The records as a frame, with "interval" as the columns `low` and `high`.
+
+    There and in the `optional` columns, None becomes NaN.
+    """
     import pandas as pd
 
-    frame = pd.DataFrame(records).astype({value: float})
-    frame[["low", "high"]] = [interval or [np.nan] * 2 for interval in frame.pop("interval")]
+    frame = pd.DataFrame(records).astype(dict.fromkeys(optional, float))
+    place = list(frame).index("interval")
+    low, high = np.array([interval or [np.nan] * 2 for interval in frame.pop("interval")]).T
+    frame.insert(place, "high", high)
+    frame.insert(place, "low", low)
     return frame
+
+
+def as_text(summary: "DataFrame", **options: Any) -> str:
+    """A summary without the columns that no policy has a figure for."""
+    return summary.dropna(axis="columns", how="all").round(2).to_string(**options)
 
 
 def _mean_of_known(values: list[float | None]) -> float | None:

@@ -65,16 +65,11 @@ class Environment:
     ) -> Any:
         """A fresh policy for the run that `env_seed` draws."""
         attributes = self.attributes(env_seed or np.random.SeedSequence(0)) if self.attributes else None
-        offered = {} if attributes is None else {"attributes": attributes}
+        offered = {"seed": seed, "categories": self.categories}
+        if attributes is not None:
+            offered["attributes"] = attributes
         try:
-            policy = factory(
-                arms=self.arms,
-                dim=self.dim,
-                horizon=self.horizon,
-                seed=seed,
-                categories=self.categories,
-                **offered,
-            )
+            policy = factory(arms=self.arms, dim=self.dim, horizon=self.horizon, **offered)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
         if not (hasattr(policy, "choose") and hasattr(policy, "learn")):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sacb import arguments, problems
+from sacb import arguments
 from sacb.arrays import Floats
 from sacb.errors import InputError, argument
 from sacb.experiments import slates
@@ -17,7 +17,7 @@ from sacb.experiments.rank_map import RankMap
 from sacb.experiments.results import Results
 from sacb.experiments.runner import CHUNK, Environment, Progress, compare
 from sacb.policies.core import inputs
-from sacb.problems import Problem
+from sacb.problems import Problem, as_problem
 
 _PILOT_ROWS = 20_000
 # If a row has more rewards than this, a chunk has a fixed number of rewards and not of rows.
@@ -65,13 +65,6 @@ def simulate(
     )
 
 
-def as_problem(given: Problem | str) -> Problem:
-    problem = problems.problem(given) if isinstance(given, str) else given
-    if not isinstance(problem, Problem):
-        raise InputError(f"problem must be a sacb.Problem or the name of one, not {problem!r}")
-    return problem
-
-
 def _source(given: Any, size: int | None, target: Environment) -> Callable[[np.random.SeedSequence], Log]:
     if not isinstance(given, Problem | str):
         if size is not None:
@@ -80,9 +73,8 @@ def _source(given: Any, size: int | None, target: Environment) -> Callable[[np.r
             raise InputError("source must be a problem, the name of one, or (contexts, arms, rewards)")
         try:
             x, most = inputs.contexts(given[0], target.dim)[0], arguments.MAX_MAGNITUDE
-            log = Log(
-                x, inputs.arms(given[1], target.arms, len(x)), inputs.rewards(given[2], -most, most, len(x))
-            )
+            arms = inputs.arms(given[1], target.arms, len(x))
+            log = Log(x, arms, inputs.rewards(given[2], -most, most, len(x)))
         except InputError as error:
             raise InputError(f"in source, {error}") from error
         return lambda _: log
@@ -147,7 +139,7 @@ def simulated_environment(
 def _generators(seed: np.random.SeedSequence) -> list[np.random.Generator]:
     """For a run's payoffs, contexts and noise, and then its source's contexts, noise and arms.
 
-    A copy is spawned from, so every call gives the same.
+    Spawning changes a seed, so a copy is used, and every call gives the same generators.
     """
     return [np.random.Generator(np.random.SFC64(child)) for child in copy.copy(seed).spawn(6)]
 

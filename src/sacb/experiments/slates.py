@@ -11,12 +11,13 @@ import numpy as np
 from sacb import arguments
 from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
+from sacb.experiments.factories import learn
 from sacb.policies import Policy
 from sacb.problems import Problem
 
 
 def seen_chances(slots: Any, arms: int) -> tuple[float, ...]:
-    """The chance that each slot is seen. There are none for one slot that always is: an ordinary bandit."""
+    """The chance that each slot is seen. Empty for an ordinary bandit, whose one slot is always seen."""
     name = argument("slots")
     if slots is None:
         return ()
@@ -56,12 +57,7 @@ def play(policy: Any, contexts: Floats, rewards: Floats, batch: int, stop: threa
             chosen = choose(x, slots=slots) if takes_slots else _one_at_a_time(policy, x, slots)
             slates[rows] = _checked(policy, chosen, (len(x), slots), arms)
         earned = np.take_along_axis(rewards[rows], slates[rows, :, None], axis=2).ravel()
-        shown = x.repeat(slots, axis=0), slates[rows].flatten()
-        if isinstance(policy, Policy):
-            policy.learn(*shown, earned)
-        else:
-            for row, arm, reward in zip(*shown, earned, strict=True):
-                policy.learn(row, int(arm), float(reward))
+        learn(policy, x.repeat(slots, axis=0), slates[rows].flatten(), earned)
     return slates
 
 

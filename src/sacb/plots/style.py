@@ -15,9 +15,6 @@ from sacb.plots.labels import literal, translated
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 UNDECIDED = "#C8C8C8"
-# Curves often coincide, and dashes let the one beneath show through.
-DASHES = ("--", "-.", ":", (0, (6, 2, 1, 2, 1, 2)))
-LINE_STYLES = ("-", *DASHES)
 
 
 class NotebookFigure(Figure):

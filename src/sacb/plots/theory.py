@@ -22,14 +22,8 @@ def draw_errors(
         if by_level.any():
             shown = np.where(by_level > 0, by_level, np.nan)
             suffix, alpha = ("", 1) if degree in tested else (", not tested", 0.35)
-            axes.plot(
-                shown,
-                "o-",
-                markersize=3,
-                color=COLOURS[degree],
-                alpha=alpha,
-                label=f"Degree {degree}{suffix}",
-            )
+            label = f"Degree {degree}{suffix}"
+            axes.plot(shown, "o-", markersize=3, color=COLOURS[degree], alpha=alpha, label=label)
     if not errors.any():
         axes.text(0.5, 0.5, "Every error is 0", ha="center", transform=axes.transAxes)
         axes.set(yscale="linear", yticks=[])

@@ -1,6 +1,6 @@
 """Payoffs, contexts and noise."""
 
-from sacb.problems.catalog import PROBLEMS, problem
+from sacb.problems.catalog import PROBLEMS, as_problem, problem
 from sacb.problems.problem import Problem
 
-__all__ = ["PROBLEMS", "Problem", "problem"]
+__all__ = ["PROBLEMS", "Problem", "as_problem", "problem"]

@@ -7,7 +7,6 @@ from sacb.arrays import Floats
 from sacb.compiling import kernel
 from sacb.errors import InputError
 from sacb.problems.problem import Payoffs, RandomProblem
-from sacb.theory.rates import refuse_large_margin
 
 _MAX_CELLS = 2**53
 
@@ -28,7 +27,7 @@ class Bumps(RandomProblem):
         draw: int | None = None,
     ) -> None:
         self.smoothness = arguments.positive("smoothness", smoothness, arguments.MAX_SMOOTHNESS)
-        refuse_large_margin(arguments.number("margin", margin), self.smoothness)
+        arguments.refuse_large_margin(arguments.number("margin", margin), self.smoothness)
         dim = arguments.whole("dim", dim, 1, arguments.MAX_DIM)
         self.width = arguments.number("width", width, 1e-12, 1)
         self.across = int(1 / self.width + 1e-9)
@@ -38,7 +37,8 @@ class Bumps(RandomProblem):
         self.peak = arguments.positive("height", height) * self.width**self.smoothness
         if noise == "bernoulli" and self.peak > 0.5:
             raise InputError(f"bumps of height {self.peak:g} leave [0, 1]: lower height, or give noise a σ")
-        super().__init__(self.first_payoffs(draw), dim, noise)
+        self.dim, self.noise = dim, noise
+        super().__init__(draw)
 
     def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
         key = int(generator.integers(2**62))

@@ -32,6 +32,13 @@ def problem(spec: str) -> Problem:
     return made
 
 
+def as_problem(given: Problem | str) -> Problem:
+    if not isinstance(given, Problem | str):
+        hint = ": wrap payoffs in sacb.Problem(payoffs, dim, noise)" * callable(given)
+        raise InputError(f"problem must be a sacb.Problem or the name of one, not {given!r}{hint}")
+    return problem(given) if isinstance(given, str) else given
+
+
 def _against_half(payoff: Floats) -> Floats:
     return np.column_stack([np.full(len(payoff), 0.5), payoff])
 
@@ -177,26 +184,12 @@ PROBLEMS: dict[str, Callable[..., Problem]] = {
     "checker": _checker,
     "flat": _flat,
     "pricing": _Pricing,
-    "flip": drift.flip,
-    "seasons": drift.seasons,
-    "tide": drift.tide,
-    "wearout": drift.wearout,
-    "district": drift.district,
-    "comeback": drift.comeback,
-    "needle": wide.needle,
-    "dense": wide.Dense,
-    "towns": wide.Towns,
-    "crowd": wide.Crowd,
-    "rare": wide.rare,
-    "shelf": catalogues.Shelf,
-    "tastes": catalogues.Tastes,
     "prices": _Prices,
-    "unrelated": catalogues.Unrelated,
-    "winner": shops.Winner,
-    "regulars": shops.Regulars,
-    "subjects": shops.Subjects,
-    "weekends": shops.Weekends,
-    "baskets": shops.Baskets,
-    "minutes": shops.Minutes,
-    "loans": shops.Loans,
+    # Every public function or class that these modules define is a problem, under its name in lower case.
+    **{
+        name.lower(): factory
+        for module in (drift, wide, catalogues, shops)
+        for name, factory in vars(module).items()
+        if not name.startswith("_") and getattr(factory, "__module__", None) == module.__name__
+    },
 }

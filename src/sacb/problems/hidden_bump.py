@@ -8,7 +8,6 @@ from sacb import arguments
 from sacb.arrays import Floats
 from sacb.errors import InputError
 from sacb.problems.problem import Payoffs, Problem, RandomProblem
-from sacb.theory.rates import refuse_large_margin
 
 
 @dataclass(eq=False, repr=False)
@@ -30,13 +29,13 @@ class SmoothInstance(Problem):
         smooth = arguments.positive("smooth", self.smooth, 1)
         if rough >= smooth:
             raise InputError(f"rough must be below smooth, but they are {rough:g} and {smooth:g}")
-        refuse_large_margin(arguments.number("margin", self.margin), smooth)
+        arguments.refuse_large_margin(arguments.number("margin", self.margin), smooth)
         dim = arguments.whole("dim", self.dim, 1, arguments.MAX_DIM)
         horizon = arguments.whole("horizon", self.horizon, 1, arguments.MAX_HORIZON)
         gap = min(horizon ** (-rough / (2 * rough + dim)), 0.5) if self.gap is None else self.gap
         self._gap = arguments.number("gap", gap, 1e-12, 0.5)
         self._thickness = self._gap**self.margin  # Of the slab, along the first axis, in which arm 1 trails.
-        super().__init__(self._smooth_payoffs, dim, self.noise, horizon=horizon)
+        Problem.__init__(self, self._smooth_payoffs, dim, self.noise, horizon=horizon)
 
     def _smooth_payoffs(self, x: Floats) -> Floats:
         means = np.full((len(x), 2), 0.5)

@@ -30,11 +30,11 @@ def _amplitudes(nu: float) -> Floats:
 class Matern(RandomProblem):
     """Two arms whose payoffs are independent Gaussian fields of smoothness ν."""
 
-    finest_level = 7
+    dim, noise, finest_level = 2, 0.05, 7
 
     def __init__(self, nu: float, draw: int | None) -> None:
         self.nu = nu
-        super().__init__(self.first_payoffs(draw), dim=2, noise=0.05)
+        super().__init__(draw)
 
     def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
         """Circulant embedding: the fields are one FFT's real and imaginary parts, interpolated bilinearly."""

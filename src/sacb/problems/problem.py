@@ -18,6 +18,7 @@ from sacb.policies.multiscale.attributes import first_read
 Payoffs = Callable[..., Any]
 NoiseLevel = Callable[..., Any]
 Contexts = Callable[..., Any]
+_BY_ARM = "give a column for each arm, as np.column_stack does"
 
 
 class Problem:
@@ -70,7 +71,7 @@ class Problem:
         self.payoffs = payoffs
         self.dim = arguments.whole("dim", dim, 1, arguments.MAX_DIM)
         self.noise = noise if isinstance(noise, str) or callable(noise) else arguments.number("noise", noise)
-        self.contexts = contexts
+        self.contexts: Any = contexts
         self.horizon = arguments.whole("horizon", horizon, 1, arguments.MAX_HORIZON)
         self.name = name
         self.drifting = arguments.flag("drifting", drifting)
@@ -81,9 +82,15 @@ class Problem:
 
         start = self.at_time(0.0)
         probe = start.draw_contexts(np.random.default_rng(0), 7)
-        shape = np.shape(start.payoffs(probe.copy()))
+        try:
+            shape = np.shape(start.payoffs(probe.copy()))
+        except (IndexError, ValueError) as error:
+            error.add_note(f"payoffs gets contexts of shape (n, dim={self.dim}), and must {_BY_ARM}.")
+            raise
         if len(shape) != 2 or shape[0] != 7 or shape[1] < 2:
-            raise InputError(f"payoffs must return (n, K) with K ≥ 2, but for 7 contexts it returned {shape}")
+            raise InputError(
+                f"payoffs must return (n, K) with K ≥ 2, but for 7 contexts it returned {shape}: {_BY_ARM}"
+            )
         self.arms = arguments.whole("the number of arms", shape[1], 2, arguments.MAX_CATALOGUE)
         first_read(attributes, self.arms)
         self.attributes = attributes
@@ -183,34 +190,35 @@ class Problem:
 
 
 class RandomProblem(Problem, ABC):
-    """A problem whose payoffs each run draws anew, unless they are `fixed`."""
+    """A problem whose payoffs each run draws anew, unless `draw` gives them a fixed seed.
 
-    fixed: bool
+    A subclass sets `dim` as an attribute, and so any other argument of `Problem` that it needs.
+    """
+
+    def __init__(self, draw: int | None = None) -> None:
+        self.fixed = draw is not None
+        seed = 0 if draw is None else arguments.whole("draw", draw, 0)
+        payoffs = self.draw_payoffs(np.random.default_rng(seed))
+        names = "dim", "noise", "contexts", "drifting", "categories", "attributes", "horizon"
+        super().__init__(payoffs, **{name: getattr(self, name) for name in names if hasattr(self, name)})
 
     @abstractmethod
-    def draw_payoffs(self, generator: np.random.Generator) -> Payoffs: ...
+    def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
+        """New payoffs. If they come with new `attributes`, this sets those too."""
 
     def for_run(self, generator: np.random.Generator) -> Problem:
         if self.fixed:
             return self
-        return Problem(
-            self.draw_payoffs(generator),
-            self.dim,
-            self.noise,
-            contexts=self.contexts,
-            drifting=self.drifting,
-            categories=self.categories,
-            attributes=self.attributes,
-            horizon=self.horizon,
-            name=self.name,
-        )
+        instance = copy.copy(self)
+        instance.payoffs, instance.fixed = instance.draw_payoffs(generator), True
+        return instance
 
-    def first_payoffs(self, draw: int | None) -> Payoffs:
-        """The payoffs to start with. A `draw` is their seed, and fixes them for all runs."""
-        self.fixed = draw is not None
-        return self.draw_payoffs(
-            np.random.default_rng(0 if draw is None else arguments.whole("draw", draw, 0))
-        )
+
+class NormalContextsProblem(RandomProblem):
+    """A random problem whose features are standard normal."""
+
+    def contexts(self, generator: np.random.Generator, n: int, t: Floats | None = None) -> Floats:
+        return generator.standard_normal((n, self.dim))
 
 
 def _positions(categories: Iterable[int], dim: int) -> tuple[int, ...]:

@@ -4,49 +4,21 @@ Each run draws its own baseline and its own order of the arms, unless `draw` fix
 played in batches, of the size that each class gives as its `batch`.
 """
 
-import copy
-from abc import abstractmethod
-from typing import ClassVar
-
 import numpy as np
 from scipy.special import expit
 
 from sacb.arrays import Floats
-from sacb.problems.problem import Payoffs, Problem, RandomProblem
+from sacb.problems.problem import NormalContextsProblem, Payoffs, Problem
 
 _RIDGES, _PILOT_ROWS = 12, 20_000
 
 
-class _Shop(RandomProblem):
-    batch: ClassVar[int] = 1000
-    _features, _steps = 8, 100_000
-    _noise: str | float = "bernoulli"
-
-    def __init__(self, draw: int | None = None) -> None:
-        payoffs = self.first_payoffs(draw)
-        super().__init__(
-            payoffs,
-            self._features,
-            self._noise,
-            contexts=self._customers,
-            drifting=self.drifting,
-            horizon=self._steps,
-        )
-
-    @abstractmethod
-    def draw_payoffs(self, generator: np.random.Generator) -> Payoffs: ...
-
-    def for_run(self, generator: np.random.Generator) -> Problem:
-        instance = copy.copy(self)
-        instance.payoffs = self.payoffs if self.fixed else self.draw_payoffs(generator)
-        return instance
-
-    def _customers(self, generator: np.random.Generator, n: int, t: Floats | None = None) -> Floats:
-        return generator.standard_normal((n, self._features))
+class _Shop(NormalContextsProblem):
+    batch, dim, horizon = 1000, 8, 100_000
 
     def _draw_keenness(self, generator: np.random.Generator) -> Payoffs:
         """A baseline of unit variance, as a column. Its ridges are smooth, kinked and stepped."""
-        shape = self._features, _RIDGES
+        shape = self.dim, _RIDGES
         directions = generator.standard_normal(shape) * (generator.random(shape) < 0.3)
         offsets, heights = generator.normal(0, 0.5, _RIDGES), generator.standard_normal((_RIDGES, 1))
 
@@ -54,7 +26,7 @@ class _Shop(RandomProblem):
             smooth, kinked, stepped = np.hsplit(x @ directions + offsets, [5, 9])
             return np.hstack([np.tanh(smooth), 0.7 * np.maximum(kinked, 0), stepped > 0]) @ heights
 
-        pilot = ridges(self._customers(generator, _PILOT_ROWS))
+        pilot = ridges(self.contexts(generator, _PILOT_ROWS))
         centre, spread = pilot.mean(), pilot.std()
         return lambda x: (ridges(x) - centre) / spread
 
@@ -87,7 +59,7 @@ class Regulars(_Shop):
 class Subjects(_Shop):
     """Twenty subject lines that are much alike, for eight large mailings."""
 
-    batch, _features, _steps = 25_000, 4, 200_000
+    batch, dim, horizon = 25_000, 4, 200_000
 
     def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
         appeal = generator.normal(-3.5, 0.15, 20)
@@ -97,7 +69,7 @@ class Subjects(_Shop):
 class Weekends(_Shop):
     """Three arms for eight weeks, all of which sell far more at weekends."""
 
-    drifting, _features, _steps = True, 2, 56_000
+    drifting, dim, horizon = True, 2, 56_000
 
     def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
         order = generator.permutation(3)
@@ -113,7 +85,7 @@ class Weekends(_Shop):
 class Baskets(_Shop):
     """Revenue that is mostly zero. Two discounts sell more often, but for less."""
 
-    _noise = 0.0
+    noise = 0.0
 
     @staticmethod
     def _mean_baskets(x: Floats) -> Floats:
@@ -133,7 +105,7 @@ class Baskets(_Shop):
 class Minutes(_Shop):
     """Time spent, which differs between customers far more than the noise or the three arms do."""
 
-    batch, _steps, _noise = 200, 20_000, 4.0
+    batch, horizon, noise = 200, 20_000, 4.0
 
     def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
         keenness = self._draw_keenness(generator)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sacb.arrays import Floats
-from sacb.problems.problem import Payoffs, Problem, RandomProblem
+from sacb.problems.problem import NormalContextsProblem, Payoffs, Problem, RandomProblem
 
 
 def needle() -> Problem:
@@ -16,19 +16,13 @@ def needle() -> Problem:
     return Problem(payoffs, 60)
 
 
-class Dense(RandomProblem):
+class Dense(NormalContextsProblem):
     """Four arms, each logistic in all of forty normal features."""
 
-    _FEATURES = 40
-
-    def __init__(self, draw: int | None = None) -> None:
-        super().__init__(self.first_payoffs(draw), self._FEATURES, contexts=self._normal_contexts)
-
-    def _normal_contexts(self, generator: np.random.Generator, n: int) -> Floats:
-        return generator.standard_normal((n, self._FEATURES))
+    dim = 40
 
     def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
-        weights = generator.standard_normal((self._FEATURES, 4)) / np.sqrt(self._FEATURES)
+        weights = generator.standard_normal((self.dim, 4)) / np.sqrt(self.dim)
         return lambda x: 1 / (1 + np.exp(1 - x @ weights))
 
 
@@ -36,11 +30,9 @@ class Towns(RandomProblem):
     """Three arms and a category with 500 levels, most of them rare."""
 
     _TOWNS = 500
+    dim, categories = 2, (0,)
 
-    def __init__(self, draw: int | None = None) -> None:
-        super().__init__(self.first_payoffs(draw), 2, contexts=self._customers, categories=[0])
-
-    def _customers(self, generator: np.random.Generator, n: int) -> Floats:
+    def contexts(self, generator: np.random.Generator, n: int) -> Floats:
         sizes = np.arange(1, self._TOWNS + 1) ** -0.7
         return np.column_stack([generator.choice(self._TOWNS, n, p=sizes / sizes.sum()), generator.random(n)])
 
@@ -52,8 +44,7 @@ class Towns(RandomProblem):
 class Crowd(RandomProblem):
     """Forty arms, each with a level and a wave of its own."""
 
-    def __init__(self, draw: int | None = None) -> None:
-        super().__init__(self.first_payoffs(draw), 3)
+    dim = 3
 
     def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
         levels, directions = generator.random(40), generator.standard_normal((3, 40))

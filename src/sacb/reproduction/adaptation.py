@@ -9,11 +9,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from sacb import theory
-from sacb.plots.studies import Panel, plot_panels
+from sacb.plots.curves import Panel, plot_panels
 from sacb.problems import problem
 from sacb.reproduction import growth
 from sacb.reproduction.growth import REGRET_TOLERANCE, SACB, SLOPE_TOLERANCE
-from sacb.reproduction.results import StudyFigure, StudyResult, Sweep
+from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, curves_by
 from sacb.reproduction.verdicts import Check, Condition, calculation, judge
 
 TOLD, BEST_FIXED, ABSE_TOLD = "Told β, with the best L", "The best β and L", "ABSE told β, with the best L"
@@ -70,7 +70,7 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
         data.append(rows.assign(problem=str(case), spec=rows["policy"].map(policies)))
         curves = [
             curve._replace(control=curve.label in case.placebos())
-            for curve in growth.curves(rows[rows["policy"] != ABSE_TOLD])
+            for curve in curves_by("policy", rows[rows["policy"] != ABSE_TOLD], "horizon")
         ]
         panels.append(Panel(f"{case}: {checks[-1].verdict}", curves))
     return StudyResult(

@@ -2,10 +2,17 @@
 
 import pandas as pd
 
-from sacb.plots.studies import Panel, plot_panels
+from sacb.plots.curves import Panel, plot_panels
 from sacb.problems import problem
 from sacb.reproduction.intervals import Interval, by_run, ratio
-from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, regret_series, rounded
+from sacb.reproduction.results import (
+    StudyFigure,
+    StudyResult,
+    Sweep,
+    by_assumed_smoothness,
+    regret_curves,
+    rounded,
+)
 from sacb.reproduction.verdicts import Check, Condition, judge, question
 
 _TRUE_SMOOTHNESS = {"study-1": 0.9, "study-2": 0.5}
@@ -52,16 +59,12 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
             name, {RESEEDED: f"abse-published:smoothness={beta}"}, runs=published_runs[name], seeds=[1]
         )
         checks += check_claims(name, by_run(pd.concat([theirs.frame(), reseeded.frame()]), ["policy"]))
-    data = pd.concat([results.summary() for results in sweeps], ignore_index=True)
-    data["assumed_smoothness"] = data["policy"].str.partition("=")[2].replace("", None).astype(float)
-    data["policy"] = data["policy"].str.partition(":")[0]
-    data = data[["problem", "horizon", "policy", "assumed_smoothness", "regret", "low", "high"]]
-
+    data = by_assumed_smoothness(*sweeps)
     panels = [_panel(data, name, published) for published in (True, False) for name in _TRUE_SMOOTHNESS]
     figure = plot_panels(panels, "Assumed β", "Regret", log_y=True)
     caption = (
         "Mean regret, with 95% intervals where there are several runs. Policies that are not told β are "
-        "horizontal lines, and the dotted vertical line marks the true β."
+        "horizontal lines."
     )
     return StudyResult(
         "The authors' two studies",
@@ -84,7 +87,7 @@ def _panel(data: pd.DataFrame, name: str, published: bool) -> Panel:
     if published:
         rows = rows[rows["policy"].str.endswith(("published", "uniform"))]
     title = f"{name}, T = {horizon:,}{': as published' * published}"
-    return Panel(title, regret_series(rows, _LABELS), beta)
+    return Panel(title, regret_curves(rows, _LABELS), beta)
 
 
 def check_claims(name: str, runs: pd.DataFrame) -> list[Check]:

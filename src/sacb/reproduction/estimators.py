@@ -7,10 +7,10 @@ import pandas as pd
 
 from sacb.arrays import Floats
 from sacb.estimation.smoothness import estimate_smoothness
-from sacb.plots.studies import Panel, Series, plot_panels
+from sacb.plots.curves import Curve, Panel, plot_panels
 from sacb.problems import Problem
 from sacb.reproduction.intervals import by_run, jackknife
-from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, series
+from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, curves_by
 from sacb.reproduction.verdicts import Check, Condition, judge
 
 _SETTINGS: dict[str, tuple[float, str | float]] = {
@@ -41,8 +41,8 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
             ]
     data = pd.concat(frames, ignore_index=True)
     by_estimator = {name: data[data["estimator"] == name] for name in (_PUBLISHED, _OURS)}
-    diagonal = Series("β̂ = β", np.array([_LOW, _HIGH]), np.array([_LOW, _HIGH]), guide=True)
-    panels = [Panel(name, [*_series(rows), diagonal]) for name, rows in by_estimator.items()]
+    diagonal = Curve("β̂ = β", np.array([_LOW, _HIGH]), np.array([_LOW, _HIGH]), guide=True)
+    panels = [Panel(name, [*_curves(rows), diagonal]) for name, rows in by_estimator.items()]
     caption = (
         "The mean estimate, with a bar from the least to the greatest. Estimates are clipped to the range."
     )
@@ -73,12 +73,11 @@ def _estimates(problem: Problem, samples: int, runs: int) -> Iterator[float]:
         yield estimate_smoothness(x, rewards[:, 1], (_LOW, _HIGH)).smoothness
 
 
-def _series(data: pd.DataFrame) -> list[Series]:
+def _curves(data: pd.DataFrame) -> list[Curve]:
     spreads = data.groupby(["setting", "true"], sort=False)["estimate"].agg(
         mean="mean", low="min", high="max"
     )
-    by_setting = spreads.reset_index().groupby("setting", sort=False)
-    return [series(str(setting), rows, "true", "mean") for setting, rows in by_setting]
+    return curves_by("setting", spreads.reset_index(), "true", "mean")
 
 
 def check_claim(estimator: str, data: pd.DataFrame) -> Check:

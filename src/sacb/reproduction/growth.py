@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 
 from sacb.experiments.estimates import margin_of_mean
-from sacb.plots.studies import Series
 from sacb.problems import Problem
 from sacb.reproduction.intervals import Interval, Means, by_run, jackknife, ratio
-from sacb.reproduction.results import Sweep, series
+from sacb.reproduction.results import Sweep
 
 SLOPE_TOLERANCE, REGRET_TOLERANCE = 0.1, 1.5
 TOLD, TOO_LITTLE, TOO_MUCH = "ABSE told β", "ABSE told β/4, L = 1", "ABSE told 1, L = 1"
@@ -116,7 +115,3 @@ def worst_rows(runs: pd.DataFrame) -> pd.DataFrame:
     slopes = {policy: slope(runs, policy) for policy in rows["policy"].unique()}
     columns = pd.DataFrame(slopes, index=["slope", "slope_low", "slope_high"]).T
     return rows.join(columns, on="policy")
-
-
-def curves(rows: pd.DataFrame) -> list[Series]:
-    return [series(str(policy), own, "horizon") for policy, own in rows.groupby("policy", sort=False)]

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from sacb.experiments.results import Results
-from sacb.plots.studies import Panel, PriceMap, plot_panels, plot_prices
+from sacb.plots.curves import Panel, plot_panels
+from sacb.plots.prices import PriceMap, plot_prices
 from sacb.reproduction.intervals import Interval, Means, by_run, jackknife, ratio
-from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, rounded, series
+from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, curves_by, rounded
 from sacb.reproduction.verdicts import Check, Condition, calculation, judge, question
 from sacb.theory import adaptation_exponent, minimax_exponent
 
@@ -46,13 +47,8 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
     curves = pd.concat(map(_curves, cells))
     cells += sweep({NARROW_TWIN: f"rough-twin:{_KEYS},width=0.0001"}, _POLICIES, horizon, runs).values()
     outcomes = by_run(pd.concat(map(_outcomes, cells)), ["part", "instance", "policy"])
-    panels = [
-        Panel(
-            str(name),
-            [series(str(policy), own, "step") for policy, own in rows.groupby("policy", sort=False)],
-        )
-        for name, rows in curves.groupby("instance", sort=False)
-    ]
+    by_instance = curves.groupby("instance", sort=False)
+    panels = [Panel(str(name), curves_by("policy", rows, "step")) for name, rows in by_instance]
     # Published SACB would flatten every other curve.
     top = 1.15 * curves.loc[curves["policy"] != "Published SACB", "regret"].max()
     prices = _prices()
@@ -163,21 +159,15 @@ def check_claims(runs: pd.DataFrame) -> list[Check]:
         share = jackknife(runs, lambda means: means["late", TWIN, policy] / means["late", TWIN, ALWAYS_ARM_0])
         return [Condition("Share lost", share, most=_FOUND)]
 
-    def trades_off(twin: str) -> list[Condition]:
-        def over(instance: str, policy: str, other: str) -> Interval:
-            return ratio(
-                runs, lambda means: means["total", instance, policy] / means["total", instance, other]
-            )
+    def total_ratio(instance: str, policy: str, other: str) -> Interval:
+        return ratio(runs, lambda means: means["total", instance, policy] / means["total", instance, other])
 
+    def trades_off(twin: str) -> list[Condition]:
+        on_smooth = total_ratio(SMOOTH_INSTANCE, ROUGH_ABSE, SMOOTH_ABSE)
+        on_twin = total_ratio(twin, SMOOTH_ABSE, ROUGH_ABSE)
         return [
-            Condition(
-                "Ratio on the smooth instance", over(SMOOTH_INSTANCE, ROUGH_ABSE, SMOOTH_ABSE), _TRADE_OFF
-            ),
-            Condition(
-                "Ratio on the twin",
-                over(twin, SMOOTH_ABSE, ROUGH_ABSE),
-                _TRADE_OFF,
-            ),
+            Condition("Ratio on the smooth instance", on_smooth, _TRADE_OFF),
+            Condition("Ratio on the twin", on_twin, _TRADE_OFF),
         ]
 
     return [

@@ -2,9 +2,16 @@
 
 import pandas as pd
 
-from sacb.plots.studies import Panel, plot_panels
+from sacb.plots.curves import Panel, plot_panels
 from sacb.reproduction.intervals import by_run, ratio
-from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, regret_series, rounded
+from sacb.reproduction.results import (
+    StudyFigure,
+    StudyResult,
+    Sweep,
+    by_assumed_smoothness,
+    regret_curves,
+    rounded,
+)
 from sacb.reproduction.verdicts import Check, Condition, judge, question
 
 _TRUE_SMOOTHNESS = {"matern1.5": 1.5, "matern5.5": 5.5}
@@ -25,26 +32,21 @@ _OTHERS = {
 
 def study(sweep: Sweep, quick: bool) -> StudyResult:
     assumed, runs = ((1, 1.5, 3.5, 5.5), 2) if quick else ((1, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5), 10)
-    told = {f"{_PUBLISHED}:smoothness={beta}": beta for beta in assumed}
+    told = [f"{_PUBLISHED}:smoothness={beta}" for beta in assumed]
     results = sweep(list(_TRUE_SMOOTHNESS), {spec: spec for spec in told} | _OTHERS, _HORIZON, runs)
-    data, played = results.summary(), results.frame()
-    tables = {name: by_run(played[played["problem"] == name], ["policy"]) for name in _TRUE_SMOOTHNESS}
-    data = data.assign(
-        assumed_smoothness=data["policy"].map(told), policy=data["policy"].str.partition(":")[0]
-    )
-    data = data[["problem", "policy", "assumed_smoothness", "regret", "low", "high"]]
-    by_problem = {name: data[data["problem"] == name] for name in _TRUE_SMOOTHNESS}
-    panels = [
-        Panel(name, regret_series(rows, _LABELS), _TRUE_SMOOTHNESS[name]) for name, rows in by_problem.items()
-    ]
-    caption = "Mean regret with 95% intervals. The dotted vertical line marks the surfaces' smoothness ν."
+    data, played = by_assumed_smoothness(results).drop(columns="horizon"), results.frame()
+    panels, checks = [], []
+    for name, beta in _TRUE_SMOOTHNESS.items():
+        panels.append(Panel(name, regret_curves(data[data["problem"] == name], _LABELS), beta))
+        checks += check_claims(name, by_run(played[played["problem"] == name], ["policy"]))
+    caption = "Mean regret with 95% intervals. The true β is the surfaces' smoothness ν."
     return StudyResult(
         "Hu, Kallus and Mao's experiment",
         f"Each run ({runs} in all) draws two Matérn surfaces on the unit square, and plays {_HORIZON:,} "
         "steps with σ = 0.05. Their simplified SmoothBandit is told a range of β. They tried 0.5 to 10.5, "
         "while here β = 1 stands for their 0.5, since both fit local constants. The claims are what their "
         "theory leads one to expect: the numbers in their figure were not available to compare.",
-        [check for name, table in tables.items() for check in check_claims(name, table)],
+        checks,
         [StudyFigure("matern", caption, plot_panels(panels, "Assumed β", "Regret", log_y=True), data)],
     )
 

@@ -7,10 +7,10 @@ over bumps of every width, where uniform play has a slope of 1.
 import pandas as pd
 from scipy import stats
 
-from sacb.plots.studies import Panel, Series, plot_panels
+from sacb.plots.curves import Curve, Panel, plot_panels
 from sacb.reproduction import growth
 from sacb.reproduction.growth import SACB, SLOPE_TOLERANCE, TOLD, UNIFORM, Case
-from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, series
+from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, curve_of, curves_by
 from sacb.reproduction.verdicts import Check, Condition, judge, question
 from sacb.theory import minimax_exponent
 
@@ -130,13 +130,13 @@ def _rate_panel(case: Case, worst: pd.DataFrame, every: pd.DataFrame) -> Panel:
     horizons = told["horizon"].to_numpy(float)
     guide = horizons**zeta * stats.gmean(told["regret"] / horizons**zeta)
     lines = [
-        *growth.curves(worst),
-        series(f"{UNIFORM}, the proof's width", _on_the_proofs_width(every), "horizon"),
-        Series("Slope ζ", horizons, guide, guide=True),
+        *curves_by("policy", worst, "horizon"),
+        curve_of(f"{UNIFORM}, the proof's width", _on_the_proofs_width(every), "horizon"),
+        Curve("Slope ζ", horizons, guide, guide=True),
     ]
     return Panel(f"{case}: ζ = {zeta:.2f}", lines)
 
 
 def _width_panel(case: Case, rows: pd.DataFrame) -> Panel:
     by_horizon = rows[rows["policy"] == TOLD].sort_values("width").groupby("horizon")
-    return Panel(str(case), [series(f"T = {horizon:,}", own, "width") for horizon, own in by_horizon])
+    return Panel(str(case), [curve_of(f"T = {horizon:,}", own, "width") for horizon, own in by_horizon])

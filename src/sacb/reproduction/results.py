@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from matplotlib.figure import Figure
-from pandas import DataFrame
+from pandas import DataFrame, concat
 
 from sacb.experiments.sweeps.results import SweepResults
 from sacb.plots import style
-from sacb.plots.studies import Series
+from sacb.plots.curves import Curve
 from sacb.reproduction.verdicts import Check
 
 # `sacb.sweep`, with its folder and its workers already chosen.
@@ -38,16 +38,31 @@ class StudyResult:
     figures: list[StudyFigure]
 
 
-def series(label: str, rows: DataFrame, x: str, y: str = "regret") -> Series:
+def curve_of(label: str, rows: DataFrame, x: str, y: str = "regret") -> Curve:
     """Column `y` against column `x`, with the interval in the columns "low" and "high"."""
     xs, ys, low, high = (rows[name].to_numpy(float) for name in (x, y, "low", "high"))
-    return Series(label, xs, ys, (low, high))
+    return Curve(label, xs, ys, low, high)
 
 
-def regret_series(data: DataFrame, labels: Mapping[str, str]) -> list[Series]:
+def curves_by(column: str, rows: DataFrame, x: str, y: str = "regret") -> list[Curve]:
+    """A curve for each value in `column`, which is its label."""
+    return [curve_of(str(label), own, x, y) for label, own in rows.groupby(column, sort=False)]
+
+
+def by_assumed_smoothness(*sweeps: SweepResults) -> DataFrame:
+    """A row for each problem and policy, whose name `NAME:smoothness=β` is split into two columns."""
+    data = concat([results.summary() for results in sweeps], ignore_index=True)
+    data["assumed_smoothness"] = data["policy"].str.partition("=")[2].replace("", None).astype(float)
+    data["policy"] = data["policy"].str.partition(":")[0]
+    return data[["problem", "horizon", "policy", "assumed_smoothness", "regret", "low", "high"]]
+
+
+def regret_curves(data: DataFrame, labels: Mapping[str, str]) -> list[Curve]:
     """Regret against the assumed β, for each policy in `labels` that the data hold."""
     rows = dict(iter(data.groupby("policy")))
-    return [series(label, rows[name], "assumed_smoothness") for name, label in labels.items() if name in rows]
+    return [
+        curve_of(label, rows[name], "assumed_smoothness") for name, label in labels.items() if name in rows
+    ]
 
 
 def rounded(regret: float) -> str:

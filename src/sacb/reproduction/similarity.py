@@ -5,12 +5,12 @@ import pandas as pd
 
 from sacb import theory
 from sacb.arrays import Floats
-from sacb.plots.studies import Panel, plot_panels
+from sacb.plots.curves import Panel, plot_panels
 from sacb.problems.bumps import Bumps
 from sacb.problems.problem import Payoffs, RandomProblem
 from sacb.reproduction import growth
 from sacb.reproduction.growth import REGRET_TOLERANCE, SACB, SLOPE_TOLERANCE, TOLD, Case, Family
-from sacb.reproduction.results import StudyFigure, StudyResult, Sweep
+from sacb.reproduction.results import StudyFigure, StudyResult, Sweep, curves_by
 from sacb.reproduction.verdicts import Check, Condition, calculation, judge
 
 WITH_CURVE, PLAIN, SMOOTHER = "With the curve", "Without the curve", "Smoother bumps, with β = 1"
@@ -22,11 +22,9 @@ _CURVE_HEIGHT = 0.5
 class BumpsBesideATie(RandomProblem):
     """The lower bound's bumps, squeezed into x₁ > ½. Elsewhere both arms pay ½ + curve·(½ − x₁)^β."""
 
-    fixed = False
-
     def __init__(self, case: Case, width: float, curve: float) -> None:
-        self.case, self.width, self.curve = case, width, curve
-        super().__init__(self.draw_payoffs(np.random.default_rng(0)), case.dim)
+        self.case, self.width, self.curve, self.dim = case, width, curve, case.dim
+        super().__init__()
 
     def draw_payoffs(self, generator: np.random.Generator) -> Payoffs:
         bumps = Bumps(*self.case, self.width).draw_payoffs(generator)
@@ -59,7 +57,7 @@ def study(sweep: Sweep, quick: bool) -> StudyResult:
         for policy in _POLICIES
     }
     worst = {policy: growth.worst_rows(table) for policy, table in by_policy.items()}
-    panels = [Panel(policy, growth.curves(rows)) for policy, rows in worst.items()]
+    panels = [Panel(policy, curves_by("policy", rows, "horizon")) for policy, rows in worst.items()]
     data = pd.concat(
         rows.rename(columns={"policy": "family"}).assign(policy=policy) for policy, rows in worst.items()
     )

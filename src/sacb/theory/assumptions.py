@@ -8,14 +8,14 @@ import numpy as np
 
 from sacb import arguments
 from sacb.arrays import Floats
-from sacb.errors import InputError
 from sacb.estimation.polynomials import degree_for
+from sacb.problems import Problem, as_problem
 from sacb.theory.density import Density, density_bounds
 from sacb.theory.holder import TOLERANCE, Holder, holder_constant, holder_exponent, interpolated_exponent
 from sacb.theory.margin import Margin, margin_exponent
 from sacb.theory.projection import FINEST_LEVEL, MAX_DEGREE, projection_errors
 from sacb.theory.similarity import SelfSimilarity, self_similarity
-from sacb.theory.surface import Checkable, Surface
+from sacb.theory.surface import Surface
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -87,7 +87,7 @@ class Assumptions:
 
 
 def check(
-    problem: Checkable,
+    problem: Problem | str,
     smoothness: float | None = None,
     *,
     degree: int | None = None,
@@ -97,7 +97,7 @@ def check(
     """Measure a problem's Hölder smoothness, margin exponent, self-similarity and density of contexts.
 
     Args:
-        problem: A `sacb.Problem` with at most 10 features.
+        problem: A `sacb.Problem` or its spec, with at most 10 features.
         smoothness: The β, up to 4, at which to give L and test self-similarity. By default the measured
             exponent, but at most `degree` + 1, or 1 if that is not given and the exponent cannot be
             measured.
@@ -106,8 +106,7 @@ def check(
         horizon: The T that decides which levels can be reached. By default the problem's own.
         seed: Fixes the points tried, and the payoffs if the problem draws them for each run.
     """
-    if not isinstance(problem, Checkable):
-        raise InputError(f"problem must be a sacb.Problem, such as sacb.problem('power'), not {problem!r}")
+    problem = as_problem(problem)
     if smoothness is not None:
         smoothness = arguments.positive("smoothness", smoothness, MAX_DEGREE + 1)
     if degree is not None:
@@ -142,7 +141,7 @@ def check(
     )
 
 
-def _notes(problem: Checkable, surface: Surface) -> tuple[str, ...]:
+def _notes(problem: Problem, surface: Surface) -> tuple[str, ...]:
     notes = []
     if surface.problem is not problem:
         notes.append("Each run draws its own payoffs. This is one draw: change the seed for another.")

@@ -1,7 +1,7 @@
 """The margin exponent: how fast P(0 < gap ≤ δ) falls with δ."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,8 +27,8 @@ class Margin:
     constant: float | None
     conclusive: bool
     ties: float
-    gaps: tuple[float, ...]
-    shares: tuple[float, ...]
+    gaps: tuple[float, ...] = field(repr=False)
+    shares: tuple[float, ...] = field(repr=False)
     note: str = ""
 
 

@@ -96,6 +96,7 @@ class _Projector:
                 f"with {surface.dim} features the checks take at most {_VALUES_PER_LEVEL // len(self.nodes)} "
                 f"arms, not {surface.arms}: check a few arms at a time"
             )
+        # Windows are measured `chunk` at a time, and `count` random ones are tried at each level.
         self.chunk, self.count = self.count, max(self.count // 2, _MIN_WINDOWS)
         self.table = monomial_table(surface.dim, MAX_DEGREE)
         monomials = self._monomials(self.nodes)

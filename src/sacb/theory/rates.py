@@ -25,15 +25,9 @@ def adaptation_exponent(rough: float, smooth: float, margin: float, dim: int) ->
         raise InputError(
             f"the bounds need rough < smooth ≤ 1 or rough = 1 < smooth, not rough={beta:g}, smooth={gamma:g}"
         )
-    refuse_large_margin(alpha, min(gamma, 1))
+    arguments.refuse_large_margin(alpha, min(gamma, 1))
     optimal = minimax_exponent(gamma, alpha, d)
     if gamma > 1:
         return 1 - 1 / (2 * alpha) - optimal / 2
     denominator = 2 * beta + d - alpha * beta
     return 1 - d / (alpha * denominator) - optimal * d / denominator
-
-
-def refuse_large_margin(margin: float, smoothness: float) -> None:
-    """A gap that grows from 0 as distance^β is below δ on a volume of δ^(1/β), so α ≤ 1/β."""
-    if margin * smoothness > 1 + 1e-12:
-        raise InputError(f"margin must be at most {1 / smoothness:g} at this smoothness, not {margin:g}")

@@ -1,42 +1,19 @@
-"""What the checks need of a problem, and its payoffs as functions on the unit cube."""
-
-from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+"""A problem's payoffs as functions on the unit cube, which is where the checks look."""
 
 import numpy as np
 
 from sacb.arrays import Floats
 from sacb.errors import InputError
+from sacb.problems import Problem
 
 _PILOT_ROWS = 20_000
 _NEAR_ZERO = 1e-100
 
 
-@runtime_checkable
-class Checkable(Protocol):
-    """The part of `sacb.Problem` that the checks use. Importing that class would be circular."""
-
-    name: str
-    arms: int
-    dim: int
-    horizon: int
-    finest_level: int | None
-    drifting: bool
-    categories: tuple[int, ...]
-
-    @property
-    def payoffs(self) -> Callable[[Floats], Any]: ...
-    @property
-    def contexts(self) -> object: ...
-    def for_run(self, generator: np.random.Generator) -> "Checkable": ...
-    def draw_contexts(self, generator: np.random.Generator, n: int) -> Floats: ...
-    def means(self, x: Floats) -> Floats: ...
-
-
 class Surface:
     """The payoffs on the unit cube. If contexts leave it, their bounding box is rescaled to the cube."""
 
-    def __init__(self, problem: Checkable, generator: np.random.Generator) -> None:
+    def __init__(self, problem: Problem, generator: np.random.Generator) -> None:
         if problem.drifting:
             raise InputError(
                 f"{problem.name} drifts, but the paper's assumptions are about a problem that does not. "

@@ -1,7 +1,7 @@
 """Plays tasks on a Dask cluster. Results come back to the caller, so workers need no shared disk."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import lru_cache
@@ -12,11 +12,11 @@ import cloudpickle
 from sacb.errors import InputError
 from sacb.experiments.batches import Schedule
 from sacb.experiments.results import Run
-from sacb.experiments.runner import OnFinished, Progress, Task
-from sacb.experiments.simulation import as_problem, simulated_environment
+from sacb.experiments.runner import Environment, OnFinished, Progress, Task
+from sacb.experiments.simulation import simulated_environment
 from sacb.experiments.sweeps.components import Component
 from sacb.fingerprint import LIBRARY, module_version, pickled_by_value
-from sacb.problems import Problem
+from sacb.problems import Problem, as_problem
 
 _TIMEOUT_SECONDS = 10
 _RESUME = "Finished runs are stored, so the same sweep will resume"
@@ -63,7 +63,7 @@ def connected(cluster: str | None, client: Any, workers: int | None) -> Iterator
 def play_on_cluster(
     client: Any,
     tasks: list[Task],
-    components_of: Callable[[Task], list[Component]],
+    components_of: Callable[[Environment, Iterable[str]], list[Component]],
     finished: OnFinished,
     progress: Progress | None,
 ) -> None:
@@ -75,12 +75,13 @@ def play_on_cluster(
     steps, total = 0, sum(task.steps for task in tasks)
     try:
         for task in tasks:
-            components = {component.fingerprint.digest: component for component in components_of(task)}
-            for digest in components.keys() - payloads.keys():
-                # Unlike scattered data, a task's result is computed again when its worker is lost.
-                payloads[digest] = client.submit(bytes, _serialise(components[digest]), pure=False)
+            inputs = []
+            for component in components_of(task.env, task.factories):
+                if (digest := component.fingerprint.digest) not in payloads:
+                    # Unlike scattered data, a task's result is computed again when its worker is lost.
+                    payloads[digest] = client.submit(bytes, _serialise(component), pure=False)
+                inputs.append(payloads[digest])
             numbers = task.env.horizon, task.seed, task.run, task.batch
-            inputs = [payloads[component.fingerprint.digest] for component in components_of(task)]
             pending[client.submit(_play, LIBRARY, numbers, tuple(task.factories), *inputs, pure=False)] = task
         for future in distributed.as_completed(list(pending), loop=client.loop):
             task = pending.pop(future)

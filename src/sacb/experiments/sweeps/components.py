@@ -10,9 +10,9 @@ from sacb import specs
 from sacb.errors import InputError
 from sacb.experiments.factories import PolicyFactory, copies_an_object
 from sacb.experiments.runner import Environment
-from sacb.experiments.simulation import as_problem, simulated_environment
+from sacb.experiments.simulation import simulated_environment
 from sacb.fingerprint import Fingerprint
-from sacb.problems import Problem
+from sacb.problems import Problem, as_problem
 
 _PROBE_ROWS = 256
 

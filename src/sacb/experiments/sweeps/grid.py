@@ -12,13 +12,14 @@ from sacb.experiments.batches import Batch
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.results import Results, Run
 from sacb.experiments.runner import Environment, Progress, Task
-from sacb.experiments.simulation import as_problem, simulated_environment
+from sacb.experiments.simulation import simulated_environment
 from sacb.experiments.sweeps.cluster import connected, play_on_cluster
 from sacb.experiments.sweeps.components import Component, named_problems, policy_component, problem_component
 from sacb.experiments.sweeps.results import SweepResults
 from sacb.experiments.sweeps.store import Settings, Store
 from sacb.files import StrPath
 from sacb.fingerprint import LIBRARY
+from sacb.problems import as_problem
 
 MAX_SWEEP_RUNS = 1_000_000
 
@@ -116,13 +117,12 @@ class _Grid:
                     Task(env, factories, seed, run, schedule) for seed in seeds for run in range(runs)
                 ]
 
-    def components(self, task: Task) -> list[Component]:
-        """The task's problem, and then its policies."""
-        return [self._problems[task.env.name], *(self._policy(task.env, name) for name in task.factories)]
+    def components(self, env: Environment, policies: Iterable[str]) -> list[Component]:
+        """The problem, and then these policies."""
+        return [self._problems[env.name], *(self._policies[env.name, env.horizon, name] for name in policies)]
 
     def settings(self, task: Task, policy: str) -> Settings:
-        of_problem = self._problems[task.env.name].fingerprint.digest
-        of_policy = self._policy(task.env, policy).fingerprint.digest
+        of_problem, of_policy = (each.fingerprint.digest for each in self.components(task.env, [policy]))
         batch = batches.spelled(task.batch)
         return Settings(LIBRARY, of_problem, of_policy, task.env.horizon, batch, task.seed, task.run)
 
@@ -136,9 +136,6 @@ class _Grid:
             ]
             cells[env.name, env.horizon] = Results(env.name, env.checkpoints, runs)
         return cells
-
-    def _policy(self, env: Environment, name: str) -> Component:
-        return self._policies[env.name, env.horizon, name]
 
 
 def _distinct(kind: str, values: Any, least: int) -> list[int]:

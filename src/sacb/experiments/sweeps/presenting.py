@@ -25,11 +25,11 @@ _TAIL = ["Median", "Worst run", "Late slope"]
 def plot(
     problems: dict[str, Series], labels: Mapping[str, str] | None, guide: float | Mapping[str, float] | None
 ) -> "Figure":
-    from sacb.plots.growth import Growth, plot_growth
+    from sacb.plots.curves import Curve, Panel, plot_panels
 
     shown, guides, panels = _labels(problems, labels), guides_for(list(problems), guide), []
     for problem, series in problems.items():
-        curves = []
+        horizons, curves = np.array(series.horizons, dtype=float), []
         for policy in series.policies:
             label, slope = shown[policy], series.slope(policy)
             mean, margin = np.array(series.regret(policy)).T
@@ -37,10 +37,16 @@ def plot(
                 label += f", slope {_plus_or_minus(slope, _SLOPE_DECIMALS)}"
             elif not mean.all():
                 label += ", regret of 0 not shown"
-            horizons = np.array(series.horizons, dtype=float)
-            curves.append(Growth(label, horizons, mean, mean - margin, mean + margin, slope.value))
-        panels.append((shown[problem], curves, guides.get(problem)))
-    return plot_growth(panels)
+            curves.append(Curve(label, horizons, mean, mean - margin, mean + margin, slope=slope.value))
+        if (zeta := guides.get(problem)) is not None:
+            # It starts just under the lowest curve, so that a steeper one is seen to draw away.
+            start = min((curve.y[0] for curve in curves if curve.y[0] > 0), default=1.0) / 1.25
+            line = start * (horizons / horizons[0]) ** zeta
+            curves.append(Curve(f"$T^{{{zeta:.3g}}}$", horizons, line, guide=True))
+        panels.append(Panel(shown[problem], curves))
+    return plot_panels(
+        panels, "Horizon $T$", "Regret (mean and 95% interval)", log_x=True, log_y=True, own_legends=True
+    )
 
 
 def guides_for(problems: list[str], guide: float | Mapping[str, float] | None) -> dict[str, float]:
@@ -67,8 +73,8 @@ def table(
             entries += [
                 (
                     f"{shown[policy]} − {shown[baseline]}",
-                    series.regret_difference(policy, baseline),
-                    series.slope_difference(policy, baseline),
+                    series.regret(policy, baseline),
+                    series.slope(policy, baseline),
                     [""] * len(_TAIL),
                 )
                 for policy in other_policies(series.policies, baseline)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from sacb.experiments.results import Results, frame_with_intervals, other_policies
+from sacb.experiments.results import Results, as_text, frame_with_intervals, other_policies
 from sacb.experiments.sweeps import presenting
 from sacb.experiments.sweeps.series import Series
 
@@ -74,18 +74,11 @@ class SweepResults(Mapping[tuple[str, int], Results]):
 
     def slope_records(self, baseline: str | None = None) -> list[dict[str, Any]]:
         """`slopes` as plain values, with None where there is no figure."""
-        records = []
-        for problem, series in self._series().items():
-            if baseline is None:
-                slopes = {policy: series.slope(policy) for policy in series.policies}
-            else:
-                others = other_policies(series.policies, baseline)
-                slopes = {policy: series.slope_difference(policy, baseline) for policy in others}
-            records += [
-                {"problem": problem, "policy": policy} | slope.record("slope")
-                for policy, slope in slopes.items()
-            ]
-        return records
+        return [
+            {"problem": problem, "policy": policy} | series.slope(policy, baseline).record("slope")
+            for problem, series in self._series().items()
+            for policy in (series.policies if baseline is None else other_policies(series.policies, baseline))
+        ]
 
     def slopes(self, baseline: str | None = None) -> "DataFrame":
         """For each problem and policy, the slope of log mean regret on log horizon, with its 95% interval.
@@ -135,16 +128,7 @@ class SweepResults(Mapping[tuple[str, int], Results]):
         return notes
 
     def __repr__(self) -> str:
-        columns = [
-            "problem",
-            "horizon",
-            "policy",
-            "regret",
-            "low",
-            "high",
-            "median",
-            "worst",
-            "late_slope",
-            "smoothness",
-        ]
-        return "\n".join([self.summary()[columns].round(2).to_string(index=False), *self.notes()])
+        summary = self.summary().drop(
+            columns=["hand_over_step", "still_sampling", "seconds", "policy_seconds"]
+        )
+        return "\n".join([as_text(summary, index=False), *self.notes()])

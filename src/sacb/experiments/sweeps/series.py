@@ -1,8 +1,9 @@
 """One problem's final regrets across the horizons of a sweep."""
 
+from functools import partial
+
 import numpy as np
 
-from sacb.arrays import Floats
 from sacb.experiments.estimates import Mean, slope_by_run
 from sacb.experiments.results import Results
 
@@ -19,17 +20,12 @@ class Series:
             for policy in self.policies
         }
 
-    def regret(self, policy: str) -> list[Mean]:
-        return [Mean.of(runs) for runs in self._regret[policy].T]
+    def regret(self, policy: str, baseline: str | None = None) -> list[Mean]:
+        """At each horizon, the policy's regret, less the baseline's if there is one."""
+        runs = self._regret[policy] - (0 if baseline is None else self._regret[baseline])
+        return [Mean.of(at_horizon) for at_horizon in runs.T]
 
-    def regret_difference(self, policy: str, baseline: str) -> list[Mean]:
-        return [Mean.of(runs) for runs in (self._regret[policy] - self._regret[baseline]).T]
-
-    def slope(self, policy: str) -> Mean:
-        return Mean.of(self._slope_by_run(policy))
-
-    def slope_difference(self, policy: str, baseline: str) -> Mean:
-        return Mean.of(self._slope_by_run(policy) - self._slope_by_run(baseline))
-
-    def _slope_by_run(self, policy: str) -> Floats:
-        return slope_by_run(np.array(self.horizons, dtype=float), self._regret[policy])
+    def slope(self, policy: str, baseline: str | None = None) -> Mean:
+        slope_of = partial(slope_by_run, np.array(self.horizons, dtype=float))
+        less = 0 if baseline is None else slope_of(self._regret[baseline])
+        return Mean.of(slope_of(self._regret[policy]) - less)

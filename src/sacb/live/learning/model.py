@@ -28,7 +28,8 @@ from sacb.policies.multiscale.summary import Summary
 
 @lru_cache(maxsize=16)
 def _policy(spec: str) -> tuple[Any, dict[str, Any]]:
-    return specs.resolve(spec, "policy", POLICIES, (*SUPPLIED, "floor", "attributes", "costs"))
+    set_by_the_store = *SUPPLIED, "floor", "costs", "rewards", "features", "bounds"
+    return specs.resolve(spec, "policy", POLICIES, set_by_the_store)
 
 
 def can_revise(setup: Setup) -> bool:

@@ -9,22 +9,26 @@
 """
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
+from numba.core.errors import TypingError
 
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import checked, entry_point, inlined, kernel, pasted
+from sacb.errors import InputError
 from sacb.fingerprint import Fingerprint, is_in_library
 from sacb.policies.core.freezing import frozen
 from sacb.policies.core.policy import Options, Policy
-from sacb.policies.core.randomness import bits, draw
+from sacb.policies.core.randomness import bits, check_weights, draw
 from sacb.policies.core.state import flattened, restored
 
 Weigh = Callable[[Any, Floats, Mask, Floats], None]
 Update = Callable[[Any, Floats, int, float], bool]
 Pick = Callable[[Any, Floats, int], int]
+# What a loop over one row returns for a context that needs the full checks.
 _OUT_OF_RANGE = -1
 
 
@@ -46,13 +50,13 @@ class Loops:
         return _frozen_loops(self._rules, self._cube)
 
     def __getattr__(self, name: str) -> Any:
-        """A user's kernels are never compiled themselves. Their copies are."""
+        """Only frozen copies of a user's kernels are compiled, so look each loop up among theirs."""
         if not name.endswith(("_row", "_rows")):
             raise AttributeError(name)
         return getattr(self.current(), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The kernels stand for the loops, in a sweep's fingerprint and on their way to a worker."""
+        """Pickle the kernels and not the machine code, for a sweep's fingerprint or a Dask worker."""
         return _frozen_loops, (frozen(self._rules, {}), self._cube)
 
     def __deepcopy__(self, _: Any) -> "Loops":
@@ -60,12 +64,15 @@ class Loops:
 
     def _build(self, weigh: Weigh, update: Update, pick: Pick | None, owner: str) -> None:
         low, high = (0.0, 1.0) if self._cube else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
+        is_builtin = self.is_builtin
 
         @pasted
         def choose(state: Any, x: Floats, stream: Array, all_arms: Mask, weights: Floats) -> int:
             if pick is not None:
                 return pick(state, x, bits(stream))
             weigh(state, x, all_arms, weights)
+            if not is_builtin:
+                check_weights(weights)
             return draw(stream, weights)
 
         def choose_row(x: Floats, stream: Array, all_arms: Mask, weights: Floats, state: Any) -> int:
@@ -108,7 +115,7 @@ class Loops:
             weights: Floats,
             state: Any,
         ) -> tuple[int, bool]:
-            # Only a policy with a `pick` is quick enough to gain from a second loop.
+            # A loop without the bookkeeping of batches. Only a policy with a `pick` is quick enough to gain.
             if pick is not None and batch == 1:
                 for row in range(np.uint32(done), np.uint32(len(contexts))):
                     x = contexts[row]
@@ -129,12 +136,16 @@ class Loops:
                     return row + 1, True
             return len(contexts), False
 
-        self.choose_row = self._without_dispatch("choose_row", kernel(choose_row, owner=owner, nogil=False))
-        self.learn_row = self._without_dispatch("learn_row", kernel(learn_row, owner=owner, nogil=False))
-        self.choose_rows = kernel(choose_rows, owner=owner)
-        self.weigh_rows = kernel(weigh_rows, owner=owner)
-        self.learn_rows = kernel(learn_rows, owner=owner)
-        self.play_rows = kernel(play_rows, owner=owner)
+        def compiled(loop: Callable[..., Any], nogil: bool = True) -> Callable[..., Any]:
+            loop = kernel(loop, owner=owner, nogil=nogil)
+            return loop if is_builtin else _explaining_failure(loop)
+
+        self.choose_row = self._without_dispatch("choose_row", compiled(choose_row, nogil=False))
+        self.learn_row = self._without_dispatch("learn_row", compiled(learn_row, nogil=False))
+        self.choose_rows = compiled(choose_rows)
+        self.weigh_rows = compiled(weigh_rows)
+        self.learn_rows = compiled(learn_rows)
+        self.play_rows = compiled(play_rows)
 
     def _without_dispatch(self, name: str, loop: Callable[..., int]) -> Callable[..., int]:
         """Call the machine code directly: finding the arguments' types takes longer than one row does.
@@ -147,6 +158,22 @@ class Loops:
             return loop(*arguments)
 
         return first_call if self.is_builtin else loop
+
+
+def _explaining_failure(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Put the rules for kernels before Numba's own message, which is long and does not know them."""
+
+    @wraps(loop)
+    def explaining(*arguments: Any) -> Any:
+        try:
+            return loop(*arguments)
+        except TypingError as error:
+            raise InputError(
+                "Numba cannot compile this policy's kernels. They must not make arrays, as np.ones(k) and "
+                f"array + array do, and their state is the named tuple in `_arrays`. It says:\n{error}"
+            ) from None
+
+    return explaining
 
 
 _loops_by_digest: dict[str, Loops] = {}

@@ -11,6 +11,7 @@ import numpy as np
 
 from sacb.arguments import call_with_accepted
 from sacb.arrays import Floats, Ints
+from sacb.errors import InputError
 from sacb.policies.core.policy import POLICIES, Policy, load
 
 _ARMS, _DIM, _HORIZON = 3, 2, 3000
@@ -67,6 +68,8 @@ def check_policy(factory: Callable[..., Policy], checks: list[str] | None = None
     A check of an optional method that the policy lacks, such as `add_arm`, is left out of the result, and
     fails if it was named. Raises `ContractError` with each failure.
     """
+    if isinstance(factory, type) and not issubclass(factory, Policy):
+        raise InputError(f"only a subclass of sacb.Policy can be checked, and {factory.__name__} is not one")
     passed, failures = [], []
     with tempfile.TemporaryDirectory() as folder:
         for name, check in [(name, CHECKS[name]) for name in checks or CHECKS]:

@@ -180,7 +180,10 @@ class Policy(ABC):
 
     def _choose(self, contexts: Floats, eligible: Mask) -> Ints:
         arms = np.empty(len(contexts), dtype=np.int64)
-        draw_rows(self._stream, arguments.floats("weights", self._weights(contexts, eligible)), arms)
+        weights = arguments.floats("weights", self._weights(contexts, eligible))
+        if weights.shape != (shape := (len(contexts), self.arms)):
+            raise InputError(f"{type(self).__name__}._weights must return shape {shape}, not {weights.shape}")
+        draw_rows(self._stream, weights, arms)
         return arms
 
     def _play(self, contexts: Floats, rewards: Floats, batch: int, arms: Ints) -> None:
@@ -261,19 +264,14 @@ class Policy(ABC):
     def _checked_rewards(self, x: Any, arms: Any, rewards: Any) -> tuple[Floats, Ints, Floats, inputs.Schema]:
         contexts, _, schema = self._contexts(x)
         pulled = inputs.arms(arms, self.arms, len(contexts))
-        return (
-            contexts,
-            pulled,
-            inputs.rewards(rewards, self._min_reward, self._max_reward, len(pulled)),
-            schema,
-        )
+        earned = inputs.rewards(rewards, self._min_reward, self._max_reward, len(pulled))
+        return contexts, pulled, earned, schema
 
     def _encode(self, columns: Sequence[Any], names: Sequence[Any]) -> tuple[Floats, frozenset[int]]:
         """The columns as numbers, and the positions of those that were text."""
         pairs = zip(names, columns, strict=True)
-        return inputs.stack(
-            [arguments.floats(f"feature {name!r}", column) for name, column in pairs]
-        ), frozenset()
+        numbers = [arguments.floats(f"feature {name!r}", column) for name, column in pairs]
+        return inputs.stack(numbers), frozenset()
 
     def _keep_schema(self, schema: inputs.Schema) -> None:
         """Keep the feature names of a call that has passed its checks."""

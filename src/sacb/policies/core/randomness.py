@@ -4,6 +4,7 @@ import numpy as np
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import inlined, kernel
+from sacb.errors import InputError
 
 # Few enough that a draw times the number of arms fits in 64 bits.
 BITS = 48
@@ -39,7 +40,15 @@ def draw(stream: Array, weights: Floats) -> int:
     return chosen
 
 
+@inlined
+def check_weights(weights: Floats) -> None:
+    """For a user's policy, which would otherwise play the last arm without a word."""
+    if not 0.0 < weights.sum() < np.inf:
+        raise InputError("a policy's weights must be finite, and above 0 for at least one eligible arm")
+
+
 @kernel
 def draw_rows(stream: Array, weights: Floats, arms: Ints) -> None:
     for row in range(len(arms)):
+        check_weights(weights[row])
         arms[row] = draw(stream, weights[row])

@@ -17,8 +17,8 @@ class SampleBuffer(NamedTuple):
     samples: Floats  # A row is the context, the arm and the reward.
 
     @classmethod
-    def empty(cls, dim: int, due: int) -> "SampleBuffer":
-        return cls(record(_COUNTERS, due=due), np.zeros((64, dim + 2)))
+    def empty(cls, dim: int, due: int, room: int = 64) -> "SampleBuffer":
+        return cls(record(_COUNTERS, due=due), np.zeros((room, dim + 2)))
 
     @property
     def steps(self) -> int:

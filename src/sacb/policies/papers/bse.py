@@ -1,16 +1,17 @@
 """Binned successive elimination (Perchet and Rigollet 2013): a fixed grid, with elimination in each cell."""
 
 import math
-from typing import NamedTuple, Unpack
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from sacb import arguments
 from sacb.arrays import Array, Floats, Mask
 from sacb.compiling import inlined
 from sacb.estimation import lattice
 from sacb.policies.core.compiled import Loops
-from sacb.policies.core.policy import Options
 from sacb.policies.core.state import record, record_type
 from sacb.policies.papers.common import calibration, cell_grid, elimination
+from sacb.policies.papers.common.bases import setting
 
 # `horizon` is n, the rewards that one cell can expect.
 _HEAD = record_type(bins="i8", horizon="f8", gamma="f8")
@@ -71,12 +72,13 @@ def _update(state: BSEState, x: Floats, arm: int, reward: float) -> bool:
 
 
 class _BSEBase(cell_grid.GridPolicy):
-    def _new_grid(self, bins: int | None, gamma: float, ahead: float) -> tuple[Array, Array, Array]:
-        cells = self._set_bins(bins, self.arms * math.log(self.arms))
+    def _new_grid(self, gamma: float, ahead: float) -> tuple[Array, Array, Array]:
+        cells = self._count_cells(self.arms * math.log(self.arms))
         head = record(_HEAD, bins=self.bins, horizon=self.horizon / cells, gamma=gamma)
         return head, *elimination.new_cells(cells, self.arms, ahead)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PublishedBSE(_BSEBase):
     """Binned successive elimination with its paper's constants.
 
@@ -90,22 +92,13 @@ class PublishedBSE(_BSEBase):
     name = "bse-published"
     loops = Loops(cell_grid.weigh, _update_as_published, pick=cell_grid.pick)
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 1.0,
-        *,
-        bins: int | None = None,
-        gamma: float = 1.0,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.gamma = arguments.positive("gamma", gamma)
-        self._arrays = PublishedBSEState(*self._new_grid(bins, self.gamma, ahead=0.0))
+    gamma: float = setting(1.0, arguments.positive)
+
+    def _set_up(self) -> None:
+        self._arrays = PublishedBSEState(*self._new_grid(self.gamma, ahead=0.0))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BSE(_BSEBase):
     """Successive elimination on a fixed grid for a known β ≤ 1, calibrated to the measured noise.
 
@@ -116,20 +109,8 @@ class BSE(_BSEBase):
     published = PublishedBSE
     loops = Loops(_weigh, _update, pick=cell_grid.pick)
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 1.0,
-        *,
-        bins: int | None = None,
-        noise: float | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.noise = None if noise is None else arguments.number("noise", noise)
-        grid = self._new_grid(bins, gamma=math.nan, ahead=elimination.AHEAD)
-        self._arrays = BSEState(
-            *grid, calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon)
-        )
+    noise: float | None = setting(None, arguments.number)
+
+    def _set_up(self) -> None:
+        noise = calibration.new_noise(self.arms, self.noise, self.rewards, self.horizon)
+        self._arrays = BSEState(*self._new_grid(gamma=math.nan, ahead=elimination.AHEAD), noise)

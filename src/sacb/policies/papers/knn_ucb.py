@@ -7,7 +7,8 @@ searching the levels, of which there are about log₂(t) / d.
 
 import itertools
 import math
-from typing import NamedTuple, Unpack
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.compiling import inlined
 from sacb.errors import InputError
 from sacb.policies.core.compiled import CompiledPolicy, Loops
-from sacb.policies.core.policy import Options
 from sacb.policies.core.sample_buffer import SampleBuffer, append
 from sacb.policies.core.state import record, record_type
+from sacb.policies.papers.common.bases import PaperPolicy, setting
+from sacb.policies.papers.common.elimination import weigh_highest
 
 # A block has 3^d cells. Beyond this it is slow to sum, and no smaller than the cube for most of a run.
 MAX_DIM = 6
@@ -91,12 +93,9 @@ def _upper_bound(state: KNNUCBState, x: Floats, arm: int, confidence: float) -> 
 @inlined
 def _weigh(state: KNNUCBState, x: Floats, eligible: Mask, weights: Floats) -> None:
     confidence = state.head[0].theta * math.log(state.buffer.log[0].steps + 1)
-    highest = -math.inf
     for arm in range(len(weights)):
         weights[arm] = _upper_bound(state, x, arm, confidence) if eligible[arm] else -math.inf
-        highest = max(highest, weights[arm])
-    for arm in range(len(weights)):
-        weights[arm] = weights[arm] == highest
+    weigh_highest(eligible, weights)
 
 
 @inlined
@@ -115,7 +114,8 @@ def _update(state: KNNUCBState, x: Floats, arm: int, reward: float) -> bool:
     return append(state.buffer, x, arm, reward)
 
 
-class KNNUCB(CompiledPolicy):
+@dataclass(eq=False, repr=False, kw_only=True)
+class KNNUCB(PaperPolicy, CompiledPolicy):
     """Upper confidence bounds from each arm's nearest neighbours. It needs no horizon and no smoothness.
 
     An arm with N rewards in a neighbourhood of radius r has the uncertainty σ √(θ ln t / N) + φ R r, where R
@@ -130,27 +130,17 @@ class KNNUCB(CompiledPolicy):
     """
 
     name = "knn-ucb"
-    needs_cube = True
     loops = Loops(_weigh, _update)
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        *,
-        theta: float = 1.0,
-        phi: float = 1.0,
-        noise: float | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, **options)
+    theta: float = setting(1.0, arguments.positive, 1e6)
+    phi: float = setting(1.0, arguments.positive, 1e6)
+    noise: float | None = setting(None, arguments.number)
+
+    def _set_up(self) -> None:
         if self.dim > MAX_DIM:
             raise InputError(
                 f"kNN-UCB takes at most {MAX_DIM} features, not {self.dim}: use fewer, or use Multiscale"
             )
-        self.theta = arguments.positive("theta", theta, 1e6)
-        self.phi = arguments.positive("phi", phi, 1e6)
-        self.noise = None if noise is None else arguments.number("noise", noise)
         self._arrays = self._empty_state(levels=1, capacity=_FIRST_CAPACITY)
 
     def _empty_state(self, levels: int, capacity: int) -> KNNUCBState:
@@ -165,9 +155,7 @@ class KNNUCB(CompiledPolicy):
             tallies=np.zeros((cells.sum(), self.arms), dtype=_TALLY),
             level_starts=np.cumsum(cells) - cells,
             block_offsets=strides @ moves.T,
-            buffer=SampleBuffer.empty(self.dim, capacity)._replace(
-                samples=np.zeros((capacity, self.dim + 2))
-            ),
+            buffer=SampleBuffer.empty(self.dim, due=capacity, room=capacity),
         )
 
     def _levels_for(self, samples: int) -> int:

@@ -1,7 +1,8 @@
 """UCBogram (Rigollet and Zeevi 2010): a fixed grid, with upper confidence bounds in each cell."""
 
 import math
-from typing import NamedTuple, Unpack
+from dataclasses import KW_ONLY, MISSING, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from sacb.arrays import Array, Floats, Mask
 from sacb.compiling import inlined
 from sacb.estimation import lattice
 from sacb.policies.core.compiled import Loops
-from sacb.policies.core.policy import Options
 from sacb.policies.core.state import record, record_type
 from sacb.policies.papers.common import calibration, cell_grid, elimination
+from sacb.policies.papers.common.bases import setting
 
 _HEAD = record_type(bins="i8", steps="i8", exploration="f8", calibrated="i8")
 
@@ -53,13 +54,16 @@ def _update(state: UCBogramState, x: Floats, arm: int, reward: float) -> bool:
     return False
 
 
+@dataclass(eq=False, repr=False)
 class _UCBogramBase(cell_grid.GridPolicy):
     loops = Loops(_weigh, _update)
-    _min_horizon = 2
 
-    def _start(self, bins: int | None, exploration: float, noise: Array, calibrated: bool) -> None:
-        self.exploration = arguments.positive("exploration", exploration)
-        cells = self._set_bins(bins, math.log(self.horizon))
+    horizon: int = setting(MISSING, arguments.whole, 2, arguments.MAX_HORIZON)
+    _: KW_ONLY
+    exploration: float = setting(2.0, arguments.positive)
+
+    def _start(self, noise: Array, calibrated: bool) -> None:
+        cells = self._count_cells(math.log(self.horizon))
         head = record(_HEAD, bins=self.bins, exploration=self.exploration, calibrated=calibrated)
         self._arrays = UCBogramState(head, np.zeros((cells, self.arms), dtype=elimination.ARM), noise)
 
@@ -76,21 +80,11 @@ class PublishedUCBogram(_UCBogramBase):
 
     name = "ucbogram-published"
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 1.0,
-        *,
-        bins: int | None = None,
-        exploration: float = 2.0,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self._start(bins, exploration, calibration.new_noise(self.arms, 1.0, None), calibrated=False)
+    def _set_up(self) -> None:
+        self._start(calibration.new_noise(self.arms, 1.0, None), calibrated=False)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class UCBogram(_UCBogramBase):
     """Upper confidence bounds on a fixed grid for a known β ≤ 1, calibrated to the measured noise.
 
@@ -101,20 +95,7 @@ class UCBogram(_UCBogramBase):
     name = "ucbogram"
     published = PublishedUCBogram
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 1.0,
-        *,
-        bins: int | None = None,
-        exploration: float = 2.0,
-        noise: float | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.noise = None if noise is None else arguments.number("noise", noise)
-        self._start(
-            bins, exploration, calibration.new_noise(self.arms, self.noise, self.rewards), calibrated=True
-        )
+    noise: float | None = setting(None, arguments.number)
+
+    def _set_up(self) -> None:
+        self._start(calibration.new_noise(self.arms, self.noise, self.rewards), calibrated=True)

@@ -6,7 +6,8 @@ function is evaluated afresh from the root. An arm that was eliminated on bad lu
 """
 
 import math
-from typing import Any, NamedTuple, Unpack
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +17,11 @@ from sacb.compiling import helper, inlined, kernel
 from sacb.estimation import histogram
 from sacb.estimation.estimate import SmoothnessEstimate
 from sacb.policies.core.compiled import Loops
-from sacb.policies.core.policy import Options
 from sacb.policies.core.state import Record, record, record_type
 from sacb.policies.papers.abse import cell_tree
 from sacb.policies.papers.abse.published import PublishedABSE
 from sacb.policies.papers.common import calibration, elimination
+from sacb.policies.papers.common.bases import setting
 
 # The next retuning is `due` at this many `steps`. The histogram has `bins` per axis, and sums rewards less
 # `origin`, for precision. `low` and `high` are β, or the range in which a saved SACB found it.
@@ -93,6 +94,7 @@ def _test_all_cells(cells: Array, tallies: Array, levels: Array, noise: Array, p
         _test_cell(cell, tallies[index], levels[cell.depth], noise)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ABSE(cell_tree.TreePolicy):
     """Adaptively binned successive elimination for a known β ≤ 1, calibrated to the measured noise.
 
@@ -110,22 +112,12 @@ class ABSE(cell_tree.TreePolicy):
     name = "abse"
     published = PublishedABSE
     loops = Loops(_weigh, _update, pick=cell_tree.pick)
-    _arrays: ABSEState
+    _arrays: ABSEState = field(init=False)
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 1.0,
-        *,
-        lipschitz: float | None = None,
-        noise: float | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.lipschitz = None if lipschitz is None else arguments.positive("lipschitz", lipschitz)
-        self.noise = None if noise is None else arguments.number("noise", noise)
+    lipschitz: float | None = setting(None, arguments.positive)
+    noise: float | None = setting(None, arguments.number)
+
+    def _set_up(self) -> None:
         # The deepest cells can still expect a few rounds each, and fit in memory.
         room = 2 * arguments.MAX_STATE_BYTES / cell_tree.bytes_per_cell(self.arms, self.dim)
         cells = min(self.horizon / (_MIN_ROUNDS * self.arms), room)

@@ -1,8 +1,8 @@
 """Dyadic cells of the unit cube that split into 2^d children, for kernels.
 
 A child is made only when its first reward comes, so that a high dimension costs no memory. Until then its
-parent decides for it. The path to a child halves one axis at a time, and a fixed
-grid of shortcuts saves walking the top of that path.
+parent decides for it. The tree is binary: the path of d nodes from a cell to a child halves one axis at a
+time. A fixed grid of shortcuts points into the tree, so that a search need not start at the root.
 """
 
 from typing import Any, NamedTuple
@@ -12,10 +12,9 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints
 from sacb.compiling import helper, inlined, kernel
 from sacb.estimation import lattice
-from sacb.policies.core import inputs
 from sacb.policies.core.state import Record, doubled, record, record_type, replaced
 from sacb.policies.papers.common import elimination
-from sacb.policies.papers.common.known_smoothness import KnownSmoothnessPolicy
+from sacb.policies.papers.common.bases import KnownSmoothnessPolicy
 
 MAX_DEPTH = 50
 _SHORTCUT_BITS = 10
@@ -166,28 +165,30 @@ def _find_parents(partition: Partition, owners: Ints, parents: Ints) -> None:
 
 
 @kernel
-def _find_depths(partition: Partition, contexts: Floats, depths: Ints) -> None:
-    for row in range(len(contexts)):
-        cell = partition.cells[find_cell(partition, contexts[row])]
-        depths[row] = cell.depth + cell.split
+def _find_cells(partition: Partition, points: Floats, cells: Ints) -> None:
+    for row in range(len(points)):
+        cells[row] = find_cell(partition, points[row])
 
 
 class TreePolicy(KnownSmoothnessPolicy):
     """A policy whose state has a `partition`."""
 
-    def depths(self, contexts: Floats) -> Ints:
-        """The depth of the cell around each point (n, d) of the unit cube. Its side is 2^−depth."""
-        points = np.clip(inputs.contexts(contexts, self.dim)[0], 0, 1)
-        depths = np.empty(len(points), dtype=np.int64)
-        _find_depths(self._arrays.partition, np.nan_to_num(points), depths)
-        return depths
+    def _look_up(self, points: Floats) -> tuple[Array, Array]:
+        """The cell around each point (n, d), and its arms' tallies."""
+        partition, found = self._arrays.partition, np.empty(len(points), dtype=np.int64)
+        _find_cells(partition, points, found)
+        return partition.cells[found], partition.tallies[found]
+
+    def _active_arms(self, points: Floats) -> Array:
+        cells, tallies = self._look_up(points)
+        return tallies["place"] < cells["active"][:, None]
 
     def _cells(self, points: Floats) -> tuple[Ints, Ints]:
-        """A number for the cell around each point, which differs from its neighbours', and its depth."""
-        depths = self.depths(points)
-        return np.floor(points * 2.0 ** depths[:, None]).sum(axis=1).astype(
-            np.int64
-        ) * MAX_DEPTH + depths, depths
+        """For each point (n, d): a label that tells its cell from the neighbours, and the cell's depth."""
+        cells, _ = self._look_up(points)
+        depths = (cells["depth"] + cells["split"]).astype(np.int64)
+        positions = np.floor(points * 2.0 ** depths[:, None]).astype(np.int64)
+        return positions.sum(axis=1) * MAX_DEPTH + depths, depths
 
     def _maintain(self) -> None:
         partition, used = self._arrays.partition, self._arrays.partition.tree[0]

@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_left
-from typing import NamedTuple, Unpack
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from sacb import arguments
 from sacb.arrays import Array, Floats
 from sacb.compiling import inlined
 from sacb.policies.core.compiled import Loops
-from sacb.policies.core.policy import Options
 from sacb.policies.core.state import record_type
 from sacb.policies.papers.abse import cell_tree
 from sacb.policies.papers.common import elimination
+from sacb.policies.papers.common.bases import setting
 
 # For the cells at one depth: n, γ, and the rounds after which they split.
 _LEVEL = record_type(horizon="f8", gamma="f8", budget="i8")
@@ -28,7 +29,7 @@ class PublishedABSEState(NamedTuple):
 def _deepest_level(arms: int, dim: int, horizon: int, smoothness: float) -> int:
     """k₀, refusing a tree that could outgrow the limit on memory."""
     depth = max(math.ceil(math.log2(horizon / (arms * math.log(arms))) / (dim + 2 * smoothness)), 0)
-    depth = min(depth, cell_tree.MAX_DEPTH)
+    depth = min(depth, cell_tree.MAX_DEPTH - 1)
     # A bound on the cells at the last level. Real trees are far smaller.
     cells = min(horizon, 2 ** (depth * dim)) // 2
     remedy = "shorten the horizon, raise the smoothness or use fewer features"
@@ -53,6 +54,7 @@ def _update(state: PublishedABSEState, x: Floats, arm: int, reward: float) -> bo
     return cell_tree.is_full(state.partition, cell, len(x))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PublishedABSE(cell_tree.TreePolicy):
     """Adaptively binned successive elimination with its paper's constants.
 
@@ -68,28 +70,15 @@ class PublishedABSE(cell_tree.TreePolicy):
     name = "abse-published"
     loops = Loops(cell_tree.weigh, _update, pick=cell_tree.pick)
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 1.0,
-        *,
-        lipschitz: float = 1.0,
-        gamma: float = 2.0,
-        c0: float | None = None,
-        depth: int | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.lipschitz = arguments.positive("lipschitz", lipschitz)
-        self.gamma = arguments.positive("gamma", gamma)
-        if c0 is None:
-            c0 = 2 * self.lipschitz * self.dim ** (self.smoothness / 2)
-        self.c0 = arguments.positive("c0", c0)
-        if depth is None:
-            depth = _deepest_level(self.arms, self.dim, self.horizon, self.smoothness)
-        self.depth = arguments.whole("depth", depth, 0, cell_tree.MAX_DEPTH - 1)
+    lipschitz: float = setting(1.0, arguments.positive)
+    gamma: float = setting(2.0, arguments.positive)
+    c0: float = setting(None, arguments.positive)
+    depth: int | None = setting(None, arguments.whole, 0, cell_tree.MAX_DEPTH - 1)
+
+    def _set_up(self) -> None:
+        self.c0 = self.c0 or 2 * self.lipschitz * self.dim ** (self.smoothness / 2)
+        if self.depth is None:
+            self.depth = _deepest_level(self.arms, self.dim, self.horizon, self.smoothness)
         levels = np.array([self._level(depth) for depth in range(self.depth + 1)], dtype=_LEVEL)
         self._arrays = PublishedABSEState(cell_tree.Partition.whole_cube(self.arms, self.dim), levels)
 
@@ -99,10 +88,8 @@ class PublishedABSE(cell_tree.TreePolicy):
         if depth == self.depth:
             return horizon, self.gamma, _NEVER
         tolerance = 2 * self.c0 * side**self.smoothness
-        budget = bisect_left(
-            range(_NEVER),
-            True,
-            1,
-            key=lambda rounds: elimination.published_width(rounds, horizon) <= tolerance,
-        )
-        return horizon, self.gamma, budget
+
+        def is_precise_enough(rounds: int) -> bool:
+            return elimination.published_width(rounds, horizon) <= tolerance
+
+        return horizon, self.gamma, bisect_left(range(_NEVER), True, 1, key=is_precise_enough)

@@ -98,7 +98,7 @@ def scales(noise: Array) -> tuple[float, float]:
 
 
 def estimate_in_use(state: Any, levels: Array, smoothness: float, z: Floats) -> SmoothnessEstimate:
-    """β and L, with the contrasts in `levels`, which are significant from `z` standard errors."""
+    """A policy's current β and L. A contrast in `levels` counts from `z` standard errors."""
     head = state.head[0]
     seen = np.flatnonzero(np.isfinite(levels["error"]) & (levels["error"] > 0))
     sides, contrasts = 0.5**seen, levels["contrast"][seen]

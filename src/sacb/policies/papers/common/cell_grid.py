@@ -1,6 +1,7 @@
 """Policies on a fixed grid of cells."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from sacb import arguments
@@ -8,7 +9,7 @@ from sacb.arrays import Floats, Mask
 from sacb.compiling import inlined
 from sacb.estimation import lattice
 from sacb.policies.papers.common import elimination
-from sacb.policies.papers.common.known_smoothness import KnownSmoothnessPolicy
+from sacb.policies.papers.common.bases import KnownSmoothnessPolicy, setting
 
 
 @inlined
@@ -24,11 +25,14 @@ def weigh(state: Any, x: Floats, eligible: Mask, weights: Floats) -> None:
     elimination.weigh(state.cells[cell], state.tallies[cell], eligible, weights)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GridPolicy(KnownSmoothnessPolicy):
-    def _set_bins(self, bins: int | None, log_factor: float) -> int:
-        """Set the cells per axis, by default ⌊(T / log_factor)^(1/(2β + d))⌋, and return the cells in all."""
+    bins: int = setting(None, arguments.whole, 1)
+
+    def _count_cells(self, log_factor: float) -> int:
+        """The cells in all. Unless `bins` was given, each axis has ⌊(T / log_factor)^(1/(2β + d))⌋."""
         default = (self.horizon / log_factor) ** (1 / (2 * self.smoothness + self.dim))
-        self.bins = max(math.floor(default), 1) if bins is None else arguments.whole("bins", bins, 1)
+        self.bins = self.bins or max(math.floor(default), 1)
         size = self.bins**self.dim * elimination.bytes_per_cell(self.arms)
         arguments.refuse_large_state(size, f"a grid of {self.bins}^{self.dim} cells", "pass fewer bins")
         return self.bins**self.dim

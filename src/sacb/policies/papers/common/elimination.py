@@ -14,8 +14,9 @@ from sacb.compiling import helper, inlined
 from sacb.policies.core.randomness import BITS
 from sacb.policies.core.state import Record, record_type
 
-# `due` and `active` count arms. `ahead` is the weight of an active arm that has had its pull in this round,
-# against 1 for one that has not. `slack` and `centre` belong to `skip_published_test`.
+# `active` counts the arms not yet eliminated, and `due` those of them not yet pulled in this round. A due arm
+# has the weight 1 in a draw, and the other active arms the weight `ahead`. For `slack` and `centre`, see
+# `skip_published_test`.
 CELL = record_type(
     due="i4", active="i4", depth="i4", split="i4", rounds="i8", ahead="f8", slack="f8", centre="f8"
 )
@@ -45,7 +46,7 @@ def bytes_per_cell(arms: int) -> int:
 
 @inlined
 def pick(cell: Record, row: Array, bits: int) -> int:
-    """The draw that `weigh` describes when every arm is eligible."""
+    """Draw an arm with the weights of `weigh`, in constant time, where every arm is eligible."""
     if cell.ahead == 0.0:
         return row[np.uint32((bits * cell.due) >> BITS)].queued
     ticket = (bits * (cell.active + (_DUE_ODDS - 1) * cell.due)) >> BITS
@@ -54,7 +55,7 @@ def pick(cell: Record, row: Array, bits: int) -> int:
 
 @helper
 def weigh(cell: Record, row: Array, eligible: Mask, weights: Floats) -> None:
-    """If no active arm is eligible, the one that lasted longest is played."""
+    """Write each arm's weight. If no active arm is eligible, the one that was eliminated last is played."""
     first = 0
     while not eligible[row[first].queued]:
         first += 1

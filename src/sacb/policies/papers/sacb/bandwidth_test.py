@@ -74,13 +74,9 @@ def _add_to_windows(state: BandwidthTestState, cell: int, x: Floats, arm: int, r
 
 @helper
 def _largest_difference(state: BandwidthTestState, cell: int, arm: int) -> float:
-    head, table, terms, factors, point = (
-        state.head[0],
-        state.table,
-        state.terms,
-        state.factors,
-        state.points[_POINT],
-    )
+    """Between the arm's coarse fit and its fine ones, over the grid points at which both are determined."""
+    head, table, point = state.head[0], state.table, state.points[_POINT]
+    terms, factors = state.terms, state.factors
     largest = 0.0
     if polynomials.factorise(state.coarse[cell, arm], factors[0]) < len(table):
         return largest

@@ -2,17 +2,18 @@
 
 import dataclasses
 import math
-from typing import Any, Unpack
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from sacb import arguments
 from sacb.arrays import Floats, Ints
 from sacb.estimation.smoothness import SmoothnessEstimate
-from sacb.policies.core.policy import Options, Policy
+from sacb.policies.core.policy import Policy
 from sacb.policies.papers.abse.calibrated import ABSE
 from sacb.policies.papers.common.calibration import SEEN_ONLY_WHERE_PLAYED
-from sacb.policies.papers.sacb.hand_over import Family, HandOverPolicy
+from sacb.policies.papers.sacb.hand_over import HandOverPolicy
 from sacb.policies.papers.sacb.published import PublishedSACB
 from sacb.policies.papers.sacb.sampling import Sampler, SamplerInRounds
 from sacb.policies.papers.smoothbandit.simplified import SimpleSmoothBandit
@@ -26,6 +27,7 @@ _SINGLE_PULLS, _SINGLE_SHARE = 4.0, 0.1
 _MAX_KEPT_SAMPLES = 2**20
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SACB(HandOverPolicy):
     """Finds the smoothness, and plays a policy made for it.
 
@@ -45,31 +47,20 @@ class SACB(HandOverPolicy):
 
     name = "sacb"
     published = PublishedSACB
-    _sampler: Sampler
+    _sampler: Sampler = field(init=False)
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: tuple[float, float] = (0.2, 1.0),
-        *,
-        samples: int | None = None,
-        family: Family | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, family, options)
-        if samples is None and family is not None:
-            each = _SINGLE_PULLS * self.horizon ** ((self.dim + 1) / (self.dim + 3))
-            samples = math.ceil(min(self.arms * each, _SINGLE_SHARE * self.horizon))
-        self.samples = None if samples is None else arguments.whole("samples", samples, 1, self.horizon)
-        if self.samples is None:
+    samples: int | None = None
+
+    def _new_sampler(self) -> Sampler:
+        if self.samples is None and self.family is None:
             early = math.ceil(min(_EARLY_PULLS * self.arms, _EARLY_SHARE * self.horizon))
-            self._sampler = Sampler(self.arms, self.dim, self.smoothness, early)
-        else:
-            arguments.refuse_large_state(self.samples * (self.dim + 2) * 8, "sampling", "pass fewer samples")
-            self._sampler = SamplerInRounds(self.arms, self.dim, self.smoothness, self.samples, self.horizon)
-        self._check_base_policies()
+            return Sampler(self.arms, self.dim, self.smoothness, early)
+        if self.samples is None:
+            each = _SINGLE_PULLS * self.horizon ** ((self.dim + 1) / (self.dim + 3))
+            self.samples = math.ceil(min(self.arms * each, _SINGLE_SHARE * self.horizon))
+        self.samples = arguments.whole("samples", self.samples, 1, self.horizon)
+        arguments.refuse_large_state(self.samples * (self.dim + 2) * 8, "sampling", "pass fewer samples")
+        return SamplerInRounds(self.arms, self.dim, self.smoothness, self.samples, self.horizon)
 
     @property
     def estimate(self) -> SmoothnessEstimate | None:

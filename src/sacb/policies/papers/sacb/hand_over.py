@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import KW_ONLY, MISSING, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from sacb import arguments
 from sacb.arrays import Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.policies.core.compiled import CompiledPolicy
-from sacb.policies.core.policy import Options, Policy, from_snapshot
+from sacb.policies.core.policy import Policy, from_snapshot
 from sacb.policies.papers.abse.cell_tree import TreePolicy
+from sacb.policies.papers.common.bases import PaperPolicy, setting
 from sacb.policies.papers.tree_ucb.policy import TreeUCB
 
 if TYPE_CHECKING:
@@ -24,7 +26,8 @@ _PLOT_POINTS = {1: 2**14, 2: 2**9}
 _PLOT_CHUNK = 2**12
 
 
-class HandOverPolicy(Policy):
+@dataclass(eq=False, repr=False)
+class HandOverPolicy(PaperPolicy):
     """Samples, estimates the smoothness, and hands over to a base policy.
 
     Attributes:
@@ -32,26 +35,24 @@ class HandOverPolicy(Policy):
         hand_over_step: How many rewards had been learned at the hand-over, or None.
     """
 
-    needs_cube = True
-    base: Policy | None = None
-    hand_over_step: int | None = None
-    _sampler: CompiledPolicy
+    base: Policy | None = field(default=None, init=False)
+    hand_over_step: int | None = field(default=None, init=False)
+    _sampler: CompiledPolicy = field(init=False)
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: tuple[float, float],
-        family: Family | None,
-        options: Options,
-    ) -> None:
-        super().__init__(arms, dim, **options)
-        self.horizon = arguments.whole("horizon", horizon, 3, arguments.MAX_HORIZON)
-        self.smoothness = arguments.smoothness_range(smoothness)
-        if family is not None and not callable(family):
-            raise InputError(f"family must be a function from β to a policy, not {family!r}")
-        self.family = family
+    horizon: int = setting(MISSING, arguments.whole, 3, arguments.MAX_HORIZON)
+    smoothness: tuple[float, float] = setting((0.2, 1.0), arguments.interval, *arguments.SMOOTHNESS_LIMITS)
+    _: KW_ONLY
+    family: Family | None = None
+
+    def _set_up(self) -> None:
+        if self.family is not None and not callable(self.family):
+            raise InputError(f"family must be a function from β to a policy, not {self.family!r}")
+        self._sampler = self._new_sampler()
+        # Refuse now what a base policy would refuse in mid-run. Memory peaks at an end of the range, or just
+        # above β = 1, where local polynomials take over.
+        low, high = self.smoothness
+        for smoothness in {low, min(max(low, math.nextafter(1, 2)), high), high}:
+            self._base_for(smoothness)
 
     @property
     @abstractmethod
@@ -79,7 +80,11 @@ class HandOverPolicy(Policy):
         """At points of the plotted slice: the only arm in play, or else −1, and the cell with its depth."""
         points = np.full((len(first_axes), self.dim), 0.5)
         points[:, : first_axes.shape[1]] = first_axes
-        in_play = self._weights(points, np.ones((1, self.arms), dtype=np.bool_)) > 0
+        in_play = np.ones((len(points), self.arms), dtype=np.bool_)
+        if isinstance(self.base, TreePolicy):  # Its weights show only whose turn it is within a round.
+            in_play = self.base._active_arms(points)
+        elif self.base is not None:
+            in_play = self._weights(points, in_play) > 0
         winners = np.where(in_play.sum(axis=1) == 1, in_play.argmax(axis=1), -1)
         if isinstance(self.base, TreePolicy | TreeUCB):
             return winners, *self.base._cells(points)
@@ -93,6 +98,10 @@ class HandOverPolicy(Policy):
             return "sampling has not ended"
         base = type(self.base).__name__
         return f"β̂ = {self.estimated_smoothness:.2f}, handed over to {base} at step {self.hand_over_step:,}"
+
+    @abstractmethod
+    def _new_sampler(self) -> CompiledPolicy:
+        """The policy that plays until the hand-over."""
 
     @abstractmethod
     def _conclude(self) -> tuple[int, Policy]:
@@ -111,12 +120,6 @@ class HandOverPolicy(Policy):
                 f"family must return a sacb.Policy with arms={self.arms}, dim={self.dim} and no bounds"
             )
         return base
-
-    def _check_base_policies(self) -> None:
-        """Refuse now what a base policy would refuse in mid-run. Memory peaks at an end of the range."""
-        low, high = self.smoothness
-        for smoothness in {low, min(max(low, math.nextafter(1, 2)), high), high}:
-            self._base_for(smoothness)
 
     def _hand_over_if_finished(self) -> None:
         if self.base is None and self._sampler._finished:

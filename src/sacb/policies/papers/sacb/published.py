@@ -1,19 +1,22 @@
 """Algorithm 1 of Gur, Momeni and Wager (2022), with the constants of their study as defaults."""
 
 import math
-from typing import Literal, Unpack
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
 
 from sacb import arguments
 from sacb.estimation.polynomials import degree_for
-from sacb.policies.core.policy import Options, Policy
+from sacb.policies.core.policy import Policy
 from sacb.policies.papers.abse.published import PublishedABSE
+from sacb.policies.papers.common.bases import setting
 from sacb.policies.papers.sacb.bandwidth_test import BandwidthTest
-from sacb.policies.papers.sacb.hand_over import Family, HandOverPolicy
+from sacb.policies.papers.sacb.hand_over import HandOverPolicy
 from sacb.policies.papers.smoothbandit.epochs import PublishedSmoothBandit
 
 _GRID_POINTS = 101
 
 
+@dataclass(eq=False, repr=False)
 class PublishedSACB(HandOverPolicy):
     """The smoothness-adaptive policy as published, with the constants of its authors' study.
 
@@ -36,53 +39,40 @@ class PublishedSACB(HandOverPolicy):
     """
 
     name = "sacb-published"
-    _sampler: BandwidthTest
+    _sampler: BandwidthTest = field(init=False)
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: tuple[float, float] = (0.4, 1.0),
-        *,
-        family: Family | None = None,
-        q: float = 1.1,
-        gamma: float = 0.145,
-        undersmoothing: float = 0.325,
-        first_round: int | None = None,
-        grid: int | Literal["cover"] | None = None,
-        wait: bool = False,
-        lipschitz: float = 1.0,
-        base_gamma: float = 2.0,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, family, options)
+    smoothness: tuple[float, float] = setting((0.4, 1.0), arguments.interval, *arguments.SMOOTHNESS_LIMITS)
+    _: KW_ONLY
+    q: float = setting(1.1, arguments.number, 1.001, 16.0)
+    gamma: float = setting(0.145, arguments.positive)
+    undersmoothing: float = setting(0.325, arguments.number)
+    first_round: int | None = None
+    grid: int | Literal["cover"] | None = None
+    wait: bool = setting(False, arguments.flag)
+    lipschitz: float = setting(1.0, arguments.positive)
+    base_gamma: float = setting(2.0, arguments.positive)
+
+    def _new_sampler(self) -> BandwidthTest:
         low, high = self.smoothness
-        self.q = arguments.number("q", q, 1.001, 16.0)
-        self.gamma = arguments.positive("gamma", gamma)
-        self.undersmoothing = arguments.number("undersmoothing", undersmoothing)
-        self.wait = arguments.flag("wait", wait)
-        self.lipschitz = arguments.positive("lipschitz", lipschitz)
-        self.base_gamma = arguments.positive("base_gamma", base_gamma)
-
+        # The symbols are the poster's. `_offset` is the term that it subtracts from r_last.
         self._g = math.ceil(
             (low + self.dim - 1) * math.log(self.horizon, self.q) / (2 * high + self.dim) ** 2
         )
         log_log = math.log(math.log(self.horizon), self.q)
         self._offset = (2 * self.dim / low + 4) * log_log
         final_round = math.ceil(2 * self._g * high + self._offset)
-        if first_round is None:
-            first_round = math.ceil(2 * self._g * low)
+        if self.first_round is None:
+            self.first_round = math.ceil(2 * self._g * low)
         latest = min(final_round, math.floor(math.log(arguments.MAX_HORIZON, self.q)))
-        self.first_round = arguments.whole("first_round", first_round, 0, latest)
+        self.first_round = arguments.whole("first_round", self.first_round, 0, latest)
         bins, bandwidth = math.ceil(self.q**self._g), self.q ** -(self._g + math.ceil(log_log / low))
-        if grid is None:
-            grid = math.floor(_GRID_POINTS ** (1 / self.dim))
-        elif grid == "cover":
-            grid = math.ceil(1 / max(bins * bandwidth, 1e-12)) + 1
-        self.grid = arguments.whole("grid", grid, 1, 10**6)
+        if self.grid is None:
+            self.grid = math.floor(_GRID_POINTS ** (1 / self.dim))
+        elif self.grid == "cover":
+            self.grid = math.ceil(1 / max(bins * bandwidth, 1e-12)) + 1
+        self.grid = arguments.whole("grid", self.grid, 1, 10**6)
         log_threshold = (self.dim / (2 * low) + 0.5) * math.log(math.log(self.horizon))
-        self._sampler = BandwidthTest(
+        return BandwidthTest(
             self.arms,
             self.dim,
             bins=bins,
@@ -95,7 +85,6 @@ class PublishedSACB(HandOverPolicy):
             final_round=final_round,
             wait=self.wait,
         )
-        self._check_base_policies()
 
     @property
     def estimated_smoothness(self) -> float | None:
@@ -110,17 +99,10 @@ class PublishedSACB(HandOverPolicy):
         return (self._sampler.r_last - self.undersmoothing * self._offset) / (2 * self._g)
 
     def _default_base(self, smoothness: float) -> Policy:
+        shared = self.arms, self.dim, self.horizon, smoothness
         if smoothness > 1:
-            return PublishedSmoothBandit(self.arms, self.dim, self.horizon, smoothness, seed=0)
-        return PublishedABSE(
-            self.arms,
-            self.dim,
-            self.horizon,
-            smoothness,
-            lipschitz=self.lipschitz,
-            gamma=self.base_gamma,
-            seed=0,
-        )
+            return PublishedSmoothBandit(*shared, seed=0)
+        return PublishedABSE(*shared, lipschitz=self.lipschitz, gamma=self.base_gamma, seed=0)
 
     def _clipped_estimate(self) -> float:
         low, high = self.smoothness

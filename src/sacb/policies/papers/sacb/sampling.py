@@ -65,9 +65,8 @@ class SamplerInRounds(Sampler):
 
     def _end_round(self) -> None:
         is_last = self._arrays.steps == self.budget
-        if is_last or _regret_in_sigmas(*self._arrays.columns(), self.arms) > _AFFORDABLE * math.sqrt(
-            self.horizon
-        ):
+        affordable = _AFFORDABLE * math.sqrt(self.horizon)
+        if is_last or _regret_in_sigmas(*self._arrays.columns(), self.arms) > affordable:
             estimate = self.estimate_from_samples()
             if is_last or estimate.conclusive:
                 self.estimate, self._finished = estimate, True
@@ -75,7 +74,7 @@ class SamplerInRounds(Sampler):
 
 
 def _regret_in_sigmas(x: Floats, arms: Ints, rewards: Floats, count: int) -> float:
-    """Roughly these samples' regret, from the arms' means on a grid, over the noise about those means."""
+    """A rough estimate of these samples' regret in units of σ, both from the arms' means on a grid."""
     bins = max(int((len(x) / count / _ROWS_PER_CELL) ** (1 / x.shape[1])), 1)
     cells = np.minimum((x * bins).astype(np.int64), bins - 1) @ bins ** np.arange(x.shape[1])
     groups, size = cells * count + arms, bins ** x.shape[1] * count

@@ -1,7 +1,8 @@
 """SmoothBandit (Hu, Kallus and Mao 2019): a fine grid of cubes, decided by local fits after each epoch."""
 
 import math
-from typing import NamedTuple, Unpack
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from sacb.compiling import helper, inlined, kernel
 from sacb.estimation import lattice
 from sacb.policies.core import sample_buffer
 from sacb.policies.core.compiled import Loops
-from sacb.policies.core.policy import Options
 from sacb.policies.core.sample_buffer import SampleBuffer
 from sacb.policies.core.state import record, record_type
+from sacb.policies.papers.common.bases import setting
 from sacb.policies.papers.smoothbandit import local_fits
 from sacb.policies.papers.smoothbandit.local_fits import LocalFits
 from sacb.policies.papers.smoothbandit.refitting import RefittingPolicy
@@ -106,14 +107,16 @@ def _eliminate(
             active[cube, arm] = means[arm] > -math.inf and best - means[arm] <= tolerance
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Epochs(RefittingPolicy):
     loops = Loops(_weigh, _update)
+
+    bins: int = setting(None, arguments.whole, 1)
 
     def _published_bins(self) -> int:
         return math.ceil(math.log(self.horizon) / self._bandwidth(self.horizon) ** self.smoothness)
 
-    def _set_bins(self, bins: int | None, default: int) -> None:
-        self.bins = default if bins is None else arguments.whole("bins", bins, 1)
+    def _refuse_large_grid(self) -> None:
         size = self.bins**self.dim * max(_BYTES_PER_CUBE, self.arms)
         arguments.refuse_large_state(size, f"a grid of {self.bins}^{self.dim} cubes", "pass fewer bins")
 
@@ -125,6 +128,7 @@ class _Epochs(RefittingPolicy):
         )
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PublishedSmoothBandit(_Epochs):
     """SmoothBandit with its paper's epochs, tolerances and grid.
 
@@ -143,31 +147,18 @@ class PublishedSmoothBandit(_Epochs):
 
     name = "smoothbandit-published"
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 2.0,
-        *,
-        p: float = 0.5,
-        concentration: float = 4.0,
-        regularity: float = 0.25,
-        bins: int | None = None,
-        anchors: float | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.p = arguments.number("p", p, 1e-6, 1.0)
-        self.concentration = arguments.number("concentration", concentration, 1e-30)
-        self.regularity = arguments.number("regularity", regularity, 0.0, 1.0)
-        self.anchors = (
-            max(64 ** (1 / self.dim) / 2, 2.0) if anchors is None else arguments.number("anchors", anchors, 1)
-        )
-        self._set_bins(bins, self._published_bins())
-        local_fits.refuse_too_many(
-            self._anchor_count(self._bandwidth(self.horizon)), self.arms, self.dim, self._degree
-        )
+    p: float = setting(0.5, arguments.number, 1e-6, 1.0)
+    concentration: float = setting(4.0, arguments.number, 1e-30)
+    regularity: float = setting(0.25, arguments.number, 0.0, 1.0)
+    anchors: float = setting(None, arguments.number, 1)
+
+    def _set_up(self) -> None:
+        super()._set_up()
+        self.anchors = self.anchors or max(64 ** (1 / self.dim) / 2, 2.0)
+        self.bins = self.bins or self._published_bins()
+        self._refuse_large_grid()
+        most_anchors = self._anchor_count(self._bandwidth(self.horizon))
+        local_fits.refuse_too_many(most_anchors, self.arms, self.dim, self._degree)
         self._start(self._epoch_length(1))
 
     def _anchor_count(self, radius: float) -> int:
@@ -185,9 +176,8 @@ class PublishedSmoothBandit(_Epochs):
         count, epoch = self._anchor_count(radii.min()), int(head["epoch"][0])
         fits = local_fits.new_fits(samples, radii, count, self._degree)
         irregular = np.empty((count**self.dim, self.arms), dtype=np.bool_)
-        _find_irregular(
-            fits, active, self.bins, _ball_stencil(self.dim), self.regularity / 2**self.dim, irregular
-        )
+        least_coverage = self.regularity / 2**self.dim
+        _find_irregular(fits, active, self.bins, _ball_stencil(self.dim), least_coverage, irregular)
         _eliminate(fits, irregular, 2.0**-epoch, self.bins, active, np.empty(self.dim), np.empty(self.arms))
         self._arrays.buffer.log["kept"] = 0
         head["epoch"] += 1
@@ -200,6 +190,7 @@ def _ball_stencil(dim: int) -> Floats:
     return points[(points**2).sum(axis=1) <= 1]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SmoothBandit(_Epochs):
     """Local polynomial fits in epochs for a known β ≥ 1, calibrated to the measured noise.
 
@@ -211,26 +202,16 @@ class SmoothBandit(_Epochs):
     published = PublishedSmoothBandit
     simple = SimpleSmoothBandit
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 2.0,
-        *,
-        radius: float = 0.5,
-        confidence: float = 0.5,
-        noise: float | None = None,
-        bins: int | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.radius = arguments.positive("radius", radius)
-        self.confidence = arguments.positive("confidence", confidence)
-        self.noise = None if noise is None else arguments.number("noise", noise)
+    radius: float = setting(0.5, arguments.positive)
+    confidence: float = setting(0.5, arguments.positive)
+    noise: float | None = setting(None, arguments.number)
+
+    def _set_up(self) -> None:
+        super()._set_up()
         self._refuse_too_many_anchors(self.radius)
         cubes = min(self.horizon, _CALIBRATED_CUBES * self.dim**2)
-        self._set_bins(bins, min(self._published_bins(), math.ceil(cubes ** (1 / self.dim))))
+        self.bins = self.bins or min(self._published_bins(), math.ceil(cubes ** (1 / self.dim)))
+        self._refuse_large_grid()
         self._start(4 * self.arms * math.comb(self.dim + self._degree, self.dim))
 
     def _refit(self) -> int:

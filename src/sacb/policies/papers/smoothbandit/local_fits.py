@@ -15,7 +15,8 @@ from sacb.estimation import lattice, polynomials
 from sacb.policies.core.state import record, record_type
 from sacb.policies.papers.common import calibration
 
-# Anchors are the centres of a grid with `count` cells an axis. `origin` is taken from rewards, for precision.
+# Anchors are the centres of a grid with `count` cells an axis. `origin` is subtracted from every reward, so
+# that a large common offset costs no precision.
 _ANCHORS = record_type(count="i8", origin="f8")
 SCRATCH = ("terms", "factor", "point", "box", "bounds")
 
@@ -104,13 +105,8 @@ def _pool_residuals(windows: Floats, factor: Floats, weight: float, noise: Array
 @helper
 def fit_at(fits: LocalFits, x: Floats, arm: int) -> tuple[float, float, float, float, float]:
     """An arm's fit at `x`, its leverage, samples, residual sum of squares and degrees of freedom."""
-    count, windows, terms, factor, point = (
-        fits.anchors[0].count,
-        fits.windows,
-        fits.terms,
-        fits.factor,
-        fits.point,
-    )
+    count, windows = fits.anchors[0].count, fits.windows
+    terms, factor, point = fits.terms, fits.factor, fits.point
     index = lattice.cell_of(x, count)
     lattice.place(index, count, 0.5 / count, 1 / count, point)
     samples = windows[index, arm, 0, 0]

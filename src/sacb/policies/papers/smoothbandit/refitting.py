@@ -1,35 +1,33 @@
 """What the forms of SmoothBandit (Hu, Kallus and Mao 2019) share: kept samples, and periodic refits."""
 
 from abc import abstractmethod
+from dataclasses import MISSING, dataclass
 
 import numpy as np
 
 from sacb import arguments
 from sacb.arrays import Floats
 from sacb.estimation.polynomials import degree_for
-from sacb.policies.core.policy import Options
-from sacb.policies.papers.common.known_smoothness import KnownSmoothnessPolicy
+from sacb.policies.papers.common.bases import KnownSmoothnessPolicy, setting
 from sacb.policies.papers.smoothbandit import local_fits
 
 # With this many, a point is at most a quarter of a radius from its anchor on each axis.
 _ANCHORS_PER_RADIUS = 2
 
 
+@dataclass(eq=False, repr=False)
 class RefittingPolicy(KnownSmoothnessPolicy):
     """A policy whose state has a `buffer` of samples."""
 
-    _min_horizon = 3
     _unsaved = local_fits.SCRATCH
 
-    def __init__(self, arms: int, dim: int, horizon: int, smoothness: float, options: Options) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
+    horizon: int = setting(MISSING, arguments.whole, 3, arguments.MAX_HORIZON)
+    smoothness: float = setting(2.0, arguments.number, 1.0, arguments.MAX_SMOOTHNESS)
+
+    def _set_up(self) -> None:
         self._degree = degree_for(self.smoothness)
         size = self.horizon * (self.dim + 2) * 8
         arguments.refuse_large_state(size, f"keeping {self.horizon:,} samples", "shorten the horizon")
-
-    @staticmethod
-    def _checked_smoothness(smoothness: float) -> float:
-        return arguments.number("smoothness", smoothness, 1.0, arguments.MAX_SMOOTHNESS)
 
     def _bandwidth(self, samples: float) -> float:
         return max(samples, 1) ** (-1 / (2 * self.smoothness + self.dim))

@@ -1,16 +1,17 @@
 """The simplified SmoothBandit of Hu, Kallus and Mao's experiments: no epochs, and a test at every step."""
 
 import math
-from typing import NamedTuple, Unpack
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from sacb import arguments
 from sacb.arrays import Array, Floats, Mask
 from sacb.compiling import helper, inlined
 from sacb.policies.core import sample_buffer
 from sacb.policies.core.compiled import Loops
-from sacb.policies.core.policy import Options
 from sacb.policies.core.sample_buffer import SampleBuffer
 from sacb.policies.core.state import record, record_type
+from sacb.policies.papers.common.bases import setting
 from sacb.policies.papers.smoothbandit import local_fits
 from sacb.policies.papers.smoothbandit.local_fits import LocalFits
 from sacb.policies.papers.smoothbandit.refitting import RefittingPolicy
@@ -56,11 +57,14 @@ def _upper_quantile(tail: float, z: float) -> float:
     return z
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Simplified(RefittingPolicy):
     loops = Loops(_weigh, _update)
 
-    def _start(self, radius: float, per_monomial: float, confidence: float, sigma: float | None) -> None:
-        self.radius, self._sigma = arguments.positive("radius", radius), sigma
+    radius: float = setting(0.5, arguments.positive)
+
+    def _start(self, per_monomial: float, confidence: float, sigma: float | None) -> None:
+        self._sigma = sigma
         self._refuse_too_many_anchors(self.radius)
         least = per_monomial * math.comb(self.dim + self._degree, self.dim)
         buffer, head = SampleBuffer.empty(self.dim, due=1), record(_HEAD, least=least, confidence=confidence)
@@ -75,6 +79,7 @@ class _Simplified(RefittingPolicy):
         return math.ceil(_GROWTH * len(self._arrays.buffer.rows))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PublishedSimpleSmoothBandit(_Simplified):
     """Simplified SmoothBandit with the constants of its paper's experiments.
 
@@ -89,22 +94,14 @@ class PublishedSimpleSmoothBandit(_Simplified):
 
     name = "smoothbandit-simple-published"
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 2.0,
-        *,
-        radius: float = 0.5,
-        samples: float = 2.0,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.samples = arguments.number("samples", samples, 1.01)
-        self._start(radius, self.samples, math.nan, None)
+    samples: float = setting(2.0, arguments.number, 1.01)
+
+    def _set_up(self) -> None:
+        super()._set_up()
+        self._start(self.samples, math.nan, None)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SimpleSmoothBandit(_Simplified):
     """Simplified SmoothBandit for a known β ≥ 1, calibrated to the measured noise.
 
@@ -119,19 +116,9 @@ class SimpleSmoothBandit(_Simplified):
     name = "smoothbandit-simple"
     published = PublishedSimpleSmoothBandit
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 2.0,
-        *,
-        radius: float = 0.5,
-        confidence: float = 0.5,
-        noise: float | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.confidence = arguments.positive("confidence", confidence)
-        self.noise = None if noise is None else arguments.number("noise", noise)
-        self._start(radius, 1.01, self.confidence, self.noise)
+    confidence: float = setting(0.5, arguments.positive)
+    noise: float | None = setting(None, arguments.number)
+
+    def _set_up(self) -> None:
+        super()._set_up()
+        self._start(1.01, self.confidence, self.noise)

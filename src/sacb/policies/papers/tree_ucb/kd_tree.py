@@ -15,11 +15,12 @@ from sacb.compiling import helper, inlined, kernel
 from sacb.policies.core.state import record, record_type
 
 LEVELS = 40
-# A leaf is cut by this many contexts, and not before it has them.
+# A leaf keeps this many of its latest contexts, to choose its cut. It is not cut before it has them all.
 _KEPT = 16
 _LEAST_SPREAD = 2.0 ** (1 - LEVELS)
-# A node's halves are `lower` and `lower` + 1, and a leaf has 0. `seen` counts the contexts that it had as a
-# leaf. Its parent's contexts spread over at most 2^−`level`, and over half of that or more.
+# A node is split at `cut` on `axis`. Its children are `lower` and `lower` + 1, and `lower` is 0 in a
+# leaf. `seen` counts the contexts that it got while it was a leaf. `level` gives its size: its parent's
+# contexts spanned between 2^−(level + 1) and 2^−level on their widest axis.
 _NODE = record_type(cut="f8", axis="u4", lower="u4", parent="u4", level="u2", depth="u2", seen="i8")
 _SIZE = record_type(nodes="i8")
 
@@ -127,7 +128,7 @@ def _nearest(points: Floats, row: int) -> int:
 
 @inlined
 def _coarsest_dyadic(low: float, high: float) -> float:
-    """The multiple of the largest power of ½ that has one from `low` to `high`."""
+    """The fraction k/2^j from `low` to `high` that has the least j."""
     step = 0.5
     while math.ceil(low / step) * step > high:
         step /= 2

@@ -5,7 +5,8 @@ the bias that starts too low meets the evidence that raises it.
 """
 
 import math
-from typing import NamedTuple, Unpack
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,22 +17,22 @@ from sacb.estimation import histogram
 from sacb.estimation.estimate import SmoothnessEstimate
 from sacb.estimation.histogram import COUNT, SQUARES, SUM
 from sacb.policies.core.compiled import Loops
-from sacb.policies.core.policy import Options
 from sacb.policies.core.state import Record, doubled, flattened, record, record_type, replaced
 from sacb.policies.papers.common import calibration, elimination
-from sacb.policies.papers.common.known_smoothness import KnownSmoothnessPolicy
+from sacb.policies.papers.common.bases import KnownSmoothnessPolicy, setting
 from sacb.policies.papers.tree_ucb import kd_tree, posterior
 
-# The policy `adapts` unless L was given, and β is sought from `low` to `high`. The rest is as of the last
-# retuning, and the next is `due` at this many `steps`. A leaf splits once its variance times its rewards
-# exceeds `split_at`. An arm is forced where its rewards are sparser than `density`.
+# `adapts` is 1 unless L was given, and β is sought from `low` to `high`. The next retuning comes when the
+# count of `steps` reaches `due`. Each retuning sets the rest: the `centre` and `range` of the rewards, the
+# bonus `z` in standard deviations, and two thresholds. A leaf splits once its step's variance times its
+# rewards exceeds `split_at`, and an arm is forced where it has fewer than `density` rewards per unit volume.
 _HEAD = record_type(
     **dict.fromkeys(("steps", "due", "adapts"), "i8"),
     **dict.fromkeys(("low", "high", "centre", "range", "z", "split_at", "density"), "f8"),
 )
-# For the halves of the cells of one size: their variance, and the largest contrast with its standard error.
-# Cells are grouped by their side, and again by their depth. On a winding curve a cell may be wide though its
-# arc is short, or deep though it holds two distant arcs, so the lesser of its two variances counts.
+# For a group of cells: the variance of the steps to their halves, and their largest contrast with its
+# standard error. Cells are grouped by side, and again by depth. Either can overstate a step where contexts
+# lie on a winding curve, so a cell takes the lesser of its two groups' variances.
 _LEVEL = record_type(variance="f8", contrast="f8", error="f8")
 # The bonus is √(this · ln t) posterior standard deviations.
 _EXPLORATION = 1.5
@@ -202,6 +203,7 @@ def _add_stratified(sums: Floats, lower: Floats, upper: Floats, share: float) ->
         sums[moment] += weights[0] * lower[moment] + weights[1] * upper[moment]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TreeUCB(KnownSmoothnessPolicy):
     """Upper confidence bounds on cells that follow the contexts, for a known β ≤ 1. SACB hands over to it.
 
@@ -217,22 +219,12 @@ class TreeUCB(KnownSmoothnessPolicy):
 
     name = "tree-ucb"
     loops = Loops(_weigh, _update)
-    _arrays: TreeUCBState
+    _arrays: TreeUCBState = field(init=False)
 
-    def __init__(
-        self,
-        arms: int,
-        dim: int,
-        horizon: int,
-        smoothness: float = 1.0,
-        *,
-        lipschitz: float | None = None,
-        noise: float | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(arms, dim, horizon, smoothness, options)
-        self.lipschitz = None if lipschitz is None else arguments.positive("lipschitz", lipschitz)
-        self.noise = None if noise is None else arguments.number("noise", noise)
+    lipschitz: float | None = setting(None, arguments.positive)
+    noise: float | None = setting(None, arguments.number)
+
+    def _set_up(self) -> None:
         self._arrays = TreeUCBState(
             kd_tree.KDTree.whole_cube(self.dim, room=16),
             posterior.Posterior.empty(16, self.arms),
@@ -264,10 +256,8 @@ class TreeUCB(KnownSmoothnessPolicy):
     def _maintain(self) -> None:
         tree = self._arrays.tree
         by_node = {"nodes": tree.nodes, "latest": tree.latest} | flattened(self._arrays.posterior)
-        if (
-            not kd_tree.has_room(tree)
-            and 2 * sum(each.nbytes for each in by_node.values()) <= _MAX_TREE_BYTES
-        ):
+        may_grow = 2 * sum(each.nbytes for each in by_node.values()) <= _MAX_TREE_BYTES
+        if may_grow and not kd_tree.has_room(tree):
             self._arrays = replaced(self._arrays, **{name: doubled(each) for name, each in by_node.items()})
         if _is_retuning_due(self._arrays):
             self._retune()
