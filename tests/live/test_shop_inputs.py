@@ -177,6 +177,48 @@ def test_a_cursor_gives_what_is_new_or_has_changed(where):
             bandit.history(since="yesterday")
 
 
+@pytest.mark.parametrize("settled", [[], ["--settled"]])
+def test_a_warehouse_learns_of_voids_and_erasures_and_keeps_what_was_pruned(command, settled):
+    def synced():
+        nonlocal table, cursor
+        run = command("export", "s.db", *settled, "--since", cursor)
+        part, cursor = pd.read_csv(io.StringIO(run.out), index_col="id"), run.err.split()[-1]
+        for name in ("time", "replaces_since"):
+            part[name] = pd.to_datetime(part[name], utc=True)
+        if table is not None:
+            is_gone = (table["time"] >= part["replaces_since"].min()) | table.index.isin(part.index)
+            part = pd.concat([table[~is_gone], part])
+        table = part
+        return "".join(sorted(table["reward"].dropna().index))
+
+    table, cursor = None, 0
+    with create("s.db", {}, clock=(clock := Clock())) as bandit:
+        for id in "abcdef":
+            clock.now += 86_400
+            bandit.reward(bandit.decide({}, id=id, unit=id), 1)
+        assert synced() == "abcdef"
+        bandit.void("f")
+        assert synced() == "abcde"
+        bandit.void("d")
+        assert synced() == "abce"
+        bandit.prune(table["time"]["b"])
+        bandit.erase("b")
+        assert synced() == synced() == "ace"
+        assert len(bandit.history(since=cursor)) == 0
+
+
+def test_an_evaluation_reads_the_journal_once(tmp_path, monkeypatch, quick_model):
+    with create(tmp_path / "s.db", {}) as bandit:
+        made = bandit.decide([{}] * 100)
+        bandit.reward(made["id"], made.index % 2)
+        bandit.reward(made["id"][::3], 1, metric="left")
+        bandit.status()  # The model is now up to date.
+        queries, pages = [], bandit._store.pages
+        monkeypatch.setattr(bandit._store, "pages", lambda *query: queries.append(query[:2]) or pages(*query))
+        assert "left" in sacb.evaluate(bandit).metrics
+    assert queries and all(queries.count(query) == 1 for query in queries)
+
+
 def test_files_go_in_with_candidates_and_come_out_in_parts(command):
     create("s.db", arm_features={"score": "number"}).close()
     pd.DataFrame([CONTEXT | {"tags": "sale|=1+1", "score:a": 0.25, "Score:b": 0.75}] * 2).to_csv(

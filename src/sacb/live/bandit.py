@@ -29,6 +29,8 @@ from sacb.live.validation import Decision
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from sacb.live.history import Record
+
 # A batch this large waits for any refit, since so many decisions would otherwise use a stale model.
 _LARGE_BATCH = 100
 
@@ -220,34 +222,30 @@ class Bandit(Upkeep):
 
         Args:
             since: Only those that are new or have changed since this time, or since the call that gave this
-                cursor. That is the frame's `attrs["cursor"]`, and with `since` also its last column.
+                cursor. That is the frame's `attrs["cursor"]`, and with `since` also its last column. If rows
+                were removed, `replaces_since` has the time from which the frame replaces earlier ones.
         """
-        from sacb.live import history
-
-        return history.decisions(self._store, self._state, since)
+        return self._record().decisions(since)
 
     def log(self, since: Any = None) -> "DataFrame":
         """The decisions whose reward is final, less their costs, with each arm's `probability:NAME`."""
-        from sacb.live import history
-
-        if self._store.state().setup.silence is None:
-            raise InputError(f"{self.name} cannot be evaluated yet. {status.unstated_silence()}")
-        return history.decisions(self._store, self._state, since, final=True)
+        return self._log(self._record(), since)
 
     def metrics(self) -> "DataFrame":
         """What the metrics' lifts rest on: the decisions that are not void, as in `log` but with no features.
 
         It is empty if no metric has been reported.
         """
-        from sacb.live import history
-
-        return history.with_metrics(self._store, self._state())
+        return self._record().metrics
 
     def status(self) -> dict[str, Any]:
         """Check the whole store, and return its settings, its counts, what was learned, and any warnings."""
-        self._store.check()
-        summary = self._learner.catch_up().model.summary()
-        return status.describe(self._store, self._state(), summary, self._learner.progress())
+        return self._status()[1]
+
+    def overview(self) -> tuple["DataFrame", "DataFrame", dict[str, Any]]:
+        """`log()`, `metrics()` and `status()` of one moment, from one reading of the store."""
+        record, found = self._status()
+        return self._log(record), record.metrics, found
 
     def progress(self) -> Progress:
         """How far this process's learning is behind the store. Unlike `status`, it is quick."""
@@ -271,6 +269,21 @@ class Bandit(Upkeep):
     def __repr__(self) -> str:
         listed = f"the arms {arms}" if len(arms := self.arms) <= FEW_ARMS else f"{len(arms):,} arms"
         return f"<Bandit {self.name!r}, with {listed}>"
+
+    def _record(self) -> "Record":
+        from sacb.live.history import Record  # This loads pandas.
+
+        return Record(self._store, self._state)
+
+    def _log(self, record: "Record", since: Any = None) -> "DataFrame":
+        if record.state.setup.silence is None:
+            raise InputError(f"{self.name} cannot be evaluated yet. {status.unstated_silence()}")
+        return record.decisions(since, is_log=True)
+
+    def _status(self) -> tuple["Record", dict[str, Any]]:
+        self._store.check()
+        summary, record = self._learner.catch_up().model.summary(), self._record()
+        return record, status.describe(record, summary, self._learner.progress())
 
     def _decide(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
         answers = None

@@ -1,92 +1,127 @@
 """A store's decisions as frames."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sacb.arrays import Array, Floats, Ints, Mask
+from sacb.arrays import Array, Floats, Mask
 from sacb.live import cursors, holdout
 from sacb.live.learning.journal import Journal
-from sacb.live.learning.reading import Reading, Status, read
+from sacb.live.learning.reading import Status, read
 from sacb.live.names import ATTRIBUTE_PREFIX, METRIC_PREFIX, NUMBER, PROBABILITY_PREFIX, column_name
 from sacb.live.setup import Setup
 from sacb.live.storage import Store
 from sacb.live.storage.schema import ARM_STATS, JOURNAL, StoreState, as_cells
 
-_DETAILS = ("id", "probability", "unit", "choices", "is_random", "context", "attributes")
-_HOLDOUT = ("holdout_share", "is_holdout")
 # Only so many of the commonest metrics are read, since each is a column.
 _MAX_METRICS = 100
 # To read past so many unwanted rows takes about as long as another query.
 _LONGEST_GAP = 50
+# Columns of the table of decisions by name, and as "place" each row's position in the journal.
+Details = dict[str, Array]
 
 
-def decisions(
-    store: Store, find_state: Callable[[], StoreState], since: Any, *, final: bool = False
-) -> pd.DataFrame:
-    """The decisions, or only those fit for evaluation, with every arm's probability."""
-    with store.reading() as records:
-        settled = [records.settled(table) for table in JOURNAL]
-    state = find_state()
-    journal, metrics = Journal.load(store, state), _metric_reports(store, state)
-    reading, cursor = read(journal, state.setup, state.now), cursors.text(state, settled)
-    rows = reading.is_final | (not final)
-    if since is not None:
-        reports = metrics[["number", "time", "decision"]].to_numpy(np.float64).T
-        rows &= cursors.changed(since, state, journal, reading, reports)
-    # Parts of an export must fit one table, so they have the optional columns even if those are empty.
-    frame = _Record(store, journal, reading, metrics).frame(
-        rows, state.setup, final, is_part=since is not None
-    )
-    if since is not None:
-        frame[column_name("cursor", state.setup.features)] = _texts(np.full(len(frame), cursor, object))
-    frame.attrs["cursor"] = cursor
-    return frame
+class Record:
+    """A store at one moment. Its journal is read once, for the history, the log, the metrics and `status`."""
 
+    def __init__(self, store: Store, find_state: Callable[[], StoreState]) -> None:
+        with store.reading() as records:
+            settled = [records.settled(table) for table in JOURNAL]
+        self.store, self.state = store, find_state()
+        self.journal, self._cursor = Journal.load(store, self.state), cursors.text(self.state, settled)
+        self.reading = read(self.journal, self.state.setup, self.state.now)
+        self._metric_reports = _metric_reports(store, self.state)
+        with store.reading() as records:
+            self.arms = records.all_arms()
 
-def with_metrics(store: Store, state: StoreState) -> pd.DataFrame:
-    """A metric does not wait for the reward, so neither do these rows."""
-    if not len(metrics := _metric_reports(store, state)):
-        return pd.DataFrame()
-    reading = read(journal := Journal.load(store, state), state.setup, state.now)
-    bare = replace(state.setup, features={}, attributes={}, arm_features={})
-    frame = _Record(store, journal, reading, metrics).frame(
-        reading.statuses != Status.VOID, bare, is_log=True
-    )
-    return frame.drop(columns="reward")
+    def decisions(self, since: Any = None, *, is_log: bool = False) -> pd.DataFrame:
+        """The history, or the log: the decisions that are final, with every arm's probability."""
+        setup, rows, part = self.state.setup, self.reading.is_final | (not is_log), {}
+        if since is None:
+            details = self._log_details if is_log else self._details(rows, is_log)
+        else:
+            reports = self._metric_reports[["number", "time", "decision"]].to_numpy(np.float64).T
+            changes = cursors.changes(since, self.state, self.journal, self.reading, reports, is_log)
+            details = self._details(rows & changes.rows, is_log, with_unused=True)
+            part = {
+                "replaces_since": _as_times(np.array([changes.replaces_since]))[0],
+                "cursor": self._cursor,
+            }
+        is_kept = rows[details["place"]]
+        details = details if is_kept.all() else {name: cells[is_kept] for name, cells in details.items()}
+        # Parts of an export must fit one table, so they have the optional columns even if those are empty.
+        columns = self._own_columns(details, setup.features, is_log, with_unused=bool(part))
+        described = parsed(setup.all_attributes, details.get("attributes", ()))
+        columns |= {ATTRIBUTE_PREFIX + name: cells for name, cells in described.items()}
+        frame = pd.DataFrame(columns | parsed(setup.features, details["context"]))
+        for (name, cell), dtype in zip(part.items(), (frame["time"].dtype, object), strict=False):
+            frame[column_name(name, setup.features)] = pd.Series(cell, frame.index, dtype)
+        frame.attrs = part | {"cursor": self._cursor}
+        return frame
 
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """A metric does not wait for the reward, so these are all the decisions that are not void."""
+        if not len(self._metric_reports):
+            return pd.DataFrame()
+        return pd.DataFrame(self._own_columns(self._log_details, (), is_log=True)).drop(columns="reward")
 
-class _Record(NamedTuple):
-    store: Store
-    journal: Journal
-    reading: Reading
-    metrics: pd.DataFrame
+    @cached_property
+    def _log_details(self) -> Details:
+        """For both the log and the metrics."""
+        return self._details(self.reading.statuses != Status.VOID, is_log=True)
 
-    def frame(self, wanted: Mask, setup: Setup, is_log: bool, is_part: bool = False) -> pd.DataFrame:
-        """A log has other columns than a history."""
-        reading, (rows, cells) = self.reading, self._details(wanted, setup, is_log)
+    def _details(self, wanted: Mask, is_log: bool, with_unused: bool = False) -> Details:
+        """What the journal lacks of the wanted decisions, but for any that have just been erased."""
+        setup, (numbers, _, _, _, slots, _, _) = self.state.setup, self.journal.decisions
+        # Each column takes time to fetch, so those that the store does not use are left out.
+        has_slots = with_unused or (slots > 0).any()
+        optional = {
+            "choices": has_slots or setup.is_catalogue,
+            "is_random": has_slots,
+            "attributes": setup.all_attributes,
+            "holdout_share": setup.salt,
+            "is_holdout": setup.salt,
+            "arm_stats": is_log and not setup.is_catalogue,
+            "candidates": not is_log and setup.arm_features,
+        }
+        names = ["id", "probability", "unit", "context", *(name for name in optional if optional[name])]
+        chosen = numbers[wanted].astype(np.int64)
+        runs = np.split(chosen, np.flatnonzero(np.diff(chosen) > _LONGEST_GAP) + 1) if len(chosen) else []
+        pages = (self.store.pages("decisions", names, int(run[0]) - 1, int(run[-1])) for run in runs)
+        table = _as_objects(chain.from_iterable(chain.from_iterable(pages)), 1 + len(names))
+        found = table[:, 0].astype(np.int64)
+        if not (is_wanted := np.isin(found, chosen)).all():
+            table, found = table[is_wanted], found[is_wanted]
+        return dict(zip(names, table[:, 1:].T, strict=True), place=numbers.searchsorted(found))
+
+    def _own_columns(
+        self, cells: Details, features: Iterable[str], is_log: bool, with_unused: bool = False
+    ) -> dict[str, Any]:
+        """All columns but the attributes and the features."""
+        setup, reading, rows = self.state.setup, self.reading, cells["place"]
         numbers, times, arms, costs, slots, _, _ = self.journal.decisions[:, rows]
-        has_reward = reading.is_reported[rows] | ((statuses := reading.statuses[rows]) == Status.SILENT)
-        is_in_slates, rewards = bool((slots > 0).any()), np.where(has_reward, reading.values[rows], np.nan)
-        with self.store.reading() as records:
-            names = np.array([arm.name for arm in records.all_arms()], object)
+        statuses, names = reading.statuses[rows], np.array([arm.name for arm in self.arms], object)
+        has_reward, has_slots = reading.is_reported[rows] | (statuses == Status.SILENT), (slots > 0).any()
+        reported = np.where(has_reward, reading.values[rows], np.nan)
         columns: dict[str, Any] = {
             "id": _texts(cells["id"]),
-            "time": pd.to_datetime((times * 1e6).astype(np.int64), unit="us", utc=True),
+            "time": _as_times(times),
             "arm": _texts(names[arms.astype(np.int64)]),
             "probability": cells["probability"].astype(np.float64),
-            "reward": reading.rewards[rows] - costs if is_log else rewards,
+            "reward": reading.rewards[rows] - costs if is_log else reported,
         }
 
         def add(name: str, values: Any, is_used: Any = True) -> None:
-            if is_used or is_part:
-                columns[column_name(name, setup.features)] = values
+            if is_used or with_unused:
+                columns[column_name(name, features)] = values
 
-        add("choices", cells["choices"].astype(np.int64), is_in_slates or setup.is_catalogue)
+        if "choices" in cells:
+            add("choices", cells["choices"].astype(np.int64), has_slots or setup.is_catalogue)
         if "arm_stats" in cells:
             chances = _probabilities(cells["arm_stats"], len(names))
             columns |= dict(zip(PROBABILITY_PREFIX + names, chances, strict=True))
@@ -94,36 +129,19 @@ class _Record(NamedTuple):
             columns["status"] = _texts(np.array([status.name.lower() for status in Status], object)[statuses])
             add("cost", costs, costs.any())
         add("unit", _texts(cells["unit"]), any(cells["unit"]))
-        add("slot", pd.array(slots, dtype="Int64"), is_in_slates)
-        add("is_random", pd.array(cells["is_random"].astype(np.float64), dtype="boolean"), is_in_slates)
+        if "is_random" in cells:
+            add("slot", pd.array(slots, dtype="Int64"), has_slots)
+            add("is_random", pd.array(cells["is_random"].astype(np.float64), dtype="boolean"), has_slots)
         if setup.salt:
             add("holdout", cells["is_holdout"] == 1)
             add("holdout_share", cells["holdout_share"].astype(np.float64))
             add("holdout_hash", np.array(holdout.hashes(setup.salt, cells["unit"])))
         if "candidates" in cells:
             add("candidates", _texts(cells["candidates"]))
-        for name, own in self.metrics.groupby("metric"):
+        for name, own in self._metric_reports.groupby("metric"):
             totals = own.groupby("decision")["total"].last().reindex(numbers)
             columns[f"{METRIC_PREFIX}{name}"] = totals.to_numpy(np.float64, na_value=0 if is_log else np.nan)
-        described = parsed(setup.all_attributes, cells["attributes"])
-        columns |= {ATTRIBUTE_PREFIX + name: one for name, one in described.items()}
-        return pd.DataFrame(columns | parsed(setup.features, cells["context"]))
-
-    def _details(self, wanted: Mask, setup: Setup, is_log: bool) -> tuple[Ints, dict[str, Array]]:
-        """The places of the wanted decisions that have not just been erased, and their other columns."""
-        names = [*_DETAILS, *_HOLDOUT * bool(setup.salt)]
-        names += (
-            ["arm_stats"] * (not setup.is_catalogue) if is_log else ["candidates"] * bool(setup.arm_features)
-        )
-        numbers = self.journal.decisions[0].astype(np.int64)
-        runs = np.split(chosen := numbers[wanted], np.flatnonzero(np.diff(chosen) > _LONGEST_GAP) + 1)
-        pages = (
-            self.store.pages("decisions", names, int(run[0]) - 1, int(run[-1])) for run in runs if len(run)
-        )
-        table = _as_objects(chain.from_iterable(chain.from_iterable(pages)), 1 + len(names))
-        found = table[:, 0].astype(np.int64)
-        is_wanted = np.isin(found, chosen)
-        return numbers.searchsorted(found[is_wanted]), dict(zip(names, table[is_wanted, 1:].T, strict=True))
+        return columns
 
 
 def _metric_reports(store: Store, state: StoreState) -> pd.DataFrame:
@@ -131,6 +149,10 @@ def _metric_reports(store: Store, state: StoreState) -> pd.DataFrame:
     rows = list(chain.from_iterable(store.pages("reports", columns, 0, state.last_report)))
     reports = pd.DataFrame(rows, columns=["number", *columns])
     return reports[reports["metric"].isin(reports["metric"].value_counts().index[:_MAX_METRICS])]
+
+
+def _as_times(seconds: Floats) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex((seconds * 1e6).astype("datetime64[us]"), tz="UTC")
 
 
 def _probabilities(arm_stats: Array, arms: int) -> Floats:

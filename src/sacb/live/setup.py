@@ -60,7 +60,8 @@ class Setup:
     `attributes` gives each attribute's kind. A store `is_catalogue` once it has had over FEW_ARMS in use.
     A context may leave out the `optional` features, which were added later. `silence` is None only in a store
     from format 1 that has yet to be told. `revision` changes whenever the model must be rebuilt. The
-    `salt` of the units' hashes is made with the first holdout, and then stays.
+    `salt` of the units' hashes is made with the first holdout, and then stays. `pruned_before` is the latest
+    time before which decisions were pruned.
     """
 
     features: dict[str, str]
@@ -89,6 +90,7 @@ class Setup:
     is_catalogue: bool = False
     optional: Sequence[str] = ()
     spread: float = DEFAULT_SPREAD
+    pruned_before: float = 0.0
     revision: str = field(default_factory=new_token)
 
     @classmethod

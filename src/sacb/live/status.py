@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,12 @@ from sacb.live.learning.learner import Progress
 from sacb.live.learning.reading import Reading, Status, read
 from sacb.live.names import IGNORE
 from sacb.live.setup import Arm, Setup
-from sacb.live.storage import Records, Store
+from sacb.live.storage import Records
 from sacb.live.storage.schema import StoreState, as_cells
 from sacb.policies.multiscale.summary import Summary
+
+if TYPE_CHECKING:
+    from sacb.live.history import Record
 
 _DAY = 86_400
 # A feature has gone missing if so many of the latest decisions lack it this much more often than older ones.
@@ -25,17 +28,17 @@ _SAMPLE_ROWS, _MORE_MISSING = 200, 0.4
 _FEWEST = 50
 
 
-def describe(store: Store, state: StoreState, summary: Summary, progress: Progress) -> dict[str, Any]:
-    from sacb.live import guardrails, history  # These load pandas.
+def describe(record: "Record", summary: Summary, progress: Progress) -> dict[str, Any]:
+    from sacb.live import guardrails  # This loads pandas.
 
-    setup, journal = state.setup, Journal.load(store, state)
-    reading, (numbers, times, *_) = read(journal, setup, state.now), journal.decisions
-    with store.reading() as records:
-        arms, past = records.all_arms(), records.count_past()
+    state, journal, reading, arms = record.state, record.journal, record.reading, record.arms
+    setup, (numbers, times, *_) = state.setup, journal.decisions
+    with record.store.reading() as records:
+        past = records.count_past()
         missing = _missing_features(records, setup, numbers.astype(np.int64))
         limited = limits.describe(records, state) if setup.limits else {}
         unassigned = _unit_warnings(records, setup, numbers.astype(np.int64))
-    metrics = guardrails.lifts(history.with_metrics(store, state), setup.control_in_use)
+    metrics = guardrails.lifts(record.metrics, setup.control_in_use)
     ages, changes = state.now - times, times[np.isin(numbers, summary.changes[-3:])].tolist()
     warnings = [
         *learning_warnings(progress),

@@ -202,13 +202,15 @@ class Upkeep:
             )
         pages = self._store.pages("decisions", ["id", "time"], 0, state.last_decision)
         old = (id for rows in pages for _, id, made_at in rows if made_at < time)
-        return self._delete_in_steps(old, lambda records, ids: records.delete_decisions("id", ids))
+        return self._delete_in_steps(old, lambda records, ids: records.delete_decisions("id", ids), time)
 
     def back_up(self, path: StrPath) -> None:
         """Copy the store to a new file, while others go on using it."""
         storage.back_up(self._where, path)
 
-    def _delete_in_steps(self, ids: Iterable[str], last_step: Callable[[Records, list[str]], int]) -> int:
+    def _delete_in_steps(
+        self, ids: Iterable[str], last_step: Callable[[Records, list[str]], int], before: float = 0.0
+    ) -> int:
         """The last step also calls for a new model, so a call that was cut short can be made again."""
         count, step = 0, list[str]()
         for id in ids:
@@ -217,7 +219,7 @@ class Upkeep:
             step.append(id)
         with self._changing() as (records, setup):
             if count := count + last_step(records, step):
-                records.save_setup(setup.revised())
+                records.save_setup(setup.revised(pruned_before=max(setup.pruned_before, before)))
         return count
 
     def _state(self, records: Records | None = None) -> StoreState:

@@ -45,7 +45,9 @@ class Export:
         )
         self.own_columns = [*self._own.values(), *unused, *prefixed, *["status"] * is_history]
         self.own_columns += [
-            name for key in ("candidates", "cursor") if is_whole and (name := _find(table, key, design))
+            name
+            for key in ("candidates", "replaces_since", "cursor")
+            if is_whole and (name := _find(table, key, design))
         ]
         is_stated = (is_whole or self.is_catalogue) and not design.randomised
         probability = design.probability or ("probability" if is_stated else None)

@@ -39,10 +39,11 @@ def _short_name(bandit: Bandit) -> str:
 
 
 def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
-    frame, kinds = bandit.log(), bandit.features
+    frame, metrics, status = bandit.overview()
+    kinds = status["features"]
     own = {column_name(key, kinds): key for key in ("id", "arm", "reward", *OPTIONAL_COLUMNS)}
     recorded = frame.filter(list(own)).rename(columns=own)
-    log = _as_recorded(bandit, name, frame).without_holdout(recorded)
+    log = replace(_as_recorded(bandit, name, frame, status), metric_rows=metrics).without_holdout(recorded)
     if not len(log):
         return log
     columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}
@@ -75,8 +76,8 @@ def _parts(log: Log, cells: "pd.Series[Any]", kind: str) -> list[Column]:
     return parts.of_times(log, str(cells.name), as_days(on_own_clock))
 
 
-def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame) -> Log:
-    attributes, settings = bandit.attributes, bandit.settings
+def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame, status: dict[str, Any]) -> Log:
+    attributes, settings = bandit.attributes, status["settings"]
     by_arm = written.probability_columns(frame.columns)
     is_relevant = attributes.index.isin([*bandit.arms, *frame["arm"].unique()])
     arm_names = tuple(by_arm or attributes.index[is_relevant])
@@ -96,12 +97,11 @@ def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame) -> Log:
         time_column="time",
         times=as_days(frame["time"]),
         is_dated=True,
-        notes=_unused_row_notes(status := bandit.status()),
+        notes=_unused_row_notes(status),
         status=status,
         is_from_store=True,
         is_net=any(settings["costs"].values()),
         control=settings["control"],
-        metric_rows=bandit.metrics(),
         higher_is_better=tuple(settings["higher_is_better"]),
         retired=tuple(attributes.index.difference(bandit.arms)),
         attributes=attributes.reindex(arm_names),

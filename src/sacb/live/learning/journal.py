@@ -1,6 +1,7 @@
 """A store's decisions and reports as tables of numbers, and the events that they amount to."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class Journal(NamedTuple):
 
 def as_table(pages: Iterable[list[Any]], name: str) -> Floats:
     width = 1 + len(JOURNAL_COLUMNS[name])
-    parts = [np.array(rows, np.float64).reshape(-1, width).T for rows in pages]
+    parts = [np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, width).T for rows in pages]
     return np.ascontiguousarray(np.hstack([np.zeros((width, 0)), *parts]))
 
 
