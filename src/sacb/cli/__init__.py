@@ -7,24 +7,29 @@ import sys
 from importlib.metadata import version
 from typing import Annotated
 
-import typer
+from sacb import collector
 
-from sacb.cli import (
-    admin,
-    comparing,
-    evaluating,
-    listing,
-    live,
-    reproduce,
-    serving,
-    smoothness,
-    sweep,
-    theory,
-    upkeep,
-)
-from sacb.cli.options import as_flag
-from sacb.errors import ARGUMENT_SPELLING, InputError
-from sacb.live.errors import OutageError, StoreError
+with collector.paused():
+    import typer
+
+    from sacb.cli import (
+        admin,
+        comparing,
+        evaluating,
+        listing,
+        live,
+        reproduce,
+        serving,
+        smoothness,
+        sweep,
+        theory,
+        upkeep,
+    )
+    from sacb.cli.options import as_flag
+    from sacb.errors import ARGUMENT_SPELLING, InputError
+    from sacb.live.errors import OutageError, StoreError
+
+    gc.freeze()  # What was imported lives to the end, and searching it for cycles would slow the exit.
 
 # EX_TEMPFAIL, by which a script can tell that the same command may work later.
 _OUTAGE_STATUS = 75
@@ -63,7 +68,6 @@ app.command()(upkeep.prune)
 app.command()(serving.serve)
 app.command("compile")(serving.compile_kernels)
 app.command("list")(listing.list_names)
-gc.freeze()  # What was imported lives to the end, and searching it for cycles would slow the exit.
 
 
 def _show_version(asked: bool) -> None:

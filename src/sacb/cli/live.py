@@ -1,6 +1,5 @@
 """The commands that use a bandit's store."""
 
-import gc
 import sys
 import warnings
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from sacb import specs
+from sacb import collector, specs
 from sacb.cli import options, terminal
 from sacb.cli.outputs import check_writable, with_folder
 from sacb.errors import InputError
@@ -46,13 +45,9 @@ def opened(store: str, read_only: bool = False) -> Iterator[Bandit]:
     except MissingStoreError as error:
         raise InputError(f"{error}, with sacb init") from None
     # A large file makes millions of tuples, and searching them for cycles would take a third of the time.
-    gc.disable()
-    try:
-        with bandit, warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("default", SuccessesOnlyWarning)
-            yield bandit
-    finally:
-        gc.enable()
+    with collector.paused(), bandit, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default", SuccessesOnlyWarning)
+        yield bandit
     for warning in caught:
         terminal.note(f"Warning: {warning.message}")
 

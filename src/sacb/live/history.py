@@ -21,6 +21,8 @@ from sacb.live.storage.schema import ARM_STATS, JOURNAL, StoreState, as_cells
 _MAX_METRICS = 100
 # To read past so many unwanted rows takes about as long as another query.
 _LONGEST_GAP = 50
+# JSON is parsed for so many rows at a time, which keeps its memory small.
+_PARSED_ROWS = 2_000
 # Columns of the table of decisions by name, and as "place" each row's position in the journal.
 Details = dict[str, Array]
 
@@ -57,7 +59,7 @@ class Record:
         columns = self._own_columns(details, setup.features, is_log, with_unused=bool(part))
         described = parsed(setup.all_attributes, details.get("attributes", ()))
         columns |= {ATTRIBUTE_PREFIX + name: cells for name, cells in described.items()}
-        frame = pd.DataFrame(columns | parsed(setup.features, details["context"]))
+        frame = pd.DataFrame(columns | parsed(setup.features, details["context"]), copy=False)
         for (name, cell), dtype in zip(part.items(), (frame["time"].dtype, object), strict=False):
             frame[column_name(name, setup.features)] = pd.Series(cell, frame.index, dtype)
         frame.attrs = part | {"cursor": self._cursor}
@@ -167,7 +169,10 @@ def parsed(kinds: Mapping[str, str], texts: Sequence[str | None] | Array) -> dic
     """Stored contexts or attributes as columns."""
     if not kinds:
         return {}
-    cells = _as_objects(as_cells(list(texts), len(kinds)), len(kinds))
+    batches = (
+        as_cells(list(texts[at : at + _PARSED_ROWS]), len(kinds)) for at in range(0, len(texts), _PARSED_ROWS)
+    )
+    cells = _as_objects(chain.from_iterable(batches), len(kinds))
     return {
         name: column.astype(np.float64) if kind == NUMBER else _texts(column)
         for (name, kind), column in zip(kinds.items(), cells.T, strict=True)

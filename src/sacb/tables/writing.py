@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import IO, Any
 
+import numpy as np
 import orjson
 import pandas as pd
 import pyarrow as pa
@@ -50,12 +51,14 @@ def _write_rows(columns: list[pa.Array], file: IO[bytes]) -> None:
 
 def _cells(column: "pd.Series[Any]") -> pa.Array:
     """A missing value is null."""
-    if column.dtype.kind in "iuf":
-        texts = pa.Array.from_pandas(column).cast(pa.string())
-        if column.dtype.kind != "f":
-            return texts
-        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-"))
-        return pc.if_else(is_whole, pc.binary_join_element_wise(texts, ".0", ""), texts)
+    if column.dtype.kind in "iu":
+        return pa.Array.from_pandas(column).cast(pa.string())
+    if column.dtype.kind == "f":  # orjson is several times as fast as Arrow, but writes infinity as null.
+        numbers = np.ascontiguousarray(column.to_numpy(np.float64, na_value=np.nan))
+        joined = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].decode()
+        is_odd = ~np.isfinite(numbers)
+        others = pa.array(numbers[is_odd], from_pandas=True).cast(pa.string())
+        return pc.replace_with_mask(pc.split_pattern(pa.array([joined]), ",").values, is_odd, others)
     if column.dtype.kind in "bM":  # These are slow to write, and often repeat.
         codes, distinct = column.factorize()
         return pa.array(map(str, distinct), pa.string()).take(pa.array(codes, mask=codes < 0))
