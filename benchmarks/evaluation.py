@@ -58,6 +58,8 @@ def trial(design, seed, number):
     except sacb.InputError:
         return {"refused": True}
     measured = {"refused": False}
+    if "redeemed" in case.frame:
+        measured["left out"] = "redeemed" not in found.features
     if not found.log.has_fixed_shares:  # There it is only the noise in the arms' shares.
         measured["even"] = holds(found.even_lift, case.deployed - case.values.mean())
     measured["carry-over found" if case.carries_over else "false carry-over"] = found.carries_over

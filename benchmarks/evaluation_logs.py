@@ -167,6 +167,26 @@ def recorded_afterwards(generator, number):
     return tied(frame, STATED, rate)
 
 
+def opened_afterwards(generator, number):
+    """The second arm's e-mail is opened more often, and whoever opens it buys more. Both are logged."""
+    rows, rise = generator.choice([1000, 4000, 10_000]), generator.choice([0.03, 0.06, 0.1])
+    arms = generator.integers(2, size=rows)
+    opened = generator.random(rows) < 0.3 + rise * arms
+    columns = {"x": generator.random(rows), "opened": opened, "arm": arms}
+    frame = pd.DataFrame(columns | {"reward": generator.random(rows) < 0.05 + 0.25 * opened})
+    values = 0.05 + 0.25 * np.array([0.3, 0.3 + rise])
+    return Case(frame, RANDOMISED, values, values.mean(), "one best")
+
+
+def households(generator, number):
+    """Households were randomised, and have no id. Their members are in neighbouring rows, and act alike."""
+    count, size = generator.choice([600, 3000]), generator.choice([1.3, 1.6, 1.9])
+    home = np.repeat(np.arange(count), 1 + generator.poisson(size - 1, count))
+    arms = generator.choice(3, count, p=[[1 / 3] * 3, [0.7, 0.15, 0.15]][number % 2])
+    bought = generator.random(len(home)) < generator.beta(0.15, 0.35, count)[home]
+    return tied({"x": generator.random(len(home)), "arm": arms[home], "reward": bought}, RANDOMISED, 0.3, 3)
+
+
 def grouped(generator, number, is_named=False):
     rows, name = generator.choice([4000, 40_000]), generator.choice(["count", "n", "visits", "Anzahl"])
     segment = generator.choice(list("abcdefghijklmnopqrst"[: generator.choice([4, 10, 20])]), rows)
@@ -314,6 +334,7 @@ DESIGNS = {
     "drifting": drifting,
     "few-stores": few_stores,
     "returning-customers": returning_customers,
+    "households": households,
     "split-changed": split_changed,
     "hidden-driver": hidden_driver,
     "arm-typed-two-ways": arm_typed_two_ways,
@@ -333,5 +354,6 @@ DESIGNS = {
     "visits-without-ids": visits_without_ids,
     "chance-of-treatment": chance_of_treatment,
     "recorded-afterwards": recorded_afterwards,
+    "opened-afterwards": opened_afterwards,
     "grouped": grouped,
 }

@@ -20,6 +20,17 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def label_key(label: str) -> str:
+    """An arm's label without case, letter width or a final full stop, for matching."""
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    return folded.strip().removesuffix(".").removesuffix("。").strip()
+
+
+def as_integer(text: str) -> str:
+    """pandas writes the code 7 as 7.0 in any file where one is missing. Other text stays as it is."""
+    return text[:-2] if re.fullmatch(r"-?\d+\.0", text) else text
+
+
 def is_missing(cell: Any) -> bool:
     """Whether a cell is None, NaN, pandas's NA or a marker in `MISSING`. The text "None" is not missing."""
     return cell is None or str(cell).strip().lower() in MISSING

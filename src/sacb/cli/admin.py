@@ -43,7 +43,10 @@ def _attribute_kinds(
         wanted = set(map(table.find, [*chosen, *categories]))
         left_out = [column for column in table.columns if column not in wanted]
     else:  # A list of prices or doses looks like serial numbers.
-        left_out = [table.find(name_column), *roles.ids_and_times(table, categories, keep_serial=True)]
+        left_out = [
+            table.find(name_column),
+            *roles.columns_with(table, (roles.ID, roles.FREE_TEXT, roles.TIME), categories),
+        ]
     spelling = ARGUMENT_SPELLING.set(_as_attribute_flag)
     kinds = table_input.attribute_kinds(table, left_out, categories)
     ARGUMENT_SPELLING.reset(spelling)

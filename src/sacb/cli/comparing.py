@@ -129,6 +129,7 @@ def replay(
     batch: Batch = 1,
     workers: options.Workers = None,
     exclude: options.Exclude = None,
+    include: options.Include = None,
     category: options.Category = None,
     decimal: options.Decimal = None,
     as_json: options.AsJson = False,
@@ -141,11 +142,15 @@ def replay(
     whether its own answer was right, and its regret is the number of wrong answers. Uniform play and the best
     single arm are shown beside it.
 
-    Example: sacb replay customers.csv --label segment --exclude id --out results
+    Example: sacb replay customers.csv --label segment --out results
     """
     files = PlotFiles(out, "regret", overwrite, file) if out else None
-    data = sacb.LabelledData(file, label, exclude=exclude or (), categories=category or (), decimal=decimal)
+    data = sacb.LabelledData(
+        file, label, exclude=exclude or (), include=include or (), categories=category or (), decimal=decimal
+    )
     terminal.note(f"Features: {', '.join(data.features.names)}")
+    if data.ids:
+        terminal.note(f"Left out as ids: {', '.join(data.ids)}")
     terminal.note(f"Arms: {', '.join(data.classes)}. The best single arm is {data.classes[data.best_arm]}.")
     with terminal.progress_bar("Replaying") as progress, running(policy or []):
         results = sacb.replay(

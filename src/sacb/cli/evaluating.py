@@ -59,10 +59,7 @@ def evaluate(
     minimise: Minimise = False,
     control: options.Control = None,
     exclude: options.Exclude = None,
-    include: Annotated[
-        list[str] | None,
-        options.column_option("A feature that looks like an id, a time or an outcome. Repeatable."),
-    ] = None,
+    include: options.Include = None,
     category: options.Category = None,
     policy: Annotated[
         list[str] | None,

@@ -36,6 +36,9 @@ File = Annotated[
     ),
 ]
 Exclude = Annotated[list[str] | None, column_option("A column that is not a feature. Repeatable.")]
+Include = Annotated[
+    list[str] | None, column_option("A feature that looks like an id, a time or an outcome. Repeatable.")
+]
 Category = Annotated[list[str] | None, column_option("A column to read as categories. Repeatable.")]
 Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, where it is ambiguous.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Fixes every random draw.")]

@@ -13,13 +13,13 @@ from sacb.errors import InputError, argument
 from sacb.evaluation.estimators import cross_fitting, replay
 from sacb.evaluation.figures import TooFewRows
 from sacb.evaluation.logs.design import Design
-from sacb.evaluation.logs.log import Log, label_key
+from sacb.evaluation.logs.log import Log
 from sacb.evaluation.report.evaluation import Evaluation
 from sacb.evaluation.report.wording import Wording
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.runner import Progress
 from sacb.live import Bandit, is_store
-from sacb.live.setup import CONTROL_NAMES
+from sacb.live.setup import usual_control
 from sacb.spelling import name_key
 
 
@@ -148,8 +148,7 @@ def _costs(log: Log, costs: Mapping[Any, float] | None) -> tuple[float, ...]:
 def _control(log: Log, control: Any) -> str | None:
     names = [log.arm_names[arm] for arm in log.estimable]
     if control is None:
-        usual = (name for key in CONTROL_NAMES for name in names if label_key(name) == key)
-        return log.control if log.control in names else next(usual, None)
+        return log.control if log.control in names else usual_control(names)
     if (name := log.arm_names[log.position(control, argument("control"))]) not in names:
         raise InputError(
             f"the control {name!r} has too few rows to be compared: name another, or collect more"

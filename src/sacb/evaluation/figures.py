@@ -91,8 +91,7 @@ class TooFewRows(InputError):
 
     def __init__(self, log: Log) -> None:
         self.log = log
-        counts = sorted(zip(log.arm_names, log.counts.tolist(), strict=True), key=lambda pair: -pair[1])
-        listed = ", ".join(f"{name!r} has {count:,}" for name, count in counts[:10])
+        listed = ", ".join(f"{name!r} has {count:,}" for name, count in log.commonest[:10])
         remedy = "Collect more rows"
         if log.units is not None:
             listed += f", from {log.units.max() + 1:,} units in all"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sacb import arguments
-from sacb.errors import InputError
+from sacb.errors import InputError, argument
 from sacb.experiments.batches import Batch, Rows
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.rank_map import RankMap
@@ -21,7 +21,11 @@ BEST_ARM = "best single arm"
 
 
 class LabelledData:
-    """The features and classes of a file. Every column but the label and those excluded is a feature."""
+    """The features and classes of a file.
+
+    Every column is a feature but the label, those excluded, and ids, which give the label away if the file
+    was sorted by it. `include` names features that look like ids.
+    """
 
     def __init__(
         self,
@@ -29,15 +33,16 @@ class LabelledData:
         label: str,
         *,
         exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
         categories: Iterable[str] = (),
         decimal: str | None = None,
     ) -> None:
-        from sacb.tables import read_table
+        from sacb.tables import read_table, roles
 
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"give the path of a table, not a {type(path).__name__}")
-        exclude, categories = (
-            [names] if isinstance(names, str) else names for names in (exclude, categories)
+        exclude, include, categories = (
+            [names] if isinstance(names, str) else list(names) for names in (exclude, include, categories)
         )
         table = read_table(path, decimal=decimal)
         self.name = Path(path).name
@@ -47,9 +52,11 @@ class LabelledData:
                 f"{path}: a label needs from 2 to {arguments.MAX_ARMS:,} classes, "
                 f"but column {label!r} has {len(self.classes):,}"
             )
-        self.features = table.features([label, *exclude], categories)
+        self.ids = roles.columns_with(table, roles.ANY_ID, keep=[label, *exclude, *include, *categories])
+        self.features = table.features([label, *exclude, *self.ids], categories)
         if not self.features.names:
-            raise InputError(f"{path} has no feature column besides the label")
+            hint = f". If an id is one, pass {argument('include', self.ids)}" if self.ids else ""
+            raise InputError(f"{path} has no feature column besides the label{hint}")
         self.best_arm = int(np.bincount(self.labels).argmax())
 
     def environment(self, horizon: int | None = None, *, keep_order: bool = False) -> Environment:

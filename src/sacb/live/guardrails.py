@@ -9,7 +9,7 @@ from sacb.inference import intervals
 from sacb.inference.intervals import Lift, Target
 from sacb.inference.outcomes import Outcomes
 from sacb.live import holdout
-from sacb.live.names import METRIC_PREFIX, PROBABILITY_PREFIX
+from sacb.live.names import METRIC_PREFIX, PROBABILITY_PREFIX, prefixed
 
 
 class Guardrails(NamedTuple):
@@ -36,9 +36,7 @@ def lifts(frame: pd.DataFrame, control: str | None) -> Guardrails:
 
     The frame is like that of `Bandit.metrics`.
     """
-    names = {
-        name.removeprefix(METRIC_PREFIX): name for name in frame.filter(regex=f"^{METRIC_PREFIX}").columns
-    }
+    names = prefixed(METRIC_PREFIX, frame.columns)
     if names and "holdout" in frame:
         shares, hashes = (frame[name].to_numpy(np.float64) for name in ("holdout_share", "holdout_hash"))
         found = {name: holdout.lift(shares, hashes, frame[own].to_numpy()) for name, own in names.items()}

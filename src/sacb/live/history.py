@@ -1,8 +1,9 @@
 """A store's decisions as frames."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,17 @@ from sacb.arrays import Array, Floats, Mask
 from sacb.live import cursors, holdout
 from sacb.live.learning.journal import Journal
 from sacb.live.learning.reading import Status, read
-from sacb.live.names import ATTRIBUTE_PREFIX, METRIC_PREFIX, NUMBER, PROBABILITY_PREFIX, column_name
+from sacb.live.names import (
+    ATTRIBUTE_PREFIX,
+    DEDUCTED_COST,
+    HIGHER_IS_BETTER,
+    IS_CONTROL,
+    IS_LIMITED,
+    METRIC_PREFIX,
+    NUMBER,
+    PROBABILITY_PREFIX,
+    column_name,
+)
 from sacb.live.setup import Setup
 from sacb.live.storage import Store
 from sacb.live.storage.schema import ARM_STATS, JOURNAL, StoreState, as_cells
@@ -127,7 +138,14 @@ class Record:
         if "arm_stats" in cells:
             chances = _probabilities(cells["arm_stats"], len(names))
             columns |= dict(zip(PROBABILITY_PREFIX + names, chances, strict=True))
-        if not is_log:
+        if is_log:
+            limited = [arm.number for arm in compress(setup.in_use, setup.uses.any(axis=0))]
+            listed = np.full(len(rows), json.dumps(setup.higher_is_better, ensure_ascii=False), object)
+            add(DEDUCTED_COST, costs, costs.any())
+            add(IS_CONTROL, columns["arm"] == setup.control, setup.control)
+            add(IS_LIMITED, np.isin(arms, limited), limited)
+            add(HIGHER_IS_BETTER, _texts(listed), setup.higher_is_better)
+        else:
             columns["status"] = _texts(np.array([status.name.lower() for status in Status], object)[statuses])
             add("cost", costs, costs.any())
         add("unit", _texts(cells["unit"]), any(cells["unit"]))

@@ -18,12 +18,20 @@ RESERVED = ("id", "time", "arm", "probability", "reward", "status")
 # A log also has a column for each arm, attribute and metric, named with these prefixes.
 PROBABILITY_PREFIX, ATTRIBUTE_PREFIX, METRIC_PREFIX = "probability:", "attribute:", "metric:"
 HOLDOUT_COLUMNS = ("holdout", "holdout_share", "holdout_hash")
+# These columns carry a store's settings into its log, so that an export is read as the store is.
+DEDUCTED_COST, HIGHER_IS_BETTER = "deducted_cost", "higher_is_better"
+IS_CONTROL, IS_LIMITED = "arm_is_control", "arm_is_limited"
 TIME_EXAMPLE = "2026-01-31 or 2026-01-31T18:10:00+01:00"
 
 
 def column_name(name: str, features: Iterable[str]) -> str:
     """The name of one of a history's optional columns, which gives way to a feature's."""
-    return f"decision:{name}" if name in map(name_key, features) else name
+    return f"decision:{name}" if name_key(name) in map(name_key, features) else name
+
+
+def prefixed(prefix: str, columns: Iterable[str]) -> dict[str, str]:
+    """The columns that have this prefix, by the rest of their names."""
+    return {name.removeprefix(prefix): name for name in columns if name.startswith(prefix)}
 
 
 def label(value: Any) -> str:

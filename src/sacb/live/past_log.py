@@ -1,19 +1,26 @@
 """Reads a warm start's frame into rows for the store."""
 
+import hashlib
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import accumulate, compress
 from typing import Any
 
+import numpy as np
+
+from sacb.arrays import Floats
 from sacb.errors import InputError
 from sacb.live import cells, validation
 from sacb.live.errors import RowError, SuccessesOnlyWarning
-from sacb.live.names import ATTRIBUTE_PREFIX, column_name, label
+from sacb.live.names import ATTRIBUTE_PREFIX, DEDUCTED_COST, column_name, label
 from sacb.live.setup import MAX_SLOTS, Setup
 from sacb.live.storage.schema import as_cells, as_texts
 from sacb.live.validation import FindArms
 from sacb.policies.core import inputs
-from sacb.spelling import is_missing, name_key
+from sacb.spelling import name_key
 
+EXPORTED_NUMBERS = "slot", DEDUCTED_COST, "holdout_share", "holdout_hash"
 _MIN_ROWS_TO_WARN = 20
 
 
@@ -29,7 +36,12 @@ def rows(
         contexts *= len(names)  # No feature was there to give the number of rows.
     listed = [[label(name)] for name in validation.numbers(names, len(contexts), "arms")]
     known = validation.known_arms(listed, setup, find)
-    arms, rewards = [known[name] for (name,) in listed], validation.rewards(values, len(contexts), setup)
+    arms, count = [known[name] for (name,) in listed], len(contexts)
+    slots, costs, shares, hashes = (_numbers(columns, name, count, setup) for name in EXPORTED_NUMBERS)
+    if not np.isnan(costs).all():  # The model takes costs off by itself. Rounding gives back an exact 1.
+        net = validation.rewards(values, count, replace(setup, rewards=None))
+        values = np.round(net + np.nan_to_num(costs), 12)
+    rewards = validation.rewards(values, count, setup)
     probabilities = validation.probabilities(_column(columns, probability, "probability", setup), len(arms))
     units = validation.optional_ids(_column(columns, unit, "unit", setup), len(arms), "unit")
     if len(rewards) >= _MIN_ROWS_TO_WARN and len(set(arms)) > 1 and min(rewards) == max(rewards) > 0:
@@ -45,21 +57,35 @@ def rows(
         today = zip(*as_cells(described, len(then)), strict=True)
         then = [own if column is None else column for column, own in zip(then, today, strict=False)]
         described = as_texts(cells.rows(then, setup.all_attributes))
-    slots = validation.numbers(_column(columns, None, "slot", setup), len(arms), "slots")
-    numbers, slots = [one.number for one in arms], [_slot(cell, row) for row, cell in enumerate(slots)]
-    return list(
-        zip(numbers, rewards, probabilities, units, as_texts(contexts), described, slots, strict=True)
+    for row in np.flatnonzero(~np.isnan(slots) & ~np.isin(slots, range(1, MAX_SLOTS + 1))).tolist():
+        rule = f"a slot must be from 1 to {MAX_SLOTS}"
+        raise RowError(f"{rule}, not {slots[row]:g}: mend the column, or rename it", row)
+    places = [int(slot) or None for slot in np.nan_to_num(slots)]
+    parts = [one.number for one in arms], rewards, probabilities, units, as_texts(contexts), described, places
+    # As with its own holdout, the model learns nothing from an exported one, whose arms were not drawn.
+    return list(compress(zip(*parts, strict=True), ~(hashes < shares)))
+
+
+def new_rows(rows: list[Any], setup: Setup) -> tuple[list[Any], list[str]]:
+    """The rows that are not learned yet, and the digests of all past logs with this one.
+
+    Equal rows may well be different decisions, so only a whole earlier log is passed over: all the rows in
+    any order, or the first ones if the log has grown since.
+    """
+    # An arm's attributes may have changed, so they play no part. A sum does not depend on the order.
+    texts = as_texts([(*row[:-2], row[-1]) for row in rows])
+    sums = accumulate(
+        int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) for text in texts
     )
+    digests, known = [f"{total:x}" for total in sums], set(setup.warm_starts)
+    learned = max((count for count, digest in enumerate(digests, 1) if digest in known), default=0)
+    return rows[learned:], [*setup.warm_starts, *digests[-1:]]
 
 
-def _slot(cell: Any, row: int) -> int | None:
-    if is_missing(cell):
-        return None
-    if not (label(cell).isdecimal() and 1 <= int(label(cell)) <= MAX_SLOTS):
-        raise RowError(
-            f"a slot must be from 1 to {MAX_SLOTS}, not {cell!r}: mend the column, or rename it", row
-        )
-    return int(label(cell))
+def _numbers(columns: Mapping[Any, Any], name: str, count: int, setup: Setup) -> Floats:
+    """An optional column of an export, with NaN wherever it has no value."""
+    given = validation.numbers(_column(columns, None, name, setup), count, name)
+    return np.array([cells.number(cell, name, row) for row, cell in enumerate(given)], np.float64)
 
 
 def _column(columns: Mapping[Any, Any], given: str | None, usual: str, setup: Setup) -> Any:

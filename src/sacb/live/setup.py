@@ -19,7 +19,7 @@ from sacb.errors import InputError, argument
 from sacb.live import checks
 from sacb.live.errors import ExistsError
 from sacb.live.names import BUDGET, IGNORE, label
-from sacb.spelling import name_key
+from sacb.spelling import label_key, name_key
 
 # Unless the control is named, it is the arm that has the first of these names.
 CONTROL_NAMES = ("control", "holdout", "none")
@@ -43,6 +43,10 @@ def new_token() -> str:
     return secrets.token_hex(8)
 
 
+def usual_control(names: Sequence[str]) -> str | None:
+    return next((name for key in CONTROL_NAMES for name in names if label_key(name) == key), None)
+
+
 class Arm(NamedTuple):
     """`attributes` is a JSON list. `retired` is 0 while the arm is in use, and orders the retirements."""
 
@@ -61,7 +65,7 @@ class Setup:
     A context may leave out the `optional` features, which were added later. `silence` is None only in a store
     from format 1 that has yet to be told. `revision` changes whenever the model must be rebuilt. The
     `salt` of the units' hashes is made with the first holdout, and then stays. `pruned_before` is the latest
-    time before which decisions were pruned.
+    time before which decisions were pruned, and `warm_starts` has a digest of each past log that was given.
     """
 
     features: dict[str, str]
@@ -91,6 +95,7 @@ class Setup:
     optional: Sequence[str] = ()
     spread: float = DEFAULT_SPREAD
     pruned_before: float = 0.0
+    warm_starts: Sequence[str] = ()
     revision: str = field(default_factory=new_token)
 
     @classmethod
@@ -163,9 +168,9 @@ class Setup:
 
     @property
     def control_in_use(self) -> str | None:
-        names = [arm.name for arm in self.in_use]
-        usual = (name for key in CONTROL_NAMES for name in names if name.casefold() == key)
-        return next(usual, None) if self.control is None else label(self.control)
+        return (
+            usual_control([arm.name for arm in self.in_use]) if self.control is None else label(self.control)
+        )
 
     @property
     def reward_range(self) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """Turns a table's columns into a bandit's input, and names the file's row in any error."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,9 +21,9 @@ from sacb.live.names import (
     TIME_EXAMPLE,
     column_name,
 )
-from sacb.live.past_log import usual_column
+from sacb.live.past_log import EXPORTED_NUMBERS, usual_column
 from sacb.policies.core.inputs import CategoricalColumn
-from sacb.spelling import name_key, tags_of
+from sacb.spelling import as_integer, name_key, tags_of
 from sacb.tables import Table, read_table, roles
 from sacb.tables.numerals import ISO_DATE, is_number
 
@@ -44,12 +43,9 @@ def _cells(table: Table, column: str, kind: str) -> Any:
     if kind == TAGS:
         return [tags_of(text or "") for text in table.texts(column, missing=True)]
     if kind == TIME:
-        found = times(table, column)
-        for row in (
-            np.flatnonzero(found < _EARLIEST_SECONDS).tolist() if isinstance(found, np.ndarray) else ()
-        ):
-            remedy = f"write times as {TIME_EXAMPLE}, or as seconds since 1970"
-            raise InputError(f"{table.place(row)}, column {column!r}: {found[row]:g} is no time: {remedy}")
+        if isinstance(found := times(table, column), np.ndarray):
+            complaint = f"is no time: write times as {TIME_EXAMPLE}, or as seconds since 1970"
+            table.refuse_rows(column, found < _EARLIEST_SECONDS, complaint)
         return found
     return table.optional_numbers(column) if kind == NUMBER else table.texts(column, missing=True)
 
@@ -68,10 +64,10 @@ def candidates(table: Table, bandit: Bandit, arms: list[str]) -> list[dict[str, 
 
 
 def names(table: Table, column: str) -> list[str | None]:
-    """Units or events. pandas writes 7 as 7.0 in any file where one is missing, and those must be one."""
+    """Units or events. If all are written like 7.0, they are read as integers."""
     texts = table.texts(column)
-    are_floats = all(re.fullmatch(r"-?\d+\.0", text) for text in texts if text)
-    return [text and text[:-2] for text in texts] if are_floats else texts
+    are_floats = all(as_integer(text) != text for text in texts if text)
+    return [text and as_integer(text) for text in texts] if are_floats else texts
 
 
 def times(table: Table, column: str) -> Any:
@@ -110,10 +106,9 @@ def warm_start(
         log["probability"] = table.optional_numbers(probability)
     if unit := unit or usual_column("unit", table.columns, bandit.features):
         log[column_name("unit", bandit.features)] = names(table, unit)
-    for name, kind in {
-        "slot": NUMBER,
-        **{ATTRIBUTE_PREFIX + n: k for n, k in (bandit.attribute_kinds | bandit.arm_features).items()},
-    }.items():
+    attributes = bandit.attribute_kinds | bandit.arm_features
+    kinds = dict.fromkeys(EXPORTED_NUMBERS, NUMBER) | {ATTRIBUTE_PREFIX + n: k for n, k in attributes.items()}
+    for name, kind in kinds.items():
         if found := usual_column(name, table.columns, bandit.features):
             log[found] = table.optional_numbers(found) if kind == NUMBER else table.texts(found, missing=True)
     return bandit.warm_start(log)
@@ -126,7 +121,12 @@ def sampled_features(
     reserved = [name for name in table.columns if name_key(name).partition(":")[0] in RESERVED]
     stated = set(map(table.find, [*exclude, *reserved, *categories]))
     kinds = {name: kind for name in table.columns if name not in stated and (kind := _rich_kind(table, name))}
-    others = [*exclude, *reserved, *kinds, *roles.ids_and_times(table, keep=categories)]
+    others = [
+        *exclude,
+        *reserved,
+        *kinds,
+        *roles.columns_with(table, (*roles.ANY_ID, roles.TIME), categories),
+    ]
     found, bounds = table.features(others, categories), {}
     for position, (name, values) in enumerate(zip(found.names, found.values.T, strict=True)):
         known = values[~np.isnan(values)]

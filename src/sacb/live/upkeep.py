@@ -140,7 +140,7 @@ class Upkeep:
         probability: str | None = None,
         unit: str | None = None,
     ) -> int:
-        """Learn from a frame of past rows, with the features and these columns. Return their number.
+        """Learn from a frame of past rows, with the features and these columns. Return how many were new.
 
         The rows may be in any order, and are a prior that live rewards can soon overrule. A column "slot"
         says where each was shown.
@@ -151,8 +151,10 @@ class Upkeep:
         """
         rows = past_log.rows(log, self._state().setup, self._store.find_arms, arm, reward, probability, unit)
         with deadlines.for_rows(len(rows)), self._changing() as (records, setup):
-            records.add_past(rows)
-            records.save_setup(setup.revised())
+            rows, digests = past_log.new_rows(rows, setup)
+            if rows:
+                records.add_past(rows)
+                records.save_setup(setup.revised(warm_starts=digests))
         return len(rows)
 
     def erase(self, unit: Any, *, rewrite: bool = False) -> int:

@@ -83,9 +83,8 @@ class Column:
 class NumberColumn(Column):
     """A column that came as an Arrow array of numbers. Its texts are made only when needed."""
 
-    def __init__(self, name: str, numbers: pa.Array | pa.ChunkedArray) -> None:
-        if isinstance(numbers, pa.ChunkedArray):
-            numbers = numbers.combine_chunks()
+    def __init__(self, name: str, cells: pa.ChunkedArray) -> None:
+        numbers = cells.combine_chunks()
         self._dtype = numbers.type.to_pandas_dtype()
         if pa.types.is_float16(numbers.type):  # Arrow has few functions for this type.
             numbers = numbers.cast(pa.float32())
@@ -105,6 +104,25 @@ class NumberColumn(Column):
         # Nulls would turn integers into floats, and long ids would lose digits.
         numbers = np.asarray(self._distinct.fill_null(0), self._dtype)
         return Texts("" if gap else _number_text(n) for n, gap in zip(numbers, self.missing, strict=True))
+
+
+def column_of(name: str, cells: pa.ChunkedArray) -> Column:
+    """A column of any of Arrow's types."""
+    if pa.types.is_duration(cells.type):
+        cells = cells.cast(pa.int64())
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return NumberColumn(name, cells)
+    return Column(name, list(map(_batch, slices(cells))))
+
+
+def _batch(cells: pa.ChunkedArray) -> pa.DictionaryArray:
+    if cells.type in (pa.string(), pa.large_string(), pa.dictionary(pa.int32(), pa.string())):
+        texts = cells.cast(pa.string()).combine_chunks().fill_null("")
+        return pc.replace_substring(texts, NUMBER_TAG, "\ufffd").dictionary_encode()
+    try:
+        return batch_of(cells.to_pylist())
+    except OverflowError:  # Python has no date past the year 9999.
+        return batch_of(cells.cast(pa.string()).to_pylist())
 
 
 def _merged(batches: list[pa.DictionaryArray]) -> tuple[list[pa.Array], Array]:

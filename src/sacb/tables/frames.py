@@ -6,10 +6,11 @@ from typing import Any
 import narwhals
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from sacb.errors import InputError
 from sacb.spelling import name_key
-from sacb.tables.column import Column, NumberColumn, batch_of
+from sacb.tables.column import Column, batch_of, column_of
 from sacb.tables.limits import check_shape
 from sacb.tables.table import Table
 from sacb.tables.texts import BATCH
@@ -36,15 +37,14 @@ def table_of(frame: Any, source: str = "the frame", *, allow_empty: bool = False
 def _column(series: narwhals.Series[Any]) -> Column:
     name, kind = str(series.name), series.dtype
     # Arrow has no 128-bit integers, so those go the way of other Python values.
-    if kind.is_float() or (kind.is_integer() and kind not in (narwhals.Int128, narwhals.UInt128)):
-        return NumberColumn(name, series.to_arrow())
-    absent = series.is_null().to_numpy().astype(bool)
-    batches = []
-    for start in range(0, len(series), BATCH):
-        batch = slice(start, start + BATCH)
-        values = zip(series[batch].to_list(), absent[batch], strict=True)
-        batches.append(batch_of(None if is_absent else value for value, is_absent in values))
-    return Column(name, batches)
+    is_integer = kind.is_integer() and kind not in (narwhals.Int128, narwhals.UInt128)
+    if kind.is_float() or is_integer or kind == narwhals.String:
+        # So does a column of text in pandas that also holds other objects, or invalid Unicode.
+        with suppress(pa.ArrowException, UnicodeError):
+            return column_of(name, pa.chunked_array([series.to_arrow()]))
+    cells = zip(series.to_list(), series.is_null().to_list(), strict=True)
+    values = [None if is_absent else value for value, is_absent in cells]
+    return Column(name, [batch_of(values[start : start + BATCH]) for start in range(0, len(values), BATCH)])
 
 
 def as_pandas(source: Any, table: Table, names: list[str]) -> pd.DataFrame:

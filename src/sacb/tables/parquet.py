@@ -8,9 +8,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sacb.errors import InputError
-from sacb.tables.column import NUMBER_TAG, Column, NumberColumn, batch_of
+from sacb.tables.column import Column, column_of
 from sacb.tables.limits import check_bytes, check_shape
-from sacb.tables.texts import slices
 
 
 def read_parquet(source: str, file: IO[bytes]) -> tuple[list[Column], Sequence[int]]:
@@ -33,27 +32,9 @@ def read_parquet(source: str, file: IO[bytes]) -> tuple[list[Column], Sequence[i
         ]
         sizes = (pc.binary_length(part.dictionary).take(part.indices).sum().as_py() or 0 for part in encoded)
         check_bytes(source, sum(sizes))
-        return list(map(_column, table.column_names, table.columns)), range(1, len(table) + 1)
+        return list(map(column_of, table.column_names, table.columns)), range(1, len(table) + 1)
     except MemoryError:  # Arrow's is also an ArrowException.
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{source} is damaged or cut short ({cause}): export it again") from error
-
-
-def _column(name: str, cells: pa.ChunkedArray) -> Column:
-    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        return NumberColumn(name, cells)
-    if pa.types.is_duration(cells.type):
-        return NumberColumn(name, cells.cast(pa.int64()))
-    return Column(name, list(map(_batch, slices(cells))))
-
-
-def _batch(cells: pa.ChunkedArray) -> pa.DictionaryArray:
-    if cells.type == pa.dictionary(pa.int32(), pa.string()):
-        texts = cells.cast(pa.string()).combine_chunks().fill_null("")
-        return pc.replace_substring(texts, NUMBER_TAG, "\ufffd").dictionary_encode()
-    try:
-        return batch_of(cells.to_pylist())
-    except OverflowError:  # Python has no date past the year 9999.
-        return batch_of(cells.cast(pa.string()).to_pylist())

@@ -1,7 +1,7 @@
 """Tells a table's ids and times, which are no features, from its other columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -18,6 +18,7 @@ from sacb.tables.table import Table
 from sacb.tables.texts import Texts
 
 ID, SERIAL, FREE_TEXT, TIME = "an id", "serial numbers", "an id or free text", "a time"
+ANY_ID = ID, SERIAL, FREE_TEXT
 TAGS, TEXT = "tags", "text"
 # These match a name as lower-case words with spaces between them.
 _ENTITY = "user|customer|client|visitor|session|patient|subject|account|order|row|record|event|decision|case"
@@ -81,10 +82,10 @@ def _are_combinations(cells: list[list[str]], factor: float) -> bool:
     return len(cells) > factor * len(parts) and 2 * sum(map(is_number, parts)) < len(parts)
 
 
-def ids_and_times(table: Table, keep: Sequence[str], *, keep_serial: bool = False) -> list[str]:
-    """The columns that are not features. With `keep_serial`, numbers are no id merely for being distinct."""
-    wanted, kept = set(map(table.find, keep)), (None, SERIAL) if keep_serial else (None,)
-    return [column for column in table.columns if column not in wanted and role(table, column) not in kept]
+def columns_with(table: Table, roles: Sequence[str], keep: Iterable[str]) -> list[str]:
+    """The columns that have any of these roles, but for those that the user has asked to `keep`."""
+    kept = set(map(table.find, keep))
+    return [column for column in table.columns if column not in kept and role(table, column) in roles]
 
 
 def item_column(table: Table) -> str:

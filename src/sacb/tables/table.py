@@ -111,6 +111,15 @@ class Table:
         positions, names = _levels(cells, ~empty)
         return positions.astype(np.int64)[cells.codes], names
 
+    def refuse_rows(self, column: str, faulty: Mask, complaint: str) -> None:
+        """Raise for the first faulty row, if there is one, and quote its cell."""
+        if len(rows := np.flatnonzero(faulty)):
+            cells = self._column(column)
+            text = cells.texts.array[int(cells.codes[rows[0]])].as_py()
+            cell = repr(text[:60]) if text else "the cell"
+            more = f" ({len(rows):,} such rows in all)" if len(rows) > 1 else ""
+            raise InputError(f"{self.place(rows[0])}, column {cells.name!r}: {cell} {complaint}{more}")
+
     def refuse_totals(self, *columns: str) -> None:
         """Refuse a last row that one of these columns, in that row alone, calls a total."""
         for cells in map(self._column, columns if len(self) > 1 else ()):
@@ -225,13 +234,8 @@ class Table:
 
     def _refuse(self, column: Column, faulty: Mask, complaint: str) -> None:
         """Raise for the first row whose text is marked as faulty, if there is one."""
-        if not faulty.any():
-            return
-        rows = np.flatnonzero(faulty[column.codes])
-        text = column.texts.array[int(column.codes[rows[0]])].as_py()
-        cell = repr(text[:60]) if text else "the cell"
-        more = f" ({len(rows):,} such rows in all)" if len(rows) > 1 else ""
-        raise InputError(f"{self.place(rows[0])}, column {column.name!r}: {cell} {complaint}{more}")
+        if faulty.any():
+            self.refuse_rows(column.name, faulty[column.codes], complaint)
 
 
 def _levels(column: Column, present: Mask) -> tuple[Floats, tuple[str, ...]]:

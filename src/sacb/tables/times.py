@@ -11,7 +11,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from sacb.arrays import Floats
 from sacb.errors import InputError
-from sacb.tables.numerals import ISO_DATE, LOCAL_DATE, parse_dates
+from sacb.tables.numerals import ISO_DATE, LOCAL_DATE, as_days, parse_dates
 from sacb.tables.table import Table
 from sacb.tables.texts import Texts
 
@@ -73,6 +73,5 @@ def _local_days(texts: list[str]) -> Floats:
         for is_day_first in (False, True):
             spelling = guess_datetime_format(texts[0], dayfirst=is_day_first) or "mixed"
             moments = pd.to_datetime(texts, format=spelling, dayfirst=is_day_first, utc=True, errors="coerce")
-            since = moments.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")
-            readings.append(since / np.timedelta64(1, "D"))
+            readings.append(as_days(moments.tz_localize(None)))
     return min(readings, key=lambda days: (np.isnan(days).sum(), np.fmax.reduce(days) - np.fmin.reduce(days)))

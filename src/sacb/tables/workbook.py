@@ -1,5 +1,6 @@
 """The rows of one sheet of an Excel workbook, through openpyxl."""
 
+import re
 import shlex
 import warnings
 import zipfile
@@ -18,6 +19,7 @@ from sacb.tables.limits import check_bytes, check_shape
 from sacb.tables.rows import Row, columns_of_rows
 
 _EXCEL_ROWS = 2**20
+_ASKS_FOR_CALCULATION, _FORMULA = re.compile(rb'fullCalcOnLoad="(1|true)"'), re.compile(rb"<f[ >]")
 
 
 def read_workbook(source: str, file: IO[bytes], sheet: str | None) -> tuple[list[Column], Sequence[int]]:
@@ -32,7 +34,7 @@ def read_workbook(source: str, file: IO[bytes], sheet: str | None) -> tuple[list
                     f"{source} is a Strict Open XML workbook, which cannot be read: "
                     "save it as an ordinary Excel Workbook (.xlsx) or as CSV UTF-8"
                 )
-            rows = _rows(source, file, _choose(source, book, sheet))
+            rows = _rows(source, file, _choose(source, book, sheet), _has_placeholders(archive))
             head = list(islice(rows, SAMPLE_ROWS))
             sample = [(row, [tagged_text(cell).lstrip(NUMBER_TAG) for cell in cells]) for row, cells in head]
             top, names = checked_header(source, sample)
@@ -82,18 +84,30 @@ def _width(sheet: Any) -> int:
     return width
 
 
-def _rows(source: str, file: IO[bytes], sheet: Any) -> Iterator[tuple[int, list[object]]]:
+def _has_placeholders(archive: zipfile.ZipFile) -> bool:
+    """Whether it has formulas and asks to be calculated on opening. XlsxWriter then saves 0 for each."""
+    # openpyxl reports that request for every workbook, so it is looked up in the file.
+    parts = [name for name in archive.namelist() if name.endswith(".xml")]
+    asks = any(_ASKS_FOR_CALCULATION.search(archive.read(name)) for name in parts if "workbook" in name)
+    return asks and any(_FORMULA.search(archive.read(name)) for name in parts)
+
+
+def _rows(
+    source: str, file: IO[bytes], sheet: Any, has_placeholders: bool
+) -> Iterator[tuple[int, list[object]]]:
     """The rows that are not blank, each up to its last filled cell."""
-    formulas = _formulas(file, sheet.title)
+    formulas, unsaved = _formulas(file, sheet.title), (None, 0) if has_placeholders else (None,)
     for number, row in enumerate(sheet.iter_rows(), 1):
         check_shape(source, number, 1)
         # A cell that is stored without a value is either only formatted or a formula never calculated.
-        if blanks := [c for c in row if c.value is None and type(c) is ReadOnlyCell and c.data_type == "n"]:
+        if blanks := [
+            c for c in row if c.value in unsaved and type(c) is ReadOnlyCell and c.data_type == "n"
+        ]:
             written = next(cells for at, cells in formulas if at == number)
-            if formula := next((c for c in blanks if written[c.column - 1] is not None), None):
+            if formula := next((c for c in blanks if written[c.column - 1] not in unsaved), None):
                 raise InputError(
                     f"{source}, cell {formula.coordinate} has a formula but no saved value: "
-                    "open the workbook in a spreadsheet program and save it"
+                    "open the workbook in a spreadsheet program, recalculate it and save it"
                 )
         cells = [cell.value for cell in row]
         while cells and not tagged_text(cells[-1]).strip():

@@ -13,8 +13,8 @@ from sacb.errors import InputError, argument
 from sacb.evaluation.logs import outcomes, units
 from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.draws import TESTED_ROWS, Draws, threshold
+from sacb.evaluation.logs.groups import bins, codes, groups_of, joint_codes
 from sacb.evaluation.logs.log import Log
-from sacb.tables.cells import bins, codes, groups_of, joint_codes
 from sacb.tables.roles import ID
 
 RULE, ORDER, PROBABILITIES = "the rule", "the order of the rows", "the probabilities"

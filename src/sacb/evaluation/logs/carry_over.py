@@ -7,8 +7,8 @@ import numpy as np
 from sacb.arrays import Floats, Ints, Mask
 from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.draws import arm_classes, hits_and_chances, threshold
+from sacb.evaluation.logs.groups import codes, earlier_sums, groups_of
 from sacb.evaluation.logs.log import Log
-from sacb.tables.cells import codes, earlier_sums, groups_of
 
 _MAX_CLASSES, _MAX_LABELS, _MAX_LAG, _TESTED_ROWS = 4, 2, 20, 300_000
 # The test has little power if most decisions were this certain. That matters if this share are returns.

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from sacb.arrays import Floats, Ints
+from sacb.evaluation.logs.groups import earlier_sums
 from sacb.evaluation.logs.log import Log
-from sacb.tables.cells import earlier_sums
 
 FALSE_ALARM_RATE = 0.01
 # Probabilities may be off by this share, as rounded ones are.

@@ -1,4 +1,4 @@
-"""The tables that a store exports, whose columns have fixed names and meanings."""
+"""Recognises a table that a store exported, whose columns have fixed names and meanings."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -7,50 +7,59 @@ import numpy as np
 import pandas as pd
 
 from sacb.errors import InputError, argument
-from sacb.evaluation.logs import written
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.draws import ROUNDING, threshold
 from sacb.evaluation.logs.log import Log
+from sacb.evaluation.logs.recorded import OPTIONAL_COLUMNS, SETTING_COLUMNS
 from sacb.live.learning.reading import Status
-from sacb.live.names import ATTRIBUTE_PREFIX, HOLDOUT_COLUMNS, METRIC_PREFIX, PROBABILITY_PREFIX
+from sacb.live.names import (
+    ATTRIBUTE_PREFIX,
+    HIGHER_IS_BETTER,
+    HOLDOUT_COLUMNS,
+    METRIC_PREFIX,
+    PROBABILITY_PREFIX,
+    prefixed,
+)
 from sacb.spelling import name_key
 from sacb.tables import Table, times
 
-_COLUMNS = {"id", "time", "arm", "probability", "reward"}
-OPTIONAL_COLUMNS = "choices", "slot", "is_random", "unit", *HOLDOUT_COLUMNS
+_REQUIRED_COLUMNS = {"id", "time", "arm", "probability", "reward"}
+_IGNORED_COLUMNS = "candidates", "replaces_since", "cursor"
 _STATUSES = {status.name.lower() for status in Status}
 _UNSHOWN_SHARE = 0.05
 _REMEDY = "evaluate the store itself, or an export of only its settled decisions, with all of its columns"
 
 
 class Export:
-    """What a table has of a store's own columns. An ordinary table has none."""
+    """What a table has of a store's own columns. An ordinary table has none.
+
+    Attributes:
+        own_columns: Those of the table's columns, which are no features.
+        design: The user's design, with the probability and the unit that an export implies.
+    """
 
     def __init__(self, table: Table, design: Design) -> None:
-        self._table, is_whole = table, set(table.columns) >= _COLUMNS
+        self._table, is_export = table, set(table.columns) >= _REQUIRED_COLUMNS
+        by_arm = prefixed(PROBABILITY_PREFIX, table.columns)
         found = {key: name for key in OPTIONAL_COLUMNS if (name := _find(table, key, design))}
-        unused = [found.pop(key) for key in _unused(table, found) if is_whole]
+        ignored = [found.pop(key) for key in _unused(table, found, bool(by_arm)) if is_export]
         self.has_slots = "slot" in found and _ids_end_in(table, found["slot"])
         # An export of few arms has each one's probability, and may have a feature called choices.
-        has_choices = "slot" in found or (is_whole and not written.probability_columns(table.columns))
-        choices = found.get("choices") if has_choices else None
+        choices = found.get("choices") if "slot" in found or (is_export and not by_arm) else None
         self.is_catalogue = self.has_slots or _counts_arms(table, choices, design)
         keys = ["choices"] * self.is_catalogue + ["slot", "is_random"] * self.has_slots
-        keys += HOLDOUT_COLUMNS if is_whole and set(found) >= set(HOLDOUT_COLUMNS) else ()
+        is_history = False
+        if is_export:
+            keys += [*SETTING_COLUMNS, *HOLDOUT_COLUMNS * (set(found) >= set(HOLDOUT_COLUMNS))]
+            keys += (metrics := prefixed(METRIC_PREFIX, table.columns).values())
+            found |= {name: name for name in metrics}
+            is_history = "status" in table.columns and set(table.texts("status", missing=True)) <= _STATUSES
+            ignored += filter(None, (_find(table, key, design) for key in _IGNORED_COLUMNS))
         self._own, self._unit = {key: found[key] for key in keys if key in found}, found.get("unit")
-        self._own |= {name: name for name in table.columns if is_whole and name.startswith(METRIC_PREFIX)}
-        prefixed = [name for name in table.columns if name.startswith((PROBABILITY_PREFIX, ATTRIBUTE_PREFIX))]
-        is_history = (
-            is_whole and "status" in table.columns and set(table.texts("status", missing=True)) <= _STATUSES
-        )
-        self.own_columns = [*self._own.values(), *unused, *prefixed, *["status"] * is_history]
-        self.own_columns += [
-            name
-            for key in ("candidates", "replaces_since", "cursor")
-            if is_whole and (name := _find(table, key, design))
-        ]
-        is_stated = (is_whole or self.is_catalogue) and not design.randomised
-        probability = design.probability or ("probability" if is_stated else None)
+        self.own_columns = [*self._own.values(), *ignored, *by_arm.values(), *["status"] * is_history]
+        self.own_columns += prefixed(ATTRIBUTE_PREFIX, table.columns).values()
+        has_probability = (is_export or self.is_catalogue) and not design.randomised
+        probability = design.probability or ("probability" if has_probability else None)
         unit = design.unit or (self._unit if self.is_catalogue else None)
         self.design = replace(design, probability=probability, unit=unit)
 
@@ -64,41 +73,39 @@ class Export:
             raise InputError(f"{table.source} holds {kind}: leave out {argument('randomised')}")
 
     def recorded(self, log: Log) -> pd.DataFrame:
-        """The store's own columns under their plain names, for the log as it is written."""
+        """The store's own columns as `Bandit.log` has them, in order of time. `log` has all the rows."""
         if not self._own:
             return pd.DataFrame()
-        table, chances = self._table, written.probability_columns(self._table.columns).values()
-        numbers = {key: table.optional_numbers(name) for key, name in self._own.items()}
+        table, chances = self._table, prefixed(PROBABILITY_PREFIX, self._table.columns).values()
+        frame = pd.DataFrame({"arm": np.array(log.arm_names, object)[log.arms], "reward": log.rewards})
+        names = {name: name for name in ("id", "probability", *chances)} | self._own
+        for key, name in (names | ({"unit": self._unit} if self._unit else {})).items():
+            is_text = key in ("id", "unit", HIGHER_IS_BETTER)
+            frame[key] = table.texts(name) if is_text else table.optional_numbers(name)
         if self.is_catalogue:
-            choices, complaint = numbers["choices"], "is no number of eligible arms"
-            is_faulty = ~(choices >= np.fmax(numbers.get("slot", 1), 1)) | (choices % 1 != 0)
-            written.refuse_rows(table, self._own["choices"], choices, is_faulty, complaint)
-        frame = pd.DataFrame(
-            {"arm": np.array(log.arm_names, object)[log.arms], "reward": log.rewards}
-            | {name: table.optional_numbers(name) for name in ("probability", *chances)}
-            | {key: table.texts(name) for key, name in (("id", "id"), ("unit", self._unit)) if name}
-            | numbers
-        ).fillna({name: 0.0 for name in numbers if name.startswith(METRIC_PREFIX)})
+            choices, slots = (frame.get(key, 1) for key in ("choices", "slot"))
+            is_faulty = ~(choices >= np.fmax(slots, 1)) | (choices % 1 != 0)
+            table.refuse_rows(self._own["choices"], np.asarray(is_faulty), "is no number of eligible arms")
+        frame = frame.fillna(dict.fromkeys(prefixed(METRIC_PREFIX, frame.columns).values(), 0.0))
         if "time" not in table.columns:
             return frame
         return frame.iloc[np.argsort(times.read(table, "time").values, kind="stable")]
 
 
 def _find(table: Table, name: str, design: Design) -> str | None:
-    """One of the columns that takes a longer name if a feature has its own."""
+    """An optional column, which is called `decision:NAME` if a feature has its name."""
     found = {name_key(column): column for column in table.columns}
     plain = None if name_key(name) in map(name_key, design.include) else found.get(name_key(name))
     return found.get(name_key(f"decision:{name}"), plain)
 
 
-def _unused(table: Table, found: dict[str, str]) -> list[str]:
-    """A part of an export has the columns of units and of slates even if the store has neither."""
-    keys: list[str] = [
+def _unused(table: Table, found: dict[str, str], has_all_probabilities: bool) -> list[str]:
+    """An export since a cursor has the columns of units and of slates even if the store has neither."""
+    keys = [
         key for key in ("unit", "slot") if key in found and not any(table.texts(found[key], missing=True))
     ]
-    if "slot" in keys:
-        keys += ["is_random", "choices"] if written.probability_columns(table.columns) else ["is_random"]
-    return [key for key in keys if key in found]
+    of_slates = ["is_random", "choices"] if has_all_probabilities else ["is_random"]
+    return [key for key in (*keys, *of_slates * ("slot" in keys)) if key in found]
 
 
 def _counts_arms(table: Table, column: str | None, design: Design) -> bool:

@@ -1,6 +1,5 @@
 """Logged bandit feedback as arrays, whatever it was read from."""
 
-import unicodedata
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -10,8 +9,8 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.inference.outcomes import Outcomes
-from sacb.live.names import BUDGET
 from sacb.live.setup import FEW_ARMS
+from sacb.spelling import label_key
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -65,15 +64,33 @@ class Log(Outcomes):
 
     costs: tuple[float, ...] = ()  # By the arms' positions. Empty if nothing costs.
     is_net: bool = False  # Whether costs have been taken off the rewards already.
-    is_from_store: bool = False
     retired: tuple[str, ...] = ()  # The arms that a store no longer offers.
     attributes: "DataFrame | None" = None  # A store's row for each arm.
     control: str | None = None  # The one that a store was given.
+    limited_arms: frozenset[str] = frozenset()  # Those that have a cap or a stock, or that spend a budget.
     holdout_rows: "DataFrame | None" = None  # A store's whole log. The rows above lack its holdout's.
     metric_rows: "DataFrame | None" = None  # As `Bandit.metrics` gives them.
     status: dict[str, Any] | None = None  # As `Bandit.status` gives it.
     higher_is_better: tuple[str, ...] = ()  # Those of the metrics.
     given_attributes: "DataFrame | None" = None  # For each row of the source, those that its arm had then.
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        reward_name: str,
+        arm_names: tuple[str, ...],
+        arms: Ints,
+        probabilities: Floats,
+        rewards: Floats,
+        labels: Array,
+    ) -> Self:
+        """The rows of a source in their own order, as yet without weights or features."""
+        from sacb.tables import Features  # This loads pandas.
+
+        count = len(arms)
+        given = name, reward_name, arm_names, arms, probabilities, np.arange(count), labels
+        return cls(*given, Features(np.zeros((count, 0)), (), {}), rewards=rewards, weights=np.ones(count))
 
     def take(self, rows: Ints) -> Self:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "chance_table"}
@@ -82,13 +99,6 @@ class Log(Outcomes):
 
     def with_note(self, note: str) -> Self:
         return replace(self, notes=(*self.notes, note))
-
-    def without_holdout(self, recorded: "DataFrame") -> Self:
-        """The bandit did not choose its holdout's arms. `recorded` has a store's own columns, in order."""
-        if "holdout" not in recorded:
-            return self
-        is_served = recorded["holdout"].reindex(self.positions) == 0
-        return replace(self.take(np.flatnonzero(is_served)), holdout_rows=recorded)
 
     def with_chances(self, chances: Array) -> Self:
         """From every arm's probability in every row, with shape (n, K)."""
@@ -120,16 +130,8 @@ class Log(Outcomes):
         return self.features.values if self.features.names else np.zeros((len(self), 1))
 
     @property
-    def limits(self) -> list[str]:
-        """The names of a store's caps, budget and stocks."""
-        return list(self.status["limits"]) if self.status else []
-
-    @property
-    def limited_arms(self) -> set[str]:
-        """Those that have a cap or a stock, or that spend the budget."""
-        costs = self.status["settings"]["costs"] if self.status and BUDGET in self.limits else {}
-        named = {name.partition(":")[2] for name in self.limits if name != BUDGET}
-        return named | {arm for arm, cost in costs.items() if cost > 0}
+    def is_from_store(self) -> bool:
+        return self.status is not None
 
     @property
     def has_fixed_shares(self) -> bool:
@@ -150,6 +152,11 @@ class Log(Outcomes):
         """Each arm's observed decisions."""
         counted = self.weights if self.is_grouped else None
         return np.bincount(self.arms, counted, len(self.arm_names)).astype(np.int64)
+
+    @property
+    def commonest(self) -> list[tuple[str, int]]:
+        """Each arm's name and count, from the highest count down."""
+        return sorted(zip(self.arm_names, self.counts.tolist(), strict=True), key=lambda pair: -pair[1])
 
     @cached_property
     def shares(self) -> Floats:
@@ -208,10 +215,3 @@ class Log(Outcomes):
             return generator.permutation(np.repeat(np.arange(len(self)), copies))[:count]
         kept = np.flatnonzero(generator.random(len(self)) * self.weights.max() <= self.weights)
         return generator.choice(kept, min(count, len(kept)), replace=False)
-
-
-def label_key(label: str) -> str:
-    """An arm's label without case, letter width or a final full stop."""
-    return (
-        unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".").removesuffix("。").strip()
-    )

@@ -7,9 +7,9 @@ import numpy as np
 
 from sacb.arrays import Array, Mask
 from sacb.evaluation.logs.columns import Column
+from sacb.evaluation.logs.groups import codes
 from sacb.evaluation.logs.log import Log
 from sacb.spelling import name_key
-from sacb.tables.cells import codes
 from sacb.tables.roles import TIME, is_named_decision_time
 
 # A file may have been sorted by a column whose runs of equal values are this long on average.

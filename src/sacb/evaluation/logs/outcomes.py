@@ -8,8 +8,8 @@ import pandas as pd
 from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs.columns import Column
+from sacb.evaluation.logs.groups import bins, codes, first_rows
 from sacb.evaluation.logs.log import Log
-from sacb.tables.cells import bins, codes, first_rows
 
 # The first two tell nothing that the arm and the reward do not. The others are still audited.
 ARM_COPY, REWARD_COPY = "follows from the arm", "gives the reward away"

@@ -7,12 +7,12 @@ import numpy as np
 
 from sacb.arrays import Floats, Ints
 from sacb.evaluation.logs.columns import Column
+from sacb.evaluation.logs.groups import codes, first_rows
 from sacb.evaluation.logs.log import Log
 from sacb.live.learning import encoding, screening
 from sacb.live.names import TAGS
 from sacb.spelling import tags_of
 from sacb.tables import Table, roles
-from sacb.tables.cells import codes, first_rows
 
 # The held-out rows have a say in this choice, so a false pick must be rare beside an interval's 5%.
 _FALSE_CHANCE = 0.002

@@ -22,8 +22,9 @@ from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.exported import Export
 from sacb.evaluation.logs.log import Log
+from sacb.evaluation.logs.recorded import with_recorded
 from sacb.evaluation.logs.slates import with_random_draws
-from sacb.live.names import ATTRIBUTE_PREFIX
+from sacb.live.names import ATTRIBUTE_PREFIX, prefixed
 from sacb.tables import Table
 from sacb.tables.frames import as_pandas
 
@@ -33,12 +34,12 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
     export = Export(table, design)
     design = written.checked(table, export.design)
     log = as_written = written.log_of(table, name, design)
-    if given := [column for column in table.columns if column.startswith(ATTRIBUTE_PREFIX)]:
+    if given := list(prefixed(ATTRIBUTE_PREFIX, table.columns).values()):
         log = replace(log, given_attributes=as_pandas(source, table, given))
     skipped = set(export.own_columns) - {design.unit, design.time, *design.strata}
     log, every = weights.weighted(log, table, design, columns.of_table(table, design, skipped))
     recorded = export.recorded(as_written)
-    log = replace(log.without_holdout(recorded), metric_rows=recorded)
+    log = with_recorded(log, recorded, metrics=recorded)
     log, every = outcomes.without_outcomes(log, parts.of_table(log, table, every), design.stated_columns)
     tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
     tested = [column for column in tested if column.kind != parts.PART_OF_TIME]

@@ -11,8 +11,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from sacb.arrays import Floats, Ints
+from sacb.evaluation.logs.groups import codes, first_rows
 from sacb.evaluation.logs.log import Log
-from sacb.tables.cells import codes, first_rows
 
 # A page's chance of being random is taken from so many around it, as the floor may have been changed.
 _NEARBY_PAGES = 5_000

@@ -8,16 +8,25 @@ import numpy as np
 import pandas as pd
 
 from sacb.errors import InputError, argument
-from sacb.evaluation.logs import parts, rules, slates, strata, written
+from sacb.evaluation.logs import parts, rules, slates, strata
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column, with_features
 from sacb.evaluation.logs.design import Design
-from sacb.evaluation.logs.exported import OPTIONAL_COLUMNS
+from sacb.evaluation.logs.groups import are_distinct, groups_of
 from sacb.evaluation.logs.log import Log
+from sacb.evaluation.logs.recorded import OPTIONAL_COLUMNS, with_recorded
 from sacb.live import Bandit
-from sacb.live.names import ATTRIBUTE_PREFIX, CATEGORY, IGNORE, NUMBER, TIME, column_name
-from sacb.tables import Features, roles, table_of
-from sacb.tables.cells import are_distinct, groups_of
+from sacb.live.names import (
+    ATTRIBUTE_PREFIX,
+    CATEGORY,
+    IGNORE,
+    NUMBER,
+    PROBABILITY_PREFIX,
+    TIME,
+    column_name,
+    prefixed,
+)
+from sacb.tables import roles, table_of
 from sacb.tables.numerals import as_days
 
 _MAX_UNREWARDED_SHARE = 0.02
@@ -43,7 +52,7 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
     kinds = status["features"]
     own = {column_name(key, kinds): key for key in ("id", "arm", "reward", *OPTIONAL_COLUMNS)}
     recorded = frame.filter(list(own)).rename(columns=own)
-    log = replace(_as_recorded(bandit, name, frame, status), metric_rows=metrics).without_holdout(recorded)
+    log = with_recorded(_as_written(bandit, name, frame, status), recorded, metrics)
     if not len(log):
         return log
     columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}
@@ -76,36 +85,23 @@ def _parts(log: Log, cells: "pd.Series[Any]", kind: str) -> list[Column]:
     return parts.of_times(log, str(cells.name), as_days(on_own_clock))
 
 
-def _as_recorded(bandit: Bandit, name: str, frame: pd.DataFrame, status: dict[str, Any]) -> Log:
-    attributes, settings = bandit.attributes, status["settings"]
-    by_arm = written.probability_columns(frame.columns)
-    is_relevant = attributes.index.isin([*bandit.arms, *frame["arm"].unique()])
-    arm_names = tuple(by_arm or attributes.index[is_relevant])
-    given = [column for column in frame.columns if column.startswith(ATTRIBUTE_PREFIX)]
-    log = Log(
-        name,
-        "reward",
-        arm_names,
-        pd.Index(arm_names).get_indexer(pd.Index(frame["arm"])).astype(np.int64),
-        frame["probability"].to_numpy(np.float64),
-        rewards=frame["reward"].to_numpy(np.float64),
-        weights=np.ones(len(frame)),
-        positions=np.arange(len(frame)),
-        labels=frame["id"].to_numpy(),
-        features=Features(np.zeros((len(frame), 0)), (), {}),
+def _as_written(bandit: Bandit, name: str, frame: pd.DataFrame, status: dict[str, Any]) -> Log:
+    attributes, in_use = bandit.attributes, bandit.arms
+    by_arm, given = (prefixed(prefix, frame.columns) for prefix in (PROBABILITY_PREFIX, ATTRIBUTE_PREFIX))
+    arm_names = tuple(by_arm or attributes.index[attributes.index.isin([*in_use, *frame["arm"].unique()])])
+    arms = pd.Index(arm_names).get_indexer(pd.Index(frame["arm"])).astype(np.int64)
+    probabilities, rewards, ids = (frame[column].to_numpy() for column in ("probability", "reward", "id"))
+    log = replace(
+        Log.of(name, "reward", arm_names, arms, probabilities, rewards, ids),
         has_eligibility=bool(by_arm),
         time_column="time",
         times=as_days(frame["time"]),
         is_dated=True,
         notes=_unused_row_notes(status),
         status=status,
-        is_from_store=True,
-        is_net=any(settings["costs"].values()),
-        control=settings["control"],
-        higher_is_better=tuple(settings["higher_is_better"]),
-        retired=tuple(attributes.index.difference(bandit.arms)),
+        retired=tuple(attributes.index.difference(in_use)),
         attributes=attributes.reindex(arm_names),
-        given_attributes=frame[given] if given else attributes.reindex(frame["arm"]),
+        given_attributes=frame[list(given.values())] if given else attributes.reindex(frame["arm"]),
     )
     return log.with_chances(frame[list(by_arm.values())].to_numpy(np.float32)) if by_arm else log
 

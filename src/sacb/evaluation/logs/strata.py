@@ -9,8 +9,8 @@ from scipy.special import xlogy
 from sacb.arrays import Floats, Ints
 from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.draws import ROUNDING
+from sacb.evaluation.logs.groups import codes, first_rows, joint_codes, totals
 from sacb.evaluation.logs.log import Log
-from sacb.tables.cells import codes, first_rows, joint_codes, totals
 
 _MAX_BLOCKS, _MIN_BLOCK_ROWS = 400, 10
 # Neighbouring blocks are merged while that costs less log-likelihood than this, plus one for each arm.

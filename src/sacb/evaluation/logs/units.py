@@ -9,9 +9,9 @@ from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.draws import Draws, threshold
+from sacb.evaluation.logs.groups import are_distinct, codes, first_rows, groups_of
 from sacb.evaluation.logs.log import MIN_ARM_UNITS, Log
 from sacb.evaluation.logs.strata import with_shares
-from sacb.tables.cells import are_distinct, codes, first_rows, groups_of
 from sacb.tables.roles import ID, TIME
 
 # A unit keeps its arm if its rows switch at under this share of the rate of any two rows. A column that the

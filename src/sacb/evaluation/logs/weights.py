@@ -8,11 +8,11 @@ from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.design import Design
+from sacb.evaluation.logs.groups import are_distinct, codes, joint_codes
 from sacb.evaluation.logs.log import MIN_ARM_ROWS, Log
 from sacb.evaluation.logs.outcomes import REWARD_COPY
-from sacb.evaluation.logs.written import MAX_WEIGHT, refuse_rows
+from sacb.evaluation.logs.written import MAX_WEIGHT
 from sacb.tables import Table
-from sacb.tables.cells import are_distinct, codes, joint_codes
 
 # In a grouped export, at least this share of the lines repeat the keys of an earlier line.
 _MIN_SHARED_KEYS = 0.25
@@ -37,7 +37,7 @@ def weighted(log: Log, table: Table, design: Design, columns: list[Column]) -> t
     weights = table.numbers(name)
     is_faulty = (weights < 0) | (weights > MAX_WEIGHT) | (not weights.any())
     complaint = f"is no weight: they must be from 0 to {MAX_WEIGHT:g}, and not all 0"
-    refuse_rows(table, name, weights, is_faulty, complaint)
+    table.refuse_rows(name, is_faulty, complaint)
     log = replace(log, weights=weights)
     copies = [c for c in columns if c.name not in design.stated_columns and _restates_reward(log, c.values)]
     keys = _keys(log, [c for c in columns if c not in copies and c.left_out != EXCLUDED])

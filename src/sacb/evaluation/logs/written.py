@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
-from sacb.arrays import Floats, Ints, Mask
+from sacb.arrays import Ints
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs import rules
 from sacb.evaluation.logs.design import Design
-from sacb.evaluation.logs.log import Log, label_key
-from sacb.live.names import PROBABILITY_PREFIX
+from sacb.evaluation.logs.log import Log
+from sacb.live.names import PROBABILITY_PREFIX, prefixed
 from sacb.live.table_input import MISSING_REWARD_ADVICE
-from sacb.tables import Features, Table
+from sacb.spelling import label_key
+from sacb.tables import Table
 
 MAX_WEIGHT = 1e12
 _PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECASE)
@@ -46,46 +47,23 @@ def checked(table: Table, design: Design) -> Design:
 def log_of(table: Table, name: str, design: Design) -> Log:
     """The log in the file's order, as yet without weights or features."""
     table.refuse_totals(*table.columns)
-    by_arm = probability_columns(table.columns)
+    by_arm = prefixed(PROBABILITY_PREFIX, table.columns)
     arms, arm_names, notes = _arms(table, design.arm, by_arm)
     rewards = table.numbers(design.reward, if_missing=MISSING_REWARD_ADVICE)
-    refuse_rows(table, design.reward, rewards, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
+    table.refuse_rows(design.reward, abs(rewards) > MAX_MAGNITUDE, "is too large: use other units")
     probabilities = np.ones(len(table))
     if design.probability is not None:
         probabilities = table.numbers(design.probability)
         is_faulty = (probabilities < 1 / MAX_WEIGHT) | (probabilities > 1 + 1e-9)
         complaint = "is no probability of a chosen arm: it must be above 0 and at most 1"
-        refuse_rows(table, design.probability, probabilities, is_faulty, complaint)
-    log = Log(
-        name,
-        design.reward,
-        arm_names,
-        arms,
-        probabilities,
-        rewards=rewards,
-        weights=np.ones(len(table)),
-        positions=np.arange(len(table)),
-        labels=np.asarray(table.rows),
-        features=Features(np.zeros((len(table), 0)), (), {}),
-        has_stated_probabilities=design.probability is not None,
-        notes=notes,
-    )
+        table.refuse_rows(design.probability, is_faulty, complaint)
+    log = Log.of(name, design.reward, arm_names, arms, probabilities, rewards, np.asarray(table.rows))
+    log = replace(log, has_stated_probabilities=design.probability is not None, notes=notes)
     if design.probability is None or not set(arm_names) <= set(by_arm):
         return log
     arm_names += tuple(sorted(set(by_arm) - set(arm_names)))
     chances = np.column_stack([table.numbers(by_arm[arm]).astype(np.float32) for arm in arm_names])
     return replace(log, arm_names=arm_names, has_eligibility=True).with_chances(chances)
-
-
-def probability_columns(names: Iterable[str]) -> dict[str, str]:
-    """The column of each arm's probability, by the arm's name."""
-    return {n.removeprefix(PROBABILITY_PREFIX): n for n in names if n.startswith(PROBABILITY_PREFIX)}
-
-
-def refuse_rows(table: Table, column: str, values: Floats, faulty: Mask, complaint: str) -> None:
-    if faulty.any():
-        row = int(faulty.argmax())
-        raise InputError(f"{table.place(row)}, column {column!r}: {values[row]:g} {complaint}")
 
 
 def _arms(

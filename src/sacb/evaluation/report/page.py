@@ -42,9 +42,8 @@ def front_page(found: Result | TooFewRows, stalls: list[str]) -> str:
         "health": log.status and health.of_store(log, log.status, stalls),
     }
     if isinstance(found, TooFewRows):
-        counts = sorted(zip(log.arm_names, log.counts.tolist(), strict=True), key=lambda pair: -pair[1])
         claims = {"What has it earned?": _too_early(log)}
-        return render("front.html", claims=claims, counts=counts[:_LISTED_ROWS], **shown)
+        return render("front.html", claims=claims, counts=log.commonest[:_LISTED_ROWS], **shown)
     words = Wording(found)
     arms, colours = _arm_pictures(words) if words.compares_arms else (None, _colours(log, []))
     shown |= {

@@ -47,7 +47,7 @@ class Phrases:
     @property
     def limits(self) -> str:
         caveat = "The bandit keeps to its limits, which a single arm or a rule here need not."
-        return caveat if self.log.limits else ""
+        return caveat if self.log.limited_arms else ""
 
     @property
     def harms(self) -> list[str]:

@@ -150,7 +150,7 @@ class Verdict(Phrases):
         """For a policy that is proved worse than some rival."""
         found = self.found
         # A single arm or a new rule ignores the limits, and is judged only by single decisions.
-        if self.compares_arms and not (self.log.limits or found.carries_over):
+        if self.compares_arms and not (self.log.limited_arms or found.carries_over):
             if found.has_gain:
                 return self._personalise()
             is_beaten = self.over_arms[found.best_arm].outcome == WORSE

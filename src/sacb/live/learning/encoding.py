@@ -3,7 +3,6 @@
 A time is its hour. Its weekday and season count as words, and each word that has been chosen is a column.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -14,7 +13,7 @@ import numpy as np
 from sacb.arrays import Floats
 from sacb.live.names import NUMBER, TAGS, TEXT, TIME
 from sacb.policies.multiscale.categories import code
-from sacb.spelling import words_of
+from sacb.spelling import as_integer, words_of
 
 WORDED_KINDS = TAGS, TEXT, TIME
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -74,5 +73,4 @@ def as_numbers(rows: Sequence[Sequence[Any]]) -> Floats:
 
 @lru_cache(maxsize=4096)
 def _category_code(category: str) -> float:
-    """pandas writes the code 7 as 7.0 in any file where one is missing."""
-    return code(category[:-2] if re.fullmatch(r"-?\d+\.0", category) else category)
+    return code(as_integer(category))
