@@ -12,13 +12,13 @@ from sacb.arrays import Floats
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs import outcomes, units
 from sacb.evaluation.logs.columns import EXCLUDED, Column
-from sacb.evaluation.logs.draws import TESTED_ROWS, Draws, threshold
-from sacb.evaluation.logs.groups import bins, codes, groups_of, joint_codes
+from sacb.evaluation.logs.draws import MAX_CLASSES, TESTED_ROWS, Draws, threshold
+from sacb.evaluation.logs.groups import SIGNIFICANT, anova, bins, codes, group_means, groups_of, joint_codes
 from sacb.evaluation.logs.log import Log
 from sacb.tables.roles import ID
 
 RULE, ORDER, PROBABILITIES = "the rule", "the order of the rows", "the probabilities"
-_RANGES, _MAX_FEATURES_TO_PAIR = (3, 20), 12
+_RANGES, _PREDICTING_BINS, _MAX_FEATURES_TO_PAIR = (3, 20), 10, 12
 # The search for neighbours asks about this many rows, and fewer if they would need more distances.
 _ASKED_ROWS, _MAX_DISTANCE_TERMS = 5_000, 2e9
 # Rows in a run are one draw. A log is refused if over this share of its rows repeat the draw before them.
@@ -93,7 +93,27 @@ def _strongest(log: Log, columns: list[Column]) -> Finding | None:
         top = max(findings, key=lambda finding: finding.statistic, default=None)
         if top and top.statistic > max(least, _CLEARER * best.statistic if best else 0):
             best = top
-    return best
+    return best or _imbalanced_predictor(log, draws, features)
+
+
+def _imbalanced_predictor(log: Log, draws: Draws, features: list[Column]) -> Finding | None:
+    """A feature that predicts the reward, and whose prediction differs between the arms of an experiment.
+
+    If the arm moved it, as it may a click, the model would hide that much of the arm's effect. This test
+    looks only in the one direction that does harm, so it sees imbalances half the size that the others do.
+    """
+    if not log.is_experiment or not len(draws.rows):
+        return None
+    rewards, findings = log.payoffs[draws.rows], []
+    residuals = rewards - group_means(log.arms[draws.rows], rewards)
+    for column in features:
+        cells = codes(bins(column.values[draws.positions], _PREDICTING_BINS, not column.is_ordered))
+        if anova(cells, residuals)[1] < SIGNIFICANT:
+            findings.append(Finding(draws.imbalance(group_means(cells, residuals)), (column,)))
+    top = max(findings, key=lambda finding: finding.statistic, default=None)
+    # Each class of arms has two tails, but two arms share theirs.
+    tails = 2 * min(len(log.estimable), MAX_CLASSES) if len(log.estimable) > 2 else 2
+    return top if top and top.statistic > threshold(tails * len(findings)) else None
 
 
 def _by_column(draws: Draws, column: Column) -> Iterator[Finding]:

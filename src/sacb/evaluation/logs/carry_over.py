@@ -7,7 +7,7 @@ import numpy as np
 from sacb.arrays import Floats, Ints, Mask
 from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.draws import arm_classes, hits_and_chances, threshold
-from sacb.evaluation.logs.groups import codes, earlier_sums, groups_of
+from sacb.evaluation.logs.groups import codes, earlier_sums, group_means, groups_of
 from sacb.evaluation.logs.log import Log
 
 _MAX_CLASSES, _MAX_LABELS, _MAX_LAG, _TESTED_ROWS = 4, 2, 20, 300_000
@@ -46,8 +46,7 @@ def _statistics(log: Log, groups: Ints) -> Floats:
     last, ever = np.roll(excess, 1, axis=0) * is_return[:, None], _first_given(groups, excess, hits > 0)
     exposures = np.hstack([last, earlier_sums(groups, excess), ever])
     own, starts, statistics = classes[log.arms[rows]], np.flatnonzero(~is_return), []
-    residuals = log.payoffs[rows]
-    residuals = residuals - (np.bincount(own, residuals) / np.maximum(np.bincount(own), 1))[own]
+    residuals = log.payoffs[rows] - group_means(own, log.payoffs[rows])
     for later in (*(own == one for one in np.unique(own)), np.ones(len(rows), dtype=np.bool_)):
         terms = np.add.reduceat(exposures * (residuals * later)[:, None], starts)
         # Rare successes may all be missing by luck, so the variance is at least that of independent rows.

@@ -18,7 +18,7 @@ FALSE_ALARM_RATE = 0.01
 # Probabilities may be off by this share, as rounded ones are.
 ROUNDING = 0.02
 # More arms than this are dealt into as many classes, so that the cost does not grow with the arms.
-_MAX_CLASSES = 8
+MAX_CLASSES = 8
 # If only the logged arm's probability is known, a hit pays at most this many times that of an even draw.
 _MAX_PAYOUT = 8.0
 TESTED_ROWS = 100_000
@@ -57,7 +57,7 @@ class Draws:
             rows = rows if log.is_experiment or log.is_grouped else np.sort(rows)
         self.rows = rows[np.isfinite(log.probabilities[rows])]
         self.positions, self._knows_chances = log.positions[self.rows], log.chance_table is not None
-        hits, self._chances = hits_and_chances(log, self.rows, arm_classes(log, _MAX_CLASSES))
+        hits, self._chances = hits_and_chances(log, self.rows, arm_classes(log, MAX_CLASSES))
         cap = _MAX_PAYOUT * hits.shape[1]
         self._excess = np.minimum(hits, cap) - (1 + ROUNDING) * self._chances
 
@@ -73,6 +73,13 @@ class Draws:
         """The statistic for pairs of places in `rows`, of which the later bets on the earlier one's arm."""
         later, once = np.unique(np.maximum(ones, others), return_index=True)
         return self._statistic(self._excess[np.minimum(ones, others)[once]], later)
+
+    def imbalance(self, scores: Floats) -> float:
+        """The largest z statistic, over the classes of arms, for a mean score that differs from all rows'."""
+        scores, excess = scores - scores.mean(), self._excess + ROUNDING * self._chances
+        # The larger of the observed and the expected variance keeps a rare arm's skew from raising an alarm.
+        variances = np.maximum(scores**2 @ excess**2, scores**2 @ (self._chances * (1 - self._chances)))
+        return float((abs(scores @ excess) / np.sqrt(variances + 1e-12)).max())
 
     def _statistic(self, earlier: Floats, bettors: Ints | slice) -> float:
         bets, chances = np.maximum(earlier, 0), self._chances[bettors]

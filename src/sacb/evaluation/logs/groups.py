@@ -1,10 +1,13 @@
-"""Ways to cut the rows into cells: by ranges of a column, and by equal values."""
+"""Groups of rows, by ranges of a column or by equal values, and sums within them."""
 
 import numpy as np
 import pandas as pd
+from scipy.special import fdtrc
 
 from sacb.arrays import Array, Floats, Ints
 
+# Groups' means are taken to differ if the p-value of `anova` is below this.
+SIGNIFICANT = 0.001
 _MAX_LEVELS = 30
 _QUANTILE_SAMPLE = 20_000
 
@@ -65,6 +68,22 @@ def joint_codes(count: int, *columns: Array) -> Ints:
     for column in columns:
         joint = codes(joint * count + codes(column))
     return joint
+
+
+def anova(groups: Ints, values: Floats) -> tuple[float, float]:
+    """The F statistic of one-way analysis of variance, and its p-value."""
+    sizes = np.bincount(groups)
+    means, df = np.bincount(groups, values) / sizes, (len(sizes) - 1, len(values) - len(sizes))
+    between = sizes @ (means - values.mean()) ** 2
+    if min(df) < 1 or between <= 1e-12 * (values @ values):
+        return 0.0, 1.0
+    ratio = between / df[0] / max(((values - means[groups]) ** 2).sum() / df[1], 1e-12 * between)
+    return float(ratio), float(fdtrc(*df, ratio))
+
+
+def group_means(groups: Ints, values: Floats) -> Floats:
+    """For each row, the mean of its group."""
+    return np.bincount(groups, values)[groups] / np.bincount(groups)[groups]
 
 
 def totals(cells: Ints, arms: Ints, count: int, weights: Floats | None = None) -> Floats:

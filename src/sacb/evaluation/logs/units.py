@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import fdtrc
 
-from sacb.arrays import Floats, Ints
+from sacb.arrays import Ints
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.draws import Draws, threshold
-from sacb.evaluation.logs.groups import are_distinct, codes, first_rows, groups_of
+from sacb.evaluation.logs.groups import SIGNIFICANT, anova, are_distinct, codes, first_rows, groups_of
 from sacb.evaluation.logs.log import MIN_ARM_UNITS, Log
 from sacb.evaluation.logs.strata import with_shares
 from sacb.tables.roles import ID, TIME
@@ -23,7 +22,6 @@ _MIN_IDS, _MIN_LABELS = 5, 15
 _MAX_VARIANTS = 100
 # With fewer units, luck may put the arms one after another, and an excluded column is taken for variants.
 _FEW_UNITS = 10
-_SIGNIFICANT = 0.001
 
 
 def with_stated_unit(log: Log, columns: list[Column], name: str | None) -> Log:
@@ -43,7 +41,7 @@ def with_found_unit(log: Log, columns: list[Column]) -> Log:
     if not drawn and (not ids or log.is_grouped):
         return log
     unit = min(drawn, key=lambda c: (repeating[c].max(), c.kind != ID, not c.is_whole), default=None)
-    unit = unit or max(ids, key=lambda column: _anova(repeating[column], log.rewards)[0])
+    unit = unit or max(ids, key=lambda column: anova(repeating[column], log.rewards)[0])
     count = int(repeating[unit].max()) + 1
     log = replace(log, units=repeating[unit], unit_name=unit.name, is_drawn_by_unit=bool(drawn))
     if drawn and unit.is_whole and count > _MAX_VARIANTS:
@@ -142,7 +140,7 @@ def _require_random_units(log: Log, column: Column, groups: Ints) -> None:
     arms, values = log.arms[firsts], column.values[log.positions[firsts]]
     changes = np.count_nonzero(np.diff(arms[np.argsort(values)]))
     are_in_turn = column.is_ordered and len(arms) >= _FEW_UNITS and changes < len(set(arms))
-    if are_in_turn or _anova(codes(arms), np.log(np.bincount(groups, log.weights)))[1] < _SIGNIFICANT:
+    if are_in_turn or anova(codes(arms), np.log(np.bincount(groups, log.weights)))[1] < SIGNIFICANT:
         sign = "the arms follow one another in its order" if are_in_turn else "one arm's have more rows"
         raise InputError(
             f"{log.name}: each value of {column.name!r} has one arm, and {sign}. If the values were given "
@@ -151,24 +149,13 @@ def _require_random_units(log: Log, column: Column, groups: Ints) -> None:
         )
 
 
-def _anova(groups: Ints, values: Floats) -> tuple[float, float]:
-    """The F statistic of one-way analysis of variance, and its p-value."""
-    sizes = np.bincount(groups)
-    means, df = np.bincount(groups, values) / sizes, (len(sizes) - 1, len(values) - len(sizes))
-    between = sizes @ (means - values.mean()) ** 2
-    if min(df) < 1 or between <= 1e-12 * (values @ values):
-        return 0.0, 1.0
-    ratio = between / df[0] / max(((values - means[groups]) ** 2).sum() / df[1], 1e-12 * between)
-    return float(ratio), float(fdtrc(*df, ratio))
-
-
 def _roughness(column: Column, log: Log) -> float:
     """The F statistic of rewards by the column's values, or 0 if chance or a smooth curve explains it."""
     values = column.values[log.positions]
     is_known = ~np.isnan(values)
     groups, rewards = np.unique(values[is_known], return_inverse=True)[1], log.payoffs[is_known]
-    ratio, p_value = _anova(groups, rewards) if len(groups) else (0.0, 1.0)
-    if p_value >= _SIGNIFICANT:
+    ratio, p_value = anova(groups, rewards) if len(groups) else (0.0, 1.0)
+    if p_value >= SIGNIFICANT:
         return 0.0
     # Von Neumann's ratio: ids that are next to each other differ as much as any two, where ages do not.
     sizes = np.bincount(groups)
