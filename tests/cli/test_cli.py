@@ -56,6 +56,14 @@ def test_replay_learns_from_a_sorted_file_in_natural_units(command):
     assert "Arms: $x$, [red]" in run.err
 
 
+def test_replay_takes_no_id_as_a_feature_unless_told_to(command):
+    rows = "".join(f"{row},{row + 7},{row % 3},{'ab'[row < 50]}\n" for row in range(100))
+    Path("sorted.csv").write_text(f"customer_id,n,x,label\n{rows}")
+    replay = "replay", "sorted.csv", "--label", "label", "--policy", "uniform"
+    assert "Features: x\nLeft out as ids: customer_id, n\n" in command(*replay).err
+    assert "Features: n, x\n" in command(*replay, "--include", "n").err
+
+
 def test_list_shows_names_and_keys(command):
     listing = json.loads(command("list", "--json").out)
     assert len(listing["problems"]) >= 14

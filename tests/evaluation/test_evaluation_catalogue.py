@@ -47,6 +47,21 @@ def test_an_export_gives_the_stores_answer(command, arms, slots, features):
     assert len(pd.read_csv("r.csv")) == len(shuffled)
 
 
+@pytest.mark.parametrize("since", [[], ["--since", 0]])
+def test_an_export_keeps_the_stores_control_limits_and_the_direction_of_its_metrics(command, since):
+    settings = {"control": "0", "caps": {"2": 0.2}, "costs": {"1": 0.1}, "higher_is_better": ["joined, paid"]}
+    with sacb.Bandit.create("s.db", range(3), {}, silence="ignore", seed=0, **settings) as bandit:
+        made = bandit.decide([{}] * 1500)
+        bandit.reward(made["id"], (made["arm"] == "2") | (made.index % 4 == 0))
+        bandit.reward(made["id"][made["arm"] != "0"], 1, metric="joined, paid")
+    command("export", "s.db", "--settled", *since, "--out", "log.csv")
+    stored, found = (sacb.evaluate(name, policies=[]) for name in ("s.db", "log.csv"))
+    assert (found.control, found.features, found.metrics) == ("0", (), stored.metrics)
+    assert found.verdict == stored.verdict and "Review the limits" in found.verdict
+    with pytest.raises(sacb.InputError, match="costs come off its rewards"):
+        sacb.evaluate("log.csv", minimise=True)
+
+
 def test_slates_are_never_taken_for_an_ordinary_log(tmp_path):
     log, history = played(tmp_path / "s.db", 5, 2)
     for table, options, message in [

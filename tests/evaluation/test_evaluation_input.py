@@ -75,6 +75,16 @@ def test_a_step_on_the_way_to_the_reward_is_left_out_or_refused():
         evaluate(opened(30_000))
 
 
+def test_a_slight_imbalance_is_refused_only_in_a_feature_that_predicts_the_reward():
+    """The arms' rates of opening differ by 3.3 standard errors."""
+    generator, arms = np.random.default_rng(0), np.arange(4000) % 2
+    opened = np.arange(4000) < np.where(arms, 1400, 1200)
+    frame = pd.DataFrame({"arm": arms, "opened": opened, "p": 0.5}).sample(frac=1, random_state=0)
+    with pytest.raises(sacb.InputError, match=r"depend on 'opened'.*exclude=\['opened'\]"):
+        evaluate(frame.assign(reward=generator.random(4000) < 0.05 + 0.25 * frame["opened"]))
+    assert evaluate(frame.assign(reward=generator.random(4000) < 0.1)).features == ("opened",)
+
+
 def test_a_strong_covariate_can_be_declared_and_the_user_is_told_so():
     frame = trial(lambda x: np.column_stack([0.03 + 0.92 * (x > 0.5)] * 2), ROWS)
     frame = frame.assign(x=frame["x"] > 0.5)
@@ -196,8 +206,8 @@ def test_text_with_over_1000_values_is_an_id_unless_declared():
     ("change", "options", "message"),
     [
         ({}, {"probability": None}, "probability='COLUMN' .* randomised=True"),
-        ({"p": 0.0}, {}, "row 1, column 'p': 0 is no probability"),
-        ({"p": 50}, {}, "50 is no probability"),
+        ({"p": 0.0}, {}, "row 1, column 'p': '0' is no probability"),
+        ({"p": 50}, {}, "'50' is no probability"),
         ({"p": np.linspace(0.1, 0.2, 600)}, {}, "do not match their probabilities"),
         ({"reward": np.nan}, {}, "missing value"),
         ({"reward": 1e200}, {}, "too large"),
@@ -211,7 +221,7 @@ def test_text_with_over_1000_values_is_an_id_unless_declared():
         ({}, {"control": "c"}, "control=... names 'c'"),
         ({}, {"unit": "arm"}, "different columns"),
         ({"one": 1}, {"unit": "one"}, "needs 2 units"),
-        ({"w": -1}, {"weight": "w"}, "-1 is no weight"),
+        ({"w": -1}, {"weight": "w"}, "'-1' is no weight"),
         ({"w": 0}, {"weight": "w"}, "not all 0"),
         ({}, {"strata": "arm"}, "different columns"),
         ({}, {"strata": ["y"]}, "no column 'y'"),

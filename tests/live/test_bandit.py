@@ -300,6 +300,13 @@ def test_arms_come_and_go_repeatably(create):
     assert estimates["coupon"] > 2 * estimates["none"]
 
 
+def test_a_past_log_counts_once_even_if_it_has_grown(create):
+    bandit, past = create(), customers(30).assign(arm=OFFERS["arms"] * 10, reward=[0, 1] * 15)
+    logs = past[:20], past[:20][::-1], past, past, past.iloc[[25, 25]]
+    assert [bandit.warm_start(log) for log in logs] == [20, 0, 10, 0, 2]
+    assert bandit.status()["past"] == 32
+
+
 def test_warm_start(create):
     bandit, past = create(), customers(1500).assign(offer=OFFERS["arms"] * 500)
     assert bandit.warm_start(past.assign(won=past["offer"] == best_offers(past)), "offer", "won") == 1500
@@ -311,7 +318,7 @@ def test_a_bandit_with_no_features_finds_the_best_arm(create, settings):
     clock = Clock()
     bandit = create(features={}, clock=clock, **settings)
     assert bandit.warm_start({"arm": OFFERS["arms"], "reward": [0, 1, 0]}) == 3
-    assert bandit.warm_start(customers(3).assign(arm=OFFERS["arms"], reward=[0, 1, 0])) == 3
+    assert bandit.warm_start(customers(3).assign(arm=OFFERS["arms"], reward=[0, 0, 0])) == 3
     first = bandit.decide({}, id="first")
     assert bandit.decide({"unread": [1, 2]}, id="first") == first and bandit.reward(first, 0) == 1
     for batch in ([{}] * 50, pd.DataFrame(index=range(50)), pl.DataFrame({"unread": range(50)})):

@@ -52,6 +52,19 @@ def test_the_model_learns_nothing_from_the_holdout(tmp_path):
         assert bandit.explain({})["estimate"]["none"] == pytest.approx(0.5, abs=0.2)
 
 
+def test_a_warm_start_from_an_export_is_without_the_holdout_and_before_costs(command):
+    with create("old.db", holdout=0.5, costs={"coupon": 0.3}) as old:
+        made = decide(old, range(600))
+        old.reward(made["id"], 5 * made["holdout"] + made.index % 2)
+        history = old.history()
+    command("export", "old.db", "--settled", "--out", "log.csv")
+    with create("new.db", costs={"coupon": 0.3}) as new:
+        assert command("warm-start", "new.db", "log.csv").out == f"Learned {sum(~made['holdout'])} rows\n"
+        estimates = new.explain({})["estimate"]
+        assert (estimates["coupon"], estimates["none"]) == pytest.approx((0.2, 0.5), abs=0.12)
+        assert new.warm_start(history) == 0
+
+
 def test_the_lift_is_the_difference_of_the_units_mean_totals():
     hashes, rewards = np.array([0.1, 0.1, 0.2, 0.6, 0.7, 0.7, 0.9]), np.array([1.0, 2, 1, 4, 3, 3, 5])
     assert holdout.lift(np.full(7, 0.5), hashes, rewards).value == pytest.approx(

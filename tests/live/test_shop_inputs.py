@@ -234,7 +234,7 @@ def test_files_go_in_with_candidates_and_come_out_in_parts(command):
     assert (part["attribute:score"].tolist(), list(part["tags"][0])) == ([0.75] * 2, ["sale", "=1+1"])
     assert len(command("export", "s.db", "--since", part["cursor"][0]).out.splitlines()) == 1
     pd.DataFrame([CONTEXT | {"seen_at": 46082.75}]).to_csv("serial.csv", index=False)
-    assert "row 2, column 'seen_at': 46082.8 is no time" in command("decide", "s.db", "serial.csv").err
+    assert "row 2, column 'seen_at': '46082.75' is no time" in command("decide", "s.db", "serial.csv").err
     assert '"[""sale"",""=1+1""]"' in command("export", "s.db").out
 
 

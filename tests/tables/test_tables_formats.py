@@ -106,6 +106,14 @@ def test_a_workbook_with_titles_and_typed_cells():
     assert_array_equal(table.features(["id"]).values, [[2, 1, 1.234, 0], [1.5, 0, 2.5, np.nan]])
 
 
+def test_the_zero_that_xlsxwriter_saves_for_a_formula_is_no_value():
+    rows, zero = [["x", "y"], [0, 1], ["=1+1", 0]], ("<f>1+1</f><v>", "<f>1+1</f><v>0")
+    with pytest.raises(InputError, match="cell A3 has a formula but no saved value"):
+        read_table(workbook([zero], log=rows))
+    calculated = workbook([zero, (' fullCalcOnLoad="1"', "")], log=rows)
+    assert read_table(calculated).texts("x") == ["0", "0"]
+
+
 def test_formulas_are_read_by_their_saved_values():
     rows = [["x", "y"], ["=1+1", 1], ['=""', 2], ["=1/0", 3]]
     with pytest.raises(InputError, match="cell A2 has a formula but no saved value"):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -139,11 +139,11 @@ class Record:
             chances = _probabilities(cells["arm_stats"], len(names))
             columns |= dict(zip(PROBABILITY_PREFIX + names, chances, strict=True))
         if is_log:
-            limited = [arm.number for arm in compress(setup.in_use, setup.uses.any(axis=0))]
+            limited = setup.active[setup.uses.any(axis=0)]
             listed = np.full(len(rows), json.dumps(setup.higher_is_better, ensure_ascii=False), object)
             add(DEDUCTED_COST, costs, costs.any())
             add(IS_CONTROL, columns["arm"] == setup.control, setup.control)
-            add(IS_LIMITED, np.isin(arms, limited), limited)
+            add(IS_LIMITED, np.isin(arms, limited), len(limited))
             add(HIGHER_IS_BETTER, _texts(listed), setup.higher_is_better)
         else:
             columns["status"] = _texts(np.array([status.name.lower() for status in Status], object)[statuses])

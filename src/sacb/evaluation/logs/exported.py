@@ -47,6 +47,7 @@ class Export:
         # An export of few arms has each one's probability, and may have a feature called choices.
         choices = found.get("choices") if "slot" in found or (is_export and not by_arm) else None
         self.is_catalogue = self.has_slots or _counts_arms(table, choices, design)
+        self.is_bandit = self.is_catalogue or (is_export and bool(by_arm))
         keys = ["choices"] * self.is_catalogue + ["slot", "is_random"] * self.has_slots
         is_history = False
         if is_export:

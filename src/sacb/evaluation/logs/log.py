@@ -64,6 +64,7 @@ class Log(Outcomes):
 
     costs: tuple[float, ...] = ()  # By the arms' positions. Empty if nothing costs.
     is_net: bool = False  # Whether costs have been taken off the rewards already.
+    is_bandit: bool = False  # Whether it is a store, or a store's export.
     retired: tuple[str, ...] = ()  # The arms that a store no longer offers.
     attributes: "DataFrame | None" = None  # A store's row for each arm.
     control: str | None = None  # The one that a store was given.

@@ -39,7 +39,7 @@ def read(source: Any, table: Table, name: str, design: Design) -> Log:
     skipped = set(export.own_columns) - {design.unit, design.time, *design.strata}
     log, every = weights.weighted(log, table, design, columns.of_table(table, design, skipped))
     recorded = export.recorded(as_written)
-    log = with_recorded(log, recorded, metrics=recorded)
+    log = with_recorded(replace(log, is_bandit=export.is_bandit), recorded, metrics=recorded)
     log, every = outcomes.without_outcomes(log, parts.of_table(log, table, every), design.stated_columns)
     tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
     tested = [column for column in tested if column.kind != parts.PART_OF_TIME]

@@ -25,7 +25,7 @@ def with_recorded(log: Log, recorded: pd.DataFrame, metrics: pd.DataFrame) -> Lo
     listed = settings[HIGHER_IS_BETTER].tail(1).dropna()
     log = replace(
         log,
-        is_net=bool(settings[DEDUCTED_COST].any()),
+        is_net=log.is_net or bool(settings[DEDUCTED_COST].any()),
         control=next(reversed(arms.index[arms[IS_CONTROL] == 1]), None),
         limited_arms=frozenset(arms.index[arms[IS_LIMITED] == 1]),
         higher_is_better=tuple(name for text in listed for name in tags_of(text)),

@@ -99,6 +99,8 @@ def _as_written(bandit: Bandit, name: str, frame: pd.DataFrame, status: dict[str
         is_dated=True,
         notes=_unused_row_notes(status),
         status=status,
+        is_bandit=True,
+        is_net=any(status["settings"]["costs"].values()),
         retired=tuple(attributes.index.difference(in_use)),
         attributes=attributes.reindex(arm_names),
         given_attributes=frame[list(given.values())] if given else attributes.reindex(frame["arm"]),

@@ -22,8 +22,7 @@ class Phrases:
         log = self.log
         # A bandit's log of slates or of a catalogue says little of single arms, so they are not told of.
         self.compares_arms = log.is_experiment or not log.is_catalogue
-        self.is_bandit = log.is_from_store or log.random_weights is not None
-        self.logged = "the bandit" if self.is_bandit else "the logged policy"
+        self.logged = "the bandit" if log.is_bandit else "the logged policy"
         self.random = (
             f"random {'arms' if log.slots is None else 'slates'}" if log.is_catalogue else "an even split"
         )

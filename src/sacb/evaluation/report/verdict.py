@@ -134,7 +134,7 @@ class Verdict(Phrases):
             return Claim(f"Keep {logged} running.", reason, outcome=earned.outcome)
         if earned.outcome == BETTER and all(one.outcome == BETTER for one in rivals):
             return self._against(f"Keep {logged}: it beats every single arm.", rivals[0])
-        if found.has_gain and not self.is_bandit:
+        if found.has_gain and not self.log.is_bandit:
             return self._personalise()
         closest = next((one for one in rivals if one.outcome != BETTER), rivals[0])
         doubt = f"It is not yet shown to beat {closest.second}." * (closest.outcome != BETTER)
