@@ -254,6 +254,21 @@ def test_visits_without_an_id_are_refused(repeats):
         evaluate(frame)
 
 
+def test_households_without_an_id_get_the_interval_that_their_id_gives():
+    generator = np.random.default_rng(0)
+    home = np.repeat(np.arange(3000), generator.choice([1, 2], 3000, p=[0.2, 0.8]))
+    frame = pd.DataFrame({"arm": generator.integers(2, size=3000), "reward": generator.normal(size=3000)})
+    frame = frame.iloc[home].assign(x=generator.random(len(home)))
+    found = evaluate(frame)
+    # A sum of 1 or 2 equal rewards has the variance 3.4, so rows alone would give an interval 27% narrower.
+    expected = 2 * 1.96 * np.sqrt(4 * 3.4 / 3000) / 1.8
+    assert np.ptp(found.difference(1, 0).interval) == pytest.approx(expected, rel=0.1)
+    assert "each run of one arm" in found.notes[0] and not found.carries_over
+    assert evaluate(frame.assign(town_id=home // 100)).log.unit_name == "town_id"
+    with pytest.raises(sacb.InputError, match="Add the id of whatever was randomised"):
+        evaluate(frame.assign(item_id=generator.integers(30, size=len(home))))
+
+
 def test_copies_of_rows_count_once():
     once = trial(tied, 600)
     found = evaluate(pd.concat([once, *[once[:200]] * 4]))

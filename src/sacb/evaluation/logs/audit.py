@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from sacb.arrays import Floats
+from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs import outcomes, units
 from sacb.evaluation.logs.columns import EXCLUDED, Column
@@ -51,16 +51,16 @@ def audited(log: Log, columns: list[Column], strata: list[str]) -> Log:
     if finding and log.is_drawn_by_unit:
         # An arm that brings more visits moves the time of a unit's first row, or that of its others.
         finding = _strongest(units.drawn_rows(log, np.random.default_rng(0)), tested) and finding
-    if repeated > _MAX_REPEATED_DRAWS and not (finding and finding.columns and _is_named(finding.columns[0])):
+    # Runs of rows can stand in for a missing id only if they are short, and no other units cut across them.
+    lacks_id = repeated > _MAX_REPEATED_DRAWS or (
+        repeated and log.units is not None and _repeated_draws(log, log.units)
+    )
+    if lacks_id and not (finding and finding.columns and _is_named(finding.columns[0])):
         finding = Finding(0.0, None)
     if finding:
         raise InputError(f"{log.name}: {_refusal(log, finding.columns, strata)}")
-    if repeated:
-        log = log.with_note(
-            "Neighbouring rows share an arm more often than chance allows, as one household's would. If such "
-            f"groups were randomised, add their id and pass {argument('unit', 'COLUMN')}: the intervals may "
-            f"be about {(1 - repeated) ** -0.5 - 1:.0%} too narrow if their rewards are alike."
-        )
+    if repeated and log.units is None:
+        log = units.with_runs_as_units(log, _file_order(log))
     for column in columns:
         if column.left_out == EXCLUDED and predicts_arm(log, column):
             log = log.with_note(
@@ -162,9 +162,18 @@ def _by_neighbours(draws: Draws, features: list[Column]) -> Iterator[Finding]:
     yield Finding(draws.between(np.arange(asked), nearest), None)
 
 
-def _repeated_draws(log: Log) -> float:
-    """The share of rows that only repeat the draw of the file's row before them, if that is beyond chance."""
-    rows = np.argsort(log.positions) if log.is_experiment else np.arange(len(log))
+def _file_order(log: Log) -> Ints:
+    """Where probabilities vary, the draws can be tested only in order of time."""
+    return np.argsort(log.positions) if log.is_experiment else np.arange(len(log))
+
+
+def _repeated_draws(log: Log, groups: Ints | None = None) -> float:
+    """The share of rows that only repeat the draw of the row before them, if that is beyond chance.
+
+    With `groups`, neighbouring rows of one group count once.
+    """
+    rows = _file_order(log)
+    rows = rows if groups is None else rows[np.diff(groups[rows], prepend=-1) != 0]
     draws = Draws(log, rows := rows[:TESTED_ROWS])
     places = np.arange(len(draws.rows))
     if draws.between(places[:-1], places[1:]) <= threshold(4):

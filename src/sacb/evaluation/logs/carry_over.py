@@ -21,10 +21,11 @@ def with_carry_over_tested(log: Log, labels: list[Column]) -> Log:
         return log
     finest = sorted(labels, key=lambda one: -codes(one.values).max())[:_MAX_LABELS]
     found = {one.name: _statistics(log, groups_of(one.values[log.positions])) for one in finest}
-    found |= {} if log.units is None else {str(log.unit_name): _statistics(log, log.units)}
+    units = log.units if log.unit_name else None  # Runs of neighbouring rows are no returning customers.
+    found |= {} if units is None else {str(log.unit_name): _statistics(log, units)}
     least = threshold(sum(map(len, found.values())))  # It is for one side, and both count.
     name = next((name for name in found if abs(found[name]).max() > least), None)
-    returns = 0 if log.units is None else 1 - (log.units.max() + 1) / len(log)
+    returns = 0 if units is None else 1 - (units.max() + 1) / len(log)
     is_weak = returns > _MANY_RETURNS and np.median(log.probabilities) > _NEARLY_CERTAIN
     return replace(log, carried_over_by=name, may_hide_carry_over=bool(is_weak))
 

@@ -53,6 +53,20 @@ def with_found_unit(log: Log, columns: list[Column]) -> Log:
     return log.with_note(f"Rows that share “{unit.name}” count as one of {count:,} units. {remedy}")
 
 
+def with_runs_as_units(log: Log, order: Ints) -> Log:
+    """For groups that were randomised whole but have no id, and whose rows are neighbours in this order.
+
+    A run of one arm may join several such groups, but splits none, so the runs are independent.
+    """
+    runs = np.empty(len(log), np.int64)
+    runs[order] = np.cumsum(np.diff(log.arms[order], prepend=-1) != 0) - 1
+    return replace(log, units=runs).with_note(
+        "Neighbouring rows share an arm more often than chance allows, as one household's would. So the "
+        f"intervals count each run of one arm as one of {runs.max() + 1:,} units. If you have the id of "
+        f"whatever was randomised, add it and pass {argument('unit', 'COLUMN')}."
+    )
+
+
 def with_possible_units(log: Log, labels: list[Column]) -> Log:
     """Whatever its name, a feature may be a customer's id if each of its values has a reward of its own."""
     can_be = log.units is None and not log.is_grouped
