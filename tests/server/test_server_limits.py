@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import socket
 import sqlite3
 import threading
@@ -34,6 +35,12 @@ def head(line, *headers):
 
 def post(path="/decide", body=DECISION, headers=()):
     return head(f"POST {path}", TOKEN, f"Content-Length: {len(body)}", *headers) + body
+
+
+def chunked(size, body):
+    parts = [body[start : start + size] for start in range(0, len(body), size)]
+    chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in [*parts, b""])
+    return head("POST /decide", TOKEN, "Transfer-Encoding: chunked") + chunks
 
 
 def answer(caller):
@@ -102,19 +109,39 @@ def test_an_offer_to_upgrade_is_ignored_and_the_connection_is_kept(send):
     assert answer(caller).status == 200
 
 
-def test_headers_and_chunks_are_limited(send):
-    def chunked(size, body):
-        parts = [body[start : start + size] for start in range(0, len(body), size)]
-        chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in [*parts, b""])
-        return head("POST /decide", TOKEN, "Transfer-Encoding: chunked") + chunks
+@pytest.mark.parametrize("size", [1, 7, 10**6])
+def test_pipelined_requests_are_answered_in_order_however_they_are_cut(send, size):
+    bodies = [json.dumps({"context": CUSTOMER, "id": f"{size}-{n}"}).encode() for n in range(4)]
+    data = chunked(9, bodies[0] + b"\r\n\r\n") + post(body=bodies[1], headers=UPGRADE) + b"\r\n"
+    data += chunked(99, bodies[2]) + post(body=bodies[3], headers=["Connection: close"])
+    (caller := send()).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for start in range(0, len(data), size):
+        caller.sendall(data[start : start + size])
+        time.sleep(0.0002)
+    with caller.makefile("rb") as replies:
+        assert re.findall(rb'"id": "\d+-(\d)"', replies.read()) == [b"0", b"1", b"2", b"3"]
 
+
+def test_little_may_be_sent_ahead_of_a_reply(send, served):
+    with locked(served.store):
+        assert code(send(post() * 1000)) == "bad_input"
+
+
+def test_headers_and_chunks_are_limited(send):
     for fine in (
         post(headers=["X: " + "x" * 15_000]),
         chunked(1, DECISION),
         chunked(1024, DECISION.ljust(2**20)),
     ):
         assert answer(send(fine)).status == 200
-    for refused in (post(headers=["X: x"] * 8000), chunked(1, DECISION.ljust(1000)), b"nonsense\r\n\r\n"):
+    for refused in (
+        post(headers=["X: x"] * 8000),
+        chunked(1, DECISION.ljust(1000)),
+        chunked(1024, DECISION + b"\r\n\r\n" * 2000),
+        chunked(1024, DECISION)[:-2] + b"Trailer: " + b"x" * 9000,
+        b"nonsense\r\n\r\n",
+        b"\r\n" * 9,
+    ):
         caller = send(refused)
         assert code(caller) == "bad_input" and is_closed(caller)
 

@@ -18,14 +18,14 @@ class Deadline(NamedTuple):
     """`at` is on the monotonic clock. `extension` lengthens the limits of single steps, for work in bulk."""
 
     at: float = math.inf
-    is_abandoned: Callable[[], bool] = lambda: False
+    is_abandoned: Callable[[], bool] | None = None
     extension: float = 0.0
 
     def seconds_left(self) -> float:
         return max(self.at - time.monotonic(), 0.0)
 
     def is_over(self) -> bool:
-        return time.monotonic() >= self.at or self.is_abandoned()
+        return time.monotonic() >= self.at or bool(self.is_abandoned and self.is_abandoned())
 
 
 _NONE = Deadline()

@@ -5,18 +5,17 @@ import ipaddress
 import os
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 from fastapi import Response
-from starlette.datastructures import Headers
-from starlette.types import Scope
 
 from sacb.errors import InputError
 from sacb.server.replies import is_from_browser, notice, refusal
-from sacb.server.terms import DECIDING, PUBLIC
+from sacb.server.routing import DECIDING, PUBLIC
 
-_PROXY_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via")
+_PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 
 
 @dataclass(frozen=True)
@@ -50,20 +49,20 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def refusal_of(scope: Scope, headers: Headers, tokens: Tokens, access: str) -> Response | None:
+def refusal_of(method: str, headers: Mapping[str, str], tokens: Tokens, access: str) -> Response | None:
     """None if the request may call a route with this `access`."""
     if access == PUBLIC:
         return None
     if not tokens:
         return _check_local(headers)
-    given = _token(scope, headers)
+    given = _token(method, headers)
     is_deciding, is_admin = (
         token is not None and secrets.compare_digest(given, token)
         for token in (tokens.deciding, tokens.admin)
     )
     if is_admin or (is_deciding and access == DECIDING):
         return None
-    if scope["method"] == "GET" and is_from_browser(headers):
+    if method == "GET" and is_from_browser(headers):
         return _ask_browser(tokens, access)
     if is_deciding:
         return refusal(403, "forbidden", "this call needs the token in the server's SACB_ADMIN_TOKEN")
@@ -81,10 +80,10 @@ def _ask_browser(tokens: Tokens, access: str) -> Response:
     return notice(401, "This page needs a token", remedy, {"WWW-Authenticate": 'Basic realm="sacb"'})
 
 
-def _token(scope: Scope, headers: Headers) -> bytes:
-    """A browser gives it as a password. It then sends that for any site, so it only serves to read."""
+def _token(method: str, headers: Mapping[str, str]) -> bytes:
+    """A browser gives it as a password, and then adds it to any site's requests. So it only serves a GET."""
     scheme, _, value = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "basic" and scope["method"] == "GET":
+    if scheme.lower() == "basic" and method == "GET":
         try:
             return base64.b64decode(value).partition(b":")[2]
         except ValueError:
@@ -92,14 +91,11 @@ def _token(scope: Scope, headers: Headers) -> bytes:
     return value.strip().encode() if scheme.lower() == "bearer" else b""
 
 
-def _check_local(headers: Headers) -> Response | None:
-    """With no token, no web page may call, not even by pointing its name here, and nor may a proxy."""
+def _check_local(headers: Mapping[str, str]) -> Response | None:
+    """With no token set, refuse proxies, and web pages, also those that use DNS rebinding."""
     is_from_page = "origin" in headers or headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-    is_forwarded = any(name.startswith(_PROXY_HEADERS) for name, _ in headers.raw)
-    if (
-        is_from_page
-        or is_forwarded
-        or not is_loopback(re.sub(r":\d*$", "", headers.get("host", "localhost")))
-    ):
+    is_forwarded = any(name.startswith(_PROXY_HEADERS) for name in headers)
+    host = re.sub(r":\d*$", "", headers.get("host", "localhost"))
+    if is_from_page or is_forwarded or not is_loopback(host):
         return refusal(403, "forbidden", "without SACB_TOKEN, only programs that call localhost are served")
     return None

@@ -22,7 +22,7 @@ _THREADS = 8
 _WATCH_SECONDS = 5
 
 
-def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
+def create_app(store: StrPath, tokens: Tokens) -> Gate:
     """It opens the store, so that no decision waits for the model or the compiler."""
     bandit, metrics = Bandit.open(store), Metrics()
     kept, key = front.KeptPage(bandit, store), ofrep.key_of(store)
@@ -45,7 +45,6 @@ def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
         lifespan=lifespan,
         responses=errors,
         openapi_url=None,
-        redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
     public, deciding = routes.public(bandit), routes.deciding(bandit, metrics)
@@ -66,9 +65,8 @@ def create_app(store: StrPath, tokens: Tokens) -> FastAPI:
     routers = deciding, flags, public, front.router(kept), routes.admin(bandit)
     for router in routers:
         app.include_router(router)
-    replies.handle_errors(app)
-    app.add_middleware(Gate, tokens=tokens, routers=routers, metrics=metrics)
-    return app
+    declared: list[Any] = [route for router in routers for route in router.routes]
+    return Gate(declared, tokens, metrics, lifespan=app)
 
 
 async def _watch_learning(bandit: Bandit, metrics: Metrics) -> None:

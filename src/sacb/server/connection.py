@@ -1,15 +1,16 @@
 """One HTTP connection, with a bound on all that a caller can make it hold or wait for.
 
-Of Uvicorn's mature parsers, only h11 limits a request's headers, and keeps the body of a request that
-offers an upgrade, as every one from Java's `HttpClient` does.
+The parser, httptools, is fast but has no limits. It also reads on into pipelined requests, and drops the body
+of a request that offers an upgrade, as every one from Java's `HttpClient` does. So the bytes wait in a
+buffer, and the parser gets them in checked pieces that never pass the end of a request.
 """
 
 import asyncio
-from http import HTTPStatus
-from typing import Any, ClassVar
+import re
+from typing import ClassVar
 
-import h11
-from uvicorn.protocols.http.h11_impl import H11Protocol
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from sacb.server.replies import refusal
 
@@ -22,41 +23,22 @@ MAX_HEAD_BYTES = 2**14
 TRANSFER_SECONDS = 10.0
 # Longer than load balancers keep an idle connection, so that they never reuse one that is being closed.
 KEEP_ALIVE_SECONDS = 620
-# Each chunk of a body takes time to parse. After the free ones, they must average so many bytes.
-_FREE_CHUNKS, _CHUNK_BYTES = 500, 512
+# Tiny chunks are slow to parse. So their framing may take these bytes, plus this share of the body.
+_FRAMING_BYTES, _FRAMING_SHARE = 3_000, 1 / 64
+# That is checked after so many bytes.
+_PIECE_BYTES = 2**10
 # What a caller may send ahead while an earlier request is being answered.
-_MAX_UNREAD_BYTES = 2**16
+_MAX_PIPELINED_BYTES = 2**16
+# This ends a request's head, and also a chunked body.
+_BLANK_LINE = b"\r\n\r\n"
+_UPGRADE = re.compile(rb"\r\nupgrade:[^\r\n]*", re.IGNORECASE)
+_INVALID = (
+    f"the request is not valid HTTP/1.1, or its headers are over {MAX_HEAD_BYTES:,} bytes, "
+    "or its body is in tiny chunks, or too many requests were sent ahead"
+)
 
 
-class _Parser(h11.Connection):
-    """h11 checks its limit only between feeds, and one read can be far longer, so it is fed in slices."""
-
-    def __init__(self) -> None:
-        super().__init__(h11.SERVER, MAX_HEAD_BYTES)
-        self._unread, self._spare_chunks = bytearray(), float(_FREE_CHUNKS)
-
-    @property
-    def has_unread(self) -> bool:
-        return bool(self._unread or self.trailing_data[0])
-
-    def receive_data(self, data: bytes) -> None:
-        self._unread += data
-
-    def next_event(self) -> Any:
-        while (event := super().next_event()) is h11.NEED_DATA and self._unread:
-            super().receive_data(bytes(self._unread[:MAX_HEAD_BYTES]))
-            del self._unread[:MAX_HEAD_BYTES]
-        if type(event) is h11.Request:
-            self._spare_chunks = _FREE_CHUNKS
-        elif type(event) is h11.Data:
-            self._spare_chunks += len(event.data) / _CHUNK_BYTES - event.chunk_start
-        if self._spare_chunks < 0 or (event is h11.PAUSED and len(self._unread) > _MAX_UNREAD_BYTES):
-            raise h11.RemoteProtocolError("too many chunks, or too much sent ahead")
-        # After an offer to upgrade, h11 pauses the reading, and a caller who left would then go unnoticed.
-        return h11.NEED_DATA if event is h11.PAUSED and not self.has_unread else event
-
-
-class Connection(H11Protocol):
+class Connection(HttpToolsProtocol):
     """Whenever it waits for its caller, it is in one of two queues, and is closed if it stays too long.
 
     When there are too many connections, the oldest in the longer queue makes room.
@@ -64,11 +46,11 @@ class Connection(H11Protocol):
 
     _transferring: ClassVar[dict["Connection", asyncio.TimerHandle]] = {}
     _idle: ClassVar[dict["Connection", asyncio.TimerHandle]] = {}
-    conn: _Parser
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.conn, self.app_state = _Parser(), {**self.app_state, HAS_LEFT: transport.is_closing}
+        self.app_state = {**self.app_state, HAS_LEFT: transport.is_closing}
+        self._unread, self._is_in_body = bytearray(), False
         self._requeue()
         if len(self.connections) > MAX_CONNECTIONS:
             longer = max(self._transferring, self._idle, key=len)
@@ -76,16 +58,65 @@ class Connection(H11Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()  # After a reset, Uvicorn's timer would keep this in memory.
         self._dequeue()
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        self._unread += data
+        try:
+            while not self.transport.is_closing() and (piece := self._next_piece()):
+                self.parser.feed_data(piece)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._drop(400, "bad_input", _INVALID)
         self._requeue()
 
+    def _next_piece(self) -> bytes:
+        """What the parser may have now, which may be nothing."""
+        if self._is_in_body:
+            return self._take(self._body_left) if self._body_left > 0 else self._next_chunks()
+        if self._is_answering():
+            _require(len(self._unread) <= _MAX_PIPELINED_BYTES)
+            return b""
+        if (end := self._unread.find(_BLANK_LINE, 0, MAX_HEAD_BYTES)) < 0:
+            _require(len(self._unread) < MAX_HEAD_BYTES)
+            return b""
+        _require(bool(self._unread[:end].strip()))  # Endless blank lines would each be a piece.
+        self._unread[:end] = head = _UPGRADE.sub(b"", self._unread[:end])
+        return self._take(len(head) + len(_BLANK_LINE))
+
+    def _next_chunks(self) -> bytes:
+        """Up to the next place where the body may end. The start of a blank line stays in the buffer."""
+        _require(self._spare_framing >= 0)
+        if (end := self._unread.find(_BLANK_LINE, 0, _PIECE_BYTES + len(_BLANK_LINE))) < 0:
+            piece = self._take(min(max(len(self._unread) - len(_BLANK_LINE), 0), _PIECE_BYTES))
+        else:
+            piece = self._take(end + len(_BLANK_LINE))
+            self._spare_framing -= len(_BLANK_LINE)  # A blank line within a chunk costs as much time.
+        self._spare_framing -= len(piece)  # `on_body` gives back what was not framing.
+        return piece
+
+    def _take(self, size: int) -> bytes:
+        piece = bytes(self._unread[:size])
+        del self._unread[:size]
+        return piece
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        self._is_in_body, self._spare_framing = True, float(_FRAMING_BYTES)
+        self._body_left = int(dict(self.headers).get(b"content-length", 0))
+
+    def on_body(self, body: bytes) -> None:
+        super().on_body(body)
+        self._body_left -= len(body)
+        self._spare_framing += len(body) * (1 + _FRAMING_SHARE)
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self._is_in_body = False
+
     def on_response_complete(self) -> None:
-        super().on_response_complete()
-        self._requeue()
+        """In place of Uvicorn's, whose timer for idle connections would double ours."""
+        self.flow.resume_reading()
+        self.data_received(b"")
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -95,25 +126,22 @@ class Connection(H11Protocol):
         super().resume_writing()
         self._requeue()
 
-    def send_400_response(self, msg: str) -> None:
-        limits = f"its headers are over {MAX_HEAD_BYTES:,} bytes, or its body is in tiny chunks"
-        self._drop(400, "bad_input", f"the request is not valid HTTP/1.1, or {limits}")
+    def _is_answering(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
 
-    def _should_upgrade(self) -> bool:
-        """Uvicorn would log a warning for each offer."""
-        return False
+    def _is_receiving(self) -> bool:
+        """Whether a request is on its way. A new connection counts, since it has yet to send one."""
+        return self._is_in_body or self.cycle is None or (bool(self._unread) and not self._is_answering())
 
     def _requeue(self) -> None:
         if self not in self.connections:
             return
-        is_between = self.conn.their_state is h11.IDLE and self.cycle is not None and not self.conn.has_unread
-        is_sending = self.conn.their_state in (h11.IDLE, h11.SEND_BODY) and not is_between
-        if is_sending or self.flow.write_paused or self.transport.is_closing():
+        if self._is_receiving() or self.flow.write_paused or self.transport.is_closing():
             self._enqueue(self._transferring, TRANSFER_SECONDS)
-        elif is_between:
-            self._enqueue(self._idle, KEEP_ALIVE_SECONDS)
-        else:
+        elif self._is_answering():
             self._dequeue()
+        else:
+            self._enqueue(self._idle, KEEP_ALIVE_SECONDS)
 
     def _enqueue(self, queue: dict["Connection", asyncio.TimerHandle], seconds: float) -> None:
         if self not in queue:
@@ -127,15 +155,12 @@ class Connection(H11Protocol):
 
     def _drop(self, status: int, code: str, message: str) -> None:
         """Close at once, with a refusal unless the caller awaits none or has had a reply."""
-        is_awaited = self not in self._idle or self.conn.their_state is not h11.IDLE
-        if (
-            is_awaited
-            and self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE)
-            and not self.transport.is_closing()
-        ):
+        has_request = self._is_in_body or self._is_answering()
+        is_awaited = not self.cycle.response_started if has_request else self._is_receiving()
+        if is_awaited and not self.transport.is_closing():
             reply = refusal(status, code, message)
-            lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode(), b"connection: close"]
-            self.transport.write(b"\r\n".join([*lines, *map(b": ".join, reply.raw_headers), b"", reply.body]))
+            lines = [b"connection: close", *map(b": ".join, reply.raw_headers), b"", reply.body]
+            self.transport.write(STATUS_LINE[status] + b"\r\n".join(lines))
         if self.cycle:
             self.cycle.disconnected = True
         self.connections.discard(self)
@@ -143,3 +168,8 @@ class Connection(H11Protocol):
         self.transport.close()
         # `close` sends what the system takes at once, and would then wait for a caller who does not read.
         self.transport.abort()
+
+
+def _require(is_within_limit: bool) -> None:
+    if not is_within_limit:
+        raise httptools.HttpParserError

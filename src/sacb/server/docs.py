@@ -13,7 +13,7 @@ from sacb.server.access import Tokens
 from sacb.server.bodies import MAX_BATCH, MAX_BODY_BYTES
 from sacb.server.ofrep import NOT_STICKY
 from sacb.server.openapi import PREFIX
-from sacb.server.terms import ADMIN, DECIDING
+from sacb.server.routing import ADMIN, DECIDING
 
 _MOST_ARMS_SHOWN = 100
 

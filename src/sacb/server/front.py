@@ -14,7 +14,7 @@ from sacb.live import Bandit
 from sacb.live.status import learning_warnings
 from sacb.server import reporting
 from sacb.server.replies import PAGE_HEADERS, is_from_browser, logger, notice
-from sacb.server.terms import ADMIN, LONG_SECONDS
+from sacb.server.routing import ADMIN, LONG_SECONDS, new_router
 
 # A copy is fresh for a minute, or for ten times as long as it took to make.
 FRESH_SECONDS, _REST = 60, 10
@@ -66,14 +66,14 @@ class KeptPage:
 
 
 def router(kept: KeptPage) -> APIRouter:
-    router = APIRouter(tags=[ADMIN], default_response_class=HTMLResponse)
+    router = new_router(ADMIN)
 
-    @router.get("/")
+    @router.get("/", response_class=HTMLResponse)
     async def front_page(request: Request) -> Response:
         """Whether the bandit is healthy, what it has earned and what it is doing, from a kept copy."""
         return await kept.answer(waits_for_first=not is_from_browser(request.headers))
 
-    @router.get("/report")
+    @router.get("/report", response_class=HTMLResponse)
     async def report(request: Request) -> Response:
         """The same page. A program that asks for it here waits for a new copy if the kept one is old."""
         is_program = not is_from_browser(request.headers)

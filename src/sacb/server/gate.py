@@ -1,12 +1,11 @@
-"""What every request passes before its route runs: the token, the limits and the deadline, in that order."""
+"""The ASGI application. It checks a request's token and limits, and calls its route under a deadline."""
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from fastapi import APIRouter, Response
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from fastapi import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from sacb.errors import InputError
 from sacb.live import deadlines
@@ -16,7 +15,7 @@ from sacb.server.bodies import MAX_BODY_BYTES, SMALL_BODY_BYTES
 from sacb.server.connection import HAS_LEFT
 from sacb.server.metrics import Metrics
 from sacb.server.replies import OverloadError, TooLargeError, refusal, refusal_for
-from sacb.server.terms import PUBLIC, Terms, TermsByPath
+from sacb.server.routing import ADMIN, PUBLIC, Route
 
 # Calls in progress. Those that need no token are counted apart, so that they cannot crowd out the others.
 MAX_CALLS, MAX_PUBLIC_CALLS = 512, 256
@@ -27,74 +26,60 @@ _MARGIN_SECONDS = 0.5
 
 
 class Gate:
-    def __init__(
-        self, app: ASGIApp, tokens: access.Tokens, routers: Iterable[APIRouter], metrics: Metrics
-    ) -> None:
-        self._app, self._tokens, self._terms, self._metrics = app, tokens, TermsByPath(routers), metrics
-        self._calls = self._public_calls = self._held_bytes = 0
+    """`lifespan` is told of the server's start and end."""
+
+    def __init__(self, routes: Sequence[Route], tokens: access.Tokens, metrics: Metrics, lifespan: ASGIApp):
+        self._routes, self._tokens, self._metrics, self._lifespan = routes, tokens, metrics, lifespan
+        self._calls, self._held_bytes = {"public": 0, "other": 0}, 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
+            await self._lifespan(scope, receive, send)
             return
-        terms, headers = self._terms.find(scope["path"]), Headers(scope=scope)
-        start, status = time.perf_counter(), 0
-
-        async def watched_send(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
+        start = time.perf_counter()
+        route = next((route for route in self._routes if route.path_regex.match(scope["path"])), None)
         try:
-            refused = access.refusal_of(scope, headers, self._tokens, terms.access) or _check_type(
-                scope, headers
-            )
-            await (refused or self._admitted(terms, headers))(scope, receive, watched_send)
-        except (InputError, OverloadError, OutageError) as error:
-            if not status:
-                await refusal_for(error)(scope, receive, watched_send)
-        finally:
-            self._metrics.requests.labels(terms.route, status or 500).observe(time.perf_counter() - start)
+            response = await self._answer(route, scope, receive)
+        except Exception as error:
+            response = refusal_for(error)
+        timings = self._metrics.requests.labels(route.path if route else "other", response.status_code)
+        timings.observe(time.perf_counter() - start)
+        await response(scope, receive, send)
 
-    def _admitted(self, terms: Terms, headers: Headers) -> ASGIApp:
-        is_public = terms.access == PUBLIC
-        if (self._public_calls >= MAX_PUBLIC_CALLS) if is_public else (self._calls >= MAX_CALLS):
-            raise OverloadError("the server has too many calls in progress")
+    async def _answer(self, route: Route | None, scope: Scope, receive: Receive) -> Response:
+        method = scope["method"]
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        if refused := access.refusal_of(method, headers, self._tokens, route.access if route else ADMIN):
+            return refused
+        if route is None:
+            return refusal(404, "unknown_route", "Not Found")
+        if method not in route.methods:
+            return refusal(405, "wrong_method", "Method Not Allowed", {"Allow": ", ".join(route.methods)})
+        media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+        if method == "POST" and media_type != "application/json":
+            return refusal(415, "not_json", "send the header Content-Type: application/json")
         _check_size(int(headers.get("content-length", 0)))
+        return await self._call(route, scope, receive)
 
-        async def run(scope: Scope, receive: Receive, send: Send) -> None:
-            deadline = deadlines.Deadline(time.monotonic() + terms.seconds - _MARGIN_SECONDS)
-            if terms.needs_caller and (has_left := scope.get("state", {}).get(HAS_LEFT)):
-                deadline = deadline._replace(is_abandoned=has_left)
-            body, is_replayed = bytearray(), False
-
-            async def replay() -> Message:
-                nonlocal is_replayed
-                if is_replayed:
-                    return await receive()
-                is_replayed = True
-                return {"type": "http.request", "body": bytes(body)}
-
-            self._count(is_public, 1)
-            try:
-                async with asyncio.timeout(terms.seconds):
-                    if scope["method"] == "POST" and not is_public:
-                        await self._read(receive, body)
-                    with deadlines.applying(deadline):
-                        await self._app(scope, replay, send)
-            except TimeoutError:
-                raise OutageError(f"{terms.route} was not answered within {terms.seconds} s") from None
-            finally:
-                self._count(is_public, -1)
-                self._held_bytes -= len(body)
-
-        return run
-
-    def _count(self, is_public: bool, step: int) -> None:
-        if is_public:
-            self._public_calls += step
-        else:
-            self._calls += step
+    async def _call(self, route: Route, scope: Scope, receive: Receive) -> Response:
+        kind, limit = ("public", MAX_PUBLIC_CALLS) if route.access == PUBLIC else ("other", MAX_CALLS)
+        if self._calls[kind] >= limit:
+            raise OverloadError("the server has too many calls in progress")
+        has_left = scope.get("state", {}).get(HAS_LEFT) if route.needs_caller else None
+        deadline = deadlines.Deadline(time.monotonic() + route.seconds - _MARGIN_SECONDS, has_left)
+        body = bytearray()
+        self._calls[kind] += 1
+        try:
+            async with asyncio.timeout(route.seconds):
+                if route.body_field:
+                    await self._read(receive, body)
+                with deadlines.applying(deadline):
+                    return await route.answer(scope, bytes(body))
+        except TimeoutError:
+            raise OutageError(f"{route.path} was not answered within {route.seconds} s") from None
+        finally:
+            self._calls[kind] -= 1
+            self._held_bytes -= len(body)
 
     async def _read(self, receive: Receive, body: bytearray) -> None:
         has_more = True
@@ -112,10 +97,3 @@ class Gate:
 def _check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
         raise TooLargeError(f"a body may have at most {MAX_BODY_BYTES:,} bytes")
-
-
-def _check_type(scope: Scope, headers: Headers) -> Response | None:
-    kind = headers.get("content-type", "").partition(";")[0].strip().lower()
-    if scope["method"] == "POST" and kind != "application/json":
-        return refusal(415, "not_json", "send the header Content-Type: application/json")
-    return None

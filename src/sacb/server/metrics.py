@@ -1,7 +1,6 @@
 """Counts and timings for Prometheus."""
 
 import os
-from collections import Counter as Tally
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -56,10 +55,10 @@ class Metrics:
         self._stalled.set(progress.stalled is not None)
 
     def count_decisions(self, arms: Iterable[str]) -> None:
-        for arm, count in Tally(arms).items():
+        for arm in arms:
             if arm not in self._arms and len(self._arms) < _MOST_ARMS:
                 self._arms[arm] = self._decisions.labels(arm)
-            (self._arms.get(arm) or self._decisions.labels("")).inc(count)
+            (self._arms.get(arm) or self._decisions.labels("")).inc()
 
     def text(self) -> bytes:
         if SHARED_FOLDER not in os.environ:

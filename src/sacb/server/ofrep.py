@@ -1,12 +1,11 @@
 """OpenFeature's remote evaluation protocol: the bandit is one flag, and its value is the arm."""
 
-from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
-from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.types import Scope
 
 from sacb.errors import InputError
 from sacb.files import StrPath
@@ -16,9 +15,8 @@ from sacb.live.storage.address import Address, is_address
 from sacb.server import bodies
 from sacb.server.grouping import Grouper
 from sacb.server.metrics import Metrics
-from sacb.server.parsing import Route
-from sacb.server.replies import MAX_MESSAGE_LENGTH, reply, shape_fault
-from sacb.server.terms import DECIDING, terms
+from sacb.server.replies import MAX_MESSAGE_LENGTH, NotJSONError, reply
+from sacb.server.routing import DECIDING, NEEDS_CALLER, Route, new_router, validated
 from sacb.spelling import name_key
 
 _UNIT = "targetingKey"
@@ -56,24 +54,20 @@ class _Refusal(Exception):
 class _FlagRoute(Route):
     """Clients read a 400 or a 404 only in the protocol's own form."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def handle_or_refuse(request: Request) -> Response:
-            try:
-                return await handle(request)
-            except StoreError:
-                raise
-            except _Refusal as error:
-                code, details = error.args
-            except RequestValidationError as error:
-                code, details = "INVALID_CONTEXT", shape_fault(error.errors(), 1)[0]
-            except InputError as error:
-                code, details = "PARSE_ERROR", str(error)
-            refused = {"errorCode": code, "errorDetails": details[:MAX_MESSAGE_LENGTH]}
-            return reply(request.path_params | refused, 404 if code == "FLAG_NOT_FOUND" else 400)
-
-        return handle_or_refuse
+    async def answer(self, scope: Scope, body: bytes) -> Response:
+        try:
+            return await super().answer(scope, body)
+        except StoreError:
+            raise
+        except _Refusal as error:
+            code, details = error.args
+        except InputError as error:
+            code, details = (
+                "PARSE_ERROR" if isinstance(error, NotJSONError) else "INVALID_CONTEXT",
+                str(error),
+            )
+        refused = {"errorCode": code, "errorDetails": details[:MAX_MESSAGE_LENGTH]}
+        return reply(self.path_parameters(scope) | refused, 404 if code == "FLAG_NOT_FOUND" else 400)
 
 
 def key_of(store: StrPath) -> str:
@@ -81,7 +75,7 @@ def key_of(store: StrPath) -> str:
 
 
 def router(bandit: Bandit, own_key: str, metrics: Metrics) -> APIRouter:
-    router = APIRouter(tags=[DECIDING], route_class=_FlagRoute)
+    router = new_router(DECIDING, _FlagRoute)
 
     def decide_each(contexts: list[dict[str, Any]]) -> list[Any]:
         if not bandit.settings["sticky"]:
@@ -97,7 +91,7 @@ def router(bandit: Bandit, own_key: str, metrics: Metrics) -> APIRouter:
         "/ofrep/v1/evaluate/flags/{key:path}",
         response_model=Flag,
         responses={status: {"model": FlagError} for status in (400, 404)},
-        openapi_extra=terms(needs_caller=True),
+        openapi_extra={NEEDS_CALLER: True},
     )
     async def evaluate_flag(key: str, body: FlagQuestion) -> Response:
         """Choose an arm for one of OpenFeature's clients. The bandit must be sticky."""
@@ -105,12 +99,7 @@ def router(bandit: Bandit, own_key: str, metrics: Metrics) -> APIRouter:
             raise _Refusal("FLAG_NOT_FOUND", f"this server's only flag is {own_key!r}")
         if not str(body.context.get(_UNIT) or "").strip():
             raise _Refusal("TARGETING_KEY_MISSING", f"give the unit, such as a customer's id, as {_UNIT}")
-        try:
-            decision = (await decider.make(body.context))._asdict()
-        except StoreError:
-            raise
-        except InputError as error:
-            raise _Refusal("INVALID_CONTEXT", str(error)) from None
+        decision = (await decider.make(body.context))._asdict()
         metrics.count_decisions([arm := decision.pop("arm")])
         return reply({"key": key, "value": arm, "variant": arm, "reason": "SPLIT", "metadata": decision})
 
@@ -121,6 +110,6 @@ def _call(context: dict[str, Any], features: set[str]) -> dict[str, Any] | Input
     """An application shares one context among all its flags, so its other keys may hold anything."""
     own = {name: value for name, value in context.items() if name_key(name) in features}
     try:
-        return vars(bodies.Decide.model_validate({"context": own, "unit": context[_UNIT]}))
-    except ValidationError as error:
-        return InputError(shape_fault(error.errors(), 0)[0])
+        return vars(validated(bodies.Decide, {"context": own, "unit": context[_UNIT]}))
+    except InputError as error:
+        return error

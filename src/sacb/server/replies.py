@@ -3,21 +3,18 @@
 import json
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
+from fastapi import Response
 
 from sacb.errors import InputError
 from sacb.live import errors
 from sacb.plots.page import render
-from sacb.policies.multiscale.policy import MAX_ARMS
-from sacb.server.bodies import MAX_BATCH, MAX_KEYS, MAX_TEXT_LENGTH
 
 logger = logging.getLogger("sacb")
+_ENCODER = json.JSONEncoder(allow_nan=False)
 
 
 class OverloadError(Exception):
@@ -26,6 +23,10 @@ class OverloadError(Exception):
 
 class TooLargeError(InputError):
     """The request is over a limit."""
+
+
+class NotJSONError(InputError):
+    """The body cannot be parsed."""
 
 
 # The first kind that an error is of counts.
@@ -41,8 +42,8 @@ _ERRORS: dict[type[Exception], tuple[int, str]] = {
     errors.ExpiredIdError: (410, "expired_id"),
     errors.RewardRangeError: (400, "reward_out_of_range"),
     InputError: (400, "bad_input"),
+    Exception: (500, "internal"),
 }
-_HTTP_CODES = {400: "bad_input", 403: "forbidden", 404: "unknown_route", 405: "wrong_method"}
 MAX_MESSAGE_LENGTH = 1_000
 # The pages run no script and load nothing, whatever text is in them.
 PAGE_HEADERS = {
@@ -53,7 +54,7 @@ PAGE_HEADERS = {
 
 def reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     """In ASCII, so that any text that was sent can be quoted."""
-    return Response(json.dumps(content, allow_nan=False), status, headers, "application/json")
+    return Response(_ENCODER.encode(content), status, headers, "application/json")
 
 
 def refusal(
@@ -73,20 +74,11 @@ def notice(status: int, title: str, text: str, headers: dict[str, str] | None = 
     return Response(page, status, PAGE_HEADERS | (headers or {}), "text/html")
 
 
-def handle_errors(app: FastAPI) -> None:
-    app.add_exception_handler(InputError, _from_bandit)
-    app.add_exception_handler(errors.StoreError, _from_bandit)
-    app.exception_handler(RequestValidationError)(_wrong_shape)
-    app.exception_handler(HTTPException)(_from_framework)
-    app.add_exception_handler(Exception, _unexpected)
-
-
-async def _from_bandit(_: Request, error: Exception) -> Response:
-    return refusal_for(error)
-
-
 def refusal_for(error: Exception) -> Response:
     status, code = next(answer for kind, answer in _ERRORS.items() if isinstance(error, kind))
+    if status == 500:
+        logger.error("A call failed", exc_info=error)
+        return refusal(status, code, "the server failed: its log says why")
     if isinstance(error, errors.StoreError):
         # Where the store is, and why it failed, is for its operator alone.
         _log_once(str(error), int(time.monotonic()))
@@ -100,28 +92,3 @@ def refusal_for(error: Exception) -> Response:
 def _log_once(message: str, second: int) -> None:
     """An outage fails thousands of calls a second, all for one reason."""
     logger.warning("%s", message)
-
-
-async def _wrong_shape(_: Request, error: RequestValidationError) -> Response:
-    message, is_too_large = shape_fault(error.errors(), 1)
-    return refusal(413, "too_large", message) if is_too_large else refusal(400, "bad_input", message)
-
-
-def shape_fault(faults: Sequence[Any], depth: int) -> tuple[str, bool]:
-    """A message from Pydantic's errors, and whether it is about size. The body is `depth` into a place."""
-    # A value that may be of several types has an error for each, and that of its own type says the most.
-    first = min(faults, key=lambda one: one["type"].endswith("_type"))
-    # The later parts of a union's place are the names of types.
-    parts = (str(part) for part in first["loc"][depth:] if part not in ("constrained-str", "str", "bool"))
-    is_too_large = first.get("ctx", {}).get("max_length") in (MAX_BATCH, MAX_ARMS, MAX_KEYS, MAX_TEXT_LENGTH)
-    return f"{'.'.join(parts) or 'the body'}: {first['msg']}", is_too_large
-
-
-async def _from_framework(_: Request, error: HTTPException) -> Response:
-    return refusal(
-        error.status_code, _HTTP_CODES.get(error.status_code, "refused"), error.detail, error.headers
-    )
-
-
-async def _unexpected(_: Request, __: Exception) -> Response:
-    return refusal(500, "internal", "the server failed: its log says why")

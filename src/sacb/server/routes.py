@@ -16,9 +16,8 @@ from sacb.live.errors import RowError
 from sacb.server import bodies
 from sacb.server.grouping import Grouper, shared
 from sacb.server.metrics import Metrics
-from sacb.server.parsing import Route
 from sacb.server.replies import reply
-from sacb.server.terms import ADMIN, DECIDING, LONG_SECONDS, PUBLIC, terms
+from sacb.server.routing import ADMIN, DEADLINE, DECIDING, LONG_SECONDS, NEEDS_CALLER, PUBLIC, new_router
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -29,10 +28,10 @@ _MOST_SCORES = 100_000
 
 
 def public(bandit: Bandit) -> APIRouter:
-    router = APIRouter(tags=[PUBLIC], route_class=Route)
+    router = new_router(PUBLIC)
     pings = shared(bandit.ping, pause=_PING_PAUSE_SECONDS)
 
-    @router.get("/health", response_model=bodies.Health, openapi_extra=terms(seconds=2))
+    @router.get("/health", response_model=bodies.Health, openapi_extra={DEADLINE: 2})
     async def health() -> Response:
         """Answers once the model is loaded, and for as long as the store would promptly take a decision."""
         await pings.make(None)
@@ -42,7 +41,7 @@ def public(bandit: Bandit) -> APIRouter:
 
 
 def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
-    router = APIRouter(tags=[DECIDING], route_class=Route)
+    router = new_router(DECIDING)
     deciders = defaultdict[int, Grouper[Any]](lambda: Grouper(bandit.decide_each))
     rewarder = Grouper(bandit.reward_each)
     statuses = shared(bandit.status)
@@ -56,7 +55,7 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
             decisions[at] | {"slots": decisions[at:end]} for at, end in pairwise([*starts, len(decisions)])
         ]
 
-    @router.post("/decide", response_model=bodies.Answer, openapi_extra=terms(needs_caller=True))
+    @router.post("/decide", response_model=bodies.Answer, openapi_extra={NEEDS_CALLER: True})
     async def decide(body: bodies.DecideOne) -> Response:
         """Choose an arm for one context, or one for each of its slots."""
         # Calls of a like size form a group, so that a small one never waits for a large one.
@@ -70,26 +69,14 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         metrics.rewards.inc(count := await rewarder.make(vars(body)))
         return reply({"count": count})
 
-    @router.post("/decide/batch", response_model=bodies.Answers, openapi_extra=terms(needs_caller=True))
+    @router.post("/decide/batch", response_model=bodies.Answers, openapi_extra={NEEDS_CALLER: True})
     def decide_batch(body: bodies.DecideBatch) -> Response:
         """Choose an arm for each context. One bad row refuses them all."""
-        contexts, eligible, ids, units = _columns(body.decisions, "context", "eligible", "id", "unit")
-        is_limited = any(arms is not None for arms in eligible)
-        has_ids = any(id is not None for id in ids)
-        decisions = bandit.decide(
-            contexts,
-            eligible if is_limited else None,
-            id=ids if has_ids else None,
-            unit=units,
-            slots=body.slots,
-        )
-        return reply(
-            {
-                "decisions": answers(
-                    decisions.drop(columns="slot", errors="ignore").to_dict("records"), body.slots
-                )
-            }
-        )
+        contexts, units = _columns(body.decisions, "context", "unit")
+        eligible, ids = map(_unless_empty, _columns(body.decisions, "eligible", "id"))
+        made = bandit.decide(contexts, eligible, id=ids, unit=units, slots=body.slots)
+        rows = made.drop(columns="slot", errors="ignore").to_dict("records")
+        return reply({"decisions": answers(rows, body.slots)})
 
     @router.post("/reward/batch", response_model=bodies.Count)
     def reward_batch(body: bodies.RewardBatch) -> Response:
@@ -110,12 +97,11 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         contexts, eligible = _columns(body.questions, "context", "eligible")
         if len(contexts) * len(bandit.arms) > _MOST_SCORES:
             raise InputError(f"ask for at most {_MOST_SCORES:,} scores at once: contexts times arms in use")
-        is_limited = any(arms is not None for arms in eligible)
-        arms = _arms(bandit.explain(contexts, eligible if is_limited else None).droplevel(0))
+        arms = _arms(bandit.explain(contexts, _unless_empty(eligible)).droplevel(0))
         size = max(len(arms) // max(len(contexts), 1), 1)
         return _scores({"answers": [{"arms": arms[at : at + size]} for at in range(0, len(arms), size)]})
 
-    @router.get("/status", response_model=dict[str, Any], openapi_extra=terms(seconds=LONG_SECONDS))
+    @router.get("/status", response_model=dict[str, Any], openapi_extra={DEADLINE: LONG_SECONDS})
     async def status() -> Response:
         """The settings, the counts, what has been learned, and any warnings. It reads the whole store."""
         return reply(await statuses.make(None))
@@ -131,7 +117,7 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
 
 
 def admin(bandit: Bandit) -> APIRouter:
-    router = APIRouter(tags=[ADMIN], route_class=Route)
+    router = new_router(ADMIN)
 
     def described() -> Response:
         return reply({"arms": bandit.arms, "features": bandit.features, "settings": bandit.settings})
@@ -141,7 +127,7 @@ def admin(bandit: Bandit) -> APIRouter:
         """Each arm's probability and estimate as they were when a decision was drawn."""
         return _scores({"arms": _arms(bandit.explain(body.id))})
 
-    @router.post("/history", response_class=PlainTextResponse, openapi_extra=terms(seconds=LONG_SECONDS))
+    @router.post("/history", response_class=PlainTextResponse, openapi_extra={DEADLINE: LONG_SECONDS})
     def history(body: bodies.Since) -> Response:
         """The decisions that are new or have changed, as CSV. The last column is the next call's cursor."""
         from sacb.tables.writing import write_csv  # This loads the table libraries.
@@ -209,6 +195,10 @@ def admin(bandit: Bandit) -> APIRouter:
 
 def _columns(rows: list[Any], *names: str) -> list[list[Any]]:
     return [[getattr(row, name) for row in rows] for name in names]
+
+
+def _unless_empty(column: list[Any]) -> list[Any] | None:
+    return column if any(cell is not None for cell in column) else None
 
 
 def _arms(table: "DataFrame") -> list[dict[Any, Any]]:

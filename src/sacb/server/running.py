@@ -13,7 +13,6 @@ from contextvars import Context
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI
 from uvicorn.config import LOGGING_CONFIG
 from uvicorn.supervisors import Multiprocess
 
@@ -22,7 +21,8 @@ from sacb.live import Bandit
 from sacb.server import metrics
 from sacb.server.access import Tokens, is_loopback
 from sacb.server.app import create_app
-from sacb.server.connection import KEEP_ALIVE_SECONDS, Connection
+from sacb.server.connection import Connection
+from sacb.server.gate import Gate
 
 # Workers are told the store this way, since a command line would show its password.
 _STORE = "SACB_SERVED_STORE"
@@ -50,7 +50,6 @@ def serve(store: str, host: str, port: int, workers: int, announce: Callable[[st
         proxy_headers=False,
         http=Connection,
         ws="none",
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
         timeout_worker_healthcheck=_GRACE_SECONDS,
     )
@@ -68,7 +67,7 @@ def serve(store: str, host: str, port: int, workers: int, announce: Callable[[st
             Context().run(uvicorn.Server(config).run, [listener])
 
 
-def worker_app() -> FastAPI:
+def worker_app() -> Gate:
     app = create_app(os.environ[_STORE], Tokens.from_environment())
     # The collector would otherwise go through all that was imported, while every request waits.
     gc.collect()
