@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from itertools import chain, islice
 from operator import length_hint
@@ -12,17 +13,17 @@ import numpy as np
 from sacb.errors import InputError
 from sacb.files import StrPath
 from sacb.live import arms as changes
-from sacb.live import cells, deadlines, grouping, status, storage, validation
+from sacb.live import cells, deadlines, status, storage, validation
 from sacb.live.checks import require_silence
 from sacb.live.deciding import Decider
 from sacb.live.errors import SuccessesOnlyWarning, UnknownIdError
 from sacb.live.learning.learner import Progress
 from sacb.live.learning.model import Model
 from sacb.live.names import label
-from sacb.live.requests import Request
+from sacb.live.requests import Request, each
 from sacb.live.rewards import add_rewards, correct_rewards, reported_rows, require_apart
 from sacb.live.setup import FEW_ARMS, Setup
-from sacb.live.storage.schema import ARM_STATS
+from sacb.live.storage.schema import ARM_STATS, StoreState
 from sacb.live.upkeep import Clock, Upkeep
 from sacb.live.validation import Decision
 
@@ -154,7 +155,7 @@ class Bandit(Upkeep):
 
         Returns what each call would have returned, or the exception that it would have raised.
         """
-        return grouping.each(self._decide, calls)
+        return each(self._decide, calls)
 
     def reward(
         self,
@@ -181,7 +182,7 @@ class Bandit(Upkeep):
 
     def reward_each(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
         """As `decide_each`, for calls of `reward` without `skip_expired`. A thread learns them."""
-        return grouping.each(lambda some: self._reward(some, learns_here=False), calls)
+        return each(lambda some: self._reward(some, learns_here=False), calls)
 
     def correct(self, id: Any, reward: Any, *, metric: Any = None) -> int:
         """Overwrite decisions' whole rewards or metrics, even after the wait, and return how many changed."""
@@ -286,19 +287,28 @@ class Bandit(Upkeep):
         return record, status.describe(record, summary, self._learner.progress())
 
     def _decide(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
-        answers = None
+        answers, recent = None, self._store.recent_state()
+        # The write checks the state, so a recent one saves a query. A seed needs the exact last decision.
+        if recent and recent.setup.seed is None and not self._clock:
+            with suppress(InputError):  # The call may name an arm that is newer than this state.
+                answers = self._try_to_decide(recent, calls)
         while answers is None:
-            state = self._state()
-            requests = [Request.checked(state.setup, self._store.find_arms, **call) for call in calls]
-            counts = [len(request.contexts) * (request.slots or 1) for request in requests]
-            # A simulation is to be repeatable, so its model must not depend on the pace of a thread.
-            is_simulated = self._clock is not None and state.setup.seed is not None
-            waits = is_simulated or max(counts, default=0) >= _LARGE_BATCH
-            self._learner.keep_up(state, decisions=sum(counts) * waits, here=waits, must=waits)
-            _warn_if_unstated(state.setup, stacklevel=4)
-            with deadlines.for_rows(sum(counts) * (1 + len(state.setup.active) // FEW_ARMS)):
-                answers = self._decider.decide(state, requests)
+            answers = self._try_to_decide(self._state(), calls)
         return answers
+
+    def _try_to_decide(self, state: StoreState, calls: Sequence[Mapping[str, Any]]) -> list[Any] | None:
+        requests = [Request.checked(state.setup, self._store.find_arms, **call) for call in calls]
+        counts = [len(request.contexts) * (request.slots or 1) for request in requests]
+        # A simulation is to be repeatable, so its model must not depend on the pace of a thread.
+        is_simulated = self._clock is not None and state.setup.seed is not None
+        if is_simulated or max(counts, default=0) >= _LARGE_BATCH:
+            latest = state if self._clock else self._state()
+            self._learner.keep_up(latest, decisions=sum(counts), here=True, must=True)
+        else:
+            self._learner.keep_up(state, here=False)
+        _warn_if_unstated(state.setup, stacklevel=5)
+        with deadlines.for_rows(sum(counts) * (1 + len(state.setup.active) // FEW_ARMS)):
+            return self._decider.decide(state, requests)
 
     def _reward(
         self, calls: Sequence[Mapping[str, Any]], skip_expired: bool = False, learns_here: bool = True

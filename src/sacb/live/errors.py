@@ -27,6 +27,10 @@ class AbandonedError(OutageError):
     """Nobody waits for the call any more, so it was given up before it stored anything."""
 
 
+class RaceError(OutageError):
+    """Another call was first to take an id or to change the setup, so the decisions must be drawn again."""
+
+
 class ExistsError(InputError):
     """There is an arm or a feature of this name already."""
 

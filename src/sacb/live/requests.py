@@ -1,9 +1,9 @@
-"""The checked arguments of `decide`, and how those of several calls become one batch."""
+"""The checked arguments of `decide`, and how several callers' calls become one batch."""
 
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from sacb import arguments
 from sacb.errors import InputError
 from sacb.live import holdout, validation
+from sacb.live.errors import StoreError
 from sacb.live.learning.model import can_revise
 from sacb.live.setup import MAX_SLOTS, Setup
 from sacb.live.storage.schema import Cells, NewDecision
@@ -93,6 +94,18 @@ class Request(NamedTuple):
         return frame.assign(slot=slots).set_axis(index[np.cumsum(slots == 1) - 1])
 
 
+def each(make_all: Callable[[Sequence[Any]], list[Any]], calls: Sequence[Any]) -> list[Any]:
+    """Each call's result or exception. `make_all` gives the results, or raises and stores nothing."""
+    try:
+        return make_all(calls)
+    except Exception as error:
+        if len(calls) <= 1 or isinstance(error, StoreError):
+            return [error] * len(calls)
+    # Halving finds the calls at fault, and puts those that conflict with each other in order.
+    half = len(calls) // 2
+    return each(make_all, calls[:half]) + each(make_all, calls[half:])
+
+
 def joined(requests: Sequence[Request]) -> Iterator[Request]:
     """One request to draw for, in place of all that score the same arms for as many slots."""
     alike = defaultdict(list)
@@ -120,5 +133,5 @@ def _concatenated(parts: list[Request]) -> Request:
 def _new_ids(count: int) -> list[str]:
     """A timestamp, so that the index grows at its end, and random digits, so that a restore reuses no id."""
     prefix = f"d{time.time_ns() // 10**6:011x}"
-    digits = np.sort(np.frombuffer(secrets.token_bytes(10 * count), "S10")).tobytes().hex()
-    return [prefix + digits[start : start + 20] for start in range(0, len(digits), 20)]
+    digits = secrets.token_hex(10 * count)
+    return sorted([prefix + digits[start : start + 20] for start in range(0, len(digits), 20)])

@@ -186,7 +186,8 @@ def known_arms(lists: Sequence[Sequence[str]], setup: Setup, find: FindArms) -> 
     """The arms by name, for a list of names in each row. Those that were retired long ago are looked up."""
     if not (others := set(chain(*lists)) - setup.by_name.keys()):
         return setup.by_name
-    found = setup.by_name | {arm.name: arm for arm in find("name", others)}
+    # One that is in use is newer than this setup, which cannot score it.
+    found = setup.by_name | {arm.name: arm for arm in find("name", others) if arm.retired}
     for row, name in ((row, name) for row, names in enumerate(lists) for name in names if name not in found):
         in_use = [arm.name for arm in setup.in_use]
         advice = f": the arms are {in_use}" if len(in_use) <= FEW_ARMS else ""

@@ -14,9 +14,8 @@ from sacb.live.errors import AbandonedError
 Call = TypeVar("Call")
 # This bounds how long a group holds the store's lock.
 _MOST_CALLS = 256
-# Between groups, the event loop gets so many turns to write the replies and read the calls that have come.
-# Otherwise it would trade the interpreter's lock with the next group's thread at every system call.
-_LOOP_TURNS = 3
+# A group starts once so many turns of the event loop have brought no call. It takes two to read one.
+_QUIET_TURNS = 3
 
 
 class Grouper(Generic[Call]):
@@ -45,13 +44,20 @@ class Grouper(Generic[Call]):
 
     async def _work(self) -> None:
         while self._waiting:
+            await self._gather()
             group = {answer: self._waiting.pop(answer) for answer in [*islice(self._waiting, _MOST_CALLS)]}
             made = self._thread.submit(self._results, list(group.values()))
             for answer, result in zip(group, await asyncio.wrap_future(made), strict=True):
                 if not answer.cancelled():
                     answer.set_result(result)
             await asyncio.sleep(self._pause)
-            for _ in range(_LOOP_TURNS):
+
+    async def _gather(self) -> None:
+        """Let the loop read the calls that have reached the machine. Most of a group's cost is fixed."""
+        count = 0
+        while count < len(self._waiting) < _MOST_CALLS:
+            count = len(self._waiting)
+            for _ in range(_QUIET_TURNS):
                 await asyncio.sleep(0)
 
     def _results(self, group: list[tuple[Call, Deadline]]) -> list[Any]:

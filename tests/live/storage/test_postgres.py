@@ -37,7 +37,6 @@ def test_a_reward_that_commits_late_holds_up_no_one_and_is_learned_once(replicas
 def test_a_decision_that_commits_late_is_learned_and_the_journal_then_settles(replicas):
     one, other = replicas
     with one._store.writing() as records:
-        records.announce("decisions")
         stored = records.find_decisions([one.history()["id"][0]]).popitem()[1]
         records.add_decisions([stored._replace(id="late")], None)
         assert records.last("decisions") == 101

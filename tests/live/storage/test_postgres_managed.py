@@ -47,7 +47,7 @@ def test_a_stalled_server_fails_a_call_by_its_deadline_and_stores_nothing_when_i
     with postgres.frozen():
         for call in (lambda: bandit.decide(CUSTOMER), bandit.ping):
             with monkeypatch.context() as patch, deadlines.within(0.2), pytest.raises(sacb.OutageError):
-                patch.setattr(bandit._store, "state", lambda _=None: state)  # So that the row is sent.
+                patch.setattr(bandit._store, "recent_state", lambda: state)  # So that the row is sent.
                 call()
     bandit.add_arm("this waits for all writers")
     assert bandit.status()["decisions"] == 100

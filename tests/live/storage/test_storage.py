@@ -198,6 +198,23 @@ def test_a_handle_that_only_decides_learns_from_another_and_repeats_none_of_its_
     assert other.explain(other.decide(CUSTOMER)).equals(one.explain(CUSTOMER))
 
 
+def test_decisions_in_a_row_read_no_state_yet_follow_every_change(where, monkeypatch):
+    with sacb.Bandit.create(where, **OFFERS) as one, sacb.Bandit.open(where) as other:
+        monkeypatch.setattr("sacb.live.storage.store._RECENT_SECONDS", 60)
+        with monkeypatch.context() as patch:
+            patch.setattr(one._learner, "keep_up", lambda *_, **__: None)
+            patch.setattr(one._store, "state", None)
+            one.decide(CUSTOMER), time.sleep(0.05), one.decide(CUSTOMER)
+        assert np.diff(one.history()["time"])[0].total_seconds() > 0.04
+        other.add_arm("new")
+        assert one.decide(CUSTOMER, ["new"]).arm == "new"
+        other.retire_arm(OFFERS["arms"])
+        assert one.decide(CUSTOMER)[1:] == ("new", 1)
+        other.reward(other.decide(CUSTOMER), 1)
+        one.decide(CUSTOMER)
+        assert one._store.recent_state().last_report == 1
+
+
 def test_a_fault_in_learning_fails_no_call_and_shows_in_status(bandit, where, monkeypatch, caplog):
     def fail(*_, **__):
         raise np.linalg.LinAlgError("not positive definite")

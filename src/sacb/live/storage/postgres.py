@@ -3,8 +3,8 @@
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 
 import psycopg
 from psycopg import errors
@@ -17,9 +17,9 @@ from sacb.live.storage.address import Address
 from sacb.live.storage.postgres_pool import Connections
 from sacb.live.storage.postgres_records import LaggingSequence, PostgresRecords, resuming_numbers
 from sacb.live.storage.records import DECISION_COLUMNS, Records
-from sacb.live.storage.schema import VERSION, NewDecision, StoreState
+from sacb.live.storage.schema import VERSION
 from sacb.live.storage.sqlite import PrivateCopy
-from sacb.live.storage.store import MAX_REWRITTEN_BYTES, TOO_LARGE, Store, rewound_from, trial_decision
+from sacb.live.storage.store import MAX_REWRITTEN_BYTES, TOO_LARGE, Store, trial_decision
 
 # All who come later queue behind one who waits for an exclusive lock, so it waits in spells of these seconds.
 _FIRST_SPELL, _LONGEST_SPELL = 0.1, 1.0
@@ -108,30 +108,19 @@ class PostgresStore(Store):
 
     @contextmanager
     def _transaction(self, writes: bool = True) -> Iterator[PostgresRecords]:
-        """The commit is a message of its own, so a server that wakes from a stall commits nothing stale."""
         if writes:
             self._check_writable()
         with self.reading(writes=writes) as records:
             records.begin(writes)
             yield records
-            records.flush()
-            deadlines.check()
-            records.execute("COMMIT")
-
-    def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
-        with suppress(_MovedOn), self.writing() as records:
-            version, last = records.add_unless_taken(decisions, rewound_from(state, decisions[0].time))
-            if version != state.version or (must_be_next and last != state.last_decision + len(decisions)):
-                raise _MovedOn
-            return True
-        return False
+            records.commit()
 
     def probe(self) -> None:
         """The row is taken back, so no subscriber sees it. It uses the sequence only if that has lagged."""
         with self.writing() as records:
             records.queue("SAVEPOINT trial")
             if self._has_lagged:
-                records.add_unless_taken([trial_decision()], None)
+                records.add_decisions([trial_decision()], None)
             else:
                 row = (-1 - secrets.randbelow(2**62), *trial_decision())
                 records.insert("decisions", [row], f"number, {DECISION_COLUMNS}")
@@ -175,10 +164,6 @@ class PostgresStore(Store):
         if isinstance(error, _PASSING) and not _is_refused_login(error, message):
             return OutageError(f"{self.name} cannot be used for now: {reason}")
         return UnusableStoreError(f"{self.name} cannot be used: {reason}")
-
-
-class _MovedOn(Exception):
-    """Rolls back the decisions of a call."""
 
 
 def _is_refused_login(error: psycopg.Error, message: str) -> bool:

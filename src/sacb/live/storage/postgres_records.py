@@ -5,18 +5,19 @@ yet to appear. Each writer therefore first takes a shared advisory lock, named a
 can see. The lowest such name tells a reader how far the journal is settled, and nobody waits for anybody.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import psycopg
 from psycopg import errors
+from psycopg.adapt import Transformer
 from psycopg.pq import TransactionStatus
 
 from sacb.live import deadlines
+from sacb.live.errors import RaceError
 from sacb.live.storage.postgres_pool import Connection
 from sacb.live.storage.records import LIST_LIMIT, Records
-from sacb.live.storage.schema import JOURNAL, VERSION, NewDecision
+from sacb.live.storage.schema import JOURNAL, VERSION, Head, NewDecision, Report, as_texts
 
 # The server ends a transaction whose process has said nothing for so long, since it may have frozen.
 IDLE_SECONDS = 5.0
@@ -24,6 +25,13 @@ IDLE_SECONDS = 5.0
 _FEW_ROWS = 50
 # A lock's name has 31 bits, so numbers are compared within half of that range.
 _NAMES = 2**31
+# The planner takes much longer over `max` than over ORDER BY with LIMIT.
+_LAST_REPORT = "(SELECT number FROM @reports ORDER BY number DESC LIMIT 1)"
+_HEAD = (
+    "SELECT version, date_part('epoch', clock_timestamp()), coalesce(number, 0), coalesce(time, 0), "
+    f"coalesce({_LAST_REPORT}, 0), date_part('epoch', pg_postmaster_start_time()) {{}} FROM @setup "
+    "LEFT JOIN (SELECT number, time FROM @decisions ORDER BY number DESC LIMIT 1) d ON true"
+)
 # A conflict raises no error, which would put the statement and its units in the server's log.
 _ADD_DECISIONS = (
     "INSERT INTO @decisions ({0}) SELECT {0} FROM json_populate_recordset(NULL::@decisions, ?) "
@@ -51,15 +59,19 @@ def resuming_numbers(bandit: str) -> list[str]:
 
 
 def _adding(decisions: Sequence[NewDecision], rewound_from: float | None) -> tuple[str, list[str]]:
-    """A statement and its parameter. Empty columns are left out, since the server parses it afresh."""
-    rows = [
-        made._asdict() | {"arm_stats": f"\\x{made.arm_stats.hex()}", "rewound_from": rewound_from}
-        for made in decisions
-    ]
-    rows = [{name: cell for name, cell in row.items() if cell is not None} for row in rows]
-    return _ADD_DECISIONS.format(", ".join(sorted(set().union(*rows)))), [
-        json.dumps(rows, ensure_ascii=False)
-    ]
+    """A statement and its parameter. Empty columns are left out, since the server plans it afresh."""
+    columns = dict(zip(NewDecision._fields, zip(*decisions, strict=True), strict=True))
+    columns["rewound_from"] = (rewound_from,) * len(decisions)
+    columns["arm_stats"] = tuple(f"\\x{made.arm_stats.hex()}" for made in decisions)
+    used = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
+    rows = [dict(zip(used, row, strict=True)) for row in zip(*used.values(), strict=True)]
+    return _ADD_DECISIONS.format(", ".join(used)), as_texts([rows])
+
+
+def _announcing(table: str, last: str) -> str:
+    """The call that takes a writer's advisory lock, where `last` is the last number that it can see."""
+    name = f"mod(coalesce({last}, 0), {_NAMES})::integer"
+    return f"pg_advisory_xact_lock_shared('@{table}'::regclass::integer, {name})"
 
 
 def _timeout(name: str, seconds: float) -> str:
@@ -78,31 +90,32 @@ class PostgresRecords(Records):
     def __init__(self, connection: Connection, bandit: str) -> None:
         self._connection, self._bandit, self._schema = connection, bandit, f'"sacb_{bandit}"'
         self._cursor = psycopg.ClientCursor(connection)
-        self._queued: list[str] = []
+        self._quoted, self._queued = Transformer(connection).as_literal, list[bytes]()
 
     def _qualified(self, query: str) -> str:
         return query.replace("@", f"{self._schema}.")
 
     def queue(self, query: str, parameters: Sequence[Any] = ()) -> None:
-        query = self._qualified(query)
-        self._queued.append(
-            self._cursor.mogrify(query.replace("?", "%s"), parameters) if parameters else query
-        )
+        first, *parts = self._qualified(query).encode().split(b"?")
+        filled = (self._quoted(value) + part for value, part in zip(parameters, parts, strict=True))
+        self._queued.append(first + b"".join(filled))
 
-    def flush(self) -> psycopg.ClientCursor[Any]:
-        """Send the queue, and return a cursor on the result of its last statement."""
-        statements, self._queued, cursor = self._queued, [], psycopg.ClientCursor(self._connection)
-        if not statements:
-            return cursor
-        if self._connection.pgconn.transaction_status == TransactionStatus.IDLE:
-            # Some hosts round floats. The server gives up a little before we would, and so can say why.
-            limit = _timeout("statement", 0.95 * deadlines.longest_wait())
-            statements = ["SET LOCAL extra_float_digits = 3", limit, *statements]
-        return cursor.execute(";".join(statements).encode()).set_result(-1)
+    def flush(self) -> None:
+        if self._queued:
+            self._send()
 
     def execute(self, query: str, parameters: Sequence[Any] = ()) -> psycopg.ClientCursor[Any]:
         self.queue(query, parameters)
-        return self.flush()
+        return self._send()
+
+    def _send(self) -> psycopg.ClientCursor[Any]:
+        """Return the cursor on the last statement's result, which lasts until the next is sent."""
+        statements, self._queued = self._queued, []
+        if self._connection.pgconn.transaction_status == TransactionStatus.IDLE:
+            # Some hosts round floats. The server gives up a little before we would, and so can say why.
+            limit = _timeout("statement", 0.95 * deadlines.longest_wait())
+            statements = [f"SET LOCAL extra_float_digits = 3; {limit}".encode(), *statements]
+        return self._cursor.execute(b";".join(statements)).set_result(-1)
 
     def begin(self, writes: bool) -> None:
         self.queue(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writes else 'REPEATABLE READ READ ONLY'}")
@@ -111,6 +124,12 @@ class PostgresRecords(Records):
         self.queue(_timeout("lock", deadlines.WAIT_SECONDS))
         if not self._connection.flushes:
             self.queue("SET LOCAL synchronous_commit = on")
+
+    def commit(self) -> None:
+        """The commit is a message of its own, so a server that wakes from a stall commits nothing stale."""
+        self.flush()
+        deadlines.check()
+        self._connection.commit()
 
     def try_briefly(self, statement: str, seconds: float) -> bool:
         """Run a statement, unless its locks cannot be had within so many seconds."""
@@ -122,29 +141,46 @@ class PostgresRecords(Records):
             return False
         return True
 
+    def _in_list(self, values: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+        """One array in its text form, since each parameter takes the driver and the server microseconds."""
+        escaped = (str(value).replace("\\", "\\\\").replace('"', '\\"') for value in values)
+        return "= ANY(?)", ['{"' + '","'.join(escaped) + '"}']
+
     def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None:
         columns = columns and f"({columns})"
         if len(rows) <= _FEW_ROWS:
             values = ",".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
             self.queue(f"INSERT INTO @{table} {columns} VALUES {values}", [c for row in rows for c in row])
             return
-        with self.flush().copy(self._qualified(f"COPY @{table} {columns} FROM STDIN").encode()) as copy:
+        self.flush()
+        with self._cursor.copy(self._qualified(f"COPY @{table} {columns} FROM STDIN").encode()) as copy:
             for row in rows:
                 copy.write_row(row)
 
-    def head(self) -> tuple[str, float, int, float, int, float]:
-        row = self.execute(
-            "SELECT version, date_part('epoch', clock_timestamp()), number, time, "
-            "(SELECT max(number) FROM @reports), date_part('epoch', pg_postmaster_start_time()) FROM @setup "
-            "LEFT JOIN (SELECT number, time FROM @decisions ORDER BY number DESC LIMIT 1) d ON true"
-        ).fetchall()[0]
-        return row[0], row[1], row[2] or 0, row[3] or 0.0, row[4] or 0, row[5]
+    def head(self) -> Head:
+        return self.execute(_HEAD.format("")).fetchall()[0]
 
-    def announce(self, table: str) -> None:
-        """Its result also has the setup's version and the last number, which saves writers a query."""
-        last = "coalesce(max(number), 0)"
-        lock = f"pg_advisory_xact_lock_shared('@{table}'::regclass::integer, mod({last}, {_NAMES})::integer)"
-        self.queue(f"SELECT (SELECT version FROM @setup), {last}, {lock} FROM @{table}")
+    def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> Head:
+        """It takes one round trip, in which the head is read and the writer is announced too."""
+        self.queue(_HEAD.format(f", {_announcing('decisions', 'number')}"))
+        for start in range(0, len(decisions), LIST_LIMIT):
+            some = decisions[start : start + LIST_LIMIT]
+            try:
+                cursor = self.execute(*_adding(some, rewound_from))
+            except errors.DeadlockDetected:
+                raise RaceError("another call has the same ids, in another order") from None
+            numbers = [number for (number,) in cursor.fetchall()]
+            if not start:
+                [(version, now, last, _, last_report, epoch, _)] = cursor.set_result(-2).fetchall()
+            if len(numbers) < len(some) == len(self.find_decisions([made.id for made in some])):
+                raise RaceError("another call has just taken one of these ids")
+            if len(numbers) < len(some) or min(numbers) <= last:  # It was a number that was taken.
+                raise LaggingSequence
+        return version, now, max(numbers), decisions[-1].time, last_report, epoch
+
+    def add_reports(self, reports: Sequence[Report]) -> None:
+        self.queue(f"SELECT {_announcing('reports', _LAST_REPORT)}")
+        super().add_reports(reports)
 
     def take_turn(self) -> None:
         self.queue("SELECT pg_advisory_xact_lock('@spending'::regclass::integer, 0)")
@@ -195,30 +231,6 @@ class PostgresRecords(Records):
     def resume_numbers(self) -> None:
         """After rows have been copied in with their numbers."""
         self.queue("; ".join([*resuming_numbers(self._bandit), "ANALYZE @arms, @decisions, @reports"]))
-
-    def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> None:
-        if self.add_unless_taken(decisions, rewound_from)[0] is None:
-            raise errors.SerializationFailure("another call has just taken one of these ids")
-
-    def add_unless_taken(
-        self, decisions: Sequence[NewDecision], rewound_from: float | None
-    ) -> tuple[str | None, int]:
-        """Return the setup's version, or None if an id is taken, and the last one's number."""
-        self.announce("decisions")
-        for start in range(0, len(decisions), LIST_LIMIT):
-            some = decisions[start : start + LIST_LIMIT]
-            try:
-                cursor = self.execute(*_adding(some, rewound_from))
-            except errors.DeadlockDetected:  # Another call has the same ids, in another order.
-                return None, 0
-            numbers = [number for (number,) in cursor.fetchall()]
-            if not start:
-                [(version, last, _)] = cursor.set_result(-2).fetchall()
-            if len(numbers) < len(some) == len(self.find_decisions([made.id for made in some])):
-                return None, 0
-            if len(numbers) < len(some) or min(numbers) <= last:  # It was not an id that was taken.
-                raise LaggingSequence
-        return version, max(numbers)
 
     def facts_for_rewrite(self) -> tuple[bool, int, str]:
         """Whether this role owns the tables, their size, and the id of this transaction."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from sacb.live.setup import FEW_ARMS, Arm, Setup, new_token
 from sacb.live.storage import schema
-from sacb.live.storage.schema import NewDecision, Report
+from sacb.live.storage.schema import Head, NewDecision, Report
 
 LIST_LIMIT = 1_000
 # Snapshots of this many releases are kept, so that they can run side by side.
@@ -32,15 +32,19 @@ class Records(ABC):
     def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None: ...
 
     @abstractmethod
-    def head(self) -> tuple[str, float, int, float, int, float]:
-        """The fields of a `StoreState` but the setup."""
+    def _in_list(self, values: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+        """The SQL that follows a column to test for one of these values, and its parameters."""
+
+    @abstractmethod
+    def head(self) -> Head: ...
+
+    @abstractmethod
+    def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> Head:
+        """Return the head, with these as the last decisions. Raises `RaceError` if an id is taken."""
 
     def settled(self, table: str) -> int:
         """A number up to which no further row will appear in this table of the journal."""
         return self.last(table)
-
-    def announce(self, table: str) -> None:  # noqa: B027  With one writer at a time, rows appear in order.
-        """Say that this transaction is about to add rows to this table of the journal."""
 
     def take_turn(self) -> None:  # noqa: B027  With one writer at a time, a transaction is a turn.
         """Wait for the other transactions that have done this. Later ones then wait for this one."""
@@ -49,10 +53,10 @@ class Records(ABC):
         return self._value(f"SELECT coalesce(max(number), 0) FROM @{table}")
 
     def _listed(self, query: str, values: Sequence[Any]) -> Iterator[Any]:
-        """The rows of a query in which `(*)` stands for the list of values."""
+        """The rows of a query in which `IN (*)` tests for one of these values."""
         for start in range(0, len(values), LIST_LIMIT):
-            some = values[start : start + LIST_LIMIT]
-            yield from self.execute(query.replace("(*)", f"({', '.join('?' * len(some))})"), some).fetchall()
+            condition, parameters = self._in_list(values[start : start + LIST_LIMIT])
+            yield from self.execute(query.replace("IN (*)", condition), parameters).fetchall()
 
     def _value(self, query: str, parameters: Sequence[Any] = ()) -> Any:
         row = self.execute(query, parameters).fetchone()
@@ -122,13 +126,6 @@ class Records(ABC):
 
     # Decisions and rewards
 
-    def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> None:
-        if rewound_from is None:
-            self.insert("decisions", decisions, DECISION_COLUMNS)
-        else:
-            rows = [(*decision, rewound_from) for decision in decisions]
-            self.insert("decisions", rows, f"{DECISION_COLUMNS}, rewound_from")
-
     def find_decisions(self, ids: Sequence[str]) -> dict[str, NewDecision]:
         query = f"SELECT {DECISION_COLUMNS} FROM @decisions WHERE id IN (*)"
         return {row[0]: NewDecision._make(row) for row in self._listed(query, ids)}
@@ -160,7 +157,6 @@ class Records(ABC):
         return found
 
     def add_reports(self, reports: Sequence[Report]) -> None:
-        self.announce("reports")
         self.insert("reports", reports, _REPORT_COLUMNS)
 
     def add_past(self, rows: Iterable[Sequence[Any]]) -> None:

@@ -111,6 +111,10 @@ class StoreState(NamedTuple):
     epoch: float
 
 
+# The fields of a `StoreState` after the setup.
+Head = tuple[str, float, int, float, int, float]
+
+
 class NewDecision(NamedTuple):
     """`slot`, `slots` and `overlap` are for a decision in a slate. `live/learning/slots.py` explains them."""
 

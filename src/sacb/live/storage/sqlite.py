@@ -12,10 +12,17 @@ from typing import Any
 
 from sacb.files import StrPath
 from sacb.live import deadlines
-from sacb.live.errors import DamagedStoreError, MissingStoreError, OutageError, StoreError, UnusableStoreError
+from sacb.live.errors import (
+    DamagedStoreError,
+    MissingStoreError,
+    OutageError,
+    RaceError,
+    StoreError,
+    UnusableStoreError,
+)
 from sacb.live.storage import migration, new_file
-from sacb.live.storage.records import LIST_LIMIT, Records
-from sacb.live.storage.schema import VERSION, NewDecision, StoreState
+from sacb.live.storage.records import DECISION_COLUMNS, LIST_LIMIT, Records
+from sacb.live.storage.schema import VERSION, Head, NewDecision
 from sacb.live.storage.sqlite_file import (
     SQLiteFile,
     connect,
@@ -24,7 +31,7 @@ from sacb.live.storage.sqlite_file import (
     is_writable,
     patiently,
 )
-from sacb.live.storage.store import MAX_REWRITTEN_BYTES, TOO_LARGE, Store, rewound_from, trial_decision
+from sacb.live.storage.store import MAX_REWRITTEN_BYTES, TOO_LARGE, Store, trial_decision
 
 # A backup has its own mark until it is first written to, and no write-ahead log.
 STORE_ID, BACKUP_ID = int.from_bytes(b"sacb"), int.from_bytes(b"sacB")
@@ -53,6 +60,9 @@ class SQLiteRecords(Records):
     def execute(self, query: str, parameters: Sequence[Any] = ()) -> sqlite3.Cursor:
         return self.db.execute(query.replace("@", ""), parameters)
 
+    def _in_list(self, values: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+        return f"IN ({', '.join('?' * len(values))})", values
+
     def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None:
         cells = list(zip(*rows, strict=True))
         if columns:  # Python takes longer to bind a None than a value, so empty columns are left out.
@@ -66,7 +76,15 @@ class SQLiteRecords(Records):
             query = f"INSERT INTO {table} {columns} VALUES {','.join([marks] * len(some))}"
             self.db.execute(query, list(chain.from_iterable(some)))
 
-    def head(self) -> tuple[str, float, int, float, int, float]:
+    def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> Head:
+        rows = decisions if rewound_from is None else [(*made, rewound_from) for made in decisions]
+        try:
+            self.insert("decisions", rows, DECISION_COLUMNS + ", rewound_from" * (rewound_from is not None))
+        except sqlite3.IntegrityError:
+            raise RaceError("another call has just taken one of these ids") from None
+        return self.head()
+
+    def head(self) -> Head:
         version, number, decided_at, report = self.db.execute(
             "SELECT version, number, time, (SELECT max(number) FROM reports) "
             "FROM setup LEFT JOIN decisions ON number = (SELECT max(number) FROM decisions)"
@@ -171,18 +189,6 @@ class SQLiteStore(Store):
         _pragma(db, "user_version")  # The first read creates the log's file.
         self._has_log, self._is_backup = True, False
 
-    def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
-        with suppress(_TakenId), self.writing() as records:
-            version, _, last, *_ = records.head()
-            if version != state.version or (must_be_next and last != state.last_decision):
-                return False
-            try:
-                records.add_decisions(decisions, rewound_from(state, decisions[0].time))
-            except sqlite3.IntegrityError:
-                raise _TakenId from None
-            return True
-        return False
-
     def check(self) -> None:
         with self.reading() as records:
             if _pragma(records.db, "quick_check(1)") != "ok":
@@ -250,10 +256,6 @@ class PrivateCopy(SQLiteStore):
         create_file(path := Path(self._folder.name, "store"), fill)
         super().__init__(path, read_only=True)
         self.name = name
-
-
-class _TakenId(Exception):
-    """Rolls back the decisions of a call."""
 
 
 def create_file(path: StrPath, fill: Callable[[SQLiteRecords], None], *, is_backup: bool = False) -> None:

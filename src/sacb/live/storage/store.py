@@ -1,12 +1,13 @@
 """The one interface between a bandit and its database."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from sacb.live.errors import DamagedStoreError, UnusableStoreError
-from sacb.live.setup import Arm, Setup, new_token
+from sacb.live.errors import DamagedStoreError, RaceError, UnusableStoreError
+from sacb.live.setup import Arm, new_token
 from sacb.live.storage.records import Records
 from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 
@@ -16,6 +17,8 @@ TOO_LARGE = f"rewriting a store of over {MAX_REWRITTEN_BYTES // 2**20} MB would 
 # Clocks that differ by no more than so many seconds are taken to agree.
 CLOCK_TOLERANCE = 300.0
 _PAGE_ROWS = 5_000
+# For so long, this machine's clock may stand in for the database's.
+_RECENT_SECONDS = 1.0
 
 
 class Store(ABC):
@@ -27,7 +30,8 @@ class Store(ABC):
 
     name: str
     _is_read_only = False
-    _known: tuple[str, Setup] | None = None
+    # The state that was last seen, and when, on the monotonic clock.
+    _seen: tuple[StoreState, float] | None = None
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[Records]:
@@ -44,14 +48,6 @@ class Store(ABC):
     @abstractmethod
     def changing(self) -> AbstractContextManager[Records]:
         """For changes that no other write may run beside."""
-
-    @abstractmethod
-    def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
-        """Store all or none, and return which.
-
-        None are stored if the setup has changed since `state` or an id is taken. Nor are they if they
-        `must_be_next`, and their numbers would not follow on from that state's last decision.
-        """
 
     @abstractmethod
     def probe(self) -> None:
@@ -80,13 +76,37 @@ class Store(ABC):
     def state(self, records: Records | None = None) -> StoreState:
         with nullcontext(records) if records else self.reading() as reader:
             version, *rest = reader.head()
-            known = self._known
-            if known is None or known[0] != version:
+            if (seen := self._seen) and seen[0].version == version:
+                setup = seen[0].setup
+            else:
                 try:
-                    known = self._known = reader.setup()
+                    version, setup = reader.setup()
                 except (TypeError, ValueError) as error:
                     raise DamagedStoreError(f"{self.name} is damaged: its setup cannot be read") from error
-        return StoreState._make((known[1], known[0], *rest))
+        self._seen = (state := StoreState._make((setup, version, *rest))), time.monotonic()
+        return state
+
+    def recent_state(self) -> StoreState | None:
+        """The state that was seen a moment ago, if any, with the time brought forward. It costs no query."""
+        if (seen := self._seen) and (age := time.monotonic() - seen[1]) < _RECENT_SECONDS:
+            return seen[0]._replace(now=seen[0].now + age)
+        return None
+
+    def add_decisions(self, state: StoreState, decisions: Sequence[NewDecision], must_be_next: bool) -> bool:
+        """Store all or none, and return which.
+
+        None are stored if the setup has changed since `state` or an id is taken. Nor are they if they
+        `must_be_next`, and their numbers would not follow on from that state's last decision.
+        """
+        with suppress(RaceError), self.writing() as records:
+            head = records.add_decisions(decisions, rewound_from(state, decisions[0].time))
+            latest = StoreState(state.setup, *head)
+            is_next = latest.last_decision == state.last_decision + len(decisions)
+            if latest.version != state.version or (must_be_next and not is_next):
+                raise RaceError
+            self._seen = latest, time.monotonic()
+            return True
+        return False
 
     def pages(self, table: str, columns: Sequence[str], after: int, last: int) -> Iterator[list[Any]]:
         """Rows by their numbers, which come first. No long read keeps the database from tidying its log."""
@@ -116,6 +136,6 @@ def trial_decision(size: int = 0) -> NewDecision:
     return NewDecision(new_token(), 0.0, 0, 1.0, 0.0, "", 1, bytes(size), "[]", None, None, None, None, None)
 
 
-def rewound_from(state: StoreState, time: float) -> float | None:
-    """The last decision's time, if a decision at `time` shows that the clock has been set back since."""
-    return state.last_decided_at if time < state.last_decided_at - CLOCK_TOLERANCE else None
+def rewound_from(state: StoreState, now: float) -> float | None:
+    """The last decision's time, if a decision `now` shows that the clock has been set back since."""
+    return state.last_decided_at if now < state.last_decided_at - CLOCK_TOLERANCE else None
