@@ -53,8 +53,8 @@ class Gate:
             return refused
         if route is None:
             return refusal(404, "unknown_route", "Not Found")
-        if method not in route.methods:
-            return refusal(405, "wrong_method", "Method Not Allowed", {"Allow": ", ".join(route.methods)})
+        if method != route.method:
+            return refusal(405, "wrong_method", "Method Not Allowed", {"Allow": route.method})
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         if method == "POST" and media_type != "application/json":
             return refusal(415, "not_json", "send the header Content-Type: application/json")

@@ -40,6 +40,11 @@ class Route(APIRoute):
     """Its function may take the path's parameters, `request` and `body`, and returns a `Response`."""
 
     @cached_property
+    def method(self) -> str:
+        [method] = self.methods or ()
+        return method
+
+    @cached_property
     def access(self) -> str:
         return str(self.tags[0])
 
