@@ -48,12 +48,12 @@ class Result:
         self.carries_over = log.carried_over_by is not None
         self._names = [log.arm_names[arm] for arm in log.estimable]
         # The value of always giving each arm. Arms with too few rows are in `unestimated` instead.
-        self.arms = ByArm(self._names, self._arm_value)
-        # What the logged decisions earned; that less each arm's value; and the same where it was on offer.
+        self.arms = ByArm(self._names, lambda name: Value.of(log, self._always(name)))
         self.deployed = intervals.value(log, targets.as_logged(log))
+        # That less each arm's value: over all rows, and for some arms over the rows that offered them.
         self.lifts = ByArm(self._names, self._lift_over)
         sometimes = [name for name in self._names if log.has_eligibility and self._offering(name) is not None]
-        self.lifts_where_offered = ByArm(sometimes, self._lift_where_offered)
+        self.lifts_where_offered = ByArm(sometimes, lambda name: self._lift_over(name, self._offering(name)))
 
     @cached_property
     def fit(self) -> Fit:
@@ -264,14 +264,8 @@ class Result:
     def _lift_over(self, name: str, rows: Mask | None = None) -> Lift:
         return self._lift(self._always(name), rows)
 
-    def _lift_where_offered(self, name: str) -> Lift:
-        return self._lift_over(name, self._offering(name))
-
     def _compared(self, target: Target, name: str, rows: Mask | None = None) -> Lift:
         return intervals.lift(self.log, target, self._always(name), rows)
-
-    def _arm_value(self, name: str) -> Value:
-        return Value.of(self.log, self._always(name))
 
     def _gain(self, rule: Rule) -> Estimate:
         return gains.gain(self._targets, rule, [self.log.position(name, "arms") for name in self.leading])
@@ -298,7 +292,10 @@ class Result:
         return [everyone], np.zeros(len(self.log), dtype=np.int64)
 
     def more_to_prove(self, values_and_lows: list[tuple[float, float]]) -> int | None:
-        """A margin shrinks as 1/√n, and the value must be 1 + `_POWER_Z`/`Z` margins for 80% power."""
+        """The further decisions that would give each interval an 80% chance of lying above 0.
+
+        A margin shrinks as 1/√n, and for that power the value must be 1 + `_POWER_Z`/`Z` margins.
+        """
         unproved = [(value, low) for value, low in values_and_lows if low <= 0]
         if any(value <= 1e-9 * abs(self.log.scale) for value, _ in unproved):
             return None

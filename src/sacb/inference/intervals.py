@@ -71,7 +71,12 @@ class Target(NamedTuple):
 
 
 class Margins(NamedTuple):
-    """What one policy adds to an interval's two sides, (below, above), besides its scores' variance."""
+    """What one policy adds to an interval besides its scores' variance. Each is a pair, (below, above).
+
+    Attributes:
+        extra_scores: The size of one large score that a small sample may have missed by luck.
+        bounds: Manski's bounds: the most that the rows where it had no chance could move its mean.
+    """
 
     extra_scores: Floats
     bounds: Floats
@@ -85,7 +90,7 @@ def by_means(log: Outcomes, weights: Floats, strata: Ints) -> Target:
 
 
 def value(log: Outcomes, target: Target, rows: Mask | None = None, inflation: float = 1.0) -> Estimate:
-    """The target's mean reward, over all rows or some. If a feature may be the unit, either reading holds."""
+    """The target's mean reward. If a feature may be the unit, the interval covers both readings."""
     found = _value(log, target, rows, inflation)
     if log.possible_units is None:
         return found
@@ -96,7 +101,7 @@ def value(log: Outcomes, target: Target, rows: Mask | None = None, inflation: fl
 
 
 def lift(log: Outcomes, first: Target, second: Target, rows: Mask | None = None) -> Lift:
-    """The first's mean reward less the second's. The ends of its per cent pair the two intervals' worst."""
+    """The first's mean reward less the second's. Its per cent's interval spans all ratios of their ends."""
     found = advantage(log, first, second, rows).mapped(-1.0 if log.minimise else 1.0)
     base = _value(log, second, rows)
     if base.interval[0] <= 0:
@@ -149,7 +154,7 @@ def _value(log: Outcomes, target: Target, rows: Mask | None, inflation: float = 
 
 
 def _margins(log: Outcomes, target: Target, weights: Floats, differing: Floats) -> Margins:
-    """The score of one more unlucky row, and the worst that the unreached rows could hide."""
+    """`differing` has the weights of the rows that can add to the estimate's error."""
     if not differing.any():
         return Margins(np.zeros(2), np.zeros(2))
     low, high = log.payoff_range
@@ -193,7 +198,7 @@ def _mean(
 
 def anytime_z(rows: float) -> float:
     """Robbins's normal mixture boundary, which a mean's error crosses at any time with a chance of 5%."""
-    ratio = max(rows / _MIXTURE_ROWS, 0.15)  # Earlier, the boundary would lie beyond what floats can tell.
+    ratio = max(rows / _MIXTURE_ROWS, 0.15)  # With fewer rows, its tail probability would underflow.
     return math.sqrt((1 + 1 / ratio) * math.log((1 + ratio) / 0.05**2))
 
 

@@ -20,7 +20,7 @@ from sacb.tables.json_lines import json_rows
 from sacb.tables.rows import columns_of_rows
 from sacb.tables.table import Table
 
-# Comments above the first object, and keys without double quotes, still get a message about JSON.
+# It also matches near-JSON, with comments on top or unquoted keys, so that the error is about JSON.
 _JSON = re.compile(rb"""(\xef\xbb\xbf)?\s*((#|//|```).*\n\s*)*(\[\s*\]\s*$|(\[\s*)?\{\s*(["'}]|\w+\s*:))""")
 _SHEET = re.compile(r"(.+\.xls[xm])#(.+)", re.I)
 

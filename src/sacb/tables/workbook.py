@@ -99,7 +99,7 @@ def _rows(
     formulas, unsaved = _formulas(file, sheet.title), (None, 0) if has_placeholders else (None,)
     for number, row in enumerate(sheet.iter_rows(), 1):
         check_shape(source, number, 1)
-        # A cell that is stored without a value is either only formatted or a formula never calculated.
+        # A cell with no saved value is either merely formatted, or a formula that was never calculated.
         if blanks := [
             c for c in row if c.value in unsaved and type(c) is ReadOnlyCell and c.data_type == "n"
         ]:

@@ -1,4 +1,4 @@
-"""Who got what lately: a shallow tree on the features that tells the arms given apart."""
+"""Who got what lately: a shallow tree that predicts from the features which arms were given."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ from sacb.arrays import Ints
 from sacb.estimation import policy_tree
 from sacb.evaluation.logs.log import Log
 from sacb.inference.intervals import Z
-from sacb.live.names import ATTRIBUTE_PREFIX
 
 # The latest quarter of the rows is described, within these bounds.
 _FEWEST_ROWS, _MOST_ROWS = 1_000, 6_000
@@ -27,12 +26,7 @@ class Audience(NamedTuple):
 
 def find(log: Log) -> list[Audience]:
     log = log.take(np.arange(len(log))[-min(max(len(log) // 4, _FEWEST_ROWS), _MOST_ROWS) :])
-    given = (
-        pd.DataFrame(index=log.positions)
-        if log.given_attributes is None
-        else log.given_attributes.iloc[log.positions]
-    )
-    given = given.iloc[:, :_ATTRIBUTES].rename(columns=lambda name: name.removeprefix(ATTRIBUTE_PREFIX))
+    given = log.row_attributes.iloc[:, :_ATTRIBUTES]
     names = pd.Series(np.array(log.arm_names, object)[log.arms])
     # Among many prices or items no single arm is common, but a range of prices or a brand may be.
     traits = [names, pd.to_numeric(names, errors="coerce"), *(column for _, column in given.items())]
@@ -55,20 +49,23 @@ def find(log: Log) -> list[Audience]:
 
 
 def _classes(trait: "pd.Series[float]") -> Ints:
-    """Each row's quantile of a number, or its place among the commonest values. Any other gets -1."""
+    """A class for each row: a number's quartile, or else one of the commonest values. Others get -1."""
     if trait.dtype.kind in "if":
         trait = (_BINS * trait.rank(pct=True)).transform(np.ceil)
     return trait.value_counts().index[:_CLASSES].get_indexer(pd.Index(trait))
 
 
 def _tree(log: Log, classes: Ints) -> tuple[float, list[policy_tree.Leaf]]:
-    """Grown on every other row. Its merit is how many more of the rest it tells right than no tree does."""
+    """A tree's score and its leaves. It is grown on the even rows.
+
+    The score is how many more of the odd rows it predicts right than the commonest class does.
+    """
     is_given = (classes[:, None] == np.arange(max(classes.max(), 0) + 1)).astype(np.float64)
     leaves = policy_tree.leaves(log.contexts[::2], is_given[::2], log.features.categories)
     commonest, told = int(is_given[::2].sum(axis=0).argmax()), np.empty(len(log), np.int64)
     for leaf in leaves:
         told[leaf.holds(log.contexts)] = leaf.arm
     gains = ((told == classes).astype(np.int64) - (classes == commonest))[1::2]
-    # This is McNemar's test, so that the luck of the draws makes up no kinds of customers.
+    # This is McNemar's test, so that chance alone does not make up kinds of customers.
     is_real = gains.sum() > 2 * Z * np.sqrt(abs(gains).sum())
     return (float(gains.sum()), leaves) if is_real else (0.0, [policy_tree.Leaf((), commonest, 0.0)])

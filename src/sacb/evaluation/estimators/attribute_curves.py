@@ -8,7 +8,6 @@ import pandas as pd
 from sacb.arrays import Floats
 from sacb.evaluation.logs.log import Log
 from sacb.inference import intervals
-from sacb.live.names import ATTRIBUTE_PREFIX
 
 _BINS, _MIN_BIN_ROWS = 8, 50
 
@@ -24,14 +23,13 @@ class Curve(NamedTuple):
 
 def find(log: Log, random: Floats) -> list[Curve]:
     """A curve for each attribute, the clearest first. `random` has the weights of arms drawn at random."""
-    given = pd.DataFrame() if log.given_attributes is None else log.given_attributes.iloc[log.positions]
-    columns = [column.reset_index(drop=True) for _, column in given.items()]
-    found = [curve for column in columns if len((curve := _curve(log, random, column)).points) > 1]
+    curves = (_curve(log, random, column) for _, column in log.row_attributes.items())
+    found = [curve for curve in curves if len(curve.points) > 1]
     return sorted(found, key=lambda curve: curve.series[:, 2].min() - curve.series[:, 1].max())
 
 
 def _curve(log: Log, random: Floats, column: pd.Series) -> Curve:
-    name, is_number, bins = str(column.name).removeprefix(ATTRIBUTE_PREFIX), column.dtype.kind in "if", column
+    name, is_number, bins = str(column.name), column.dtype.kind in "if", column
     if not is_number:
         bins = column.where(column.isin(column.value_counts().index[:_BINS]))
     elif column.nunique() > _BINS:  # Bins that random draws would fill equally.

@@ -15,10 +15,10 @@ from sacb.experiments.runner import Progress
 FOLDS = 5
 # The number of rows that another fold's rule also chooses for, to estimate the covariance between folds.
 _SWAP_ROWS = 5_000
-# In time order, a block holds this share of the rows before it, and the model learns at most so many of them.
+# In time order, each block is this share as long as all before it. At most so many of its rows are learned.
 _BLOCK_GROWTH, _MIN_BLOCK_ROWS, _MAX_TAUGHT_ROWS = 0.3, 50, 25_000
 _PREDICTED_ROWS = 20_000
-# A stratum's offset is shrunk as if it had so many more rows with none.
+# A stratum's offset is shrunk towards 0, as if it had so many more rows with a residual of 0.
 _PRIOR_ROWS = 10
 
 
@@ -90,7 +90,7 @@ def fit(log: Log, folds: Ints, generator: np.random.Generator, progress: Progres
     arms = modelled_arms(log)
     means = np.empty((len(log), columns_of(log, arms).max() + 1), dtype=np.float32)
     empty = Fit(log, folds, arms, [], means, None, np.zeros(0, dtype=np.int64), np.zeros((0, len(arms))))
-    # A bandit's later choices depend on earlier rewards, so later rows would give a held-out reward away.
+    # A bandit's later choices depend on earlier rewards, so its rows are predicted from earlier ones only.
     is_timeless = log.is_experiment or log.is_grouped or (log.is_sorted and log.times is None)
     found = (_across_folds if is_timeless else _in_time_order)(empty, generator, progress)
     if log.strata is not None:
@@ -104,7 +104,7 @@ def batches(rows: Ints) -> Iterator[Ints]:
 
 def _across_folds(empty: Fit, generator: np.random.Generator, progress: Progress) -> Fit:
     log, models = empty.log, []
-    # Folds share a model if the others still have all the rows that it would learn from.
+    # In a large log, several folds share a model, since the rest have all the rows that it can learn.
     folds = empty.folds // max(int(FOLDS * (1 - MAX_TRAINING_ROWS / len(log))), 1)
     count = int(folds.max()) + 1
     swap_rows = generator.choice(len(log), min(_SWAP_ROWS, len(log)), replace=False)
@@ -121,7 +121,7 @@ def _across_folds(empty: Fit, generator: np.random.Generator, progress: Progress
 
 
 def _in_time_order(empty: Fit, generator: np.random.Generator, progress: Progress) -> Fit:
-    """With units, each half of them is predicted from the earlier rows of the other half."""
+    """Predict each block from the earlier ones. With units, from those of the other half of the units."""
     log, folds = empty.log, empty.folds
     halves = [np.ones(len(log), dtype=bool)] if log.units is None else [folds < 2, folds >= 2]
     models, blocks = [RewardModel(log, empty.arms) for _ in halves], np.empty(len(log), dtype=np.int64)
@@ -138,7 +138,7 @@ def _in_time_order(empty: Fit, generator: np.random.Generator, progress: Progres
 
 
 def _offsets(found: Fit, strata: Ints) -> Floats:
-    """What the model misses in each row's stratum, going by the other folds. It changes no choice."""
+    """The mean residual of each row's stratum in the other folds. It is added to all arms' predictions."""
     log = found.log
     residuals = (log.rewards - log.centre) / log.scale - found.means[
         np.arange(len(log)), found.columns[log.arms]

@@ -47,7 +47,7 @@ def gain(targets: Targets, rule: Rule, rivals: list[int]) -> Estimate:
 
 
 def _blind(targets: Targets, choices: Ints, blocks: Ints) -> Target:
-    """The rule's shares of arms in each block, given at random. It follows drift, but no feature."""
+    """A rival that gives the rule's shares of arms in each block at random: it follows only drift."""
     counts = np.zeros((blocks[-1] + 1, len(targets.fit.log.arm_names)))
     np.add.at(counts, (blocks, choices), 1)
     return targets.mixing(counts / counts.sum(axis=1, keepdims=True), blocks)

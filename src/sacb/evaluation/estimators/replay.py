@@ -19,7 +19,7 @@ _BATCH_SHARE = 0.01
 
 
 def acceptance_rate(log: Log) -> float:
-    """The smallest probability: a policy's chance of learning from a row, whatever it picks there."""
+    """A policy's chance of learning from a row, whatever it picks there: the smallest logged probability."""
     return float(log.probabilities[np.isin(log.arms, log.estimable)].min())
 
 
@@ -35,7 +35,7 @@ def why_impossible(log: Log) -> str | None:
         return (
             f"its smallest probability, {acceptance_rate(log):.2g}, leaves under {_MIN_DECISIONS} decisions"
         )
-    # If every arm had at least that probability everywhere, its inverse probabilities average about 1.
+    # An arm's inverse probabilities sum to about the number of rows in which it had a chance.
     covered = np.bincount(log.arms, 1 / log.probabilities) / len(log)
     least = 0.98 - 3 * math.sqrt(max(1 / acceptance_rate(log) - 1, 0) / len(log))
     for arm in log.estimable:

@@ -7,12 +7,13 @@ from sacb.evaluation.estimators.cross_fitting import FOLDS, Fit
 from sacb.evaluation.logs.log import Log
 from sacb.inference.intervals import Target, by_means
 
-# A chance counts as none if it is under this share of the lowest at which the arm was ever given.
+# An arm counts as having had no chance in a row where its probability is under this share of the lowest
+# with which it was ever drawn.
 _REACH = 0.5
 
 
 def as_logged(log: Log, rival: Target | None = None) -> Target:
-    """With a rival's predictions, a lift scores (1 − w)·(reward − b): rows where both agree add no noise."""
+    """The policy that ran. If it shares its rival's predictions, rows where both agree add no noise."""
     mean = np.full(len(log), np.average(log.payoffs, weights=log.weights))
     return Target(np.ones(len(log)), mean if rival is None else rival.predictions, np.zeros(len(log)))
 
@@ -93,7 +94,7 @@ class Targets:
 
 
 def _even_shares(log: Log) -> Floats:
-    """For each row of the table of chances. An experiment's rare arms may be slips, and are left out."""
+    """An even split for each row of the chance table. An experiment's rare arms may be typos, and get 0."""
     assert log.chance_table is not None
     offered = np.isin(np.arange(len(log.arm_names)), log.estimable) | (not log.is_experiment)
     on_offer = offered & ((log.chance_table > 0) | (not log.has_eligibility))

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
-from sacb.evaluation.logs import outcomes, units
+from sacb.evaluation.logs import leaks, units
 from sacb.evaluation.logs.columns import EXCLUDED, Column
 from sacb.evaluation.logs.draws import MAX_CLASSES, TESTED_ROWS, Draws, threshold
 from sacb.evaluation.logs.groups import SIGNIFICANT, anova, bins, codes, group_means, groups_of, joint_codes
@@ -21,15 +21,16 @@ RULE, ORDER, PROBABILITIES = "the rule", "the order of the rows", "the probabili
 _RANGES, _PREDICTING_BINS, _MAX_FEATURES_TO_PAIR = (3, 20), 10, 12
 # The search for neighbours asks about this many rows, and fewer if they would need more distances.
 _ASKED_ROWS, _MAX_DISTANCE_TERMS = 5_000, 2e9
-# Rows in a run are one draw. A log is refused if over this share of its rows repeat the draw before them.
+# Rows that repeat the draw of the row before them suggest groups with no id, such as households. Up to this
+# share of such rows, groups are small enough that every fourth row can be audited as a draw of its own.
 _MAX_REPEATED_DRAWS, _THINNING = 0.5, 4
-# Repeats of a customer unbalance every column too, and a confounder makes neighbours alike. Each cause shows
-# more strongly in its own test, and the simpler one is named unless the other is this many times as strong.
+# One fault can fail several tests: repeated customers unbalance the columns too, and a confounder makes
+# neighbours alike. The simplest failed test is reported, unless another is this many times as strong.
 _CLEARER = 1.5
 
 
 class Finding(NamedTuple):
-    """A test's statistic, and the columns whose values it went by. None stands for a row's neighbours."""
+    """A test's statistic, and the columns that it tested. None stands for the tests of neighbouring rows."""
 
     statistic: float
     columns: tuple[Column, ...] | None
@@ -45,11 +46,11 @@ def audited(log: Log, columns: list[Column], strata: list[str]) -> Log:
     repeated = 0.0 if log.is_drawn_by_unit or log.is_sorted else _repeated_draws(log)
     tested = [column for column in columns if column.left_out != EXCLUDED]
     drawn = units.drawn_rows(log)
-    if 0 < repeated <= _MAX_REPEATED_DRAWS:  # Rows this far apart are seldom of one household.
+    if 0 < repeated <= _MAX_REPEATED_DRAWS:
         drawn = drawn.take(np.arange(0, len(drawn), _THINNING))
     finding = _strongest(drawn, tested)
     if finding and log.is_drawn_by_unit:
-        # An arm that brings more visits moves the time of a unit's first row, or that of its others.
+        # If an arm brings more visits, its units' first rows come earlier. So a random row must fail too.
         finding = _strongest(units.drawn_rows(log, np.random.default_rng(0)), tested) and finding
     # Runs of rows can stand in for a missing id only if they are short, and no other units cut across them.
     lacks_id = repeated > _MAX_REPEATED_DRAWS or (
@@ -100,7 +101,7 @@ def _imbalanced_predictor(log: Log, draws: Draws, features: list[Column]) -> Fin
     """A feature that predicts the reward, and whose prediction differs between the arms of an experiment.
 
     If the arm moved it, as it may a click, the model would hide that much of the arm's effect. This test
-    looks only in the one direction that does harm, so it sees imbalances half the size that the others do.
+    looks only in the one direction that does harm, so it sees smaller imbalances than the others do.
     """
     if not log.is_experiment or not len(draws.rows):
         return None
@@ -117,7 +118,7 @@ def _imbalanced_predictor(log: Log, draws: Draws, features: list[Column]) -> Fin
 
 
 def _by_column(draws: Draws, column: Column) -> Iterator[Finding]:
-    """By each of its values, days and hours, and by wide and narrow ranges of them."""
+    """Test the rows that share one of its values, days or hours, or a wide or narrow range of it."""
     values = column.values[draws.positions]
     for labels in column.labellings():
         yield Finding(draws.within(cells := codes(labels.values[draws.positions])), (column,))
@@ -127,7 +128,7 @@ def _by_column(draws: Draws, column: Column) -> Iterator[Finding]:
 
 
 def _by_design(log: Log, draws: Draws, size: int) -> Iterator[Finding]:
-    """By the stated probabilities themselves, and by the rows' order."""
+    """Test the stated probabilities and the rows' order as if they were columns."""
     if not log.is_experiment:
         values, chances = np.zeros(size), log.chances_of(0)
         values[log.positions] = 0 if chances is None else chances
@@ -137,6 +138,7 @@ def _by_design(log: Log, draws: Draws, size: int) -> Iterator[Finding]:
 
 
 def _by_pairs(draws: Draws, features: list[Column]) -> Iterator[Finding]:
+    """Test the rows that share their quartiles of two features."""
     if len(features) <= _MAX_FEATURES_TO_PAIR:
         quarters = {one: bins(one.values[draws.positions], 4, not one.is_ordered) for one in features}
         for pair in combinations(features, 2):
@@ -144,7 +146,7 @@ def _by_pairs(draws: Draws, features: list[Column]) -> Iterator[Finding]:
 
 
 def _by_neighbours(draws: Draws, features: list[Column]) -> Iterator[Finding]:
-    """By the rows with equal features, by the next row in one feature, and by the nearest in all."""
+    """Test rows with equal features, neighbours in each feature, and the nearest neighbours in all."""
     if not features or len(draws.rows) < 2:
         return
     values = np.column_stack([column.values[draws.positions] for column in features])
@@ -183,6 +185,7 @@ def _repeated_draws(log: Log, groups: Ints | None = None) -> float:
 
 
 def _is_named(column: Column) -> bool:
+    """Whether it is one of the table's columns, and not one that was made for the audit."""
     return column.kind not in (ORDER, PROBABILITIES, RULE)
 
 
@@ -207,7 +210,7 @@ def _refusal(log: Log, columns: tuple[Column, ...] | None, strata: list[str]) ->
             "the untreated rows. If rows were dropped, bring them back"
         )
     afterwards = f"recorded after the arm was chosen, pass {argument('exclude', names)}"
-    if column.left_out == outcomes.MARK:
+    if column.left_out == leaks.MARK:
         return f"{start}, which marks only successes. As it seems to have been {afterwards}"
     if not _is_named(column) and log.is_experiment:
         return f"{start}. If the split changed, add each row's date and pass {argument('strata', 'COLUMN')}"
@@ -223,7 +226,7 @@ def _refusal(log: Log, columns: tuple[Column, ...] | None, strata: list[str]) ->
             remedy = (
                 f"Its rows nearly always share one. If it was randomised, pass {argument('unit', names[0])}"
             )
-    if column.left_out == outcomes.STRONG:
+    if column.left_out == leaks.STRONG:
         return f"{start}, and so does the reward. If it was {afterwards}. If it was known before: {remedy}"
     # An id or the decision's own time is no outcome. Of other columns, the data cannot tell.
     may_be_outcome = _is_named(column) and column.kind != ID and column.name != log.time_column

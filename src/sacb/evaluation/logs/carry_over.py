@@ -11,19 +11,20 @@ from sacb.evaluation.logs.groups import codes, earlier_sums, group_means, groups
 from sacb.evaluation.logs.log import Log
 
 _MAX_CLASSES, _MAX_LABELS, _MAX_LAG, _TESTED_ROWS = 4, 2, 20, 300_000
-# The test has little power if most decisions were this certain. That matters if this share are returns.
+# The test has little power if most decisions had a probability above the first. That is worth a warning if
+# more than the second share of the decisions were for returning units.
 _NEARLY_CERTAIN, _MANY_RETURNS = 0.8, 0.2
 
 
 def with_carry_over_tested(log: Log, labels: list[Column]) -> Log:
-    """`labels` are the columns, beside the unit, that may tell customers apart. Any other passes the test."""
+    """Test the unit, and those of the `labels` that are likeliest to be a customer's id."""
     if log.is_drawn_by_unit or log.is_grouped or log.slots is not None:
         return log
     finest = sorted(labels, key=lambda one: -codes(one.values).max())[:_MAX_LABELS]
     found = {one.name: _statistics(log, groups_of(one.values[log.positions])) for one in finest}
     units = log.units if log.unit_name else None  # Runs of neighbouring rows are no returning customers.
     found |= {} if units is None else {str(log.unit_name): _statistics(log, units)}
-    least = threshold(sum(map(len, found.values())))  # It is for one side, and both count.
+    least = threshold(sum(map(len, found.values())))
     name = next((name for name in found if abs(found[name]).max() > least), None)
     returns = 0 if units is None else 1 - (units.max() + 1) / len(log)
     is_weak = returns > _MANY_RETURNS and np.median(log.probabilities) > _NEARLY_CERTAIN
@@ -31,9 +32,10 @@ def with_carry_over_tested(log: Log, labels: list[Column]) -> Log:
 
 
 def _statistics(log: Log, groups: Ints) -> Floats:
-    """A z for each measure of earlier exposure to each arm, against later rewards under each arm or any.
+    """z statistics for the covariance of earlier exposure to each arm with later rewards, by their arm.
 
-    An exposure is what was drawn less what was to be expected, so without carry-over no reward depends on it.
+    An exposure is a draw less its probability. It has mean 0 whatever the customer is like, so without
+    carry-over no later reward is correlated with it.
     """
     step = len(log) // _TESTED_ROWS + 1
     rows = np.flatnonzero((groups % step == 0) & np.isfinite(log.probabilities))
@@ -43,7 +45,7 @@ def _statistics(log: Log, groups: Ints) -> Floats:
     groups, classes = groups[rows], arm_classes(log, _MAX_CLASSES)
     hits, chances = hits_and_chances(log, rows, classes)
     excess, is_return = hits - chances, np.diff(groups, prepend=-1) == 0
-    # The last arm, all earlier ones, and whether each was ever given.
+    # Three measures of exposure: the previous draw, the sum of all earlier ones, and ever having had the arm.
     last, ever = np.roll(excess, 1, axis=0) * is_return[:, None], _first_given(groups, excess, hits > 0)
     exposures = np.hstack([last, earlier_sums(groups, excess), ever])
     own, starts, statistics = classes[log.arms[rows]], np.flatnonzero(~is_return), []
@@ -58,9 +60,9 @@ def _statistics(log: Log, groups: Ints) -> Floats:
 
 
 def _first_given(groups: Ints, excess: Floats, is_hit: Mask) -> Floats:
-    """Whether a unit has had each arm, less the chance of that, as a sum over the draws up to its first.
+    """Exposure by ever having had each arm: the sum of the draws' excess up to the first that gave it.
 
-    An old draw counts less, by the chance that none of those since would have given the arm anyway.
+    An old draw is discounted by the chance that a later one would have given the arm anyway.
     """
     is_new = earlier_sums(groups, is_hit.astype(np.float64)) == 0
     terms, misses = excess * is_new, (is_new & ~is_hit).sum(axis=0) / is_new.sum(axis=0)

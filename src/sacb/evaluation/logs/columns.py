@@ -1,4 +1,4 @@
-"""A log's other columns. A name can keep one from being a feature, but never from the audit."""
+"""The columns beside the arm and the reward. A name can keep one out of the features, but not the audit."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -40,9 +40,9 @@ class Column:
         return not (self.values % 1 > 0).any()
 
     def labellings(self) -> list["Column"]:
-        """Its values as mere labels, and before those any day, hour of the day and hour of the week.
+        """Unordered versions of it: for a time its day, hour of the day and of the week, and its values.
 
-        These show a pattern that is too fine for ranges, such as another split at weekends.
+        These show patterns that ranges would miss, such as another split at weekends.
         """
         found = [self.values]
         if self.is_dated and not self.is_whole:
@@ -95,6 +95,7 @@ def with_features(log: Log, columns: list[Column]) -> Log:
 
 
 def _any_column(table: Table, name: str, role: str | None) -> Column:
+    """A column that is no feature, so it may hold anything: times, numbers, or else codes of its texts."""
     if role == TIME:
         values, is_dated, is_ordered = times.read(table, name)
         # In a file that is in order, a blank has the time of its neighbours.

@@ -1,8 +1,9 @@
-"""One test of randomisation: do some rows' arms predict another's better than its probabilities do?
+"""The test of randomisation: do some rows' arms predict another's better than its probabilities do?
 
-Each row bets on the arms that have been too common in earlier rows like it. If the arms were drawn as
-stated, no bet can expect to win, even in a bandit's log, so the winnings are a supermartingale. The
-statistic is their sum over its standard deviation, and is at most about standard normal.
+It is a test by betting. Each row bets on the arms that were drawn more often than expected in earlier rows
+like it, at the odds that its probabilities state. If the arms were drawn as stated, no bet can expect to win,
+even in a bandit's log, so the total winnings are a supermartingale. The statistic is that total over its
+standard deviation, and in an honest log it is no larger than a standard normal variable.
 """
 
 import math
@@ -17,15 +18,15 @@ from sacb.evaluation.logs.log import Log
 FALSE_ALARM_RATE = 0.01
 # Probabilities may be off by this share, as rounded ones are.
 ROUNDING = 0.02
-# More arms than this are dealt into as many classes, so that the cost does not grow with the arms.
+# The arms are grouped into at most so many classes, so that the test's cost does not grow with their number.
 MAX_CLASSES = 8
-# If only the logged arm's probability is known, a hit pays at most this many times that of an even draw.
+# A very unlikely draw would swamp the variance, so a win is capped at this multiple of an even split's.
 _MAX_PAYOUT = 8.0
 TESTED_ROWS = 100_000
 
 
 def threshold(tests: int) -> float:
-    """The statistic that any of so many tests passes, in an honest log, at the false-alarm rate at most."""
+    """The critical value for so many one-sided tests, by Bonferroni, with half of the false-alarm rate."""
     return float(-ndtri(FALSE_ALARM_RATE / 2 / max(tests, 1)))
 
 
@@ -70,7 +71,7 @@ class Draws:
         return self._statistic(sums[:, :-1] / np.sqrt(np.maximum(sums[:, -1:], 1)), slice(None))
 
     def between(self, ones: Ints, others: Ints) -> float:
-        """The statistic for pairs of places in `rows`, of which the later bets on the earlier one's arm."""
+        """The statistic for pairs of rows, by their places in `rows`. The later bets on the earlier's arm."""
         later, once = np.unique(np.maximum(ones, others), return_index=True)
         return self._statistic(self._excess[np.minimum(ones, others)[once]], later)
 
@@ -82,9 +83,10 @@ class Draws:
         return float((abs(scores @ excess) / np.sqrt(variances + 1e-12)).max())
 
     def _statistic(self, earlier: Floats, bettors: Ints | slice) -> float:
+        """Each of the `bettors` stakes on each class its `earlier` excess of draws, if that is positive."""
         bets, chances = np.maximum(earlier, 0), self._chances[bettors]
         winnings, stakes = (np.einsum("ij,ij->i", bets, one) for one in (self._excess[bettors], chances))
-        # A run of likely hits has little spread of its own, so the variance is at least that expected.
+        # A run of likely draws understates the variance, so the expected one serves if it is larger.
         expected = stakes @ stakes
         if self._knows_chances:
             expected = np.einsum("ij,ij,ij->", bets, bets, chances) - expected

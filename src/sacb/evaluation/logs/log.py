@@ -9,6 +9,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.inference.outcomes import Outcomes
+from sacb.live.names import ATTRIBUTE_PREFIX
 from sacb.live.setup import FEW_ARMS
 from sacb.spelling import label_key
 
@@ -30,14 +31,14 @@ class Log(Outcomes):
     reward_name: str
     arm_names: tuple[str, ...]
     arms: Ints  # Positions in `arm_names`.
-    probabilities: Floats  # Of each row's arm. Infinite where it is unknown, for a weight of 0.
+    probabilities: Floats  # Of each row's arm. Infinite if unknown, which gives an importance weight of 0.
     positions: Ints  # Each row's position in its source.
     labels: Array  # What an export calls each row: its number in the file, or its decision's id.
     features: "Features"  # In order of their names, so that the order of a file's columns does not matter.
     listed_features: tuple[str, ...] = ()  # Their names in the file's order.
     left_out: dict[str, str] = field(default_factory=dict)  # The reason for each other column.
     notes: tuple[str, ...] = ()
-    is_sample: bool = False  # Whether a weight scales up one decision that was sampled.
+    is_sample: bool = False  # Whether the weights are sampling weights.
     rule: Ints | None = None  # The arm that the user's own rule gives each row.
 
     # How the arms were drawn.
@@ -57,13 +58,15 @@ class Log(Outcomes):
 
     unit_name: str | None = None
     is_drawn_by_unit: bool = False  # Whether one draw gave a unit its arm for all of its rows.
-    has_sure_units: bool = False  # Whether they cannot be mere variants of the arms.
+    has_sure_units: bool = False  # Whether the units are surely subjects, and not versions of the arms.
     carried_over_by: str | None = None  # The id whose earlier arms are shown to affect its later rewards.
     may_hide_carry_over: bool = False  # Whether units return, and the test of that has little power.
-    per: str = "decision"  # What one row is: that, a "slot", or a "unit" with all of its decisions.
+    per: str = "decision"  # What one row is: a "decision", a "slot", or a "unit" with all its decisions.
 
     costs: tuple[float, ...] = ()  # By the arms' positions. Empty if nothing costs.
     is_net: bool = False  # Whether costs have been taken off the rewards already.
+
+    # What a store adds.
     is_bandit: bool = False  # Whether it is a store, or a store's export.
     retired: tuple[str, ...] = ()  # The arms that a store no longer offers.
     attributes: "DataFrame | None" = None  # A store's row for each arm.
@@ -72,7 +75,7 @@ class Log(Outcomes):
     holdout_rows: "DataFrame | None" = None  # A store's whole log. The rows above lack its holdout's.
     metric_rows: "DataFrame | None" = None  # As `Bandit.metrics` gives them.
     status: dict[str, Any] | None = None  # As `Bandit.status` gives it.
-    higher_is_better: tuple[str, ...] = ()  # Those of the metrics.
+    higher_is_better: tuple[str, ...] = ()  # The metrics of which more is good.
     given_attributes: "DataFrame | None" = None  # For each row of the source, those that its arm had then.
 
     @classmethod
@@ -86,7 +89,7 @@ class Log(Outcomes):
         rewards: Floats,
         labels: Array,
     ) -> Self:
-        """The rows of a source in their own order, as yet without weights or features."""
+        """The rows of a source in their own order, with no weights or features yet."""
         from sacb.tables import Features  # This loads pandas.
 
         count = len(arms)
@@ -94,6 +97,7 @@ class Log(Outcomes):
         return cls(*given, Features(np.zeros((count, 0)), (), {}), rewards=rewards, weights=np.ones(count))
 
     def take(self, rows: Ints) -> Self:
+        """A log of these rows. Every array but the table of chances has an entry for each row."""
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "chance_table"}
         taken: Any = {name: array[rows] for name, array in fields.items() if isinstance(array, np.ndarray)}
         return replace(self, features=replace(self.features, values=self.features.values[rows]), **taken)
@@ -131,6 +135,15 @@ class Log(Outcomes):
         return self.features.values if self.features.names else np.zeros((len(self), 1))
 
     @property
+    def row_attributes(self) -> "DataFrame":
+        """For each row, the attributes that its arm had then."""
+        import pandas as pd
+
+        given = self.given_attributes
+        frame = pd.DataFrame(index=self.positions) if given is None else given.iloc[self.positions]
+        return frame.reset_index(drop=True).rename(columns=lambda name: name.removeprefix(ATTRIBUTE_PREFIX))
+
+    @property
     def is_from_store(self) -> bool:
         return self.status is not None
 
@@ -165,7 +178,7 @@ class Log(Outcomes):
 
     @cached_property
     def estimable(self) -> list[int]:
-        """The arms with enough rows and units. A young catalogue has none, so there any row is enough."""
+        """The arms with enough rows and units. If a catalogue has no two such, all arms that were given."""
         count, units = len(self.arm_names), self.counts
         if self.units is not None:
             units = np.bincount(np.unique(self.units * count + self.arms) % count, minlength=count)
@@ -192,9 +205,9 @@ class Log(Outcomes):
         return sorted(found, key=lambda line: (-line[2], line[0]))
 
     def spans(self) -> list[tuple[float, float, Mask]]:
-        """The start, end and rows of runs of about equal length, in days since 1970 or else in rows.
+        """Periods with about equal numbers of rows: the start, the end and the rows of each.
 
-        Rows with no time are in none.
+        The ends are in days since 1970, or else in rows. Rows with no time are in no period.
         """
         clock = self.times if self.times is not None and self.is_dated else np.arange(float(len(self)))
         known = clock[~np.isnan(clock)]

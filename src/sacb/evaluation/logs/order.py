@@ -48,7 +48,10 @@ def _is_monotonic(values: Array, where: Mask | None = None) -> bool:
 
 
 def _is_sorted(log: Log, columns: list[Column]) -> bool:
-    """Whether the arms or the rewards are sorted within the runs of other columns, or a feature is sorted."""
+    """Whether the file was sorted by a feature, or by arm, probability or reward.
+
+    Arms and rewards may also be sorted within the runs of another column, as by "ORDER BY region, arm".
+    """
     is_new_run = np.zeros(len(log) - 1, dtype=np.bool_)
     for column in columns:
         values = column.values[log.positions]
@@ -61,7 +64,7 @@ def _is_sorted(log: Log, columns: list[Column]) -> bool:
     is_new_arm = is_new_run | (np.diff(log.arms) != 0)
     if _MIN_RUN * is_new_arm.sum() < max(len(log), _MIN_RUN * len(log.arm_names)):
         runs = np.cumsum(np.append(False, is_new_run))
-        if codes(runs * len(log.arm_names) + log.arms).max() == is_new_arm.sum():
+        if codes(runs * len(log.arm_names) + log.arms).max() == is_new_arm.sum():  # No arm recurs in a run.
             return True
     # One step in the probabilities is a split that changed.
     is_by_probability = _is_monotonic(log.probabilities) and np.count_nonzero(np.diff(log.probabilities)) > 1

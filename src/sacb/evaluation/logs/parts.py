@@ -14,9 +14,9 @@ from sacb.live.names import TAGS
 from sacb.spelling import tags_of
 from sacb.tables import Table, roles
 
-# The held-out rows have a say in this choice, so a false pick must be rare beside an interval's 5%.
+# Parts are chosen on all rows, held-out ones too, so a false pick must be far rarer than an interval's 5%.
 _FALSE_CHANCE = 0.002
-# The days in which the hour, weekday and season come round. In under twice that, each may be mere drift.
+# Each cycle's length in days. A log must span two cycles to tell their effect from drift.
 _CYCLES = {"hour": 1, "weekday": 7, "season": 365}
 _HOURS_TOGETHER = 3
 # These are not audited, since the audit of a time covers its days and hours.
@@ -39,7 +39,7 @@ def of_table(log: Log, table: Table, columns: list[Column]) -> list[Column]:
 
 
 def of_words(log: Log, name: str, kind: str, cells: Sequence[Any], rows: Ints) -> list[Column]:
-    """`rows` has the place in `cells` of each row of the source."""
+    """A 0/1 column for each word that matters. Row i of the source holds `cells[rows[i]]`."""
     words, tested = [encoding.words(kind, cell) for cell in cells], _tested(log)
     chosen = _chosen(log, tested, [words[at] for at in rows[log.positions[tested]]])
     return [
@@ -51,6 +51,7 @@ def of_words(log: Log, name: str, kind: str, cells: Sequence[Any], rows: Ints) -
 
 
 def of_times(log: Log, name: str, days: Floats) -> list[Column]:
+    """Whichever of the hour, the weekday and the season matter. `days` count from 1970, a Thursday."""
     months = np.nan_to_num(days).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1
     values = days % 1 * 24, (days // 1 + 3) % 7, np.where(np.isnan(days), np.nan, months % 12 // 3)
     span = np.fmax.reduce(days) - np.fmin.reduce(days)

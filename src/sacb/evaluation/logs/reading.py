@@ -5,18 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sacb.evaluation.logs import (
-    audit,
-    columns,
-    order,
-    outcomes,
-    parts,
-    rules,
-    strata,
-    units,
-    weights,
-    written,
-)
+from sacb.evaluation.logs import audit, columns, decisions, leaks, order, parts, rules, strata, units, weights
 from sacb.evaluation.logs.carry_over import with_carry_over_tested
 from sacb.evaluation.logs.columns import EXCLUDED, UNIT, Column
 from sacb.evaluation.logs.design import Design
@@ -32,61 +21,64 @@ from sacb.tables.frames import as_pandas
 def read(source: Any, table: Table, name: str, design: Design) -> Log:
     """`source` is the frame or the path that the table came from."""
     export = Export(table, design)
-    design = written.checked(table, export.design)
-    log = as_written = written.log_of(table, name, design)
+    design = export.design.checked(table)
+    log = as_written = decisions.read(table, name, design)
     if given := list(prefixed(ATTRIBUTE_PREFIX, table.columns).values()):
         log = replace(log, given_attributes=as_pandas(source, table, given))
     skipped = set(export.own_columns) - {design.unit, design.time, *design.strata}
-    log, every = weights.weighted(log, table, design, columns.of_table(table, design, skipped))
+    log, others = weights.weighted(log, table, design, columns.of_table(table, design, skipped))
     recorded = export.recorded(as_written)
     log = with_recorded(replace(log, is_bandit=export.is_bandit), recorded, metrics=recorded)
-    log, every = outcomes.without_outcomes(log, parts.of_table(log, table, every), design.stated_columns)
-    tested = [column for column in every if column.left_out not in (outcomes.ARM_COPY, outcomes.REWARD_COPY)]
-    tested = [column for column in tested if column.kind != parts.PART_OF_TIME]
-    log = order.in_order(log, design.time, tested, table.texts("id") if export.is_catalogue else None)
+    log, others = leaks.without_leaks(log, parts.of_table(log, table, others), design.stated_columns)
+
+    # A copy of the arm or of the reward would always fail the audit, and a time is audited whole.
+    audited = [column for column in others if column.left_out not in (leaks.ARM_COPY, leaks.REWARD_COPY)]
+    audited = [column for column in audited if column.kind != parts.PART_OF_TIME]
+    log = order.in_order(log, design.time, audited, table.texts("id") if export.is_catalogue else None)
     if design.rule is not None:
-        later = EXCLUDED, outcomes.MARK, outcomes.STRONG
-        known = [one.name for one in tested if one.left_out not in later and one.name in table.columns]
+        afterwards = EXCLUDED, leaks.MARK, leaks.STRONG
+        known = [one.name for one in audited if one.left_out not in afterwards and one.name in table.columns]
         frame = as_pandas(source, table, known if callable(design.rule) else [design.rule])
         chosen = rules.arms_of(log, design.rule, frame)
         log = replace(log, rule=chosen[log.positions])
-        tested.append(Column(audit.RULE, chosen.astype(np.float64), False, audit.RULE, left_out=audit.RULE))
+        audited.append(Column(audit.RULE, chosen.astype(np.float64), False, audit.RULE, left_out=audit.RULE))
     if export.has_slots:  # Only a store makes these, and a page's slots are no separate draws.
-        log = units.with_stated_unit(log, tested, design.unit)
+        log = units.with_stated_unit(log, audited, design.unit)
     else:
-        log = _audited(log if export.is_catalogue else strata.with_probabilities(log), design, tested)
+        log = _with_design(log if export.is_catalogue else strata.with_probabilities(log), design, audited)
     log = with_random_draws(log, recorded) if export.is_catalogue else log
     if log.has_stated_probabilities and log.has_fixed_shares:
         log = strata.with_ratio_checked(log, units.drawn_rows(log), as_written.probabilities)
-    labels = [one for one in tested if one.name not in design.stated_columns and units.may_be_id(one)]
-    log = with_carry_over_tested(units.with_possible_units(log, labels), labels)
-    # A label of the unit says nothing of other units. A measure of it, such as an income, may.
-    every = [one.omitted(UNIT) if one.name == log.unit_name and one.is_whole else one for one in every]
-    return columns.with_features(log, every)
+
+    ids = [one for one in audited if one.name not in design.stated_columns and units.may_be_id(one)]
+    log = with_carry_over_tested(units.with_possible_units(log, ids), ids)
+    # A unit's id tells the model nothing of other units. A measurement that identifies it, as an income, may.
+    others = [one.omitted(UNIT) if one.name == log.unit_name and one.is_whole else one for one in others]
+    return columns.with_features(log, others)
 
 
-def _audited(log: Log, design: Design, tested: list[Column]) -> Log:
-    """The log with its unit and its strata, unless something else predicts the arms."""
-    by_name, names = {column.name: column for column in tested}, list(design.strata)
-    log = units.with_stated_unit(log, tested, design.unit)
+def _with_design(log: Log, design: Design, audited: list[Column]) -> Log:
+    """The log with its unit and its strata. It is refused if anything else predicts the arms."""
+    by_name, names = {column.name: column for column in audited}, list(design.strata)
+    log = units.with_stated_unit(log, audited, design.unit)
     if len(log.estimable) < 2:
         return log
     if log.is_experiment and log.times is not None:
         audit.refuse_before_and_after(log, log.times)
     if design.unit is None:
-        log = units.with_found_unit(log, [column for column in tested if column.name not in names])
+        log = units.with_found_unit(log, [column for column in audited if column.name not in names])
     found = _stratified(log, [by_name[name] for name in names])
     # A stated time is a stratum too, if the split changed with it.
     time = by_name[design.time] if design.time and design.time not in (design.unit, *names) else None
     if time and log.is_experiment and audit.predicts_arm(found, time):
         names.append(time.name)
         found = _stratified(log, [by_name[name] for name in names])
-    settled = [*names, design.unit] if log.is_drawn_by_unit else names
-    return audit.audited(found, [column for column in tested if column.name not in settled], names)
+    explained = [*names, design.unit] if log.is_drawn_by_unit else names
+    return audit.audited(found, [column for column in audited if column.name not in explained], names)
 
 
 def _stratified(log: Log, stated: list[Column]) -> Log:
-    """Ranges assume that neighbouring values had like shares, so they are split by whatever denies that."""
+    """Numbers and times are cut into ranges, and also by any values, days or hours that predict arms."""
     found, splits = strata.with_strata(log, stated), list(stated)
     for labels in (one for column in stated if column.is_ordered for one in column.labellings()):
         if log.is_experiment and audit.predicts_arm(found, labels):

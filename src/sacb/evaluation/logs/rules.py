@@ -7,23 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sacb import specs
 from sacb.arrays import Array, Ints
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs.log import Log
-from sacb.spelling import name_key
-from sacb.tables import Table, table_of
-
-
-def resolved(rule: Any, table: Table) -> Any:
-    """None, a function, or the table's own spelling of a column. `module:name` names a function."""
-    if rule is None or callable(rule):
-        return rule
-    if not isinstance(rule, str | int):
-        raise InputError(f"{argument('rule')} must name a column of arms, or be a function of the features")
-    if specs.names_user_code(name := str(rule)) and name_key(name) not in map(name_key, table.columns):
-        return specs.imported(name, f"{table.source} has no column {name!r}")
-    return table.find(name)
+from sacb.tables import table_of
 
 
 def arms_of(log: Log, rule: Any, frame: pd.DataFrame) -> Ints:
@@ -36,7 +23,7 @@ def arms_of(log: Log, rule: Any, frame: pd.DataFrame) -> Ints:
 
 
 def _choices(function: Callable[[Any], Any], features: pd.DataFrame) -> Array:
-    """A function of the whole frame gives an array. One that was written for a row fails on a frame."""
+    """Call the function on the whole frame. If that fails or gives one value, call it on each row."""
     with suppress(Exception):
         if np.ndim(choices := function(features.copy())):
             # A rule that ranks or groups the rows may return them in another order.

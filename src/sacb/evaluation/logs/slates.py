@@ -14,7 +14,7 @@ from sacb.arrays import Floats, Ints
 from sacb.evaluation.logs.groups import codes, first_rows
 from sacb.evaluation.logs.log import Log
 
-# A page's chance of being random is taken from so many around it, as the floor may have been changed.
+# The floor may have changed, so a page's chance of being random is estimated from so many pages around it.
 _NEARBY_PAGES = 5_000
 
 
@@ -41,10 +41,10 @@ def with_random_draws(log: Log, recorded: pd.DataFrame) -> Log:
 
 
 def _random_chances(is_random: Floats, choices: Floats) -> Floats:
-    """Each page's chance of being random, going by the pages around it.
+    """Each page's chance of being wholly random, estimated from the pages around it.
 
-    By default all pages have the same. Under a stated floor it is in proportion to the eligible arms. Each
-    page goes by whichever of the two makes its neighbours likelier.
+    By default that chance is the same for all pages. Under a stated floor it is in proportion to the number
+    of eligible arms. For each page, the model with the higher likelihood on its neighbours is used.
     """
 
     def nearby(values: Floats) -> Floats:
@@ -58,11 +58,12 @@ def _random_chances(is_random: Floats, choices: Floats) -> Floats:
 
 
 def _page_weights(pages: Ints, ratios: Floats, choices: Floats, slots: Ints) -> Floats:
-    """The weights of pages that are not recorded as random or not: their chance at random, over the log's.
+    """Importance weights for logs that do not record which pages were random.
 
-    `ratios` are the logged probabilities over 1/K. The chance of a wholly random page is the least of them,
-    or K times the least probability if that is more, as under a stated floor. Other pages' slots are taken
-    to be independent, but for no arm coming twice.
+    A page is random with the chance f, so its weight is 1 / (f + (1 − f) R), where R is its probability
+    under the model over that at random. `ratios` are the slots' logged probabilities times K, the number of
+    eligible arms. f is the least ratio, or K times the least probability if that is more, as under a stated
+    floor. For R, the slots are taken to be independent, except that no arm comes twice.
     """
     floors = np.maximum(ratios.min(), (ratios / choices).min() * choices).clip(max=1 - 1e-9)
     distinct, floor = 1 - np.maximum(slots - 1, 0) / choices, floors[first_rows(pages)]

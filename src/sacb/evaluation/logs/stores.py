@@ -39,12 +39,8 @@ def read(source: Any, design: Design) -> Log:
     if isinstance(source, Bandit):
         return _from_bandit(source, "The bandit", design)
     with Bandit.open(source, read_only=True) as bandit:
-        return _from_bandit(bandit, _short_name(bandit), design)
-
-
-def _short_name(bandit: Bandit) -> str:
-    """A file's name without its folder, or an address without its password."""
-    return Path(bandit.name).name if Path(bandit.name).exists() else bandit.name
+        is_file = Path(bandit.name).exists()  # Otherwise the name is an address, without its password.
+        return _from_bandit(bandit, Path(bandit.name).name if is_file else bandit.name, design)
 
 
 def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
@@ -52,24 +48,24 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
     kinds = status["features"]
     own = {column_name(key, kinds): key for key in ("id", "arm", "reward", *OPTIONAL_COLUMNS)}
     recorded = frame.filter(list(own)).rename(columns=own)
-    log = with_recorded(_as_written(bandit, name, frame, status), recorded, metrics)
+    log = with_recorded(_decisions(bandit, name, frame, status), recorded, metrics)
     if not len(log):
         return log
     columns = {feature: _column(frame[feature], kind) for feature, kind in kinds.items()}
     if (unit := column_name("unit", kinds)) in frame:
         columns[unit] = _column(frame[unit], "id").omitted(UNIT)
         design = replace(design, unit=design.unit or unit)
-    header = table_of(frame[["time", *columns]].head(1), name)  # It matches names as a file's are.
-    for feature, reason in [*((one, EXCLUDED) for one in design.exclude), (design.unit, UNIT)]:
-        if feature is not None and (feature := header.find(feature)) in columns:
-            columns[feature] = columns[feature].omitted(reason)
+    header = table_of(frame[["time", "arm", "reward", "probability", *columns]].head(1), name)
+    design = replace(design, arm="arm", reward="reward", probability="probability").checked(header)
+    reasons = dict.fromkeys(design.exclude, EXCLUDED) | {design.unit: UNIT}
+    columns = {key: one.omitted(reasons[key]) if key in reasons else one for key, one in columns.items()}
     if design.unit is not None:
-        groups = groups_of(frame[unit := header.find(design.unit)].to_numpy()[log.positions])
-        log = log if are_distinct(groups) else replace(log, units=groups, unit_name=unit)
-    log = strata.with_strata(log, [columns[one] for one in map(header.find, design.strata) if one in columns])
-    if (rule := rules.resolved(design.rule, header)) is not None:
-        seen = frame[list(header.columns) if callable(rule) else [rule]]
-        log = replace(log, rule=rules.arms_of(log, rule, seen)[log.positions])
+        groups = groups_of(frame[design.unit].to_numpy()[log.positions])
+        log = log if are_distinct(groups) else replace(log, units=groups, unit_name=design.unit)
+    log = strata.with_strata(log, [columns[key] for key in design.strata if key in columns])
+    if design.rule is not None:
+        seen = frame[["time", *columns] if callable(design.rule) else [design.rule]]
+        log = replace(log, rule=rules.arms_of(log, design.rule, seen)[log.positions])
     log = slates.with_random_draws(log, recorded) if "choices" in recorded else log
     for feature, kind in kinds.items():
         if kind not in (NUMBER, CATEGORY) and not columns[feature].left_out:
@@ -81,11 +77,11 @@ def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
 def _parts(log: Log, cells: "pd.Series[Any]", kind: str) -> list[Column]:
     if kind != TIME:
         return parts.of_words(log, str(cells.name), kind, cells.tolist(), np.arange(len(cells)))
-    on_own_clock = pd.to_datetime(cells.str[:19], format="ISO8601", utc=True)
-    return parts.of_times(log, str(cells.name), as_days(on_own_clock))
+    local = pd.to_datetime(cells.str[:19], format="ISO8601", utc=True)  # The zone's offset is cut off.
+    return parts.of_times(log, str(cells.name), as_days(local))
 
 
-def _as_written(bandit: Bandit, name: str, frame: pd.DataFrame, status: dict[str, Any]) -> Log:
+def _decisions(bandit: Bandit, name: str, frame: pd.DataFrame, status: dict[str, Any]) -> Log:
     attributes, in_use = bandit.attributes, bandit.arms
     by_arm, given = (prefixed(prefix, frame.columns) for prefix in (PROBABILITY_PREFIX, ATTRIBUTE_PREFIX))
     arm_names = tuple(by_arm or attributes.index[attributes.index.isin([*in_use, *frame["arm"].unique()])])
@@ -118,7 +114,7 @@ def _column(cells: "pd.Series[Any]", kind: str) -> Column:
 def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
     notes = []
     pending, decisions = status["pending"], status["decisions"]
-    # If `silence` fills in rewards, rows are left out by their age alone, which favours no reward.
+    # With a numeric `silence`, pending rows are left out by their age alone, which biases nothing.
     if status["settings"]["silence"] in (None, IGNORE):
         pending += status["silent"]
         if pending > _MAX_UNREWARDED_SHARE * decisions:
@@ -131,7 +127,5 @@ def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
             f"The feed of rewards seems to have had an outage, so {status['lost']:,} decisions are left out."
         )
     if status["past"]:
-        notes.append(
-            f"The {status['past']:,} rows of the warm start have no probabilities, and are not used."
-        )
+        notes.append(f"The {status['past']:,} rows of the warm start are not used.")
     return tuple(notes)

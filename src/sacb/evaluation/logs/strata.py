@@ -13,12 +13,12 @@ from sacb.evaluation.logs.groups import codes, first_rows, joint_codes, totals
 from sacb.evaluation.logs.log import Log
 
 _MAX_BLOCKS, _MIN_BLOCK_ROWS = 400, 10
-# Neighbouring blocks are merged while that costs less log-likelihood than this, plus one for each arm.
+# Neighbouring blocks are merged while the log-likelihood falls by less than this plus the number of arms.
 _MERGE_COST = 2.0
 
 
 def with_probabilities(log: Log) -> Log:
-    """If each arm's probability is the same in every row, its share serves instead, for a lower variance."""
+    """If each arm's stated probability is the same in all rows, use its share, which lowers the variance."""
     if not log.has_stated_probabilities:
         return with_shares(log)
     count = len(log.arm_names)
@@ -51,7 +51,7 @@ def with_ratio_checked(log: Log, drawn: Log, stated: Floats) -> Log:
 
 
 def with_shares(log: Log) -> Log:
-    """The rows of stratum −1 cannot be placed, so they say nothing of any arm."""
+    """Take the arms' shares of each stratum as their probabilities. Stratum −1 has the unplaced rows."""
     cells = np.zeros(len(log), dtype=np.int64) if log.strata is None else log.strata + 1
     sums = totals(cells, log.arms, len(log.arm_names), log.weights)
     shares = sums / np.maximum(sums.sum(axis=1, keepdims=True), 1e-300)
@@ -69,7 +69,7 @@ def with_shares(log: Log) -> Log:
 
 
 def with_strata(log: Log, columns: list[Column]) -> Log:
-    """Each combination of the columns' values is a stratum. A unit that was drawn whole has its first."""
+    """Each combination of the columns' values is a stratum. A randomised unit has its first row's."""
     drawn, owners = np.arange(len(log)), np.arange(len(log))
     if log.units is not None and log.is_drawn_by_unit:
         drawn, owners = first_rows(log.units), log.units

@@ -13,14 +13,14 @@ from sacb.evaluation.logs.log import MIN_ARM_UNITS, Log
 from sacb.evaluation.logs.strata import with_shares
 from sacb.tables.roles import ID, TIME
 
-# A unit keeps its arm if its rows switch at under this share of the rate of any two rows. A column that the
-# user has not named must pass the stricter bound, and so must its share of values with any switch.
+# A unit was randomised whole if its `switching` is below the first bound. A column that the user has not
+# named must be below the second, and so must its share of values with any switch, relative to chance.
 MAX_SWITCHING, _MAX_UNSTATED_SWITCHING = 0.25, 0.1
 # The fewest values of an id whose rows count as one unit, and of a feature that may be such an id.
 _MIN_IDS, _MIN_LABELS = 5, 15
 # A column with more values, each within one arm, cannot be a list of the arms' variants.
 _MAX_VARIANTS = 100
-# With fewer units, luck may put the arms one after another, and an excluded column is taken for variants.
+# With fewer units than this, sorting them may sort their arms by luck, and an excluded column is no unit.
 _FEW_UNITS = 10
 
 
@@ -34,7 +34,7 @@ def with_stated_unit(log: Log, columns: list[Column], name: str | None) -> Log:
 
 
 def with_found_unit(log: Log, columns: list[Column]) -> Log:
-    """The coarsest column that keeps one arm for each value. Failing that, an id that repeats."""
+    """The unit is the coarsest column that has one arm for each value, or else an id that repeats."""
     repeating = {c: groups for c in columns if not are_distinct(groups := groups_of(c.values[log.positions]))}
     drawn = [column for column, groups in repeating.items() if _was_drawn_whole(log, column, groups)]
     ids = [c for c, groups in repeating.items() if c.kind == ID and groups.max() + 1 >= _MIN_IDS]
@@ -94,7 +94,7 @@ def switching(log: Log, groups: Ints) -> float:
 
 
 def drawn_rows(log: Log, generator: np.random.Generator | None = None) -> Log:
-    """One row for each draw. Of a unit that was drawn whole, that is its first row or a random one."""
+    """One row for each draw. Of a randomised unit that is its first row, or with a generator any one."""
     if log.units is None or not log.is_drawn_by_unit:
         return log
     order = np.arange(len(log)) if generator is None else generator.permutation(len(log))
@@ -129,13 +129,14 @@ def _unweighted(log: Log, rows: Ints) -> Log:
 
 
 def _predicts_arm(log: Log, groups: Ints) -> bool:
-    """Each line counts once here, even if it stands for many decisions."""
+    """Whether the groups predict the arms. A line counts once, even if it stands for many decisions."""
     lines = np.sort(first_rows(codes(log.positions)))
     draws = Draws(_unweighted(log, lines))
     return draws.within(groups[lines[draws.rows]]) > threshold(1)
 
 
 def _was_drawn_whole(log: Log, column: Column, groups: Ints) -> bool:
+    """Whether each of the column's values seems to have been given one arm at random."""
     if switching(log, groups) >= _MAX_UNSTATED_SWITCHING:
         return False
     arms, sizes = log.arms[first_rows(groups)], np.bincount(groups)
@@ -149,7 +150,7 @@ def _was_drawn_whole(log: Log, column: Column, groups: Ints) -> bool:
 
 
 def _require_random_units(log: Log, column: Column, groups: Ints) -> None:
-    """A few values with one arm each may be the arms' variants, or a rule. Refuse any sign of either."""
+    """A few values with one arm each may be versions of the arms, or may have decided them: refuse both."""
     firsts = first_rows(groups)
     arms, values = log.arms[firsts], column.values[log.positions[firsts]]
     changes = np.count_nonzero(np.diff(arms[np.argsort(values)]))
@@ -171,7 +172,7 @@ def _roughness(column: Column, log: Log) -> float:
     ratio, p_value = anova(groups, rewards) if len(groups) else (0.0, 1.0)
     if p_value >= SIGNIFICANT:
         return 0.0
-    # Von Neumann's ratio: ids that are next to each other differ as much as any two, where ages do not.
+    # Von Neumann's ratio: neighbouring ids differ in mean reward as much as any two, but ages do not.
     sizes = np.bincount(groups)
     means = np.bincount(groups, rewards) / sizes
     steps = np.mean(np.diff(means) ** 2 / (1 / sizes[1:] + 1 / sizes[:-1]))

@@ -7,18 +7,18 @@ import numpy as np
 from sacb.arrays import Floats, Ints
 from sacb.errors import InputError, argument
 from sacb.evaluation.logs.columns import EXCLUDED, Column
+from sacb.evaluation.logs.decisions import MAX_WEIGHT
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.groups import are_distinct, codes, joint_codes
+from sacb.evaluation.logs.leaks import REWARD_COPY
 from sacb.evaluation.logs.log import MIN_ARM_ROWS, Log
-from sacb.evaluation.logs.outcomes import REWARD_COPY
-from sacb.evaluation.logs.written import MAX_WEIGHT
 from sacb.tables import Table
 
 # In a grouped export, at least this share of the lines repeat the keys of an earlier line.
 _MIN_SHARED_KEYS = 0.25
-# A column is taken for a count if no line repeats without it, though this many pairs would by chance.
+# A column is taken for a count if, without it, no two lines are equal, where so many pairs were expected.
 _MIN_EXPECTED_REPEATS = 3
-# Leaves room for a rate that was rounded.
+# The correlation above which a column restates the reward. It leaves room for a rate that was rounded.
 _COPY_CORRELATION = 0.995
 # A slope differs from another if they are so many standard errors apart.
 _CLEAR_Z = 3.0
@@ -76,7 +76,7 @@ def _refuse_unnamed_weights(log: Log, columns: list[Column], stated: set[str | N
 
 
 def _keys(log: Log, columns: list[Column]) -> Ints:
-    """What an export may have been grouped by. That is no column that differs in every line."""
+    """A code for each line's likely GROUP BY keys: all of these columns but those that never repeat."""
     repeating = [values for column in columns if not are_distinct(values := codes(column.values))]
     return joint_codes(len(log), *repeating)
 
@@ -109,7 +109,7 @@ def _is_count(log: Log, count: Column, others: list[Column]) -> bool:
 
 
 def _makes_up_for_failures(log: Log, values: Floats) -> bool:
-    """Whether all successes have one value above 0, and all failures have more."""
+    """Whether these look like weights for downsampled failures: one value for successes, more for others."""
     is_success = log.rewards > log.rewards.min()
     if min(is_success.sum(), (~is_success).sum()) < MIN_ARM_ROWS:
         return False
@@ -125,12 +125,13 @@ def _restates_reward(log: Log, values: Floats) -> bool:
 
 
 def _are_successes(log: Log) -> bool:
+    """Whether each reward could be a number of successes, out of as many trials as its weight."""
     counts, trials = log.rewards, log.weights
     return bool(((counts % 1 == 0) & (trials % 1 == 0) & (counts >= 0) & (counts <= trials)).all())
 
 
 def _are_totals(log: Log) -> bool:
-    """A total is in proportion to its weight, where the reward of one sampled decision is not."""
+    """Whether rewards rise in proportion to their weights, as totals do and sampled decisions do not."""
     residuals = log.rewards - log.weights * log.rewards.sum() / log.weights.sum()
     # Rare rewards are mostly noise under either reading, so the slope against the weights is tested too.
     spread = log.weights - log.weights.mean()

@@ -20,11 +20,9 @@ class Health(NamedTuple):
 
 
 def of_store(log: Log, status: dict[str, Any], stalls: list[str]) -> Health:
-    """`stalls` tell of a server's learning, which the process that made the `status` cannot see."""
-    alerts, limits = (
-        [*([] if status["learning"]["stalled"] else stalls), *status["warnings"]],
-        status["limits"],
-    )
+    """`stalls` are a server's warnings on its own learning, which another process's `status` lacks."""
+    alerts = [*([] if status["learning"]["stalled"] else stalls), *status["warnings"]]
+    limits = status["limits"]
     if BUDGET in limits and not limits[BUDGET]["left"]:
         alerts.append("This period's budget is spent.")
     if status["decisions"] and not status["last_day"]["decisions"]:

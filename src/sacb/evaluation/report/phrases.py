@@ -10,17 +10,23 @@ from sacb.evaluation.result import Result
 from sacb.inference.intervals import Estimate
 
 LEARNED, OWN_RULE, DEPLOYED = "learned rule", "your rule", "as logged"
-# Among more arms than the first, only so many leading ones are listed.
+# Tables list up to _MANY_ARMS arms. Of more, they list only the leading LISTED_ARMS.
 _MANY_ARMS, LISTED_ARMS = 20, 10
 
 
 class Phrases:
-    """`random` names the baseline of `even_lift`, `each` what a figure is for, and `count` how many."""
+    """Puts one result's figures into words.
+
+    Attributes:
+        logged: What to call the policy that ran.
+        random: What to call the baseline of `even_lift`.
+        each: What a figure is for, such as "for each decision". The log has `count` of those.
+    """
 
     def __init__(self, found: Result) -> None:
         self.found, self.log = found, found.log
         log = self.log
-        # A bandit's log of slates or of a catalogue says little of single arms, so they are not told of.
+        # A bandit's log of slates or of a catalogue says little of single arms, so those are not reported.
         self.compares_arms = log.is_experiment or not log.is_catalogue
         self.logged = "the bandit" if log.is_bandit else "the logged policy"
         self.random = (

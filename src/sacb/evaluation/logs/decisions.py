@@ -1,16 +1,12 @@
-"""A table as it is written: its arms, rewards and probabilities, each checked."""
+"""A table's decisions: its columns of arms, rewards and probabilities, each checked."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from sacb.arguments import MAX_MAGNITUDE
 from sacb.arrays import Ints
-from sacb.errors import InputError, argument
-from sacb.evaluation.logs import rules
 from sacb.evaluation.logs.design import Design
 from sacb.evaluation.logs.log import Log
 from sacb.live.names import PROBABILITY_PREFIX, prefixed
@@ -19,33 +15,10 @@ from sacb.spelling import label_key
 from sacb.tables import Table
 
 MAX_WEIGHT = 1e12
-_PROBABILITY_NAME = re.compile(r"prob(ability)?|propensity|pscore", re.IGNORECASE)
 
 
-def checked(table: Table, design: Design) -> Design:
-    """The design with the table's own spelling of each column."""
-    changes: dict[str, Any] = {"rule": rules.resolved(design.rule, table)}
-    for key in ("arm", "reward", "probability", "weight", "unit", "time"):
-        changes[key] = None if (name := getattr(design, key)) is None else table.find(name)
-    for key in ("strata", "exclude", "include", "categories"):
-        changes[key] = tuple(map(table.find, getattr(design, key)))
-    design = replace(design, **changes)
-    named = [*design.outcome_columns, *{design.unit, design.time, *design.strata}]
-    for name in (name for name in design.outcome_columns if named.count(name) > 1):
-        keys = [key for key, own in changes.items() if own == name or (key == "strata" and name in own)]
-        raise InputError(f"{', '.join(map(argument, keys))} must name different columns")
-    if design.probability is None and not design.randomised:
-        likely = next(filter(_PROBABILITY_NAME.search, table.columns), None)
-        raise InputError(
-            f"say how the arms in {table.source} were assigned: pass "
-            f"{argument('probability', likely or 'COLUMN')} if that column holds the probability of each "
-            f"row's arm, or {argument('randomised', True)} if they were drawn at random"
-        )
-    return design
-
-
-def log_of(table: Table, name: str, design: Design) -> Log:
-    """The log in the file's order, as yet without weights or features."""
+def read(table: Table, name: str, design: Design) -> Log:
+    """The log in the file's order, with no weights or features yet."""
     table.refuse_totals(*table.columns)
     by_arm = prefixed(PROBABILITY_PREFIX, table.columns)
     arms, arm_names, notes = _arms(table, design.arm, by_arm)

@@ -1,4 +1,4 @@
-"""Columns that are really outcomes, or copies of the arm. Adjusting for one would hide the arms' effects."""
+"""Leaks: columns that are outcomes, or copies of the arm. Adjusting for one would hide the arms' effects."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from sacb.evaluation.logs.columns import Column
 from sacb.evaluation.logs.groups import bins, codes, first_rows
 from sacb.evaluation.logs.log import Log
 
-# The first two tell nothing that the arm and the reward do not. The others are still audited.
+# The reasons for leaving a column out. Exact copies are not audited, but the last two kinds are.
 ARM_COPY, REWARD_COPY = "follows from the arm", "gives the reward away"
 MARK, STRONG = "marks only successes", "all but gives the reward away"
 _INSPECTED_ROWS, _MIN_ROWS, _BINS = 20_000, 30, 10
@@ -21,7 +21,7 @@ _COPY_RANK_R2, _STRONG_R2 = 0.99995, 0.5
 _MAX_LUCK = 1e-4
 
 
-def without_outcomes(log: Log, columns: list[Column], stated: set[str | None]) -> tuple[Log, list[Column]]:
+def without_leaks(log: Log, columns: list[Column], stated: set[str | None]) -> tuple[Log, list[Column]]:
     """Leave out the columns that copy the arm or leak the reward, unless the user has stated their role."""
     sample, arms, found = log.take(log.sample(_INSPECTED_ROWS)), codes(log.arms), []
     firsts = log.positions[first_rows(arms)[arms]]
@@ -43,7 +43,7 @@ def without_outcomes(log: Log, columns: list[Column], stated: set[str | None]) -
 
 
 def _refuse_deciders(log: Log, copies: list[Column]) -> None:
-    """A column that is the same throughout each arm may have decided it, unless probabilities deny that."""
+    """A column with one value for each arm may have decided the arms, unless probabilities were stated."""
     # Values that match the arms' shares are their probabilities.
     names = [c.name for c in copies if not np.allclose(c.values[log.positions], log.shares[log.arms], 0.2)]
     if names and np.median(log.probabilities) == 1:
@@ -54,7 +54,7 @@ def _refuse_deciders(log: Log, copies: list[Column]) -> None:
 
 
 def _mark(log: Log, values: Ints) -> str | None:
-    """Whether all failures share one value, so that any other means success, as "redeemed" would."""
+    """A reason to leave it out if all failures share one value, as they would in "redeemed"."""
     failed = log.rewards == log.rewards.min()
     marked = values != values[failed.argmax()]
     if marked[failed].any() or failed.sum() < _BINS or (1 - failed.mean()) ** marked.sum() >= _MAX_LUCK:
@@ -63,7 +63,7 @@ def _mark(log: Log, values: Ints) -> str | None:
 
 
 def _leak(log: Log, column: Column) -> str | None:
-    """Whether it has the reward's ranks, rules out any success, or explains half of a yes/no reward."""
+    """A reason if it has the reward's ranks, rules out success, or explains half of a yes/no reward."""
     values, failed = column.values[log.positions], log.rewards == log.rewards.min()
     ranks, reward_ranks = (np.asarray(pd.Series(one).rank(na_option="top")) for one in (values, log.rewards))
     if len(log) < _MIN_ROWS or failed.all() or not np.ptp(ranks):
@@ -75,7 +75,7 @@ def _leak(log: Log, column: Column) -> str | None:
     never = np.bincount(cells)[np.bincount(cells, ~failed) == 0].sum()
     if (column.is_ordered and is_cut) or (cells.max() == 1 and failed.mean() ** never < _MAX_LUCK):
         return STRONG
-    # A feature that decides which arm wins predicts the reward in each arm, but not alike in all.
+    # With the arms weighted equally, a feature that only decides which arm wins explains little, and stays.
     weights = 1 / (log.probabilities if log.has_stated_probabilities else log.shares[log.arms])
     is_yes_or_no = codes(log.rewards).max() == 1
     return STRONG if is_yes_or_no and _adjusted_r2(cells, 1.0 * failed, weights) > _STRONG_R2 else None
