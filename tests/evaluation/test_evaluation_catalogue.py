@@ -58,6 +58,8 @@ def test_an_export_keeps_the_stores_control_limits_and_the_direction_of_its_metr
     stored, found = (sacb.evaluate(name, policies=[]) for name in ("s.db", "log.csv"))
     assert (found.control, found.features, found.metrics) == ("0", (), stored.metrics)
     assert found.verdict == stored.verdict and "Review the limits" in found.verdict
+    from_a_database = pd.read_csv("log.csv").rename(columns=str.upper)
+    assert sacb.evaluate(from_a_database, policies=[]).verdict.lower() == stored.verdict.lower()
     with pytest.raises(sacb.InputError, match="costs come off its rewards"):
         sacb.evaluate("log.csv", minimise=True)
 

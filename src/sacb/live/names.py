@@ -30,8 +30,8 @@ def column_name(name: str, features: Iterable[str]) -> str:
 
 
 def prefixed(prefix: str, columns: Iterable[str]) -> dict[str, str]:
-    """The columns that have this prefix, by the rest of their names."""
-    return {name.removeprefix(prefix): name for name in columns if name.startswith(prefix)}
+    """The columns that have this prefix in any case, by the rest of their names."""
+    return {name[len(prefix) :]: name for name in columns if name.lower().startswith(prefix)}
 
 
 def label(value: Any) -> str:

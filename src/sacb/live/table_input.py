@@ -35,7 +35,7 @@ _EARLIEST_SECONDS = 1e8
 def contexts(table: Table, bandit: Bandit) -> dict[str, Any]:
     for first in table.columns[:1]:
         table.refuse_totals(first)
-    absent = {name for name in bandit.optional_features if name_key(name) not in map(name_key, table.columns)}
+    absent = {name for name in bandit.optional_features if name not in table}
     return {name: _cells(table, name, kind) for name, kind in bandit.features.items() if name not in absent}
 
 
@@ -52,8 +52,8 @@ def _cells(table: Table, column: str, kind: str) -> Any:
 
 def candidates(table: Table, bandit: Bandit, arms: list[str]) -> list[dict[str, Any]] | None:
     """Each row's arms with their features, from the columns that are named FEATURE:ARM."""
-    names, kinds = set(map(name_key, table.columns)), bandit.arm_features
-    pairs = [(arm, name) for arm in arms for name in kinds if name_key(f"{name}:{arm}") in names]
+    kinds = bandit.arm_features
+    pairs = [(arm, name) for arm in arms for name in kinds if f"{name}:{arm}" in table]
     if not pairs:
         return None
     found: list[dict[str, Any]] = [{arm: {} for arm in arms} for _ in range(len(table))]

@@ -66,6 +66,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __contains__(self, name: str) -> bool:
+        """Whether it has this column, in any spelling."""
+        return name_key(name) in self._columns
+
     def find(self, name: str) -> str:
         """The file's own spelling of a column's name."""
         return self._column(name).name

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from sacb import specs
 from sacb.errors import InputError, argument
-from sacb.spelling import name_key
 
 if TYPE_CHECKING:
     from sacb.tables import Table
@@ -70,6 +69,6 @@ def _rule(rule: Any, table: "Table") -> Any:
         return rule
     if not isinstance(rule, str | int):
         raise InputError(f"{argument('rule')} must name a column of arms, or be a function of the features")
-    if specs.names_user_code(name := str(rule)) and name_key(name) not in map(name_key, table.columns):
+    if specs.names_user_code(name := str(rule)) and name not in table:
         return specs.imported(name, f"{table.source} has no column {name!r}")
     return table.find(name)

@@ -23,7 +23,7 @@ from sacb.live.names import (
 from sacb.spelling import name_key
 from sacb.tables import Table, times
 
-_REQUIRED_COLUMNS = {"id", "time", "arm", "probability", "reward"}
+_REQUIRED_COLUMNS = "id", "time", "arm", "probability", "reward"
 _IGNORED_COLUMNS = "candidates", "replaces_since", "cursor"
 _STATUSES = {status.name.lower() for status in Status}
 _UNSHOWN_SHARE = 0.05
@@ -39,7 +39,7 @@ class Export:
     """
 
     def __init__(self, table: Table, design: Design) -> None:
-        self._table, is_export = table, set(table.columns) >= _REQUIRED_COLUMNS
+        self._table, is_export = table, all(name in table for name in _REQUIRED_COLUMNS)
         by_arm = prefixed(PROBABILITY_PREFIX, table.columns)
         found = {key: name for key in OPTIONAL_COLUMNS if (name := _find(table, key, design))}
         ignored = [found.pop(key) for key in _unused(table, found, bool(by_arm)) if is_export]
@@ -52,12 +52,15 @@ class Export:
         is_history = False
         if is_export:
             keys += [*SETTING_COLUMNS, *HOLDOUT_COLUMNS * (set(found) >= set(HOLDOUT_COLUMNS))]
-            keys += (metrics := prefixed(METRIC_PREFIX, table.columns).values())
-            found |= {name: name for name in metrics}
-            is_history = "status" in table.columns and set(table.texts("status", missing=True)) <= _STATUSES
+            metrics = {
+                METRIC_PREFIX + key: name for key, name in prefixed(METRIC_PREFIX, table.columns).items()
+            }
+            keys, found = [*keys, *metrics], found | metrics
+            is_history = "status" in table and set(table.texts("status", missing=True)) <= _STATUSES
             ignored += filter(None, (_find(table, key, design) for key in _IGNORED_COLUMNS))
+            ignored += [table.find("status")] if is_history else []
         self._own, self._unit = {key: found[key] for key in keys if key in found}, found.get("unit")
-        self.own_columns = [*self._own.values(), *ignored, *by_arm.values(), *["status"] * is_history]
+        self.own_columns = [*self._own.values(), *ignored, *by_arm.values()]
         self.own_columns += prefixed(ATTRIBUTE_PREFIX, table.columns).values()
         has_probability = (is_export or self.is_catalogue) and not design.randomised
         probability = design.probability or ("probability" if has_probability else None)
@@ -67,7 +70,7 @@ class Export:
         kind = "slates" if self.has_slots else "a catalogue's decisions"
         if is_history and (self.is_catalogue or np.isnan(table.optional_numbers("reward")).any()):
             raise InputError(f"{table.source} is a whole history, which favours quick rewards: {_REMEDY}")
-        if self.is_catalogue and ("choices" not in found or "id" not in table.columns):
+        if self.is_catalogue and ("choices" not in found or "id" not in table):
             lacking = "id" if "choices" in found else "choices"
             raise InputError(f"{table.source} holds {kind}, but has no column {lacking!r}: {_REMEDY}")
         if self.is_catalogue and design.randomised:
@@ -77,7 +80,8 @@ class Export:
         """The store's own columns as `Bandit.log` has them, in order of time. `log` has all the rows."""
         if not self._own:
             return pd.DataFrame()
-        table, chances = self._table, prefixed(PROBABILITY_PREFIX, self._table.columns).values()
+        table = self._table
+        chances = [name for arm in log.arm_names if (name := PROBABILITY_PREFIX + arm) in table]
         frame = pd.DataFrame({"arm": np.array(log.arm_names, object)[log.arms], "reward": log.rewards})
         names = {name: name for name in ("id", "probability", *chances)} | self._own
         for key, name in (names | ({"unit": self._unit} if self._unit else {})).items():
@@ -88,16 +92,15 @@ class Export:
             is_faulty = ~(choices >= np.fmax(slots, 1)) | (choices % 1 != 0)
             table.refuse_rows(self._own["choices"], np.asarray(is_faulty), "is no number of eligible arms")
         frame = frame.fillna(dict.fromkeys(prefixed(METRIC_PREFIX, frame.columns).values(), 0.0))
-        if "time" not in table.columns:
+        if "time" not in table:
             return frame
         return frame.iloc[np.argsort(times.read(table, "time").values, kind="stable")]
 
 
 def _find(table: Table, name: str, design: Design) -> str | None:
     """An optional column, which is called `decision:NAME` if a feature has its name."""
-    found = {name_key(column): column for column in table.columns}
-    plain = None if name_key(name) in map(name_key, design.include) else found.get(name_key(name))
-    return found.get(name_key(f"decision:{name}"), plain)
+    plain = [] if name_key(name) in map(name_key, design.include) else [name]
+    return next((table.find(one) for one in (f"decision:{name}", *plain) if one in table), None)
 
 
 def _unused(table: Table, found: dict[str, str], has_all_probabilities: bool) -> list[str]:
@@ -111,7 +114,7 @@ def _unused(table: Table, found: dict[str, str], has_all_probabilities: bool) ->
 
 def _counts_arms(table: Table, column: str | None, design: Design) -> bool:
     """Whether the column can be the number of eligible arms, which is also the mean of 1 / probability."""
-    if column is None or "probability" not in table.columns:
+    if column is None or "probability" not in table:
         return False
     with suppress(InputError):
         choices, shown = table.optional_numbers(column), np.bincount(table.labels(design.arm)[0])

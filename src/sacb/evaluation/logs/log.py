@@ -9,7 +9,7 @@ import numpy as np
 from sacb.arrays import Array, Floats, Ints, Mask
 from sacb.errors import InputError
 from sacb.inference.outcomes import Outcomes
-from sacb.live.names import ATTRIBUTE_PREFIX
+from sacb.live.names import ATTRIBUTE_PREFIX, prefixed
 from sacb.live.setup import FEW_ARMS
 from sacb.spelling import label_key
 
@@ -141,7 +141,8 @@ class Log(Outcomes):
 
         given = self.given_attributes
         frame = pd.DataFrame(index=self.positions) if given is None else given.iloc[self.positions]
-        return frame.reset_index(drop=True).rename(columns=lambda name: name.removeprefix(ATTRIBUTE_PREFIX))
+        names = {name: key for key, name in prefixed(ATTRIBUTE_PREFIX, frame.columns).items()}
+        return frame.reset_index(drop=True).rename(columns=names)
 
     @property
     def is_from_store(self) -> bool:
