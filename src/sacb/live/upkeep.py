@@ -163,7 +163,7 @@ class Upkeep:
         An `ErasureWarning` says so if copies may remain in unused parts of the database's files.
 
         Args:
-            rewrite: Rewrite even a large store to remove those, though decisions must wait meanwhile.
+            rewrite: Remove those even if a large store must be rewritten, while decisions wait.
         """
         count, remains = self.erasure(unit, rewrite=rewrite)
         if remains:
@@ -183,12 +183,11 @@ class Upkeep:
             with deadlines.extended(deadlines.BULK_SECONDS * rewrite):
                 reason = self._store.scrub(at_any_size=rewrite)
         except OutageError:
-            reason = "it was full, locked or out of reach when they were to be rewritten"
+            reason = "it was full, locked or out of reach when they were to be removed"
         if reason:
             return count, (
                 "The rows are gone from the store and the model, but copies may remain in the database's "
-                f"files, since {reason}. To remove them, the store's owner can erase again with "
-                f"{argument('rewrite', True)}, during which decisions wait."
+                f"files, since {reason}. To remove them, the store's owner can erase again."
             )
         with self._store.changing() as records:
             records.clear_erasures(erasures)

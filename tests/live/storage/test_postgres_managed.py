@@ -154,6 +154,60 @@ def test_erase_leaves_no_trace_or_says_what_is_left_and_who_can_remove_it(bandit
         work(limited, 1)
 
 
+def test_large_tables_are_rewritten_only_if_asked_and_erase_says_so(bandit, monkeypatch, command):
+    monkeypatch.setattr("sacb.live.storage.postgres.MAX_REWRITTEN_BYTES", 1000)
+    bandit.decide(CUSTOMER, unit="gone")
+    with pytest.warns(sacb.ErasureWarning, match="copies may remain.*hold up decisions.*rewrite=True"):
+        assert bandit.erase("gone") == 1
+    assert "--rewrite" in command("erase", bandit._where, "gone").err
+    assert not command("erase", bandit._where, "gone", "--rewrite").err
+    assert bandit.erasure("gone") == (0, None)
+
+
+@pytest.mark.parametrize("limits", [{}, {"caps": {"coupon": 0.5}, "stock": {"shipping": 10**6}}])
+def test_a_long_snapshot_elsewhere_leaves_the_cost_of_a_call_flat(postgres, monkeypatch, limits):
+    """A snapshot, as pg_dump holds, keeps every old version of a row, and a query may have to pass them."""
+    address, name = postgres.new_address(), f"flat{postgres.names}"
+    tables = f"FROM pg_stat_user_tables WHERE relid::regclass::text LIKE '{schema_of(address)}.%'"
+
+    def pages_so_far():
+        bandit._store.close()  # A backend reports its counts when it ends.
+        while postgres.sql(f"SELECT 1 FROM pg_stat_activity WHERE application_name = '{name}'"):
+            time.sleep(0.01)
+        return postgres.sql(f"SELECT sum(heap_blks_hit) {tables.replace('_stat_', '_statio_')}")[0][0]
+
+    def pages_for_a_call():
+        before = pages_so_far()
+        work(bandit, 10), bandit.ping()
+        return (pages_so_far() - before) / 10
+
+    with (
+        sacb.Bandit.create(f"{address}&application_name={name}", **OFFERS, **limits) as bandit,
+        psycopg.connect(postgres.address()) as elsewhere,
+    ):
+        monkeypatch.setattr(bandit._learner, "keep_up", lambda *_, **__: None)
+        elsewhere.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        first = pages_for_a_call()
+        work(bandit, 300)
+        print(first, pages_for_a_call())
+        work(bandit, 1000)
+        assert pages_for_a_call() < 0
+
+
+def test_a_wrong_password_is_no_outage(bandit, postgres, command):
+    role, address = new_role(postgres, bandit._where, WRITING)
+    with sacb.Bandit.open(address) as replica:
+        postgres.sql(f"ALTER ROLE {role} PASSWORD 'another'")
+        replica._store.close()
+        with pytest.raises(sacb.StoreError, match="password authentication failed") as caught:
+            replica.decide(CUSTOMER)
+    assert not isinstance(caught.value, sacb.OutageError) and command("status", address).status == 2
+    # Where an error has a code, its language does not matter.
+    translated = bandit._store._translated
+    assert not isinstance(translated(psycopg.errors.InvalidPassword("falsch")), sacb.OutageError)
+    assert isinstance(translated(psycopg.errors.CannotConnectNow("authentication failed")), sacb.OutageError)
+
+
 def test_a_standby_gives_reports_and_then_takes_over(bandit, postgres, command):
     with Postgres(primary=postgres) as standby:
         alone = bandit._where.replace(f":{postgres.port}", f":{standby.port}")

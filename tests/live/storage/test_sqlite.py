@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import os
+import re
 import resource
 import shutil
 import signal
@@ -19,7 +20,8 @@ from helpers import CUSTOMER, FIXTURES, OFFERS, customers, serve, work
 import sacb
 from sacb.live import deadlines, is_store
 from sacb.live.learning import learner
-from sacb.live.storage import sqlite_file
+from sacb.live.storage import sqlite, sqlite_file, wiping
+from sacb.live.storage.store import trial_decision
 
 FORKED = multiprocessing.get_context("fork")
 
@@ -237,13 +239,70 @@ def test_a_full_disk_gives_a_clear_error_and_an_intact_store(path):
         assert bandit.reward(bandit.decide(CUSTOMER).id, 1) == 1
 
 
-def test_erase_looks_for_room_before_it_rewrites_the_file(path, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=path.stat().st_size))
+def erased_in_file(path, erased):
+    data = subprocess.run(["cat", *path.parent.iterdir()], capture_output=True, check=True).stdout
+    return {unit.decode() for unit in re.findall(rb"customer-\d{5}", data)} & set(erased)
+
+
+@pytest.mark.parametrize("wipes", [True, False])
+def test_erase_clears_the_copies_that_rebalancing_leaves_while_others_write(path, monkeypatch, wipes):
+    """Without the wiping, `secure_delete` and a checkpoint leave some. So this can see them."""
+    units = [f"customer-{unit:05}" for unit in np.random.default_rng(0).integers(0, 5000, 12_000)]
+    erased, wipe_pages, calls = sorted(set(units))[::5], wiping._wipe_pages, []
+
+    def add(some):
+        with bandit._store.writing() as records:
+            records.add_decisions([trial_decision()._replace(unit=unit) for unit in some], None)
+
+    def write_and_wipe(*arguments):
+        if not calls:  # The pages of the index go to the log with their gaps, and stay in a cache.
+            add(f"{unit[:-1]}+" for unit in erased)
+        calls.append(wipes and wipe_pages(*arguments))
+
+    monkeypatch.setattr(wiping, "_wipe_pages", write_and_wipe)
+    with sacb.Bandit.open(path, lazy=True) as bandit:
+        add(units)
+        count, remains = bandit.erasure(erased)
+        add(f"{unit[:-1]}-" for unit in erased)
+        assert remains is None and bool(erased_in_file(path, erased)) != wipes
+    assert execute(path, "PRAGMA integrity_check") == [("ok",)]
+    assert execute(path, "SELECT count(1) FROM decisions") == [(12_200 - count + 2 * len(erased),)]
+
+
+def test_erase_says_what_a_long_read_or_an_unusual_file_keeps(path, monkeypatch):
+    monkeypatch.setattr(sqlite, "_LOG_ATTEMPTS", 1)
+    with sacb.Bandit.open(path) as bandit, closing(sqlite3.connect(path, isolation_level=None)) as db:
+        bandit.decide(CUSTOMER, unit=(unit := "customer-00001"))
+        db.execute("BEGIN").execute("SELECT 1 FROM setup").fetchall()
+        assert "a long read" in bandit.erasure(unit)[1] and erased_in_file(path, [unit])
+        db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
+        assert "rewrite=True" in bandit.erasure(unit)[1]
+        assert bandit.erasure(unit, rewrite=True) == (0, None) and not erased_in_file(path, [unit])
+
+
+def test_writers_take_turns_on_windows_too(path, monkeypatch):
+    """There, a lock belongs to a handle, starts at its position, and is refused with `PermissionError`."""
+    owners, held = {}, []
+
+    def locking(file, mode, count):
+        place = os.fstat(file).st_ino, os.lseek(file, 0, os.SEEK_CUR), count
+        if mode == "unlock":
+            assert owners.pop(place) == file
+        elif owners.setdefault(place, file) != file:
+            raise PermissionError
+
     with sacb.Bandit.open(path) as bandit:
-        bandit.decide(CUSTOMER, unit="gone")
-        with pytest.warns(sacb.ErasureWarning, match="of free disk"):
-            assert bandit.erase("gone") == 1
-        assert Path(f"{path}-wal").stat().st_size == 0 and bandit.decide(CUSTOMER)
+        bandit.decide(CUSTOMER)
+        windows = SimpleNamespace(locking=locking, LK_NBLCK="lock", LK_UNLCK="unlock")
+        monkeypatch.setattr(sqlite_file, "msvcrt", windows, raising=False)
+        monkeypatch.setattr(sqlite_file, "sys", SimpleNamespace(platform="win32"))
+        monkeypatch.delattr(sqlite_file, "fcntl")
+        another_process = sqlite_file.SQLiteFile(path)
+        with another_process.turn(), deadlines.within(0.05), pytest.raises(sacb.OutageError, match="process"):
+            bandit.decide(CUSTOMER)
+        with bandit._store.writing() as records:
+            records.db.set_trace_callback(lambda statement: held.append((statement, len(owners))))
+        assert held == [("COMMIT", 1)] and not owners and bandit.decide(CUSTOMER)
 
 
 def test_a_reader_who_cannot_write_the_file_sees_new_decisions(path, monkeypatch):

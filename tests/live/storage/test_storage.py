@@ -4,7 +4,6 @@ import logging
 import multiprocessing
 import os
 import random
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -166,6 +165,18 @@ def test_a_restore_reaches_open_handles_and_reuses_no_id(bandit, where, tmp_path
     assert sacb.Bandit.open(kept).reward(lost.id, 1) == 1
 
 
+def test_a_restore_gives_back_no_budget_or_stock(where, tmp_path):
+    clock, limits = Clock(), {"costs": {"coupon": 1}, "budget": 10, "period": DAY, "stock": {"shipping": 10}}
+    with sacb.Bandit.create(where, **OFFERS, **limits, clock=clock) as bandit:
+        bandit.decide([CUSTOMER] * 3, ["shipping"])
+        bandit.back_up(backup := tmp_path / "backup.db")
+        bandit.decide([CUSTOMER] * 7, ["shipping"]), bandit.decide([CUSTOMER] * 10, ["coupon"])
+        sacb.restore(backup, where)
+        assert len(bandit.history()) == 3 and set(bandit.decide(customers(50))["arm"]) == {"none"}
+        clock.now += DAY
+        assert bandit.decide(CUSTOMER, ["coupon", "shipping"]).arm == "coupon"
+
+
 def test_threads_and_forked_processes_share_a_store_and_its_rewards(bandit):
     children = [FORKED.Process(target=work, args=(bandit, 60)) for _ in range(3)]
     for child in children:
@@ -257,15 +268,6 @@ def test_removals_go_in_steps_between_which_others_decide(bandit, where, monkeyp
         with pytest.raises(sacb.OutageError):
             bandit.prune(now)
         assert bandit.prune(now) == 140 and steps == [60] * 6 and learned(other) == 5
-
-
-def test_a_large_store_is_rewritten_only_if_asked_and_erase_says_so(bandit, where, monkeypatch, command):
-    monkeypatch.setattr(sys.modules[type(bandit._store).__module__], "MAX_REWRITTEN_BYTES", 1000)
-    bandit.decide(CUSTOMER, unit="gone")
-    with pytest.warns(sacb.ErasureWarning, match="copies may remain.*hold up decisions.*rewrite=True"):
-        assert bandit.erase("gone") == 1
-    assert "--rewrite" in command("erase", where, "gone").err
-    assert not command("erase", where, "gone", "--rewrite").err and bandit.erasure("gone") == (0, None)
 
 
 def test_a_row_that_lists_no_arms_may_have_any_and_costs_no_list(where):

@@ -95,8 +95,18 @@ def restore(backup: StrPath, store: StrPath) -> Path | None:
         with closing(target), source.reading_whole() as rows, target.changing() as records:
             # Under the lock, so that nothing is acknowledged between this copy and the change.
             _create(kept, lambda old: old.replace_all(records), is_backup=True)
+            spending = records.all_spending()
             records.replace_all(rows)
+            _keep_spent(records, spending)
         return kept
+
+
+def _keep_spent(records: Records, spending: dict[tuple[str, int], float]) -> None:
+    """Money and stock that went out since the backup do not come back with it."""
+    limits, restored = records.setup()[1].limits, records.all_spending()
+    for (name, period), spent in spending.items():
+        if name in limits and spent > restored.get((name, period), 0.0):
+            records.save_spending([(name, period, spent, 0.0)])
 
 
 def _opened_if_sound(where: StrPath) -> Store | None:

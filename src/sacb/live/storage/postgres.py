@@ -19,11 +19,13 @@ from sacb.live.storage.postgres_records import LaggingSequence, PostgresRecords,
 from sacb.live.storage.records import DECISION_COLUMNS, Records
 from sacb.live.storage.schema import VERSION
 from sacb.live.storage.sqlite import PrivateCopy
-from sacb.live.storage.store import MAX_REWRITTEN_BYTES, TOO_LARGE, Store, trial_decision
+from sacb.live.storage.store import Store, needs_rewrite, trial_decision
 
 # All who come later queue behind one who waits for an exclusive lock, so it waits in spells of these seconds.
 _FIRST_SPELL, _LONGEST_SPELL = 0.1, 1.0
 _REWRITE_ATTEMPTS = 4
+# Decisions wait while the tables are rewritten, which at this size takes about a second.
+MAX_REWRITTEN_BYTES = 64 * 2**20
 _PASSING = psycopg.OperationalError, errors.ReadOnlySqlTransaction, errors.IdleInTransactionSessionTimeout
 # libpq gives a failed login no code, so these are PostgreSQL's and PgBouncer's words for a lasting refusal.
 _REFUSED = re.compile(
@@ -136,7 +138,7 @@ class PostgresStore(Store):
         with self.reading() as records:
             records.execute("ANALYZE @decisions, @reports, @past")
         if size > MAX_REWRITTEN_BYTES and not at_any_size:
-            return TOO_LARGE
+            return needs_rewrite(f"tables of over {MAX_REWRITTEN_BYTES // 2**20} MB")
         for table in ("past", "snapshots", "reports", "decisions"):
             if not any(self._rewrite(table, erased_by, attempt) for attempt in range(_REWRITE_ATTEMPTS)):
                 return "an older transaction, such as a backup's or a standby's, can still see them"

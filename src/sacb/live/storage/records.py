@@ -210,6 +210,9 @@ class Records(ABC):
             [cell for row in rows for cell in row],
         )
 
+    def all_spending(self) -> dict[tuple[str, int], float]:
+        return {row[:2]: row[2] for row in self.execute("SELECT * FROM @spending")}
+
     def drop_spending(self, names: Iterable[str]) -> None:
         for name in names:
             self.execute("DELETE FROM @spending WHERE budget IN (?, ?)", [name, f"pace:{name}"])

@@ -1,6 +1,5 @@
 """A store in one SQLite file."""
 
-import shutil
 import sqlite3
 import tempfile
 import time
@@ -20,7 +19,7 @@ from sacb.live.errors import (
     StoreError,
     UnusableStoreError,
 )
-from sacb.live.storage import migration, new_file
+from sacb.live.storage import migration, new_file, wiping
 from sacb.live.storage.records import DECISION_COLUMNS, LIST_LIMIT, Records
 from sacb.live.storage.schema import VERSION, Head, NewDecision
 from sacb.live.storage.sqlite_file import (
@@ -30,8 +29,9 @@ from sacb.live.storage.sqlite_file import (
     is_unc,
     is_writable,
     patiently,
+    pragma,
 )
-from sacb.live.storage.store import MAX_REWRITTEN_BYTES, TOO_LARGE, Store, trial_decision
+from sacb.live.storage.store import Store, needs_rewrite, trial_decision
 
 # A backup has its own mark until it is first written to, and no write-ahead log.
 STORE_ID, BACKUP_ID = int.from_bytes(b"sacb"), int.from_bytes(b"sacB")
@@ -39,6 +39,7 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 # A larger file is checked by `check`, and as it is read, so that opening takes a bounded time.
 _MAX_BYTES_CHECKED_ON_OPEN = 4 * 2**20
 _LOG_ATTEMPTS = 10
+_LOG_IN_USE = "a long read or a full disk keeps the write-ahead log from being emptied"
 _DAMAGED = "is damaged: put a backup back with `sacb restore`"
 _FAULTS: dict[int, tuple[type[StoreError], str]] = {
     sqlite3.SQLITE_NOTADB: (DamagedStoreError, "is damaged, or is not a bandit's store"),
@@ -113,8 +114,8 @@ class SQLiteStore(Store):
 
     def _open(self) -> None:
         with self.reading() as records:
-            application, version = _pragma(records.db, "application_id"), _pragma(records.db, "user_version")
-            size = _pragma(records.db, "page_count") * _pragma(records.db, "page_size")
+            application, version = pragma(records.db, "application_id"), pragma(records.db, "user_version")
+            size = pragma(records.db, "page_count") * pragma(records.db, "page_size")
         if not size:
             raise DamagedStoreError(f"{self.name} is empty, so it is damaged or is not a bandit's store")
         if application not in (STORE_ID, BACKUP_ID):
@@ -133,12 +134,14 @@ class SQLiteStore(Store):
             self.close()
             self._file = SQLiteFile.at(private)
         with self._transaction() as records:
-            if (version := _pragma(records.db, "user_version")) < VERSION:  # Another may have been first.
+            if (version := pragma(records.db, "user_version")) < VERSION:  # Another may have been first.
                 try:
                     migration.migrate(records, version)
                 except (LookupError, TypeError, ValueError) as error:
                     raise DamagedStoreError(f"{self.name} {_DAMAGED}") from error
                 records.db.execute(f"PRAGMA user_version = {VERSION}")
+        with self.reading() as records:  # Earlier releases left copies of rows in the free pages.
+            self._vacuum(records.db)
 
     @property
     def takes_snapshots(self) -> bool:
@@ -183,15 +186,15 @@ class SQLiteStore(Store):
                     raise
 
     def _start_log(self, db: sqlite3.Connection) -> None:
-        if _pragma(db, "application_id") == BACKUP_ID:
+        if pragma(db, "application_id") == BACKUP_ID:
             patiently(db, f"PRAGMA application_id = {STORE_ID}")
         patiently(db, "PRAGMA journal_mode = WAL").fetchone()
-        _pragma(db, "user_version")  # The first read creates the log's file.
+        pragma(db, "user_version")  # The first read creates the log's file.
         self._has_log, self._is_backup = True, False
 
     def check(self) -> None:
         with self.reading() as records:
-            if _pragma(records.db, "quick_check(1)") != "ok":
+            if pragma(records.db, "quick_check(1)") != "ok":
                 raise DamagedStoreError(f"{self.name} {_DAMAGED}")
 
     def probe(self) -> None:
@@ -203,29 +206,30 @@ class SQLiteStore(Store):
     def delete_decisions(self, ids: Sequence[str]) -> int:
         """Each step's log takes the place of the last one's, so that it needs little room."""
         with self.reading() as records, self._file.turn():
-            _pragma(records.db, "wal_checkpoint(PASSIVE)")
+            pragma(records.db, "wal_checkpoint(PASSIVE)")
         return super().delete_decisions(ids)
 
     def scrub(self, at_any_size: bool) -> str | None:
-        """Deleted rows are overwritten at once, but SQLite may have left copies where it moved them."""
-        with self.reading() as records:
-            size, reason = _pragma(records.db, "page_count") * _pragma(records.db, "page_size"), None
-            if size > MAX_REWRITTEN_BYTES and not at_any_size:
-                reason = TOO_LARGE
-            elif shutil.disk_usage(self.path).free < 2.5 * size:  # For a copy, its log, and other writers.
-                reason = f"rewriting it needs {2.5 * size / 2**20:,.0f} MB of free disk"
-            else:
-                try:
-                    with self._file.turn():
-                        patiently(records.db, "VACUUM")
-                except sqlite3.OperationalError as error:
-                    reason = f"it could not be rewritten ({error})"
-            for _ in range(_LOG_ATTEMPTS):
-                with self._file.turn():
-                    if empty_log(records.db):
-                        return reason
-                time.sleep(0.1)
-        return f"a long read or a full disk keeps them in {self.path.name}-wal"
+        with self.writing():  # This starts the log, if the file is a backup that has none.
+            pass
+        for _ in range(_LOG_ATTEMPTS):
+            with self.reading() as records:
+                if not wiping.can_wipe(records.db):
+                    return self._vacuum(records.db) if at_any_size else needs_rewrite("this file")
+                if wiping.wipe(self._file, records.db):
+                    return None
+            time.sleep(0.1)
+        return _LOG_IN_USE
+
+    def _vacuum(self, db: sqlite3.Connection) -> str | None:
+        """Write the whole file anew, while other writers wait."""
+        with self._file.turn():
+            try:
+                patiently(db, "VACUUM")
+            except sqlite3.OperationalError as error:
+                empty_log(db)  # It may have filled the disk.
+                return f"it could not be rewritten ({error})"
+            return None if empty_log(db) else _LOG_IN_USE
 
     def back_up(self, path: StrPath) -> None:
         with self.reading() as records:
@@ -271,7 +275,7 @@ def create_file(path: StrPath, fill: Callable[[SQLiteRecords], None], *, is_back
             db.execute(f"PRAGMA user_version = {VERSION}")
             fill(SQLiteRecords(db))
             db.execute(f"PRAGMA application_id = {BACKUP_ID if is_backup else STORE_ID}")
-            _pragma(db, f"journal_mode = {'DELETE' if is_backup else 'WAL'}")
+            pragma(db, f"journal_mode = {'DELETE' if is_backup else 'WAL'}")
     except sqlite3.DatabaseError as error:
         raise _store_error(str(target), error) from error
 
@@ -301,11 +305,7 @@ def _has_stale_log(path: Path) -> bool:
 def _application_without_log(path: Path) -> int:
     """SQLite reads the header, since closing a file that was opened otherwise drops this process's locks."""
     with closing(connect(path, "ro&immutable=1")) as db:
-        return _pragma(db, "application_id")
-
-
-def _pragma(db: sqlite3.Connection, name: str) -> Any:
-    return db.execute(f"PRAGMA {name}").fetchone()[0]
+        return pragma(db, "application_id")
 
 
 def _store_error(name: str, error: sqlite3.DatabaseError) -> StoreError:

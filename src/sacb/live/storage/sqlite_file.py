@@ -15,7 +15,9 @@ import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from io import FileIO
 from pathlib import Path
+from typing import Any
 
 from sacb.live import deadlines
 from sacb.live.errors import OutageError, UnusableStoreError
@@ -40,7 +42,7 @@ _finding = ProcessLocal(threading.Lock(), lambda _: threading.Lock())
 
 @dataclass
 class _Pool:
-    """`guard` is held to change the other fields, and `writer` for a whole turn at writing."""
+    """`guard` is held to change the other fields, `writer` for a turn, and `wiper` to use `raw`."""
 
     path: Path
     idle: list[sqlite3.Connection] = field(default_factory=list)
@@ -48,10 +50,15 @@ class _Pool:
     inode: int = 0
     guard: threading.Condition = field(default_factory=lambda: threading.Condition(threading.Lock()))
     writer: threading.Lock = field(default_factory=threading.Lock)
+    wiper: threading.Lock = field(default_factory=threading.Lock)
+    raw: dict[int, FileIO] = field(default_factory=dict)
 
     def close_idle(self) -> None:
         while self.idle:
             self.idle.pop().close()
+        # Closing the file drops all of this process's locks on it, so that waits for the last connection.
+        while self.raw and not self.lent:
+            self.raw.popitem()[1].close()
 
     def renewed(self) -> "_Pool":
         """SQLite believes that it holds the parent's locks until every inherited connection is closed."""
@@ -110,15 +117,23 @@ class SQLiteFile:
             pool.guard.notify_all()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Wait for the earlier writers. A connection must be open, so that the log's file exists."""
+    def raw(self) -> Iterator[FileIO]:
+        """The file's own bytes, for one thread at a time, which must have borrowed a connection."""
+        with (pool := self._pool.get()).wiper:
+            if (inode := pool.inode) not in pool.raw:
+                pool.raw[inode] = FileIO(self._path, "r+")
+            yield pool.raw[inode]
+
+    @contextmanager
+    def turn(self) -> Iterator[int]:
+        """Wait for the earlier writers, and give the log's descriptor. A connection must be open."""
         writer, give_up = self._pool.get().writer, deadlines.end_of_lock_wait()
         if not writer.acquire(timeout=max(give_up - time.monotonic(), 0)):
             raise OutageError(f"{self._name} has been locked by another thread for too long")
         with ExitStack() as held:
             held.callback(writer.release)
             try:
-                held.callback(os.close, log := os.open(self._log, os.O_RDWR))
+                held.callback(os.close, log := os.open(self._log, os.O_RDWR | getattr(os, "O_BINARY", 0)))
             except OSError as error:
                 raise OutageError(f"{self._log} cannot be opened: {error.strerror}") from error
             # The next writer waits with the gate shut, so the one before it cannot cut in again.
@@ -129,7 +144,7 @@ class SQLiteFile:
             if not has_turn:
                 raise OutageError(f"{self._name} has been locked by another process for too long")
             held.callback(_set_lock, log, _TURN, False)
-            yield
+            yield log
 
     def close(self) -> None:
         pool = self._pool.get()
@@ -212,6 +227,10 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def pragma(db: sqlite3.Connection, name: str) -> Any:
+    return db.execute(f"PRAGMA {name}").fetchone()[0]
 
 
 def patiently(db: sqlite3.Connection, statement: str) -> sqlite3.Cursor:

@@ -6,14 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
+from sacb.errors import argument
 from sacb.live.errors import DamagedStoreError, RaceError, UnusableStoreError
 from sacb.live.setup import Arm, new_token
 from sacb.live.storage.records import Records
 from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 
-# Decisions wait while a store is rewritten, which at this size takes about a second.
-MAX_REWRITTEN_BYTES = 64 * 2**20
-TOO_LARGE = f"rewriting a store of over {MAX_REWRITTEN_BYTES // 2**20} MB would hold up decisions"
 # Clocks that differ by no more than so many seconds are taken to agree.
 CLOCK_TOLERANCE = 300.0
 _PAGE_ROWS = 5_000
@@ -130,6 +128,10 @@ class Store(ABC):
             raise UnusableStoreError(
                 f"{self.name} has format version {version}, from a newer sacb: upgrade to read it"
             )
+
+
+def needs_rewrite(what: str) -> str:
+    return f"to rewrite {what} would hold up decisions, and so takes {argument('rewrite', True)}"
 
 
 def trial_decision(size: int = 0) -> NewDecision:
