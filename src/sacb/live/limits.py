@@ -17,7 +17,7 @@ from sacb.live.errors import RowError
 from sacb.live.names import BUDGET
 from sacb.live.setup import MONDAY, Setup
 from sacb.live.storage import Records
-from sacb.live.storage.schema import StoreState
+from sacb.live.storage.schema import Spending, StoreState
 from sacb.live.traffic import Traffic
 
 # Prices are changed after at most so many decisions.
@@ -39,13 +39,14 @@ class Limit:
     """`most` is the most that one decision can use of it: the highest cost for a budget, and otherwise 1.
 
     A cap has a fixed `rate` and no `total`. The others spread what is left over the decisions `to_come`.
+    `rows` are its total and its pace as they were read from the store.
     """
 
     name: str
     most: float
     total: float = math.inf
     rate: float = 0.0
-    period: int = 0
+    rows: tuple[Spending, ...] = ()
     to_come: float = 0.0
     spent: float = 0.0
     credit: float = 0.0
@@ -93,15 +94,17 @@ def read(records: Records, state: StoreState) -> list[Limit]:
     """The limits of the arms in use, as they stand. A limit's pace is stored as a row of its own."""
     setup, limits = state.setup, list[Limit]()
     period = round(period_of(setup, state.now))
-    rows = records.find_spending([key for name in setup.limits for key in (name, f"pace:{name}")], period)
-    for (name, size), most in zip(setup.limits.items(), setup.most_uses, strict=True):
-        is_cap, own_period = name.startswith("cap:"), period if name == BUDGET else 0
-        one = Limit(name, most, rate=size) if is_cap else Limit(name, most, size, period=own_period)
+    totals = [f"{name}:{period}" if name == BUDGET else name for name in setup.limits]
+    rows = records.find_spending(list({*setup.limits, *totals, *(f"pace:{name}" for name in setup.limits)}))
+    if BUDGET in rows and rows[BUDGET].version == period:  # Older stores have the period in that column.
+        rows.setdefault(f"{BUDGET}:{period}", Spending(f"{BUDGET}:{period}", spent=rows[BUDGET].spent))
+    for (name, size), most, key in zip(setup.limits.items(), setup.most_uses, totals, strict=True):
+        is_cap, total = name.startswith("cap:"), rows.get(key) or Spending(key)
+        one = Limit(name, most, rate=size) if is_cap else Limit(name, most, size, spent=total.spent)
         limits.append(one)
-        one.spent, _ = rows.get((name, own_period), (0.0, 0.0))
         # A cap holds from the first decision. The others may begin a little ahead of their pace.
-        debt, one.price = rows.get((f"pace:{name}", 0)) or (0.0 if is_cap else -one.burst(1), 0.0)
-        one.credit = -debt
+        pace = rows.get(f"pace:{name}") or Spending(f"pace:{name}", spent=0.0 if is_cap else -one.burst(1))
+        one.rows, one.credit, one.price = (total, pace), -pace.spent, pace.price
     return limits
 
 
@@ -128,8 +131,8 @@ class Ledger:
             one.to_come *= 1 - (setup.holdout or 0.0)
 
     def save(self, records: Records) -> None:
-        rows = [(f"pace:{one.name}", 0, -one.credit, one.price) for one in self._limits]
-        rows += [(one.name, one.period, one.spent, 0.0) for one in self._limits if one.total < math.inf]
+        rows = [one.rows[1]._replace(spent=-one.credit, price=one.price) for one in self._limits]
+        rows += [one.rows[0]._replace(spent=one.spent) for one in self._limits if one.total < math.inf]
         records.save_spending(rows)
 
     def limited(self, question: Question, start: int, row: int, waiting: int) -> Question:

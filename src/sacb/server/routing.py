@@ -41,8 +41,7 @@ class Route(APIRoute):
 
     @cached_property
     def method(self) -> str:
-        [method] = self.methods or ()
-        return method
+        return next(iter(self.methods or ()))
 
     @cached_property
     def access(self) -> str:

@@ -168,18 +168,18 @@ def test_large_tables_are_rewritten_only_if_asked_and_erase_says_so(bandit, monk
 def test_a_long_snapshot_elsewhere_leaves_the_cost_of_a_call_flat(postgres, monkeypatch, limits):
     """A snapshot, as pg_dump holds, keeps every old version of a row, and a query may have to pass them."""
     address, name = postgres.new_address(), f"flat{postgres.names}"
-    tables = f"FROM pg_stat_user_tables WHERE relid::regclass::text LIKE '{schema_of(address)}.%'"
+    tables = f"FROM pg_statio_user_tables WHERE relid::regclass::text LIKE '{schema_of(address)}.%'"
 
     def pages_so_far():
         bandit._store.close()  # A backend reports its counts when it ends.
         while postgres.sql(f"SELECT 1 FROM pg_stat_activity WHERE application_name = '{name}'"):
             time.sleep(0.01)
-        return postgres.sql(f"SELECT sum(heap_blks_hit) {tables.replace('_stat_', '_statio_')}")[0][0]
+        return postgres.sql(f"SELECT sum(heap_blks_hit) {tables}")[0][0]
 
     def pages_for_a_call():
         before = pages_so_far()
         work(bandit, 10), bandit.ping()
-        return (pages_so_far() - before) / 10
+        return int(pages_so_far() - before) / 10
 
     with (
         sacb.Bandit.create(f"{address}&application_name={name}", **OFFERS, **limits) as bandit,
@@ -189,9 +189,7 @@ def test_a_long_snapshot_elsewhere_leaves_the_cost_of_a_call_flat(postgres, monk
         elsewhere.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         first = pages_for_a_call()
         work(bandit, 300)
-        print(first, pages_for_a_call())
-        work(bandit, 1000)
-        assert pages_for_a_call() < 0
+        assert 0 < pages_for_a_call() < 1.5 * first
 
 
 def test_a_wrong_password_is_no_outage(bandit, postgres, command):

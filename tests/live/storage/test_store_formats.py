@@ -48,6 +48,16 @@ def test_a_store_opens_whole_and_stays_usable(tmp_path, name):
         assert bandit.decide(CUSTOMER).arm in bandit.arms
 
 
+@pytest.mark.parametrize(("age", "spent"), [(0, 7), (100, 0)])
+def test_a_budget_that_was_stored_under_its_period_still_counts(tmp_path, age, spent):
+    settings = {"costs": {"a": 1}, "budget": 10, "period": 100, "period_start": CLOCK(), "silence": "ignore"}
+    with sacb.Bandit.create(path := tmp_path / "s.db", ["a", "b"], {}, **settings, clock=CLOCK) as bandit:
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("INSERT INTO spending VALUES ('budget', ?, 7, 0)", [round(CLOCK()) - age])
+        bandit.decide({}, ["a"]), bandit.decide({}, ["a"])
+        assert bandit.status()["limits"]["budget"]["spent"] == spent + 2
+
+
 def test_format_2_keeps_units_events_and_attributes(tmp_path):
     with closing(sqlite3.connect(path := copied("store-2.db", tmp_path))) as db, db:
         described = (

@@ -11,10 +11,12 @@ from sacb.errors import InputError
 from sacb.files import StrPath
 from sacb.live import deadlines
 from sacb.live.errors import DamagedStoreError, MissingStoreError, UnusableStoreError
+from sacb.live.names import BUDGET
 from sacb.live.setup import Setup
 from sacb.live.storage import new_file, sqlite
 from sacb.live.storage.address import Address, is_address
 from sacb.live.storage.records import Records
+from sacb.live.storage.schema import Spending
 from sacb.live.storage.store import Store
 
 if TYPE_CHECKING:
@@ -101,12 +103,13 @@ def restore(backup: StrPath, store: StrPath) -> Path | None:
         return kept
 
 
-def _keep_spent(records: Records, spending: dict[tuple[str, int], float]) -> None:
+def _keep_spent(records: Records, spending: list[Spending]) -> None:
     """Money and stock that went out since the backup do not come back with it."""
-    limits, restored = records.setup()[1].limits, records.all_spending()
-    for (name, period), spent in spending.items():
-        if name in limits and spent > restored.get((name, period), 0.0):
-            records.save_spending([(name, period, spent, 0.0)])
+    limits, restored = records.setup()[1].limits, {row.name: row for row in records.all_spending()}
+    for row in spending:
+        is_limited = row.name in limits.keys() - {BUDGET} or row.name.startswith(f"{BUDGET}:")
+        if is_limited and row.spent > (old := restored.get(row.name, Spending(row.name))).spent:
+            records.save_spending([old._replace(spent=row.spent)])
 
 
 def _opened_if_sound(where: StrPath) -> Store | None:

@@ -16,7 +16,7 @@ from psycopg.pq import TransactionStatus
 from sacb.live import deadlines
 from sacb.live.errors import RaceError
 from sacb.live.storage.postgres_pool import Connection
-from sacb.live.storage.records import LIST_LIMIT, Records
+from sacb.live.storage.records import LIST_LIMIT, Records, in_pieces
 from sacb.live.storage.schema import JOURNAL, VERSION, Head, NewDecision, Report, as_texts
 
 # The server ends a transaction whose process has said nothing for so long, since it may have frozen.
@@ -163,14 +163,13 @@ class PostgresRecords(Records):
     def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> Head:
         """It takes one round trip, in which the head is read and the writer is announced too."""
         self.queue(_HEAD.format(f", {_announcing('decisions', 'number')}"))
-        for start in range(0, len(decisions), LIST_LIMIT):
-            some = decisions[start : start + LIST_LIMIT]
+        for piece, some in enumerate(in_pieces(decisions)):
             try:
                 cursor = self.execute(*_adding(some, rewound_from))
             except errors.DeadlockDetected:
                 raise RaceError("another call has the same ids, in another order") from None
             numbers = [number for (number,) in cursor.fetchall()]
-            if not start:
+            if piece == 0:
                 [(version, now, last, _, last_report, epoch, _)] = cursor.set_result(-2).fetchall()
             if len(numbers) < len(some) == len(self.find_decisions([made.id for made in some])):
                 raise RaceError("another call has just taken one of these ids")

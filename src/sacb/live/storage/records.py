@@ -8,12 +8,16 @@ from typing import Any, ClassVar
 
 from sacb.live.setup import FEW_ARMS, Arm, Setup, new_token
 from sacb.live.storage import schema
-from sacb.live.storage.schema import Head, NewDecision, Report
+from sacb.live.storage.schema import Head, NewDecision, Report, Spending
 
 LIST_LIMIT = 1_000
 # Snapshots of this many releases are kept, so that they can run side by side.
 _KEPT_SNAPSHOTS = 3
 DECISION_COLUMNS, _REPORT_COLUMNS = ", ".join(NewDecision._fields), ", ".join(Report._fields)
+
+
+def in_pieces(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (values[start : start + LIST_LIMIT] for start in range(0, len(values), LIST_LIMIT))
 
 
 class Records(ABC):
@@ -54,8 +58,8 @@ class Records(ABC):
 
     def _listed(self, query: str, values: Sequence[Any]) -> Iterator[Any]:
         """The rows of a query in which `IN (*)` tests for one of these values."""
-        for start in range(0, len(values), LIST_LIMIT):
-            condition, parameters = self._in_list(values[start : start + LIST_LIMIT])
+        for some in in_pieces(values):
+            condition, parameters = self._in_list(some)
             yield from self.execute(query.replace("IN (*)", condition), parameters).fetchall()
 
     def _value(self, query: str, parameters: Sequence[Any] = ()) -> Any:
@@ -198,20 +202,29 @@ class Records(ABC):
 
         return following(bisect_left(range(last), time, key=lambda number: following(number)[1]))
 
-    def find_spending(self, names: Sequence[str], period: int) -> dict[tuple[str, int], tuple[float, float]]:
-        """What was spent and the price, by name and period, in this period and in period 0."""
-        query = f"SELECT * FROM @spending WHERE budget IN (*) AND period IN (0, {period:d})"
-        return {row[:2]: row[2:] for row in self._listed(query, names)}
+    def find_spending(self, names: Sequence[str]) -> dict[str, Spending]:
+        """The latest version of each name that has any."""
+        latest = "FROM @spending WHERE budget = column1 ORDER BY period DESC LIMIT 1"
+        columns = ", ".join(f"(SELECT {name} {latest})" for name in ("period", "spent", "price"))
+        found = dict[str, Spending]()
+        for some in in_pieces(names):
+            query = f"SELECT column1, {columns} FROM (VALUES {', '.join(['(?)'] * len(some))}) AS names"
+            found |= {row[0]: Spending._make(row) for row in self.execute(query, some) if row[1] is not None}
+        return found
 
-    def save_spending(self, rows: Sequence[tuple[str, int, float, float]]) -> None:
-        self.execute(
-            f"INSERT INTO @spending VALUES {', '.join(['(?, ?, ?, ?)'] * len(rows))} "
-            "ON CONFLICT (budget, period) DO UPDATE SET (spent, price) = (excluded.spent, excluded.price)",
-            [cell for row in rows for cell in row],
-        )
+    def all_spending(self) -> list[Spending]:
+        return list(map(Spending._make, self.execute("SELECT * FROM @spending")))
 
-    def all_spending(self) -> dict[tuple[str, int], float]:
-        return {row[:2]: row[2] for row in self.execute("SELECT * FROM @spending")}
+    def save_spending(self, rows: Sequence[Spending]) -> None:
+        """Each has the version of the row that it replaces."""
+        if old := {row.version for row in rows}:
+            self.insert("spending", [row._replace(version=max(old) + 1) for row in rows])
+            replaced = f"budget IN (*) AND period IN ({', '.join(map(str, old))})"
+            list(
+                self._listed(
+                    f"DELETE FROM @spending WHERE {replaced} RETURNING 1", [row.name for row in rows]
+                )
+            )
 
     def drop_spending(self, names: Iterable[str]) -> None:
         for name in names:

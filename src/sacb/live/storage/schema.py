@@ -138,6 +138,19 @@ class NewDecision(NamedTuple):
     candidates: str | None = None
 
 
+class Spending(NamedTuple):
+    """What has been spent under a name, such as a stock's, and its shadow price.
+
+    A change is a new row with a higher `version`, which the table calls `period`. While a long snapshot keeps
+    PostgreSQL from removing the old rows, a query would have to pass them all if they had the same key.
+    """
+
+    name: str
+    version: int = 0
+    spent: float = 0.0
+    price: float = 0.0
+
+
 class Report(NamedTuple):
     """It took a decision's whole reward from `earlier` to `total`, where None is no reward.
 
