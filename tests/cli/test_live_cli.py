@@ -159,6 +159,15 @@ def test_messages_name_arguments_in_python_and_flags_in_the_command(command):
     for recorded, time in ((1, "1970-01-01 01:00:30+01:00"), (0, "30")):
         Path("late.csv").write_text(f"id,reward,at\n0,1,{time}\n")
         assert f"Recorded {recorded} of 1" in command("reward", "s.db", "late.csv", "--time", "at").out
+    Path("late.csv").write_text("id,reward\n0,1\n,1\nerased,1\n")
+    assert "Recorded 0 of 3" in command("reward", "s.db", "late.csv", "--skip-unknown").out
+
+
+def test_shares_may_be_written_in_per_cent(command):
+    shares = "--holdout", "10%", "--floor", "2%", "--cap", "a=30%"
+    assert command("init", "s.db", "--arm", "a", "--arm", "none", "--silence", "ignore", *shares).out
+    found = sacb.Bandit.open("s.db", lazy=True).settings
+    assert (found["holdout"], found["floor"], found["caps"]) == (0.1, 0.02, {"a": 0.3})
 
 
 def test_the_offers_example_beats_any_single_offer(capsys):

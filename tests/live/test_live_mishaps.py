@@ -137,6 +137,30 @@ def test_a_refund_of_a_skipped_order_is_skipped_too(open_shop):
     assert shop.bandit.history()["reward"].tolist() == [6]
 
 
+def test_a_refund_with_no_order_is_refused_with_advice_that_does_no_harm(open_shop):
+    shop = open_shop(wait=DAY, lazy=True)
+    made = shop.bandit.decide({"x": 1})
+    shop.clock.now += 5 * DAY
+    with pytest.raises(sacb.InputError, match=r"25 is more than the 0 .* its order first") as caught:
+        shop.bandit.reward(made, -25, event="refund")
+    assert "correct" not in str(caught.value)
+
+
+def test_an_erased_customer_need_not_hold_up_the_nightly_file(open_shop):
+    bandit = open_shop(lazy=True).bandit
+    bandit.decide([{"x": 0}] * 3, id=["a", "b", "c"], unit=["kept", "erased", "kept"])
+    bandit.erase("erased")
+    with pytest.raises(sacb.InputError, match="'b': pass skip_unknown=True"):
+        bandit.reward(["a", "b"], 1)
+    assert bandit.reward(["a", "b", None], 1, skip_unknown=True) == 1
+    assert bandit.history()["reward"].fillna(0).tolist() == [1, 0]
+
+
+def test_a_past_logs_reward_cannot_be_a_feature_too(open_shop):
+    with pytest.raises(sacb.InputError, match="'X' is also a feature"):
+        open_shop(lazy=True).bandit.warm_start(pd.DataFrame({"X": [1, 0], "arm": ["a", "b"]}), reward="X")
+
+
 @pytest.mark.parametrize("silence", [0, "ignore"])
 def test_another_policy_learns_each_final_reward_once(open_shop, silence):
     shop = open_shop(wait=DAY, silence=silence, policy="ucbogram", horizon=5000, bounds={"x": (0, 1)})

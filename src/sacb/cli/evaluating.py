@@ -1,7 +1,7 @@
 """`sacb evaluate` and `sacb report`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -177,23 +177,17 @@ def report(
     terminal.note(f"Wrote {page}")
 
 
-def _share(text: str) -> float:
-    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-
-
-def _share_option(help: str) -> Any:
-    return typer.Option(metavar="SHARE", parser=_share, help=help)
-
-
 def plan(
-    rate: Annotated[float, _share_option("The control's rate of success, as 0.03 or 3%.")],
+    rate: Annotated[float, options.share_option("The control's rate of success, as 0.03 or 3%.")],
     traffic: Annotated[int, options.count_option("New units, such as customers, a day.")],
-    lift: Annotated[float, _share_option("The least lift worth having. 10% takes a rate of 3% to 3.3%.")],
+    lift: Annotated[
+        float, options.share_option("The least lift worth having. 10% takes a rate of 3% to 3.3%.")
+    ],
     arms: Annotated[int, typer.Option(metavar="N", help="With the control.")] = 2,
     floor: Annotated[
-        float | None, _share_option("Each arm's least probability. By default 5% in all.")
+        float | None, options.share_option("Each arm's least probability. By default 5% in all.")
     ] = None,
-    holdout: Annotated[float | None, _share_option("The units that always get the control.")] = None,
+    holdout: Annotated[float | None, options.share_option("The units that always get the control.")] = None,
     sd: Annotated[
         float | None,
         typer.Option("--sd", metavar="AMOUNT", help="For rewards such as revenue, whose mean is --rate."),

@@ -110,6 +110,9 @@ def reward(
         str | None, typer.Option(metavar="NAME", help="They are another outcome, such as unsubscribed.")
     ] = None,
     skip_expired: Annotated[bool, typer.Option("--skip-expired", help="Skip late rewards.")] = False,
+    skip_unknown: Annotated[
+        bool, typer.Option("--skip-unknown", help="Skip ids that are blank, erased or pruned.")
+    ] = False,
     correct: Annotated[bool, typer.Option("--correct", help="Replace earlier or expired rewards.")] = False,
     void: Annotated[bool, typer.Option("--void", help="Leave these decisions out of learning.")] = False,
     decimal: options.Decimal = None,
@@ -119,8 +122,9 @@ def reward(
 
     Example: sacb reward offers.db purchases.csv --reward amount
     """
-    if skip_expired + correct + void > 1:
-        raise InputError("give only one of --skip-expired, --correct and --void")
+    skips = {"skip_expired": skip_expired, "skip_unknown": skip_unknown}
+    if any(skips.values()) + correct + void > 1:
+        raise InputError("give only one of --correct, --void, and --skip-expired or --skip-unknown")
     if (event or time) and (correct or void):
         raise InputError(
             "--correct and --void change a decision's whole reward: leave out --event and --time"
@@ -131,19 +135,19 @@ def reward(
         if void:
             recorded = bandit.void(table.texts(id))
         else:
-            given = table.texts(id), table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE)
+            ids = table.texts(id, missing=skip_unknown)
+            given = ids, table.numbers(reward, if_missing=table_input.MISSING_REWARD_ADVICE)
             if correct:
                 recorded = bandit.correct(*given, metric=metric)
             else:
                 events = event and table_input.names(table, event)
                 times = time and table_input.times(table, time)
-                recorded = bandit.reward(
-                    *given, event=events, time=times, metric=metric, skip_expired=skip_expired
-                )
+                recorded = bandit.reward(*given, event=events, time=times, metric=metric, **skips)
     if as_json:
         terminal.print_json({"rows": len(table), "recorded": recorded})
     else:
-        others = f". The others were known{' or expired' * skip_expired} already" * (recorded < len(table))
+        skipped = ", or were skipped" if any(skips.values()) else ""
+        others = f". The others were known already{skipped}" if recorded < len(table) else ""
         terminal.say(f"Recorded {recorded:,} of {len(table):,} rows{others}")
 
 

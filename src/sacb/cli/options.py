@@ -60,6 +60,14 @@ Control = Annotated[str | None, typer.Option(metavar="ARM", help="The arm to com
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Let --out replace existing files.")]
 
 
+def share(text: str) -> float:
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
+def share_option(help: str) -> Any:
+    return typer.Option(metavar="SHARE", parser=share, help=help)
+
+
 def costs(written: list[str] | None) -> dict[str, float]:
     return amounts("--cost", written)
 
@@ -69,9 +77,12 @@ def amounts(flag: str, written: list[str] | None) -> dict[str, float]:
     for text in written or ():
         arm, _, amount = text.rpartition("=")
         try:
-            found[arm] = float(amount if arm else "")
+            found[arm] = (share if flag == "--cap" else float)(amount if arm else "")
         except ValueError:
-            raise InputError(f"{flag} takes an arm and a number, such as coupon=2.5, not {text!r}") from None
+            example = {"--cap": "20%", "--stock": "1000"}.get(flag, "2.5")
+            raise InputError(
+                f"{flag} takes an arm and a number, such as coupon={example}, not {text!r}"
+            ) from None
     return found
 
 

@@ -28,12 +28,9 @@ Wait = Annotated[
     float | None, typer.Option(metavar="TIME", parser=_duration, help="How long a reward may take, as 24h.")
 ]
 Floor = Annotated[
-    float | None,
-    typer.Option(metavar="P", help="Each eligible arm's minimum probability. By default 5% in all."),
+    float | None, options.share_option("Each eligible arm's minimum probability. By default 5% in all.")
 ]
-Holdout = Annotated[
-    float | None, typer.Option(metavar="SHARE", help="The share of the units that always get --control.")
-]
+Holdout = Annotated[float | None, options.share_option("The share of the units that always get --control.")]
 Sticky = Annotated[
     float | None,
     typer.Option(metavar="TIME", parser=_duration, help="For so long, a unit gets the same decision back."),

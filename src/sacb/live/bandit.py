@@ -21,7 +21,14 @@ from sacb.live.learning.learner import Progress
 from sacb.live.learning.model import Model
 from sacb.live.names import label
 from sacb.live.requests import Request, each
-from sacb.live.rewards import add_rewards, correct_rewards, reported_rows, require_apart
+from sacb.live.rewards import (
+    NONE_SKIPPED,
+    Skipped,
+    add_rewards,
+    correct_rewards,
+    reported_rows,
+    require_apart,
+)
 from sacb.live.setup import FEW_ARMS, Setup
 from sacb.live.storage.schema import ARM_STATS, StoreState
 from sacb.live.upkeep import Clock, Upkeep
@@ -166,6 +173,7 @@ class Bandit(Upkeep):
         time: Any = None,
         metric: Any = None,
         skip_expired: bool = False,
+        skip_unknown: bool = False,
     ) -> int:
         """Record the reward of one decision or of many, and return how many were new.
 
@@ -176,18 +184,20 @@ class Bandit(Upkeep):
                 unless it has a zone. It is this time that must lie within the wait. By default, now.
             metric: The name of another outcome, such as "unsubscribed", of which this is the value. The model
                 does not learn it, and where it is not reported it counts as 0.
+            skip_expired: Pass over rewards that happened after the wait, and the refunds of those.
+            skip_unknown: Pass over rows whose id is blank or no decision's, as after an `erase`.
         """
         call = {"id": id, "reward": reward, "event": event, "time": time, "metric": metric}
-        return self._reward([call], skip_expired)[0]
+        return self._reward([call], Skipped(skip_expired, skip_unknown))[0]
 
     def reward_each(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
-        """As `decide_each`, for calls of `reward` without `skip_expired`. A thread learns them."""
+        """As `decide_each`, for calls of `reward` that skip nothing. A thread learns them."""
         return each(lambda some: self._reward(some, learns_here=False), calls)
 
     def correct(self, id: Any, reward: Any, *, metric: Any = None) -> int:
         """Overwrite decisions' whole rewards or metrics, even after the wait, and return how many changed."""
         [name] = validation.optional_ids(metric, 1, "metric")
-        rows = reported_rows(self._store.state().setup, id, reward, metric=name)
+        rows = reported_rows(self._store.state().setup, NONE_SKIPPED, id, reward, metric=name)
         return self._correct([row[:2] for row in rows], name)
 
     def void(self, id: Any) -> int:
@@ -311,14 +321,14 @@ class Bandit(Upkeep):
             return self._decider.decide(state, requests)
 
     def _reward(
-        self, calls: Sequence[Mapping[str, Any]], skip_expired: bool = False, learns_here: bool = True
+        self, calls: Sequence[Mapping[str, Any]], skipped: Skipped = NONE_SKIPPED, learns_here: bool = True
     ) -> list[int]:
         size = sum(length_hint(call.get("id")) for call in calls)
         with deadlines.for_rows(size), self._store.writing() as records:
             state = self._state(records)
-            rows = [reported_rows(state.setup, **call) for call in calls]
+            rows = [reported_rows(state.setup, skipped, **call) for call in calls]
             require_apart(rows)
-            is_new = add_rewards(records, state.setup, state.now, list(chain(*rows)), skip_expired)
+            is_new = add_rewards(records, state.setup, state.now, list(chain(*rows)), skipped)
         self._learner.keep_up(state._replace(last_report=state.last_report + sum(is_new)), here=learns_here)
         flags = iter(is_new)
         return [sum(islice(flags, len(own))) for own in rows]

@@ -30,6 +30,7 @@ def rows(
     """Each row's arm, reward, probability, unit, context, attributes and slot."""
     if (columns := inputs.named_columns(log)) is None:
         raise InputError("a past log must be a frame with the features, the arm and the reward")
+    refuse_as_features([arm, reward], setup.features)
     names, values = inputs.pick_columns(columns, [arm, reward], "the log")
     contexts, is_single = validation.contexts(log, setup)
     if is_single and len(setup.features) == len(setup.optional) and cells.is_many(names):
@@ -91,6 +92,15 @@ def _numbers(columns: Mapping[Any, Any], name: str, count: int, setup: Setup) ->
 def _column(columns: Mapping[Any, Any], given: str | None, usual: str, setup: Setup) -> Any:
     name = given or usual_column(usual, columns, setup.features)
     return name and inputs.pick_columns(columns, [name], "the log")[0]
+
+
+def refuse_as_features(columns: Iterable[str], features: Iterable[str]) -> None:
+    """A store made from a sample of an old log has that log's arm and reward among its features."""
+    for name in (name for name in columns if name_key(name) in map(name_key, features)):
+        raise InputError(
+            f"{name!r} is also a feature of this bandit, but cannot be known before a decision: "
+            "make the store again without that feature"
+        )
 
 
 def usual_column(name: str, columns: Iterable[Any], features: Iterable[str]) -> str | None:

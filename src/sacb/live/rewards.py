@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from sacb.errors import InputError, argument
 from sacb.live import validation
@@ -25,11 +25,27 @@ Row = tuple[str, float, str | None, float | None, str | None]
 _TIME_ADVICE = "a time is in seconds since 1970, or a date and time, which is in UTC unless it has a zone"
 
 
+class Skipped(NamedTuple):
+    """The kinds of rows that are passed over, and not refused."""
+
+    expired: bool = False
+    unknown: bool = False
+
+
+NONE_SKIPPED = Skipped()
+
+
 def reported_rows(
-    setup: Setup, id: Any, reward: Any, event: Any = None, time: Any = None, metric: Any = None
+    setup: Setup,
+    skipped: Skipped,
+    id: Any,
+    reward: Any,
+    event: Any = None,
+    time: Any = None,
+    metric: Any = None,
 ) -> list[Row]:
     """The checked arguments of `reward`."""
-    ids = validation.ids(id)
+    ids = validation.ids(id, allow_blank=skipped.unknown)
     events = validation.optional_ids(event, len(ids), "event")
     metrics = validation.optional_ids(metric, len(ids), "metric")
     parts = [event or metric for event, metric in zip(events, metrics, strict=True)]
@@ -49,7 +65,7 @@ def require_apart(calls: Sequence[Sequence[Row]]) -> None:
 
 
 def add_rewards(
-    records: Records, setup: Setup, now: float, rows: Sequence[Row], skip_expired: bool
+    records: Records, setup: Setup, now: float, rows: Sequence[Row], skipped: Skipped
 ) -> list[bool]:
     """Record each row, and return whether it was new."""
     decisions = records.lock_decisions(row[0] for row in rows)
@@ -60,7 +76,11 @@ def add_rewards(
     # A batch may list a refund before its purchase.
     for row in sorted(range(len(rows)), key=lambda row: rows[row][1] < 0):
         id, amount, event, happened, metric = rows[row]
-        number, decided_at = decisions.get(id) or _unknown(id, row)
+        if id not in decisions:
+            if skipped.unknown:
+                continue
+            raise UnknownIdError(_no_decision(id, setup), row)
+        number, decided_at = decisions[id]
         if (reports := known[number, metric]) and _is_repeat(reports, id, amount, event, row):
             continue
         if happened is not None and happened > now + CLOCK_TOLERANCE:
@@ -78,8 +98,10 @@ def add_rewards(
             if delay < 0:  # It is the time that is wrong, so to skip it would lose a timely reward.
                 early = f"the reward of {id!r} is dated {-delay:,.0f} seconds before its decision"
                 raise ExpiredIdError(f"{early}: give its hour and zone ({_TIME_ADVICE})", row)
-            if skip_expired:
+            if skipped.expired:
                 continue
+            if event is not None and amount < 0:
+                raise ExpiredIdError(_no_order(id, amount, earlier or 0.0), row)
             raise ExpiredIdError(_too_late(id, delay, setup, has_time=happened is not None), row)
         kind = Kind.REWARD if event is None else Kind.EVENT
         new[row] = Report(number, kind.value, event, amount, earlier, total, happened, now, metric)
@@ -102,7 +124,9 @@ def correct_rewards(
     for row, (id, reward) in enumerate(rows):
         if seen.setdefault(id, reward) != reward:
             raise ConflictingRewardError(f"decision {id!r} is corrected to both {seen[id]} and {reward}", row)
-        number, _ = decisions.get(id) or _unknown(id, row)
+        if id not in decisions:
+            raise UnknownIdError(f"no decision has the id {id!r}", row)
+        number, _ = decisions[id]
         earlier = reports[-1].total if (reports := known[number, metric]) else None
         if not reports or earlier != reward:
             kind = Kind.CORRECTION.value
@@ -111,16 +135,26 @@ def correct_rewards(
     return len(new)
 
 
-def _unknown(id: str, row: int) -> tuple[int, float]:
-    raise UnknownIdError(f"no decision has the id {id!r}", row)
+def _no_decision(id: str, setup: Setup) -> str:
+    sticky = "use the id that came back, which a sticky offer keeps, or " if setup.sticky else ""
+    skip = f"pass {argument('skip_unknown', True)} if it may have been erased or pruned"
+    return f"no decision has the id {id!r}: {sticky}{skip}"
+
+
+def _no_order(id: str, amount: float, total: float) -> str:
+    return (
+        f"the refund of {-amount:g} is more than the {total:g} that decision {id!r} has: "
+        f"report its order first, with {argument('time')}, or pass {argument('skip_expired', True)}"
+    )
 
 
 def _too_late(id: str, delay: float, setup: Setup, has_time: bool) -> str:
     skip = f"pass {argument('skip_expired', True)}"
     timing = "" if has_time else f"say when it happened with {argument('time')}, "
+    wait = "the wait with the sticky time" if setup.sticky else "the wait"
     return (
-        f"the reward of {id!r} came {delay:,.0f} seconds after its decision, and the wait is "
-        f"{setup.window:g}: {timing}{skip}, or send it as a correction"
+        f"the reward of {id!r} came {delay:,.0f} seconds after its decision, and {wait} is "
+        f"{setup.window:g}: {timing}{skip}, or send the decision's whole reward as a correction"
     )
 
 

@@ -254,5 +254,6 @@ class Setup:
         if (control := self.control_in_use) is None:
             raise InputError(f"a holdout needs {argument('control')}: the arm that its units get")
         if control not in self.by_name or self.by_name[control].retired:
-            raise InputError(f"the control {control!r} must be an arm in use: choose another control first")
+            others = [arm.name for arm in self.in_use[:FEW_ARMS]]
+            raise InputError(f"the control {control!r} must be an arm in use: choose one of {others} first")
         return control

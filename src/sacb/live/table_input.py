@@ -21,7 +21,7 @@ from sacb.live.names import (
     TIME_EXAMPLE,
     column_name,
 )
-from sacb.live.past_log import EXPORTED_NUMBERS, usual_column
+from sacb.live.past_log import EXPORTED_NUMBERS, refuse_as_features, usual_column
 from sacb.policies.core.inputs import CategoricalColumn
 from sacb.spelling import as_integer, name_key, tags_of
 from sacb.tables import Table, read_table, roles
@@ -100,6 +100,7 @@ def warm_start(
     table: Table, bandit: Bandit, arm: str, reward: str, probability: str | None, unit: str | None
 ) -> int:
     """The last four name the table's columns, as `Bandit.warm_start` takes them."""
+    refuse_as_features([arm, reward], bandit.features)
     log = contexts(table, bandit) | {"arm": table.texts(arm)}
     log["reward"] = table.numbers(reward, if_missing=MISSING_REWARD_ADVICE)
     if probability := probability or usual_column("probability", table.columns, bandit.features):

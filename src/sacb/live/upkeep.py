@@ -121,7 +121,7 @@ class Upkeep:
             records.save_setup(setup.with_feature(name, kind, bounds))
 
     def configure(self, **settings: Any) -> None:
-        """Change any of `settings`, which are as in `create`."""
+        """Replace any of `settings`, which are as in `create`. For only some costs, see `update_arms`."""
         with self._changing() as (records, setup):
             records.save_setup(setup.configured(**settings))
             if "costs" in settings:

@@ -121,12 +121,13 @@ def _columns(named: Mapping[Any, Any], setup: Setup, source: str) -> list[Any]:
     return inputs.pick_columns(named, setup.features, source)
 
 
-def ids(given: Any, what: str = "an id") -> list[str]:
-    """One id or many, as text. A `Decision` may be given in place of its id."""
+def ids(given: Any, what: str = "an id", allow_blank: bool = False) -> list[str]:
+    """One id or many, as text. A `Decision` may be given in place of its id. A blank one becomes empty."""
     if hasattr(given, "columns"):
         raise InputError('ids must be one column, not a frame: pass frame["id"]')
     listed = as_list(given) if is_many(given) and not isinstance(given, Decision) else [given]
-    return [_id(id.id if isinstance(id, Decision) else id, what, row) for row, id in enumerate(listed)]
+    listed = [id.id if isinstance(id, Decision) else id for id in listed]
+    return ["" if allow_blank and _is_null(id) else _id(id, what, row) for row, id in enumerate(listed)]
 
 
 def optional_ids(given: Any, count: int, name: str) -> list[str | None]:

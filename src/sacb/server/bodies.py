@@ -108,6 +108,7 @@ class Reward(Correction):
 class RewardBatch(Request):
     rewards: list[Reward] = Field(max_length=MAX_BATCH, fail_fast=True)
     skip_expired: bool = Field(False, description="Skip rewards that come after the wait.")
+    skip_unknown: bool = Field(False, description="Skip ids that no decision has, as after an erasure.")
 
 
 class Corrections(Request):

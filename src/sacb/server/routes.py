@@ -83,7 +83,8 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         """Record many rewards. One bad row refuses them all."""
         names = list(bodies.Reward.model_fields)
         columns: dict[str, Any] = dict(zip(names, _columns(body.rewards, *names), strict=True))
-        metrics.rewards.inc(count := bandit.reward(**columns, skip_expired=body.skip_expired))
+        count = bandit.reward(**columns, skip_expired=body.skip_expired, skip_unknown=body.skip_unknown)
+        metrics.rewards.inc(count)
         return reply({"count": count})
 
     @router.post("/explain", response_model=bodies.Explanation)
