@@ -13,5 +13,8 @@ def paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # Move the new objects to the oldest generation, without a search.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()

@@ -7,7 +7,7 @@ starts from it. Until then the model follows new rewards and added weight, but n
 import math
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # Its parts are loaded on first use, which keeps commands quick to start.
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.policies.core.state import Record
@@ -83,7 +83,7 @@ def _nearest_merged(fitted: Fitted, contexts: Floats, arms: Ints) -> Ints:
     history, coding, places = fitted.history, fitted.state.model.encoding, np.full(len(arms), -1)
     for arm in np.unique(arms):
         if len(own := np.flatnonzero((history.rows["merged"] == 1) & (history.rows["arm"] == arm))):
-            tree = KDTree(encoding.apply(coding, history.contexts[own]))
+            tree = scipy.spatial.KDTree(encoding.apply(coding, history.contexts[own]))
             places[arms == arm] = own[tree.query(encoding.apply(coding, contexts[arms == arm]))[1]]
     return places
 
@@ -99,7 +99,7 @@ def _pass_on_deficits(fitted: Fitted) -> None:
         points = encoding.apply(fitted.state.model.encoding, contexts[own])
         totals = rows["weight"][own] * (rows["reward"][own] - least)
         while (owes := totals < 0).any() and len(has := np.flatnonzero(totals > 0)):
-            np.add.at(totals, has[KDTree(points[has]).query(points[owes])[1]], totals[owes])
+            np.add.at(totals, has[scipy.spatial.KDTree(points[has]).query(points[owes])[1]], totals[owes])
             totals[owes] = 0.0
         rows["reward"][own] = least + np.maximum(totals, 0) / rows["weight"][own]
 

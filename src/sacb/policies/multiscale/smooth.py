@@ -1,7 +1,7 @@
 """Fits the smooth terms and their variances: the baseline, the products, and each arm's own."""
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from sacb.arrays import Array, Floats, Ints
 from sacb.policies.multiscale import constants, posterior, variances
@@ -156,5 +156,5 @@ class SmoothFit:
         sds = np.sqrt(self.plausible[AVERAGE, self.levels])
         root = (posterior.whitening(posterior.totals(self.system)[0], sds) * sds)[own, own].astype(np.float32)
         signs = generator.choice(np.array([-1, 1], np.float32), (len(pairs), 1))
-        mixed = fft.dct(signs * root, axis=0, norm="ortho")
+        mixed = scipy.fft.dct(signs * root, axis=0, norm="ortho")
         return Products(pairs, self.solution.shared[own].astype(np.float32), mixed.ravel())

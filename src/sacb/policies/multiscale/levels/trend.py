@@ -4,7 +4,7 @@ It is fitted beside a constant for each arm, so a change in which arms are playe
 """
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from sacb.arrays import Floats, Ints
 from sacb.policies.multiscale import constants, variances
@@ -32,7 +32,7 @@ def fit(
     periods = _periods(len(arms))
     if (count := periods[-1] + 1) < 2:
         return np.zeros(len(arms)), 0.0, 0.0
-    table = sparse.csr_array((precisions, (periods, arms)))
+    table = scipy.sparse.csr_array((precisions, (periods, arms)))
     totals = np.bincount(arms, precisions) + 1 / of_arms
     information = np.diag(np.bincount(periods, precisions)) - ((table / totals) @ table.T).toarray()
     score = np.bincount(periods, scores) - table @ (np.bincount(arms, scores) / totals)
