@@ -15,7 +15,7 @@ BULK_SECONDS, _SECONDS_A_ROW = 86_400.0, 0.0005
 
 
 class Deadline(NamedTuple):
-    """`at` is on the monotonic clock. `extension` lengthens the limits of single steps, for work in bulk."""
+    """`at` is on the monotonic clock. `extension` is the extra time for each statement of bulk work."""
 
     at: float = math.inf
     is_abandoned: Callable[[], bool] | None = None

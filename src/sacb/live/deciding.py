@@ -73,7 +73,7 @@ class Decider:
                 offers.add(drawn := self._draw(state, ledger, request, new, bits))
                 made += drawn
         if made and turn:
-            turn.add_decisions(made, rewound_from(state, state.now))
+            turn.add_decisions(made)
             if ledger:
                 ledger.save(turn)
         elif made and not self._store.add_decisions(state, made, must_be_next=seed is not None):
@@ -242,6 +242,7 @@ def _decisions(
         for_units(share and int(request.held_out[rows[0]])),
         for_units(sticky and state.now + sticky),
         candidates,
+        repeat(rewound_from(state)),
     )
     return map(NewDecision._make, columns)
 

@@ -17,7 +17,7 @@ from sacb.server.access import Tokens
 from sacb.server.gate import Gate
 from sacb.server.metrics import Metrics
 
-# So many calls of the routes that are not grouped run at once, which bounds their memory.
+# The threads for the routes that have no `Grouper`. So few bound the memory that their calls take.
 _THREADS = 8
 _WATCH_SECONDS = 5
 
@@ -70,7 +70,7 @@ def create_app(store: StrPath, tokens: Tokens) -> Gate:
 
 
 async def _watch_learning(bandit: Bandit, metrics: Metrics) -> None:
-    """So that a worker which gets no calls keeps learning, and one which is not scraped still reports."""
+    """Keeps an idle worker learning, and its gauges fresh when Prometheus scrapes another worker."""
     while True:
         await asyncio.sleep(_WATCH_SECONDS)
         await asyncio.to_thread(metrics.measure_learning, bandit)

@@ -1,7 +1,7 @@
 """The JSON of requests and replies. Only its shape is checked here: `Bandit` checks the values."""
 
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 
@@ -13,6 +13,7 @@ from sacb.policies.multiscale.policy import MAX_ARMS, MAX_DIM
 MAX_BODY_BYTES, MAX_BATCH, MAX_ID_LENGTH, MAX_TEXT_LENGTH = 4 * 2**20, 1_000, 256, 4_096
 SMALL_BODY_BYTES, MAX_KEYS = 2**14, 2 * MAX_DIM
 _MOST_FIELDS = 100
+Row = TypeVar("Row")
 
 
 def _described_later(name: str) -> WithJsonSchema:
@@ -22,7 +23,7 @@ def _described_later(name: str) -> WithJsonSchema:
 
 _WholeId = Annotated[int, Field(ge=-(2**63), le=2**64)]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)] | _WholeId
-# In a slate, each decision's id goes on with its slot.
+# In a slate, a decision's id also ends in its slot, as in ":2".
 DecisionId = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH + len(f":{MAX_SLOTS}"))] | _WholeId
 Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
 Arm = Annotated[Text | int, _described_later("Arm")]
@@ -39,7 +40,8 @@ Context = Annotated[
 ]
 Candidates = Annotated[dict[Text, Cells], Field(max_length=MAX_ARMS, fail_fast=True)]
 Amounts = Annotated[dict[Text, float], Field(fail_fast=True)]
-Ids = Annotated[list[DecisionId], Field(max_length=MAX_BATCH, fail_fast=True)]
+Batch = Annotated[list[Row], Field(max_length=MAX_BATCH, fail_fast=True)]
+Ids = Batch[DecisionId]
 
 
 class Request(BaseModel):
@@ -49,7 +51,7 @@ class Request(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _keep_few_keys(cls, given: Any) -> Any:
-        """Each unknown key gets an error, and so many are enough to have the request refused."""
+        """Pydantic makes an error for each unknown key, which takes long. The first few are enough."""
         is_long = isinstance(given, dict) and len(given) > _MOST_FIELDS
         return dict(islice(given.items(), _MOST_FIELDS)) if is_long else given
 
@@ -62,7 +64,7 @@ class Question(Request):
 
 
 class Questions(Request):
-    questions: list[Question] = Field(max_length=MAX_BATCH, fail_fast=True)
+    questions: Batch[Question]
 
 
 class Decide(Question):
@@ -84,7 +86,7 @@ class DecideOne(Decide):
 
 class DecideBatch(Request):
     slots: Slots = None
-    decisions: list[Decide] = Field(max_length=MAX_BATCH, fail_fast=True, description="With all ids or none.")
+    decisions: Batch[Decide] = Field(description="With all ids or none.")
 
 
 class Identified(Request):
@@ -106,13 +108,13 @@ class Reward(Correction):
 
 
 class RewardBatch(Request):
-    rewards: list[Reward] = Field(max_length=MAX_BATCH, fail_fast=True)
+    rewards: Batch[Reward]
     skip_expired: bool = Field(False, description="Skip rewards that come after the wait.")
     skip_unknown: bool = Field(False, description="Skip ids that no decision has, as after an erasure.")
 
 
 class Corrections(Request):
-    rewards: list[Correction] = Field(max_length=MAX_BATCH, fail_fast=True)
+    rewards: Batch[Correction]
     metric: Id | None = Field(None, description="Overwrite this outcome, and not the reward.")
 
 
@@ -147,9 +149,7 @@ class Settings(Request):
     wait: float | None = Field(None, description="In seconds.")
     silence: float | Literal["ignore"] | None = None
     floor: float | None = None
-    costs: dict[Text, float] | None = Field(
-        None, fail_fast=True, description="Replaces the costs of all arms."
-    )
+    costs: Amounts | None = Field(None, description="Replaces the costs of all arms.")
     holdout: float | None = Field(None, description="The share of the units that always get the control.")
     control: Arm | None = None
     sticky: float | None = Field(None, description="For so many seconds, a unit gets the same decision back.")

@@ -21,8 +21,8 @@ _QUIET_TURNS = 3
 class Grouper(Generic[Call]):
     """Hands groups of calls to `make_each`, which returns a result or an exception for each.
 
-    No call waits for others to come, but groups are a `pause` apart. The thread is its own, so that slow
-    routes cannot use it up.
+    No call waits for others to be sent, but groups are at least a `pause` apart. It has a thread of its own,
+    so that slow routes cannot hold it up.
     """
 
     def __init__(self, make_each: Callable[[list[Call]], list[Any]], pause: float = 0.0) -> None:

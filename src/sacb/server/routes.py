@@ -22,7 +22,7 @@ from sacb.server.routing import ADMIN, DEADLINE, DECIDING, LONG_SECONDS, NEEDS_C
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-# Anyone may ask for /health, which takes the store's lock, so it leaves most of the time to decisions.
+# /health needs no token and takes the store's lock. A pause between probes leaves the lock to decisions.
 _PING_PAUSE_SECONDS = 0.05
 _MOST_SCORES = 100_000
 
@@ -50,6 +50,7 @@ def deciding(bandit: Bandit, metrics: Metrics) -> APIRouter:
         metrics.count_decisions(decision["arm"] for decision in decisions)
         if slots is None:
             return decisions
+        # Each slate begins with its slot 1.
         starts = [at for at, decision in enumerate(decisions) if decision["id"].endswith(":1")]
         return [
             decisions[at] | {"slots": decisions[at:end]} for at, end in pairwise([*starts, len(decisions)])

@@ -27,7 +27,7 @@ from sacb.server.gate import Gate
 # Workers are told the store this way, since a command line would show its password.
 _STORE = "SACB_SERVED_STORE"
 _GRACE_SECONDS = 60
-# A decision gives up the interpreter's lock several times, and each time a busy thread may keep it so long.
+# A decision releases the GIL several times, and each time a busy thread may keep it for this long.
 _SWITCH_SECONDS = 0.0002
 
 
@@ -69,7 +69,7 @@ def serve(store: str, host: str, port: int, workers: int, announce: Callable[[st
 
 def worker_app() -> Gate:
     app = create_app(os.environ[_STORE], Tokens.from_environment())
-    # The collector would otherwise go through all that was imported, while every request waits.
+    # The garbage collector would otherwise keep visiting all that was imported, while every request waits.
     gc.collect()
     gc.freeze()
     sys.setswitchinterval(_SWITCH_SECONDS)

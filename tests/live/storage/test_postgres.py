@@ -38,7 +38,7 @@ def test_a_decision_that_commits_late_is_learned_and_the_journal_then_settles(re
     one, other = replicas
     with one._store.writing() as records:
         stored = records.find_decisions([one.history()["id"][0]]).popitem()[1]
-        records.add_decisions([stored._replace(id="late")], None)
+        records.add_decisions([stored._replace(id="late")])
         assert records.last("decisions") == 101
         work(other, 3)
         assert other._learner.catch_up().cursors[0].settled == 100

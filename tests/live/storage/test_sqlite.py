@@ -252,7 +252,7 @@ def test_erase_clears_the_copies_that_rebalancing_leaves_while_others_write(path
 
     def add(some):
         with bandit._store.writing() as records:
-            records.add_decisions([trial_decision()._replace(unit=unit) for unit in some], None)
+            records.add_decisions([trial_decision()._replace(unit=unit) for unit in some])
 
     def write_and_wipe(*arguments):
         if not calls:  # The pages of the index go to the log with their gaps, and stay in a cache.

@@ -12,7 +12,7 @@ from sacb.live.storage.records import DECISION_COLUMNS, Records
 from sacb.live.storage.schema import ARM_STATS, Kind, as_texts
 
 # Format 1 was only ever a file. On PostgreSQL, format 2 also had an inbox of entries for its journal.
-OLD_TABLES = {
+_OLD_TABLES = {
     1: ("setup", "decisions", "rewards", "past"),
     2: ("setup", "decisions", "rewards", "events", "journal", "past"),
 }
@@ -28,10 +28,11 @@ _FROM_FORMAT_1 = f"""
 ) ORDER BY time, number, kind
 """
 # Old decisions did not keep their arms' attributes, so they get those of the day of the migration.
-# The old journal has each change, but not its event's name. Reports that change nothing keep those names, and
-# the plain rewards as they were sent, so that a retry still counts for nothing.
+# The old journal has each change of a reward, but not the name of its event. So the last two statements add
+# reports that change no total. They record the events' names and the plain rewards as they were sent, by
+# which a retry is still recognised.
 _FROM_FORMAT_2 = f"""
-INSERT INTO @decisions (number, {DECISION_COLUMNS}, rewound_from)
+INSERT INTO @decisions (number, {DECISION_COLUMNS})
 SELECT d.number, id, time, arm, probability, d.cost, unit, choices, arm_stats, context, attributes, NULL,
     slot, slots, overlap, NULL, NULL, NULL, NULL, rewound_from
 FROM @old_decisions d JOIN @arms a ON a.number = arm ORDER BY d.number;
@@ -56,7 +57,7 @@ EMPTY_INBOX = (
 
 def migrate(records: Records, version: int) -> None:
     """A process of the old release that is still running finds its tables gone, and so cannot write."""
-    for table in OLD_TABLES[version]:
+    for table in _OLD_TABLES[version]:
         records.execute(f"ALTER TABLE @{table} RENAME TO old_{table}")
     for gone in ("TABLE @snapshot", "TABLE @snapshots", "INDEX @units", "INDEX @rewinds", "INDEX @reports"):
         records.execute(f"DROP {gone.replace('@', 'IF EXISTS @')}")
@@ -69,8 +70,19 @@ def migrate(records: Records, version: int) -> None:
         records.execute("UPDATE @setup SET erasures = (SELECT erasures FROM @old_setup)")
         for statement in _FROM_FORMAT_2.split(";"):
             records.execute(statement)
-    for table in OLD_TABLES[version]:
+    for table in _OLD_TABLES[version]:
         records.execute(f"DROP TABLE @old_{table}")
+
+
+def copy_from_postgres(source: Records, file: Records) -> None:
+    """Copy the tables of format 2 to an empty file, and migrate them there."""
+    for table in (*_OLD_TABLES[2], "inbox"):
+        columns = [column[0] for column in source.execute(f"SELECT * FROM @{table} LIMIT 0").description]
+        file.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
+        for rows in source.pages(table):
+            file.insert(table, rows)
+    file.execute(EMPTY_INBOX)
+    migrate(file, 2)
 
 
 def _setup(old: dict[str, Any]) -> Setup:

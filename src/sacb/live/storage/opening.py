@@ -31,8 +31,7 @@ def is_store(where: StrPath) -> bool:
 def open_store(where: StrPath, *, read_only: bool = False) -> Store:
     """With `read_only`, it refuses to be written, and a file of an older format is left as it is."""
     if is_address(where):
-        address = Address.parse(str(where))
-        return _postgres().open(address, read_only)
+        return _postgres().open(Address.parse(str(where)), read_only)
     return sqlite.SQLiteStore(where, read_only=read_only)
 
 
@@ -49,17 +48,14 @@ def create_store(where: StrPath, setup: Setup) -> None:
 
 
 def _create(where: StrPath, fill: Callable[[Records], None], *, is_backup: bool = False) -> None:
-    def build(records: sqlite.SQLiteRecords) -> None:
-        with records.db:
-            records.db.execute("BEGIN")
-            records.create_tables()
-            fill(records)
+    def build(records: Records) -> None:
+        records.create_tables()
+        fill(records)
 
     if is_address(where):
-        address = Address.parse(str(where))
-        _postgres().create(address, fill)
+        _postgres().create(Address.parse(str(where)), build)
     else:
-        sqlite.create_file(where, build, is_backup=is_backup)
+        sqlite.create(where, build, is_backup=is_backup)
 
 
 def back_up(source: StrPath, path: StrPath) -> None:

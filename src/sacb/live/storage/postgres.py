@@ -21,12 +21,12 @@ from sacb.live.storage.schema import VERSION
 from sacb.live.storage.sqlite import PrivateCopy
 from sacb.live.storage.store import Store, needs_rewrite, trial_decision
 
-# All who come later queue behind one who waits for an exclusive lock, so it waits in spells of these seconds.
-_FIRST_SPELL, _LONGEST_SPELL = 0.1, 1.0
+# A wait for an exclusive lock blocks all later writers. So each try is short, from and to these seconds.
+_FIRST_TRY, _LONGEST_TRY = 0.1, 1.0
 _REWRITE_ATTEMPTS = 4
 # Decisions wait while the tables are rewritten, which at this size takes about a second.
 MAX_REWRITTEN_BYTES = 64 * 2**20
-_PASSING = psycopg.OperationalError, errors.ReadOnlySqlTransaction, errors.IdleInTransactionSessionTimeout
+_TRANSIENT = psycopg.OperationalError, errors.ReadOnlySqlTransaction, errors.IdleInTransactionSessionTimeout
 # libpq gives a failed login no code, so these are PostgreSQL's and PgBouncer's words for a lasting refusal.
 _REFUSED = re.compile(
     r"authentication failed|pg_hba\.conf|not permitted to log in|permission denied for"
@@ -73,10 +73,9 @@ class PostgresStore(Store):
                 raise exists
             try:
                 records.create_schema()
-                records.create_tables()
+                fill(records)
             except (errors.DuplicateSchema, errors.UniqueViolation):  # Another was first.
                 raise exists from None
-            fill(records)
 
     @contextmanager
     def reading(self, *, writes: bool = False) -> Iterator[PostgresRecords]:
@@ -99,13 +98,13 @@ class PostgresStore(Store):
     @contextmanager
     def changing(self) -> Iterator[PostgresRecords]:
         with self._transaction() as records:
-            spell, give_up = _FIRST_SPELL, deadlines.end_of_lock_wait()
+            seconds, give_up = _FIRST_TRY, deadlines.end_of_lock_wait()
             # This lock waits for all writers, and holds up no reader.
-            while not records.try_briefly("LOCK @setup IN EXCLUSIVE MODE", spell):
-                if time.monotonic() + 2 * spell > give_up:
+            while not records.try_briefly("LOCK @setup IN EXCLUSIVE MODE", seconds):
+                if time.monotonic() + 2 * seconds > give_up:
                     raise OutageError(f"{self.name} cannot be changed for now: a long write is in progress")
-                time.sleep(2 * spell)
-                spell = min(2 * spell, _LONGEST_SPELL)
+                time.sleep(2 * seconds)
+                seconds = min(2 * seconds, _LONGEST_TRY)
             yield records
 
     @contextmanager
@@ -118,11 +117,14 @@ class PostgresStore(Store):
             records.commit()
 
     def probe(self) -> None:
-        """The row is taken back, so no subscriber sees it. It uses the sequence only if that has lagged."""
+        """The row is rolled back, so logical replication never sees it.
+
+        It has a number of its own, so that it uses up none. After the sequence has lagged, it tests that too.
+        """
         with self.writing() as records:
             records.queue("SAVEPOINT trial")
             if self._has_lagged:
-                records.add_decisions([trial_decision()], None)
+                records.add_decisions([trial_decision()])
             else:
                 row = (-1 - secrets.randbelow(2**62), *trial_decision())
                 records.insert("decisions", [row], f"number, {DECISION_COLUMNS}")
@@ -145,9 +147,9 @@ class PostgresStore(Store):
         return None
 
     def _rewrite(self, table: str, erased_by: str, attempt: int) -> bool:
-        time.sleep(attempt * 2 * _FIRST_SPELL)
+        time.sleep(attempt * 2 * _FIRST_TRY)
         with self._transaction() as records:
-            return records.rewrite(table, erased_by, _FIRST_SPELL)
+            return records.rewrite(table, erased_by, _FIRST_TRY)
 
     def close(self) -> None:
         self._connections.close()
@@ -163,7 +165,7 @@ class PostgresStore(Store):
                 f"{self.name} cannot be used: a sequence lags its table, as after a move by logical "
                 f"replication. As the owner, run: {'; '.join(resuming_numbers(self._address.bandit))}"
             )
-        if isinstance(error, _PASSING) and not _is_refused_login(error, message):
+        if isinstance(error, _TRANSIENT) and not _is_refused_login(error, message):
             return OutageError(f"{self.name} cannot be used for now: {reason}")
         return UnusableStoreError(f"{self.name} cannot be used: {reason}")
 

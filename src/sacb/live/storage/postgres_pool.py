@@ -36,15 +36,15 @@ logging.getLogger("psycopg.pool").addHandler(logging.NullHandler())
 
 
 class Connection(psycopg.Connection[Any]):
-    """`made_at` is on the monotonic clock. Unless it `flushes`, the server acknowledges commits too early."""
+    """`made_at` is on the monotonic clock. The other two are the server's settings at that time."""
 
     made_at: float
     is_read_only: bool
-    flushes: bool
+    has_synchronous_commit: bool
 
     @classmethod
     def connect(cls, conninfo: str = "", *, failures: Any = None, **options: Any) -> Self:
-        """A server that takes writes, if the address has one. The pool does not pass on why it failed."""
+        """Prefer a host that takes writes. An error also goes in `failures`, since the pool hides it."""
         try:
             connection = cls._inspected(options)
         except psycopg.Error as error:
@@ -68,11 +68,11 @@ class Connection(psycopg.Connection[Any]):
             connection.close()
             raise
         connection.made_at = time.monotonic()
-        connection.is_read_only, connection.flushes = read_only == "on", synchronous != "off"
+        connection.is_read_only, connection.has_synchronous_commit = read_only == "on", synchronous != "off"
         return connection
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        """Every exchange goes through here. A server that is frozen keeps no timeout of its own."""
+        """Every exchange goes through here. A frozen server would not enforce its own timeouts."""
         return super().wait(gen, interval, deadlines.longest_wait() if timeout is None else timeout)
 
     def has_been_cut(self) -> bool:

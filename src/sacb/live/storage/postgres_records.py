@@ -1,8 +1,8 @@
 """The queries on a PostgreSQL connection, and the few that only it needs.
 
 Transactions do not commit in the order in which they took their numbers, so a reader could pass a row that is
-yet to appear. Each writer therefore first takes a shared advisory lock, named after the last number that it
-can see. The lowest such name tells a reader how far the journal is settled, and nobody waits for anybody.
+yet to appear. Each writer therefore first takes a shared advisory lock, whose key is the last number that it
+can see. The lowest such key tells a reader up to where no row can still appear, and nobody waits for anybody.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,8 +23,8 @@ from sacb.live.storage.schema import JOURNAL, VERSION, Head, NewDecision, Report
 IDLE_SECONDS = 5.0
 # Longer lists of rows go by COPY.
 _FEW_ROWS = 50
-# A lock's name has 31 bits, so numbers are compared within half of that range.
-_NAMES = 2**31
+# An advisory lock's key has 31 bits, so numbers are compared modulo this.
+_KEYS = 2**31
 # The planner takes much longer over `max` than over ORDER BY with LIMIT.
 _LAST_REPORT = "(SELECT number FROM @reports ORDER BY number DESC LIMIT 1)"
 _HEAD = (
@@ -37,7 +37,7 @@ _ADD_DECISIONS = (
     "INSERT INTO @decisions ({0}) SELECT {0} FROM json_populate_recordset(NULL::@decisions, ?) "
     "ON CONFLICT DO NOTHING RETURNING number"
 )
-# Statistics would keep samples of these after their rows had been erased.
+# The planner's statistics would keep samples of these columns after their rows had been erased.
 _PRIVATE = {
     "decisions": "id unit context attributes candidates",
     "reports": "event",
@@ -58,20 +58,19 @@ def resuming_numbers(bandit: str) -> list[str]:
     ]
 
 
-def _adding(decisions: Sequence[NewDecision], rewound_from: float | None) -> tuple[str, list[str]]:
+def _adding(decisions: Sequence[NewDecision]) -> tuple[str, list[str]]:
     """A statement and its parameter. Empty columns are left out, since the server plans it afresh."""
     columns = dict(zip(NewDecision._fields, zip(*decisions, strict=True), strict=True))
-    columns["rewound_from"] = (rewound_from,) * len(decisions)
     columns["arm_stats"] = tuple(f"\\x{made.arm_stats.hex()}" for made in decisions)
     used = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
     rows = [dict(zip(used, row, strict=True)) for row in zip(*used.values(), strict=True)]
     return _ADD_DECISIONS.format(", ".join(used)), as_texts([rows])
 
 
-def _announcing(table: str, last: str) -> str:
+def _writers_lock(table: str, last: str) -> str:
     """The call that takes a writer's advisory lock, where `last` is the last number that it can see."""
-    name = f"mod(coalesce({last}, 0), {_NAMES})::integer"
-    return f"pg_advisory_xact_lock_shared('@{table}'::regclass::integer, {name})"
+    key = f"mod(coalesce({last}, 0), {_KEYS})::integer"
+    return f"pg_advisory_xact_lock_shared('@{table}'::regclass::integer, {key})"
 
 
 def _timeout(name: str, seconds: float) -> str:
@@ -122,7 +121,7 @@ class PostgresRecords(Records):
         idle = min(IDLE_SECONDS + deadlines.current().extension, deadlines.longest_wait())
         self.queue(_timeout("idle_in_transaction_session", idle))
         self.queue(_timeout("lock", deadlines.WAIT_SECONDS))
-        if not self._connection.flushes:
+        if not self._connection.has_synchronous_commit:
             self.queue("SET LOCAL synchronous_commit = on")
 
     def commit(self) -> None:
@@ -160,12 +159,12 @@ class PostgresRecords(Records):
     def head(self) -> Head:
         return self.execute(_HEAD.format("")).fetchall()[0]
 
-    def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> Head:
-        """It takes one round trip, in which the head is read and the writer is announced too."""
-        self.queue(_HEAD.format(f", {_announcing('decisions', 'number')}"))
+    def add_decisions(self, decisions: Sequence[NewDecision]) -> Head:
+        """It takes one round trip, which also reads the head and takes the writer's advisory lock."""
+        self.queue(_HEAD.format(f", {_writers_lock('decisions', 'number')}"))
         for piece, some in enumerate(in_pieces(decisions)):
             try:
-                cursor = self.execute(*_adding(some, rewound_from))
+                cursor = self.execute(*_adding(some))
             except errors.DeadlockDetected:
                 raise RaceError("another call has the same ids, in another order") from None
             numbers = [number for (number,) in cursor.fetchall()]
@@ -178,7 +177,7 @@ class PostgresRecords(Records):
         return version, now, max(numbers), decisions[-1].time, last_report, epoch
 
     def add_reports(self, reports: Sequence[Report]) -> None:
-        self.queue(f"SELECT {_announcing('reports', _LAST_REPORT)}")
+        self.queue(f"SELECT {_writers_lock('reports', _LAST_REPORT)}")
         super().add_reports(reports)
 
     def take_turn(self) -> None:
@@ -187,13 +186,13 @@ class PostgresRecords(Records):
     def settled(self, table: str) -> int:
         # Whoever took a number up to the last has ended, or has its lock by now. A standby sees no locks.
         last = self._value(f"SELECT max(number) FROM @{table} WHERE NOT pg_is_in_recovery()") or 0
-        names = self.execute(
+        keys = self.execute(
             "SELECT objid::bigint FROM pg_locks JOIN pg_database d ON d.oid = database "
             "WHERE datname = current_database() AND locktype = 'advisory' AND objsubid = 2 "
             f"AND classid = '@{table}'::regclass"
         )
-        lags = [(last - name) % _NAMES for (name,) in names]
-        return last - max((lag for lag in lags if lag < _NAMES / 2), default=0)
+        lags = [(last - key) % _KEYS for (key,) in keys]
+        return last - max((lag for lag in lags if lag < _KEYS / 2), default=0)
 
     def format_version(self) -> int | None:
         """None if there is no such bandit."""

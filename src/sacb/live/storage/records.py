@@ -20,6 +20,11 @@ def in_pieces(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
     return (values[start : start + LIST_LIMIT] for start in range(0, len(values), LIST_LIMIT))
 
 
+def _range_of(table: str, of_metrics: bool = False) -> str:
+    kind = " AND metric IS NOT NULL" if of_metrics else " AND metric IS NULL"
+    return "number > ? AND number <= ?" + (kind if table == "reports" else "")
+
+
 class Records(ABC):
     """The queries on one connection. In them, `?` is a parameter and `@` marks a table."""
 
@@ -40,18 +45,19 @@ class Records(ABC):
         """The SQL that follows a column to test for one of these values, and its parameters."""
 
     @abstractmethod
-    def head(self) -> Head: ...
+    def head(self) -> Head:
+        """The setup's version, the time, and where the journal ends."""
 
     @abstractmethod
-    def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> Head:
+    def add_decisions(self, decisions: Sequence[NewDecision]) -> Head:
         """Return the head, with these as the last decisions. Raises `RaceError` if an id is taken."""
 
     def settled(self, table: str) -> int:
         """A number up to which no further row will appear in this table of the journal."""
         return self.last(table)
 
-    def take_turn(self) -> None:  # noqa: B027  With one writer at a time, a transaction is a turn.
-        """Wait for the other transactions that have done this. Later ones then wait for this one."""
+    def take_turn(self) -> None:  # noqa: B027  SQLite has one writer at a time anyway.
+        """Take the lock that sticky and limited decisions share, until this transaction ends."""
 
     def last(self, table: str) -> int:
         return self._value(f"SELECT coalesce(max(number), 0) FROM @{table}")
@@ -75,9 +81,8 @@ class Records(ABC):
 
     def create_tables(self) -> None:
         for statement in schema.SCHEMA:
-            self.execute(
-                statement.replace("KEY_TYPE", self._KEY_TYPE).replace("BYTES_TYPE", self._BYTES_TYPE)
-            )
+            typed = statement.replace("KEY_TYPE", self._KEY_TYPE).replace("BYTES_TYPE", self._BYTES_TYPE)
+            self.execute(typed)
 
     def pages(self, table: str) -> Iterator[list[Any]]:
         """All of a table's rows."""
@@ -175,17 +180,14 @@ class Records(ABC):
 
         Reports are those of the reward, or with the column "metric" those of the other outcomes.
         """
-        kind = " AND metric IS NOT NULL" if "metric" in columns else " AND metric IS NULL"
-        wanted = "number > ? AND number <= ?" + kind * (table == "reports")
+        wanted = _range_of(table, of_metrics="metric" in columns)
         query = f"SELECT number, {', '.join(columns)} FROM @{table} WHERE {wanted} ORDER BY number LIMIT ?"
         return self.execute(query, [after, last, limit]).fetchall()
 
     def count_rows(self, table: str, after: int, last: int) -> tuple[int, float | None]:
         """How many rows of the journal a model reads between these numbers, and their earliest time."""
-        wanted = "number > ? AND number <= ?" + " AND metric IS NULL" * (table == "reports")
-        return self.execute(
-            f"SELECT count(1), min(time) FROM @{table} WHERE {wanted}", [after, last]
-        ).fetchone()
+        query = f"SELECT count(1), min(time) FROM @{table} WHERE {_range_of(table)}"
+        return self.execute(query, [after, last]).fetchone()
 
     def find_rows(self, table: str, columns: Sequence[str], numbers: Sequence[int]) -> dict[int, Any]:
         query = f"SELECT number, {', '.join(columns)} FROM @{table} WHERE number IN (*)"

@@ -136,6 +136,7 @@ class NewDecision(NamedTuple):
     is_holdout: int | None = None
     sticky_until: float | None = None
     candidates: str | None = None
+    rewound_from: float | None = None
 
 
 class Spending(NamedTuple):

@@ -33,7 +33,7 @@ from sacb.live.storage.sqlite_file import (
 )
 from sacb.live.storage.store import Store, needs_rewrite, trial_decision
 
-# A backup has its own mark until it is first written to, and no write-ahead log.
+# The file's `application_id`. A backup has its own, and no write-ahead log, until it is first written to.
 STORE_ID, BACKUP_ID = int.from_bytes(b"sacb"), int.from_bytes(b"sacB")
 _SQLITE_HEADER = b"SQLite format 3\0"
 # A larger file is checked by `check`, and as it is read, so that opening takes a bounded time.
@@ -77,10 +77,9 @@ class SQLiteRecords(Records):
             query = f"INSERT INTO {table} {columns} VALUES {','.join([marks] * len(some))}"
             self.db.execute(query, list(chain.from_iterable(some)))
 
-    def add_decisions(self, decisions: Sequence[NewDecision], rewound_from: float | None) -> Head:
-        rows = decisions if rewound_from is None else [(*made, rewound_from) for made in decisions]
+    def add_decisions(self, decisions: Sequence[NewDecision]) -> Head:
         try:
-            self.insert("decisions", rows, DECISION_COLUMNS + ", rewound_from" * (rewound_from is not None))
+            self.insert("decisions", decisions, DECISION_COLUMNS)
         except sqlite3.IntegrityError:
             raise RaceError("another call has just taken one of these ids") from None
         return self.head()
@@ -200,11 +199,11 @@ class SQLiteStore(Store):
     def probe(self) -> None:
         """The row is larger than a group of decisions, so that it fails first when the disk fills."""
         with self.writing() as records:
-            records.add_decisions([trial := trial_decision(2**15)], None)
+            records.add_decisions([trial := trial_decision(2**15)])
             records.delete_decisions("id", [trial.id])
 
     def delete_decisions(self, ids: Sequence[str]) -> int:
-        """Each step's log takes the place of the last one's, so that it needs little room."""
+        """A checkpoint before each step lets the write-ahead log be reused, so it needs little room."""
         with self.reading() as records, self._file.turn():
             pragma(records.db, "wal_checkpoint(PASSIVE)")
         return super().delete_decisions(ids)
@@ -233,36 +232,33 @@ class SQLiteStore(Store):
 
     def back_up(self, path: StrPath) -> None:
         with self.reading() as records:
-            create_file(path, lambda copy: records.db.backup(copy.db), is_backup=True)
+            _create_file(path, records.db.backup, is_backup=True)
 
     def close(self) -> None:
         self._file.close()
 
 
 class PrivateCopy(SQLiteStore):
-    """Stands in for a store of format 2 that may only be read."""
+    """Stands in for a PostgreSQL store of format 2 that may only be read, and so cannot be migrated."""
 
     def __init__(self, name: str, source: Records) -> None:
-        def fill(copy: SQLiteRecords) -> None:
-            with copy.db:
-                copy.execute("BEGIN")
-                for table in (*migration.OLD_TABLES[2], "inbox"):
-                    columns = [
-                        column[0] for column in source.execute(f"SELECT * FROM @{table} LIMIT 0").description
-                    ]
-                    copy.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
-                    for rows in source.pages(table):
-                        copy.insert(table, rows)
-                copy.execute(migration.EMPTY_INBOX)
-                migration.migrate(copy, 2)
-
         self._folder = tempfile.TemporaryDirectory()
-        create_file(path := Path(self._folder.name, "store"), fill)
+        path = Path(self._folder.name, "store")
+        create(path, lambda copy: migration.copy_from_postgres(source, copy))
         super().__init__(path, read_only=True)
         self.name = name
 
 
-def create_file(path: StrPath, fill: Callable[[SQLiteRecords], None], *, is_backup: bool = False) -> None:
+def create(path: StrPath, fill: Callable[[Records], None], *, is_backup: bool = False) -> None:
+    def in_transaction(db: sqlite3.Connection) -> None:
+        with db:
+            db.execute("BEGIN")
+            fill(SQLiteRecords(db))
+
+    _create_file(path, in_transaction, is_backup)
+
+
+def _create_file(path: StrPath, fill: Callable[[sqlite3.Connection], None], is_backup: bool) -> None:
     """Make a new file, which appears whole or not at all."""
     target = Path(path).absolute()
     if not target.exists() and Path(f"{target}-wal").exists():
@@ -273,7 +269,7 @@ def create_file(path: StrPath, fill: Callable[[SQLiteRecords], None], *, is_back
     try:
         with new_file.drafting(target) as draft, closing(connect(draft, "rwc")) as db:
             db.execute(f"PRAGMA user_version = {VERSION}")
-            fill(SQLiteRecords(db))
+            fill(db)
             db.execute(f"PRAGMA application_id = {BACKUP_ID if is_backup else STORE_ID}")
             pragma(db, f"journal_mode = {'DELETE' if is_backup else 'WAL'}")
     except sqlite3.DatabaseError as error:

@@ -30,7 +30,8 @@ else:
 
 # Ctrl-C is heard only between SQLite's own waits.
 _WAIT_SECONDS = 1.0
-# The bytes of the log's file that are locked. They lie far past its end, since Windows enforces its locks.
+# Two bytes of the log's file serve as locks: the writer holds the turn, and the next in line the gate. They
+# lie far past the file's end, since Windows refuses to read or write locked bytes.
 _GATE, _TURN = 2**40, 2**40 + 1
 # The system's own wait has no timeout, so locks are polled. Whoever keeps the gate for longer may be frozen.
 _POLL_SECONDS, _GATE_SECONDS = 0.0002, 0.5
@@ -136,7 +137,7 @@ class SQLiteFile:
                 held.callback(os.close, log := os.open(self._log, os.O_RDWR | getattr(os, "O_BINARY", 0)))
             except OSError as error:
                 raise OutageError(f"{self._log} cannot be opened: {error.strerror}") from error
-            # The next writer waits with the gate shut, so the one before it cannot cut in again.
+            # While it holds the gate, the last writer cannot take the turn again ahead of this one.
             has_gate = _lock(log, _GATE, min(give_up, time.monotonic() + _GATE_SECONDS))
             has_turn = _lock(log, _TURN, give_up)
             if has_gate:

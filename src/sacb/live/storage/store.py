@@ -15,7 +15,7 @@ from sacb.live.storage.schema import VERSION, NewDecision, StoreState
 # Clocks that differ by no more than so many seconds are taken to agree.
 CLOCK_TOLERANCE = 300.0
 _PAGE_ROWS = 5_000
-# For so long, this machine's clock may stand in for the database's.
+# A state is reused for so long, with this machine's clock standing in for the database's.
 _RECENT_SECONDS = 1.0
 
 
@@ -97,7 +97,7 @@ class Store(ABC):
         `must_be_next`, and their numbers would not follow on from that state's last decision.
         """
         with suppress(RaceError), self.writing() as records:
-            head = records.add_decisions(decisions, rewound_from(state, decisions[0].time))
+            head = records.add_decisions(decisions)
             latest = StoreState(state.setup, *head)
             is_next = latest.last_decision == state.last_decision + len(decisions)
             if latest.version != state.version or (must_be_next and not is_next):
@@ -107,7 +107,7 @@ class Store(ABC):
         return False
 
     def pages(self, table: str, columns: Sequence[str], after: int, last: int) -> Iterator[list[Any]]:
-        """Rows by their numbers, which come first. No long read keeps the database from tidying its log."""
+        """Rows in order of their numbers, which come first. Each page is a short read of its own."""
         while after < last:
             with self.reading() as records:
                 rows = records.page(table, columns, after, last, _PAGE_ROWS)
@@ -135,9 +135,10 @@ def needs_rewrite(what: str) -> str:
 
 
 def trial_decision(size: int = 0) -> NewDecision:
+    """A row for `probe` to write and take back, padded by `size` bytes."""
     return NewDecision(new_token(), 0.0, 0, 1.0, 0.0, "", 1, bytes(size), "[]", None, None, None, None, None)
 
 
-def rewound_from(state: StoreState, now: float) -> float | None:
-    """The last decision's time, if a decision `now` shows that the clock has been set back since."""
-    return state.last_decided_at if now < state.last_decided_at - CLOCK_TOLERANCE else None
+def rewound_from(state: StoreState) -> float | None:
+    """The last decision's time, if the clock has been set back since."""
+    return state.last_decided_at if state.now < state.last_decided_at - CLOCK_TOLERANCE else None
