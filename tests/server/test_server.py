@@ -224,6 +224,13 @@ def test_an_outage_is_503_and_names_no_place(client, store):
     assert client.get("/health").json() == {"status": "ok"}
 
 
+def test_an_unforeseen_fault_is_500_and_is_told_only_to_the_log(refusing, monkeypatch, caplog):
+    monkeypatch.setattr(sacb.Bandit, "void", lambda *_: 1 / 0)
+    reply = refusing.post("/void", json={"ids": []})
+    assert (reply.status_code, reply.json()["code"]) == (500, "internal")
+    assert "division" in caplog.text and "division" not in reply.text
+
+
 def test_health_notices_a_lock_that_is_held_for_long(client, store):
     with closing(sqlite3.connect(store, isolation_level=None)) as db:
         db.execute("BEGIN IMMEDIATE")

@@ -146,6 +146,12 @@ def test_headers_and_chunks_are_limited(send):
         assert code(caller) == "bad_input" and is_closed(caller)
 
 
+def test_a_bad_request_after_a_good_one_is_refused_too(send):
+    assert answer(caller := send(post())).status == 200
+    caller.sendall(b"nonsense\r\n\r\n")
+    assert code(caller) == "bad_input"
+
+
 def test_no_body_is_awaited_before_the_token_is_checked(send):
     assert answer(send(head("POST /decide", "Content-Length: 4000000"))).status == 401
     assert answer(send(head("GET /health", "Content-Length: 4000000"))).status == 200

@@ -155,8 +155,10 @@ class Connection(HttpToolsProtocol):
 
     def _drop(self, status: int, code: str, message: str) -> None:
         """Close at once, with a refusal unless the caller awaits none or has had a reply."""
-        has_request = self._is_in_body or self._is_answering()
-        is_awaited = not self.cycle.response_started if has_request else self._is_receiving()
+        if self._is_in_body or self._is_answering():
+            is_awaited = not self.cycle.response_started
+        else:
+            is_awaited = status == 400 or self._is_receiving()
         if is_awaited and not self.transport.is_closing():
             reply = refusal(status, code, message)
             lines = [b"connection: close", *map(b": ".join, reply.raw_headers), b"", reply.body]

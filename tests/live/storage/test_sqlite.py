@@ -269,6 +269,22 @@ def test_erase_clears_the_copies_that_rebalancing_leaves_while_others_write(path
     assert execute(path, "SELECT count(1) FROM decisions") == [(12_200 - count + 2 * len(erased),)]
 
 
+def test_erase_needs_little_room(path, monkeypatch):
+    sizes, empty_log = [], wiping.empty_log
+
+    def measured(db):
+        sizes.append(sum(file.stat().st_size for file in path.parent.iterdir()))
+        return empty_log(db)
+
+    monkeypatch.setattr(wiping, "empty_log", measured)
+    with sacb.Bandit.open(path, lazy=True) as bandit:
+        with bandit._store.writing() as records:
+            records.add_decisions([trial_decision(10_000)._replace(unit=str(unit)) for unit in range(200)])
+        bandit.close()
+        before = path.stat().st_size
+        assert bandit.erasure("7") == (1, None) and max(sizes) < 1.2 * before
+
+
 def test_erase_says_what_a_long_read_or_an_unusual_file_keeps(path, monkeypatch):
     monkeypatch.setattr(sqlite, "_LOG_ATTEMPTS", 1)
     with sacb.Bandit.open(path) as bandit, closing(sqlite3.connect(path, isolation_level=None)) as db:
