@@ -147,7 +147,8 @@ def test_headers_and_chunks_are_limited(send):
 
 
 def test_a_bad_request_after_a_good_one_is_refused_too(send):
-    assert answer(caller := send(post())).status == 200
+    caller = send(post())
+    assert answer(caller).status == 200
     caller.sendall(b"nonsense\r\n\r\n")
     assert code(caller) == "bad_input"
 
