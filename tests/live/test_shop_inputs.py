@@ -205,6 +205,9 @@ def test_a_warehouse_learns_of_voids_and_erasures_and_keeps_what_was_pruned(comm
         bandit.erase("b")
         assert synced() == synced() == "ace"
         assert len(bandit.history(since=cursor)) == 0
+        bandit.erase(list("acdef"))
+        bandit.history(since=cursor).to_parquet("part.parquet")
+        assert pd.Timestamp(pd.read_parquet("part.parquet").attrs["replaces_since"]) < table["time"]["c"]
 
 
 def test_an_evaluation_reads_the_journal_once(tmp_path, monkeypatch, quick_model):

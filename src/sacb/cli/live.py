@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import pandas as pd
 import typer
 
 from sacb import collector, specs
@@ -266,6 +265,6 @@ def export(
     if out:
         terminal.note(f"Wrote {len(frame):,} rows to {out}")
     if since is not None:
-        if not pd.isna(start := frame.attrs["replaces_since"]):
+        if start := frame.attrs["replaces_since"]:
             terminal.note(f"Rows may have been removed. These replace all of yours from {start} on")
         terminal.note(f"Next time, pass --since {frame.attrs['cursor']}")

@@ -53,27 +53,18 @@ class Record:
 
     def decisions(self, since: Any = None, *, is_log: bool = False) -> pd.DataFrame:
         """The history, or the log: the decisions that are final, with every arm's probability."""
-        setup, rows, part = self.state.setup, self.reading.is_final | (not is_log), {}
+        setup, rows = self.state.setup, self.reading.is_final | (not is_log)
         if since is None:
-            details = self._log_details if is_log else self._details(rows, is_log)
-        else:
-            reports = self._metric_reports[["number", "time", "decision"]].to_numpy(np.float64).T
-            changes = cursors.changes(since, self.state, self.journal, self.reading, reports, is_log)
-            details = self._details(rows & changes.rows, is_log, with_unused=True)
-            part = {
-                "replaces_since": _as_times(np.array([changes.replaces_since]))[0],
-                "cursor": self._cursor,
-            }
-        is_kept = rows[details["place"]]
-        details = details if is_kept.all() else {name: cells[is_kept] for name, cells in details.items()}
+            return self._frame(self._log_details if is_log else self._details(rows, is_log), rows, is_log)
+        reports = self._metric_reports[["number", "time", "decision"]].to_numpy(np.float64).T
+        changes = cursors.changes(since, self.state, self.journal, self.reading, reports, is_log)
         # Parts of an export must fit one table, so they have the optional columns even if those are empty.
-        columns = self._own_columns(details, setup.features, is_log, with_unused=bool(part))
-        described = parsed(setup.all_attributes, details.get("attributes", ()))
-        columns |= {ATTRIBUTE_PREFIX + name: cells for name, cells in described.items()}
-        frame = pd.DataFrame(columns | parsed(setup.features, details["context"]), copy=False)
-        for (name, cell), dtype in zip(part.items(), (frame["time"].dtype, object), strict=False):
-            frame[column_name(name, setup.features)] = pd.Series(cell, frame.index, dtype)
-        frame.attrs = part | {"cursor": self._cursor}
+        details = self._details(rows & changes.rows, is_log, with_unused=True)
+        frame = self._frame(details, rows, is_log, with_unused=True)
+        start = _as_times(np.array([changes.replaces_since]))
+        frame[column_name("replaces_since", setup.features)] = start.repeat(len(frame))
+        frame[column_name("cursor", setup.features)] = _texts(np.full(len(frame), self._cursor, object))
+        frame.attrs["replaces_since"] = None if start.hasnans else start[0].isoformat()
         return frame
 
     @cached_property
@@ -89,7 +80,7 @@ class Record:
         return self._details(self.reading.statuses != Status.VOID, is_log=True)
 
     def _details(self, wanted: Mask, is_log: bool, with_unused: bool = False) -> Details:
-        """What the journal lacks of the wanted decisions, but for any that have just been erased."""
+        """The wanted decisions' columns that are not in the journal. Any just erased are left out."""
         setup, (numbers, _, _, _, slots, _, _) = self.state.setup, self.journal.decisions
         # Each column takes time to fetch, so those that the store does not use are left out.
         has_slots = with_unused or (slots > 0).any()
@@ -111,6 +102,16 @@ class Record:
         if not (is_wanted := np.isin(found, chosen)).all():
             table, found = table[is_wanted], found[is_wanted]
         return dict(zip(names, table[:, 1:].T, strict=True), place=numbers.searchsorted(found))
+
+    def _frame(self, cells: Details, rows: Mask, is_log: bool, with_unused: bool = False) -> pd.DataFrame:
+        setup, is_kept = self.state.setup, rows[cells["place"]]
+        cells = cells if is_kept.all() else {name: column[is_kept] for name, column in cells.items()}
+        columns = self._own_columns(cells, setup.features, is_log, with_unused)
+        described = parsed(setup.all_attributes, cells.get("attributes", ()))
+        columns |= {ATTRIBUTE_PREFIX + name: column for name, column in described.items()}
+        frame = pd.DataFrame(columns | parsed(setup.features, cells["context"]), copy=False)
+        frame.attrs["cursor"] = self._cursor
+        return frame
 
     def _own_columns(
         self, cells: Details, features: Iterable[str], is_log: bool, with_unused: bool = False

@@ -67,20 +67,15 @@ def rows(
     return list(compress(zip(*parts, strict=True), ~(hashes < shares)))
 
 
-def new_rows(rows: list[Any], setup: Setup) -> tuple[list[Any], list[str]]:
-    """The rows that are not learned yet, and the digests of all past logs with this one.
+def digests(rows: list[Any]) -> list[str]:
+    """A digest of the first row, of the first two, and so on. Each is a sum, so their order plays no part.
 
-    Equal rows may well be different decisions, so only a whole earlier log is passed over: all the rows in
-    any order, or the first ones if the log has grown since.
+    By these a store knows a log that it has learned, also one that has grown since. It cannot go by single
+    rows, since equal rows may well be different decisions.
     """
-    # An arm's attributes may have changed, so they play no part. A sum does not depend on the order.
-    texts = as_texts([(*row[:-2], row[-1]) for row in rows])
-    sums = accumulate(
-        int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) for text in texts
-    )
-    digests, known = [f"{total:x}" for total in sums], set(setup.warm_starts)
-    learned = max((count for count, digest in enumerate(digests, 1) if digest in known), default=0)
-    return rows[learned:], [*setup.warm_starts, *digests[-1:]]
+    texts = as_texts([(*row[:-2], row[-1]) for row in rows])  # Without attributes, which may have changed.
+    hashes = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return [f"{total:x}" for total in accumulate(map(int.from_bytes, hashes))]
 
 
 def _numbers(columns: Mapping[Any, Any], name: str, count: int, setup: Setup) -> Floats:

@@ -150,11 +150,13 @@ class Upkeep:
             unit: The column of units, so that `erase` finds their rows. By default "unit", if any.
         """
         rows = past_log.rows(log, self._state().setup, self._store.find_arms, arm, reward, probability, unit)
+        digests = past_log.digests(rows)
         with deadlines.for_rows(len(rows)), self._changing() as (records, setup):
-            rows, digests = past_log.new_rows(rows, setup)
-            if rows:
+            known = set(setup.warm_starts)
+            learned = max((count for count, digest in enumerate(digests, 1) if digest in known), default=0)
+            if rows := rows[learned:]:
                 records.add_past(rows)
-                records.save_setup(setup.revised(warm_starts=digests))
+                records.save_setup(setup.revised(warm_starts=[*setup.warm_starts, digests[-1]]))
         return len(rows)
 
     def erase(self, unit: Any, *, rewrite: bool = False) -> int:
