@@ -18,10 +18,10 @@ from pathlib import Path
 import httpx
 import numpy as np
 import uvloop
-from sacb.server.terms import SHORT_SECONDS
 from serving import ARMS, FEATURES, Client, chances, customer, start
 
 import sacb
+from sacb.server.routing import SHORT_SECONDS
 
 # isort: split
 from postgres import Postgres, free_port, program
