@@ -131,7 +131,10 @@ def admin(bandit: Bandit) -> APIRouter:
 
     @router.post("/history", response_class=PlainTextResponse, openapi_extra={DEADLINE: LONG_SECONDS})
     def history(body: bodies.Since) -> Response:
-        """The decisions that are new or have changed, as CSV. The last column is the next call's cursor."""
+        """The decisions that are new or have changed, as CSV. The last column is the next call's cursor.
+
+        If `replaces_since` has a time, rows may have been erased: delete yours from that time on first.
+        """
         from sacb.tables.writing import write_csv  # This loads the table libraries.
 
         write_csv(bandit.history(body.since), file := io.BytesIO())
