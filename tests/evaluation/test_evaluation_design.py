@@ -320,7 +320,7 @@ def test_a_log_that_could_hardly_show_carry_over_says_so():
     returning, new = (
         sacb.evaluate(frame.assign(user_id=frame.index % users), probability="p") for users in (200, 590)
     )
-    assert not returning.carries_over and "too few get another arm" in returning.verdict
+    assert not returning.carries_over and "the choices vary too little" in returning.verdict
     assert "holdout" not in new.verdict
 
 

@@ -14,6 +14,7 @@ import pytest
 from logs import run_bandit, tied, trial
 
 import sacb
+from sacb.estimation import policy_tree
 from sacb.evaluation.estimators import reward_model
 from sacb.evaluation.report.page import fitted_model
 from sacb.evaluation.report.wording import Wording
@@ -192,3 +193,12 @@ def test_a_curve_gives_the_mean_of_the_rows_at_each_value_when_features_go_toget
     )
     axis = model.importances()[0].axis
     assert model.curves(axis)[0] == pytest.approx(np.array([[6, 6], [16, 16]]), abs=0.4)
+
+
+def test_a_tag_is_worded_as_one():
+    contexts = np.array([[0.0, 1.0], [1.0, 2.0]])
+    leaf = policy_tree.Leaf(
+        (policy_tree.Condition(0, 1.0, False), policy_tree.Condition(1, 2.0, True)), 0, 0.0
+    )
+    found = policy_tree.in_words(leaf, contexts, ["tags: kids", "age"], {})
+    assert found == "tags has “kids”, and age is under 2"

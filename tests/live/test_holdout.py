@@ -150,6 +150,34 @@ def test_metrics_teach_nothing_and_need_no_reward(where):
         assert bandit.history()["metric:calls"].sum() == 6 * len(coupons)
 
 
+def test_a_dead_feed_does_not_shrink_a_harm(tmp_path):
+    """One in 25 unsubscribes outside the holdout, and none in it. The feed is dead for three days of ten."""
+    clock, generator = Clock(), np.random.default_rng(0)
+    bandit = sacb.Bandit.create(
+        tmp_path / "s.db", ["a", "none"], {}, wait=3600, silence=0, holdout=0.2, seed=0, clock=clock
+    )
+    for day in range(10):
+        made = bandit.decide([{}] * 500, unit=range(500 * day, 500 * day + 500))
+        if not 5 <= day < 8:
+            bandit.reward(made["id"][generator.random(500) < 0.2], 1)
+            bandit.reward(made["id"][~made["holdout"]][::25], 1, metric="unsubscribed")
+        clock.now += 86_400
+        if day in (7, 9):
+            assert bandit.status()["metrics"]["unsubscribed"]["value"] == pytest.approx(0.04, abs=0.003)
+
+
+def test_costs_alone_give_no_verdict_before_the_first_reward(command):
+    clock, settings = Clock(), {"wait": 60, "silence": 0, "holdout": 0.2, "sticky": 60, "costs": {"a": 2}}
+    with sacb.Bandit.create("s.db", ["a", "none"], {}, clock=clock, **settings) as bandit:
+        bandit.decide([{}] * 500, unit=range(500))
+        clock.now += 86_400 * 2
+        with pytest.raises(sacb.InputError, match="No reward has been reported yet"):
+            sacb.evaluate(bandit)
+    command("report", "s.db", "--out", "page.html")
+    page = Path("page.html").read_text()
+    assert "Too early to tell" in page and "may take 2 minutes" in page and "Go back" not in page
+
+
 def test_a_unit_gets_its_decision_back_while_that_is_eligible(where):
     with create(where, sticky=7 * DAY, wait=DAY, silence=0, clock=(clock := Clock())) as bandit:
         first = bandit.decide({}, unit="ann")

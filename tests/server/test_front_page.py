@@ -47,7 +47,10 @@ def test_health_comes_first_with_the_date_and_what_is_waiting(tmp_path, quick_mo
             clock.now += DAY / 2
         health, earned, _ = first_screen(bandit)
         assert "Yes. 820 decisions: 0 still waiting, and 820 settled from 2001-09-09 to 2001-09-10" in health
-        assert "The cap of “a” is 30%, and holds the bandit back" in health and "net of costs" in earned
+        assert (
+            "The cap of “a” is 30%. Without it, the bandit would use more" in health
+            and "net of costs" in earned
+        )
         assert "needs attention. Learning has stalled." in first_screen(bandit, ["Learning has stalled."])[0]
         bandit.decide([{}] * 300)
         clock.now += 2 * DAY

@@ -29,6 +29,7 @@ def restore(
     """
     kept = live.restore(backup, store)
     terminal.say("Restored" + (f". What the store held before is in {kept}" if kept else ""))
+    terminal.note("Erase again any unit that was erased after the backup was made.")
 
 
 def copy(
@@ -56,7 +57,7 @@ def erase(
     """
     with opened(store) as bandit:
         count, remains = bandit.erasure(units, rewrite=rewrite)
-    terminal.say(f"Erased {count:,} rows")
+    terminal.say(f"Erased {count:,} row{'s' * (count > 1)}" if count else "No row has any of these units")
     if remains:
         terminal.note(f"Warning: {remains}")
 

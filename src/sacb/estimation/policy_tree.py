@@ -101,10 +101,17 @@ class _Grower:
 def in_words(
     leaf: Leaf, contexts: Floats, names: Sequence[str], levels: Mapping[int, tuple[str, ...]]
 ) -> str:
-    """`levels` has the text of each code, by the position of each feature that is a category."""
+    """`levels` has the text of each code, by the position of each feature that is a category.
+
+    A feature of 0 and 1 with a name such as "tags: sale" tells whether a row has that tag or word.
+    """
     conditions, phrases = leaf.conditions, []
     for feature in dict.fromkeys(condition.feature for condition in conditions):
         own = [condition for condition in conditions if condition.feature == feature]
+        owner, colon, word = names[feature].partition(": ")
+        if colon and feature not in levels and np.isin(contexts[:, feature], (0, 1)).all():
+            phrases.append(f"{owner} {'lacks' if own[-1].holds else 'has'} “{word}”")
+            continue
         if feature in levels:
             phrase = _levels_in_words(own, levels[feature])
         else:

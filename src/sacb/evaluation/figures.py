@@ -93,7 +93,9 @@ class TooFewRows(InputError):
         self.log = log
         listed = ", ".join(f"{name!r} has {count:,}" for name, count in log.commonest[:10])
         remedy = "Collect more rows"
-        if log.units is not None:
+        if log.status and not log.status["rewarded"]:
+            remedy = "No reward has been reported yet"
+        elif log.units is not None:
             listed += f", from {log.units.max() + 1:,} units in all"
             remedy = f"Each arm also needs {MIN_ARM_UNITS} units: collect more, or check {argument('unit')}"
         elif not log.is_from_store and not log.is_grouped:

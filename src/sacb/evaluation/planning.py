@@ -30,12 +30,14 @@ class Plan:
     days: int | None
     likely_days: int | None
     over: str
+    lift: float
 
     def __str__(self) -> str:
+        what = f"A lift of {100 * self.lift:,.4g}% over {self.over}"
         if self.days is None or self.likely_days is None:
-            return f"A lift over {self.over} may never be proved. Raise the floor or the holdout."
+            return f"{what} may never be proved. Raise the floor or the holdout."
         return (
-            f"A lift over {self.over} is proved in about {self.days:,} day{'s' * (self.days > 1)}, and in "
+            f"{what} is proved in about {self.days:,} day{'s' * (self.days > 1)}, and in "
             f"four launches of five within {self.likely_days:,}. Add the wait for rewards."
         )
 
@@ -103,4 +105,4 @@ def plan(
         lowest = max(least, constants.FORCED / count / math.sqrt(units))
         chances = lowest + (1 - count * lowest) * (leaders[:, None] == np.arange(count))
     days = [None if math.isinf(own) else int(own) for own in np.quantile(proved, [0.5, 0.8], method="lower")]
-    return Plan(days[0], days[1], "the holdout" if share else "the control")
+    return Plan(days[0], days[1], "the holdout" if share else "the control", lift)

@@ -243,7 +243,7 @@ class Bandit(Upkeep):
         return self._log(self._record(), since)
 
     def metrics(self) -> "DataFrame":
-        """What the metrics' lifts rest on: the decisions that are not void, as in `log` but with no features.
+        """The metrics' rows: all decisions but the void or lost, as in `log` with no features.
 
         It is empty if no metric has been reported.
         """

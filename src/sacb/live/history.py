@@ -69,15 +69,17 @@ class Record:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        """A metric does not wait for the reward, so these are all the decisions that are not void."""
+        """A metric does not wait for the reward, so these are also the decisions that are still waiting."""
         if not len(self._metric_reports):
             return pd.DataFrame()
         return pd.DataFrame(self._own_columns(self._log_details, (), is_log=True)).drop(columns="reward")
 
     @cached_property
     def _log_details(self) -> Details:
-        """For both the log and the metrics."""
-        return self._details(self.reading.statuses != Status.VOID, is_log=True)
+        """For both the log and the metrics. An outage of the rewards' feed may have lost metrics too."""
+        feed = self.reading.feed
+        in_outage = feed.is_lost | (feed.is_awaited & (feed.stopped_at is not None))
+        return self._details((self.reading.statuses != Status.VOID) & ~in_outage, is_log=True)
 
     def _details(self, wanted: Mask, is_log: bool, with_unused: bool = False) -> Details:
         """The wanted decisions' columns that are not in the journal. Any just erased are left out."""

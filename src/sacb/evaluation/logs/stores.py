@@ -45,6 +45,8 @@ def read(source: Any, design: Design) -> Log:
 
 def _from_bandit(bandit: Bandit, name: str, design: Design) -> Log:
     frame, metrics, status = bandit.overview()
+    if not status["rewarded"] and any(status["settings"]["costs"].values()):
+        frame = frame.head(0)  # The feed may have yet to start, and the costs alone would give a verdict.
     kinds = status["features"]
     own = {column_name(key, kinds): key for key in ("id", "arm", "reward", *OPTIONAL_COLUMNS)}
     recorded = frame.filter(list(own)).rename(columns=own)
@@ -127,5 +129,5 @@ def _unused_row_notes(status: dict[str, Any]) -> tuple[str, ...]:
             f"The feed of rewards seems to have had an outage, so {status['lost']:,} decisions are left out."
         )
     if status["past"]:
-        notes.append(f"The {status['past']:,} rows of the warm start are not used.")
+        notes.append(f"The {status['past']:,} rows of the warm start are left out of these figures.")
     return tuple(notes)

@@ -63,11 +63,8 @@ def _counts(log: Log, status: dict[str, Any]) -> str:
 
 def _limit(name: str, one: dict[str, float]) -> str:
     kind, _, arm = name.partition(":")
-    subject = f"The {kind} of “{arm}”" if arm else "The budget"
-    size = (
-        f"has {one['left']:,.0f} of {one['limit']:,.0f} left"
-        if "left" in one
-        else f"is {100 * one['limit']:g}%"
-    )
+    subject = f"The {kind} of “{arm}”" if arm else "This period's budget"
+    left, size = one.get("left"), one["limit"]
+    state = f"is {100 * size:g}%" if left is None else f"has {left:,.0f} of {size:,.0f} left"
     # A limit has a price above 0 while the bandit would use more than it allows.
-    return f"{subject} {size}{', and holds the bandit back' * (one['price'] > 0)}."
+    return f"{subject} {state}.{' Without it, the bandit would use more.' * (one['price'] > 0)}"

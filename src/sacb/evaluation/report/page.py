@@ -63,14 +63,21 @@ def front_page(found: Result | TooFewRows, stalls: list[str]) -> str:
 
 def _too_early(log: Log) -> Claim:
     need = f"The first figures come once two arms have {MIN_ARM_ROWS} settled rewards each."
-    wait = log.status and log.status["settings"]["wait"]
-    return Claim("Too early to tell.", need, f"A reward may take {health.duration(wait)}." if wait else "")
+    if not log.status or not (settings := log.status["settings"])["wait"]:
+        return Claim("Too early to tell.", need)
+    wait = health.duration(settings["wait"] + (settings["sticky"] or 0))
+    start = "" if log.status["rewarded"] else "No reward has been reported yet. "
+    return Claim("Too early to tell.", start + need, f"A reward may take {wait}.")
 
 
 def _colours(log: Log, first: list[int]) -> dict[int, str]:
-    """The colour-blind palette is small, so it goes to these arms and then to those that were given most."""
+    """The colour-blind palette is small, so it goes to these arms and then to those that were given most.
+
+    If there are colours for all, each arm keeps its own from one look to the next.
+    """
     arms = dict.fromkeys([*first, *(int(arm) for arm in np.argsort(-log.shares) if log.shares[arm])])
-    return dict(zip(arms, COLOURS, strict=False))
+    palette = [COLOURS[arm] for arm in arms] if len(log.arm_names) <= len(COLOURS) else COLOURS
+    return dict(zip(arms, palette, strict=False))
 
 
 def fitted_model(found: Result) -> FittedModel:
@@ -132,7 +139,8 @@ def _over_time(words: Wording, colours: dict[int, str]) -> tuple[Figure | None, 
     if not log.has_fixed_shares:
         series[f"Lift over {words.random}"] = [period.even_lift for period in periods]
     for name in filter(None, (found.control, found.best_arm if words.compares_arms else None)):
-        series[f"Lift over {name}"] = [period.lifts[name] for period in periods]
+        if name not in found.lifts_where_offered:
+            series[f"Lift over {name}"] = [period.lifts[name] for period in periods]
     figures: dict[str, Figure] = {}
     for title, estimates in series.items():
         ends = np.array([(estimate.value, *estimate.interval) for estimate in estimates])

@@ -112,7 +112,7 @@ class Phrases:
         if log.carried_over_by is not None:
             return f"Earlier arms affect the later rewards of the same “{log.carried_over_by}”, {caveat}"
         if log.may_hide_carry_over:
-            doubt = "too few get another arm to show whether earlier ones affect later rewards"
+            doubt = "the choices vary too little to show whether earlier ones affect later rewards"
             return f"The same “{log.unit_name}” often returns, and {doubt}, {caveat}"
         return ""
 

@@ -61,9 +61,9 @@ def audiences(say: Phrases) -> Table:
     """Who got what lately."""
     from sacb.evaluation.estimators import allocation  # This loads pandas.
 
-    lines = []
+    lines, notes = [], dict.fromkeys(say.log.retired, ", since retired")
     for one in allocation.find(say.log):
-        arms = ", ".join(f"“{name}” ({share:.0%})" for name, share in one.arms.items())
+        arms = ", ".join(f"“{name}” ({share:.0%}{notes.get(name, '')})" for name, share in one.arms.items())
         for name, quartiles in one.quartiles.items():
             ends = dict.fromkeys(f"{end:,.{2 if abs(end) < 1 else 6}g}" for end in quartiles)
             arms += f". Usual {name}: {' to '.join(ends)}"

@@ -40,6 +40,8 @@ class Wording(Verdict):
         gain = f"a rule learned from this log gains {self.estimate(found.gain)} over the best single arm"
         if found.has_gain:
             return f"Personalising helps: {gain}."
+        if found.features and found.lifts_where_offered:  # The interval then allows for any reward.
+            return "A new rule is not yet shown to beat every arm, and some were not always on offer."
         if found.has_lift and found.features:
             return f"A new rule is not yet shown to beat every arm: {gain}."
         if found.gain.interval == (0, 0):
@@ -66,9 +68,8 @@ class Wording(Verdict):
         found, notes = self.found, [*self.log.notes, self.carry_over, self.limits]
         if self.log.slots is not None and (found.rule or found.control):
             notes.append("The value of an arm or a rule is for one slot, with the other slots as they were.")
-        values = ({OWN_RULE: found.rule} if found.rule else {}) | {
-            f"“{n}”": found.arms[n] for n in self.listed
-        }
+        values = {OWN_RULE: found.rule} if found.rule else {}
+        values |= {f"“{name}”": found.arms[name] for name in self.listed}
         if poor := [
             f"{name} ({1 - one.overlap:.0%})" for name, one in values.items() if one.overlap < _POOR_OVERLAP
         ]:
@@ -76,7 +77,7 @@ class Wording(Verdict):
                 f"Some choices had almost no chance in a share of the rows: {', '.join(poor[:_NAMED_ARMS])}"
                 f"{' and others' if poor[_NAMED_ARMS:] else ''}. The log cannot show what they earn there, "
                 "so their intervals allow for any reward. For a sharper answer, keep only rows where every "
-                "arm had a chance, or give each more of one, as a higher floor does."
+                "arm had a chance, or give each more of one, as a higher floor does while it is on offer."
             )
         if self.compares_arms and found.lifts_where_offered:
             notes.append("Not every arm was always on offer, so two arms are compared where both were.")
