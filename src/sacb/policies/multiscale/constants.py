@@ -1,6 +1,6 @@
 """Multiscale's tuned numbers. `benchmarks/ablation.py` measures what each is worth.
 
-Variances are on the scale of the link. docs/multiscale.md has the equations in which they stand.
+Variances are on the scale of the link. docs/explanation/multiscale.md has their equations.
 """
 
 # The model is refitted when the rewards that it remembers have grown by this factor.
