@@ -73,9 +73,9 @@ class Decider:
                 offers.add(drawn := self._draw(state, ledger, request, new, bits))
                 made += drawn
         if made and turn:
-            turn.add_decisions(made)
-            if ledger:
+            if ledger:  # First, so that it shares the decisions' round trip.
                 ledger.save(turn)
+            turn.add_decisions(made)
         elif made and not self._store.add_decisions(state, made, must_be_next=seed is not None):
             self._is_alone &= self._store.state().version != state.version
             return None

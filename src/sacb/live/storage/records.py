@@ -37,6 +37,10 @@ class Records(ABC):
     def execute(self, query: str, parameters: Sequence[Any] = ()) -> Any:
         """Return the cursor."""
 
+    def queue(self, query: str, parameters: Sequence[Any] = ()) -> None:
+        """For a statement whose result is not needed. It may be sent with the next, to save a round trip."""
+        self.execute(query, parameters)
+
     @abstractmethod
     def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None: ...
 
@@ -219,13 +223,12 @@ class Records(ABC):
 
     def save_spending(self, rows: Sequence[Spending]) -> None:
         """Each has the version of the row that it replaces."""
-        if old := {row.version for row in rows}:
-            self.insert("spending", [row._replace(version=max(old) + 1) for row in rows])
-            replaced = f"budget IN (*) AND period IN ({', '.join(map(str, old))})"
-            list(
-                self._listed(
-                    f"DELETE FROM @spending WHERE {replaced} RETURNING 1", [row.name for row in rows]
-                )
+        for some in in_pieces(rows):
+            old = {row.version for row in some}
+            self.insert("spending", [(name, max(old) + 1, spent, price) for name, _, spent, price in some])
+            (in_names, names), (in_old, versions) = map(self._in_list, ([row.name for row in some], [*old]))
+            self.queue(
+                f"DELETE FROM @spending WHERE budget {in_names} AND period {in_old}", [*names, *versions]
             )
 
     def drop_spending(self, names: Iterable[str]) -> None:
