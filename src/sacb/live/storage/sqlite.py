@@ -209,8 +209,6 @@ class SQLiteStore(Store):
         return super().delete_decisions(ids)
 
     def scrub(self, at_any_size: bool) -> str | None:
-        with self.writing():  # This starts the log, if the file is a backup that has none.
-            pass
         for _ in range(_LOG_ATTEMPTS):
             with self.reading() as records:
                 if not wiping.can_wipe(records.db):
