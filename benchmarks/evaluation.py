@@ -88,10 +88,8 @@ def trial(design, seed, number):
         "arm width": np.ptp(found.arms[first].interval) / found.log.rewards.std(),
     }
     if case.means is not None:
-        means, best = (
-            case.means[found.log.positions],
-            np.max(PROBLEMS[case.problem][0](*POPULATION.T), axis=0),
-        )
+        means = case.means[found.log.positions]
+        best = np.max(PROBLEMS[case.problem][0](*POPULATION.T), axis=0)
         choices = np.array(found.log.arm_names).astype(int)[found.fit.rule.choices]
         learned = best.mean() - (means.max(axis=1) - means[np.arange(len(means)), choices]).mean()
         measured |= {

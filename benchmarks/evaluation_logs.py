@@ -298,11 +298,9 @@ def many_arms(generator, number):
 def slates(generator, number, is_shared=False):
     """Pages as a store draws them. Each slot earns its own clicks, or they share one whatever they show."""
     pages, slots = 4000, 3
-    count, floor, challenged = (
-        generator.choice([10, 40]),
-        generator.choice([0.05, 0.2]),
-        generator.choice([0.05, 0.3, 0.6]),
-    )
+    count = generator.choice([10, 40])
+    floor = generator.choice([0.05, 0.2])
+    challenged = generator.choice([0.05, 0.3, 0.6])
     appeal, seen = np.linspace(0.3, 0.05, count), np.array([1, 0.6, 0.3])
     shares = np.append(np.zeros(slots), 0.9 ** np.arange(count - slots))
     shares *= challenged / shares.sum()

@@ -96,16 +96,12 @@ def limited_shop(seed, settings, batch, days=10, daily=2000):
 
     A coupon raises the chance of a sale from 10% by 0.4 x, and the best fifth gain 0.072 for each decision.
     """
-    generator, (bandit, clock) = (
-        np.random.default_rng(seed),
-        create(["coupon", "none"], {"x": "number", "z": "number"}, seed, **settings),
-    )
-    cost, gains, counts, start = (
-        settings.get("costs", {}).get("coupon", 0.0),
-        np.zeros(days),
-        np.zeros(days),
-        clock.now,
-    )
+    generator = np.random.default_rng(seed)
+    bandit, clock = create(["coupon", "none"], {"x": "number", "z": "number"}, seed, **settings)
+    cost = settings.get("costs", {}).get("coupon", 0.0)
+    gains = np.zeros(days)
+    counts = np.zeros(days)
+    start = clock.now
     # Traffic is four times as heavy in the second half of each day.
     hours = np.interp(np.arange(0, daily, batch) / daily, [0, 0.2, 1], [0, 0.5, 1])
     with bandit:
@@ -198,10 +194,8 @@ def visitors(generator, count, noise):
 def rich_shop(seed, noise, total=15_000, batch=100):
     """The regret, and the share of the possible gain over random choice: in all, and in the last fifth."""
     kinds = {"tags": "tags", "query": "text", "seen_at": "time"}
-    (bandit, _), generator = (
-        create(list("abc"), kinds, seed, arm_features={"affinity": "number"}),
-        np.random.default_rng(seed),
-    )
+    bandit, _ = create(list("abc"), kinds, seed, arm_features={"affinity": "number"})
+    generator = np.random.default_rng(seed)
     (contexts, candidates, means), chosen = visitors(generator, total, noise), []
     sales = np.random.default_rng([seed, 1]).random(means.shape) < means
     with bandit:
@@ -209,10 +203,8 @@ def rich_shop(seed, noise, total=15_000, batch=100):
             made = bandit.decide(contexts.iloc[rows], [candidates[row] for row in rows])
             chosen += (arms := ["abc".index(arm) for arm in made["arm"]])
             bandit.reward(made["id"], sales[rows, arms])
-    regret, possible = (
-        means.max(axis=1) - means[np.arange(total), chosen],
-        means.max(axis=1) - means.mean(axis=1),
-    )
+    regret = means.max(axis=1) - means[np.arange(total), chosen]
+    possible = means.max(axis=1) - means.mean(axis=1)
     return regret.sum(), *(1 - regret[late:].sum() / possible[late:].sum() for late in (0, -total // 5))
 
 

@@ -271,11 +271,9 @@ def turnover(folder):
 
 
 def growth(folder):
-    generator, paths, times = (
-        np.random.default_rng(0),
-        [folder / "1e5.db", folder / "1e6.db"],
-        defaultdict(list),
-    )
+    generator = np.random.default_rng(0)
+    paths = [folder / "1e5.db", folder / "1e6.db"]
+    times = defaultdict(list)
     with create(paths[1]) as bandit:
         grow(bandit, 100_000, generator)
         bandit.back_up(paths[0])

@@ -124,11 +124,9 @@ def compiling():
 
 
 def memory():
-    problem, generator, policy = (
-        sacb.problem("linear"),
-        np.random.default_rng(0),
-        sacb.Multiscale(4, 4, seed=0),
-    )
+    problem = sacb.problem("linear")
+    generator = np.random.default_rng(0)
+    policy = sacb.Multiscale(4, 4, seed=0)
     longest = regret = 0.0
     for chunk in range(1000):
         x = problem.draw_contexts(generator, 1000)

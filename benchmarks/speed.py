@@ -43,11 +43,9 @@ def main():
     problem, generator = sacb.problem("study-1"), np.random.default_rng(0)
     x = problem.draw_contexts(generator, STEPS)
     rewards = problem.draw_rewards(generator, problem.means(x))
-    rows, values, table = (
-        list(x[:PYTHON_STEPS]),
-        x[:PYTHON_STEPS, 0].tolist(),
-        rewards[:PYTHON_STEPS].tolist(),
-    )
+    rows = list(x[:PYTHON_STEPS])
+    values = x[:PYTHON_STEPS, 0].tolist()
+    table = rewards[:PYTHON_STEPS].tolist()
 
     def abse():
         return sacb.ABSE.published(arms=2, dim=1, horizon=STEPS, smoothness=0.9, seed=0)

@@ -46,10 +46,8 @@ def run(store, seed):
                     bandit.reward(ids[rows], 1, time=times[rows] if has_times else None)
                     now += pause / 100
                 ids, times = ids[~is_due], times[~is_due]
-        has_changed, estimate = (
-            "last changed" in bandit.status()["learned"],
-            bandit.explain({})["estimate"]["a"],
-        )
+        has_changed = "last changed" in bandit.status()["learned"]
+        estimate = bandit.explain({})["estimate"]["a"]
     described = f"wait {wait / HOUR:g} h, batches of {batch:,}, {feed}, rate {rates[0]:g}"
     return described, has_changed, estimate / rates[0]
 

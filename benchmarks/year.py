@@ -71,10 +71,8 @@ def gain(chances, arms):
 
 
 def bare_gains(seed):
-    policy, gains = (
-        sacb.Multiscale(len(ARMS), len(FEATURES), attributes={"price": prices(seed, 0)}, seed=seed),
-        [],
-    )
+    policy = sacb.Multiscale(len(ARMS), len(FEATURES), attributes={"price": prices(seed, 0)}, seed=seed)
+    gains = []
     for step, people, chances, (buys, returns, _, _) in batches(seed):
         policy.set_attributes(range(len(ARMS)), {"price": prices(seed, step // BATCHES)})
         arms = policy.choose(people)

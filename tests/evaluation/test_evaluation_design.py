@@ -85,10 +85,8 @@ def test_strata_give_the_stratified_difference(count):
     frame = campaigns(count)
     with pytest.raises(sacb.InputError, match=r"depend on 'key'.*pass strata=\['key'\]"):
         evaluate(frame)
-    means, sizes = (
-        frame.groupby(["key", "arm"])["reward"].mean().unstack().dropna(),
-        frame["key"].value_counts(),
-    )
+    means = frame.groupby(["key", "arm"])["reward"].mean().unstack().dropna()
+    sizes = frame["key"].value_counts()
     found = evaluate(frame.assign(key=frame["key"] * 7), strata="key", exclude="key")
     expected = np.average(means[1] - means[0], weights=sizes[means.index])
     # The model's predictions move it by a small part of its interval.

@@ -78,10 +78,8 @@ def test_batches_are_read_by_name_with_missing_and_unseen_values(create, frame):
 
 
 def test_a_frames_index_is_kept_and_codes_are_one_category_however_typed(create):
-    bandit, frame = (
-        create(),
-        pd.DataFrame({"age": [Decimal(1), "2", pd.NA], "channel": [7, 7.0, " 7"]}, [5, 9, 2]),
-    )
+    bandit = create()
+    frame = pd.DataFrame({"age": [Decimal(1), "2", pd.NA], "channel": [7, 7.0, " 7"]}, [5, 9, 2])
     assert bandit.decide(frame).index.tolist() == [5, 9, 2]
     assert bandit.history()["channel"].tolist() == ["7"] * 3
 

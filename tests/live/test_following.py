@@ -17,11 +17,9 @@ def random_history(where, seed, silence):
     generator, clock, due = np.random.default_rng(seed), Clock(), []
     settings = {"wait": 20 * HOUR, "silence": silence, "costs": {"b": 0.5}, "floor": 0.15, "seed": seed}
     bandit = sacb.Bandit.create(where, ARMS, {"x": "number"}, clock=clock, **settings)
-    erased_at, medians, returns = (
-        generator.integers(5, 15),
-        generator.uniform(0.2, 4, 3),
-        generator.uniform(0, 0.4, 3),
-    )
+    erased_at = generator.integers(5, 15)
+    medians = generator.uniform(0.2, 4, 3)
+    returns = generator.uniform(0, 0.4, 3)
     for step in range(20):
         x, units = generator.random(120), generator.integers(200, size=120) + 200 * step
         made = bandit.decide(pd.DataFrame({"x": x}), unit=units)

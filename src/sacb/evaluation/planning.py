@@ -62,10 +62,8 @@ def plan(
         sd: The standard deviation of a reward that is not just yes or no.
     """
     rate, lift = arguments.positive("rate", rate), arguments.positive("lift", lift)
-    traffic, count = (
-        arguments.number("traffic", traffic, 1e-3, _MOST_UNITS),
-        arguments.whole("arms", arms, 2, FEW_ARMS),
-    )
+    traffic = arguments.number("traffic", traffic, 1e-3, _MOST_UNITS)
+    count = arguments.whole("arms", arms, 2, FEW_ARMS)
     least = (
         DEFAULT_SPREAD / count
         if floor is None

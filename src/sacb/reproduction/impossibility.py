@@ -16,11 +16,9 @@ _ROUGH, _SMOOTH, _MARGIN, _GAP, _NOISE = 0.5, 1, 1, 0.1, 0.01
 _KEYS = f"rough={_ROUGH},smooth={_SMOOTH},margin={_MARGIN},gap={_GAP},noise={_NOISE}"
 SMOOTH_INSTANCE, TWIN, NARROW_TWIN = "Smooth instance", "Rough twin", "A bump too narrow to matter"
 _INSTANCES = {SMOOTH_INSTANCE: f"smooth-instance:{_KEYS}", TWIN: f"rough-twin:{_KEYS},width=0.02"}
-SMOOTH_ABSE, ROUGH_ABSE, ALWAYS_ARM_0 = (
-    "ABSE tuned to the smooth instance",
-    "ABSE tuned to the twin",
-    "Always arm 0",
-)
+SMOOTH_ABSE = "ABSE tuned to the smooth instance"
+ROUGH_ABSE = "ABSE tuned to the twin"
+ALWAYS_ARM_0 = "Always arm 0"
 # Each ABSE is told its instance's Hölder exponent and constant. The bump's constant is 2.
 _POLICIES = {
     SMOOTH_ABSE: f"abse:smoothness={_SMOOTH},lipschitz=1",

@@ -62,10 +62,8 @@ class _FlagRoute(Route):
         except _Refusal as error:
             code, details = error.args
         except InputError as error:
-            code, details = (
-                "PARSE_ERROR" if isinstance(error, NotJSONError) else "INVALID_CONTEXT",
-                str(error),
-            )
+            code = "PARSE_ERROR" if isinstance(error, NotJSONError) else "INVALID_CONTEXT"
+            details = str(error)
         refused = {"errorCode": code, "errorDetails": details[:MAX_MESSAGE_LENGTH]}
         return reply(self.path_parameters(scope) | refused, 404 if code == "FLAG_NOT_FOUND" else 400)
 

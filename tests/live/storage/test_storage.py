@@ -47,10 +47,8 @@ def test_reopening_at_every_step_changes_no_decision(where, tmp_path):
     """The twin is a file, so the two databases also decide alike."""
     clock, histories = Clock(), []
     for store in (where, tmp_path / "twin.db"):
-        bandit, late = (
-            sacb.Bandit.create(store, **OFFERS | {"wait": 500, "silence": 0}, seed=0, clock=clock),
-            [],
-        )
+        bandit = sacb.Bandit.create(store, **OFFERS | {"wait": 500, "silence": 0}, seed=0, clock=clock)
+        late = []
         for step in range(12):
             clock.now = 100 * step
             offers = bandit.decide(customers(100, step))

@@ -177,11 +177,9 @@ def test_merging_bounds_the_rows_and_keeps_the_rewards_and_the_run(monkeypatch, 
 def test_thousands_of_categories_keep_their_effects_through_merging(monkeypatch):
     monkeypatch.setattr(history, "MAX_ROWS", 4096)
     generator, policy = np.random.default_rng(0), sacb.Multiscale(2, 1, categories=[0])
-    best, city, arms = (
-        generator.integers(2, size=3000),
-        generator.integers(3000, size=(40_000, 1)),
-        np.arange(40_000) % 2,
-    )
+    best = generator.integers(2, size=3000)
+    city = generator.integers(3000, size=(40_000, 1))
+    arms = np.arange(40_000) % 2
     policy.learn(city, arms, (arms == best[city[:, 0]]) + generator.normal(0, 0.3, 40_000))
     assert (policy.predict(np.arange(3000)[:, None]).mean.argmax(axis=1) == best).mean() > 0.99
 

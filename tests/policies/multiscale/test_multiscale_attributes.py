@@ -197,10 +197,8 @@ def test_the_match_of_two_embeddings_is_found_beside_other_columns_and_holds_for
     means = customers * np.resize(signs, 40) @ items.T / 40**0.5
     x = np.column_stack([generator.uniform(18, 80, (3000, 2)), customers / 100])
     attributes = np.column_stack([generator.lognormal(3, 1, 80), items, generator.random(80)])
-    policy, arms = (
-        sacb.Multiscale(50, 42, attributes=attributes[:50], seed=0),
-        generator.integers(50, size=2500),
-    )
+    policy = sacb.Multiscale(50, 42, attributes=attributes[:50], seed=0)
+    arms = generator.integers(50, size=2500)
     policy.fit(x[:2500], arms, means[np.arange(2500), arms] + generator.standard_normal(2500))
     new = policy.add_arms(30, attributes[50:])
     x[2500:, 7] = np.nan

@@ -38,10 +38,8 @@ def test_no_belief_switches_exploration_off():
 
 def test_a_large_batch_is_spread_over_the_arms_that_could_be_best():
     policy, arms = sacb.Multiscale(4, 0), np.repeat(range(4), 1000)
-    rewards, order = (
-        np.arange(4000) % 1000 < np.take([101, 100, 99, 30], arms),
-        np.random.default_rng(0).permutation(4000),
-    )
+    rewards = np.arange(4000) % 1000 < np.take([101, 100, 99, 30], arms)
+    order = np.random.default_rng(0).permutation(4000)
     policy.learn(np.zeros((4000, 0)), arms[order], rewards[order])
     assert policy.probabilities([])[:3].min() > 0.1 and policy.probabilities([])[3] < 0.01
 
@@ -99,10 +97,8 @@ def test_more_arms_than_rows_lose_no_reward(monkeypatch):
 
 
 def test_attributes_may_differ_on_every_decision():
-    generator, policy = (
-        np.random.default_rng(0),
-        sacb.Multiscale(5, 0, attributes={"price": np.ones(5)}, seed=0),
-    )
+    generator = np.random.default_rng(0)
+    policy = sacb.Multiscale(5, 0, attributes={"price": np.ones(5)}, seed=0)
     nobody, rows = np.zeros((200, 0)), np.arange(200)
     for _ in range(10):
         prices = generator.uniform(0, 2, (200, 5))

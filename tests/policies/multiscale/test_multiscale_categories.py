@@ -81,10 +81,8 @@ def test_a_town_learns_which_brand_or_arm_it_likes(partners):
     count = 600 // partners
     likes, towns = generator.choice([0.0, 1.0], (count, partners)), generator.integers(count, size=2500)
     items = {"brand": [f"b{brand}" for brand in partner]} if partners == 6 else None
-    policy, arms = (
-        sacb.Multiscale(120, 1, attributes=items, categories=[0]),
-        generator.integers(120, size=2500),
-    )
+    policy = sacb.Multiscale(120, 1, attributes=items, categories=[0])
+    arms = generator.integers(120, size=2500)
     policy.learn(towns[:, None], arms, generator.normal(likes[towns, partner[arms]], 0.1))
     everywhere = np.arange(count)[:, None]
     assert abs(policy.predict(everywhere).mean - likes[:, partner]).mean() < 0.1

@@ -25,11 +25,9 @@ LEVELS = np.array([0, 1, 1, 2, 2, 2])
 def mixed_model(sizes):
     """Three arms' equations, the designs of the shared and each arm's own coefficients, and the rows."""
     generator, arms = np.random.default_rng(0), np.repeat(range(3), 20)
-    terms, weights, y = (
-        generator.normal(size=(60, 6)).astype("f4"),
-        generator.uniform(1, 3, 60),
-        generator.normal(size=60),
-    )
+    terms = generator.normal(size=(60, 6)).astype("f4")
+    weights = generator.uniform(1, 3, 60)
+    y = generator.normal(size=60)
     system = posterior.equations(terms, weights, y, np.arange(0, 61, 20), np.array(sizes))
     own = [terms * (arms == arm)[:, None] * (np.arange(6) < size) for arm, size in enumerate(sizes)]
     return system, [terms.astype(float), *own], weights, y
@@ -103,10 +101,8 @@ def test_whitening_is_a_root_of_the_posterior_covariance():
 
 
 def test_the_hierarchy_of_variances_is_the_sum_over_all_its_paths():
-    grid, likelihoods = (
-        np.log(variances.RATIOS),
-        np.random.default_rng(0).random((3, len(variances.RATIOS))) ** 4,
-    )
+    grid = np.log(variances.RATIOS)
+    likelihoods = np.random.default_rng(0).random((3, len(variances.RATIOS))) ** 4
     family, level = (stats.norm.pdf(grid, grid[:, None], constants.SPREAD / k) for k in (1, 2))
     family, level = (step / step.sum(axis=1, keepdims=True) for step in (family, level))
     factors = stats.norm.pdf(grid, 0, constants.SPREAD), family, family, level, level, level, *likelihoods

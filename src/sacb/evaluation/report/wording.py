@@ -1,5 +1,6 @@
 """An evaluation in sentences, for the terminal and the page."""
 
+from sacb.evaluation.figures import Value
 from sacb.evaluation.report.health import period
 from sacb.evaluation.report.phrases import OWN_RULE
 from sacb.evaluation.report.verdict import Verdict
@@ -68,7 +69,7 @@ class Wording(Verdict):
         found, notes = self.found, [*self.log.notes, self.carry_over, self.limits]
         if self.log.slots is not None and (found.rule or found.control):
             notes.append("The value of an arm or a rule is for one slot, with the other slots as they were.")
-        values = {OWN_RULE: found.rule} if found.rule else {}
+        values: dict[str, Value] = {OWN_RULE: found.rule} if found.rule else {}
         values |= {f"“{name}”": found.arms[name] for name in self.listed}
         if poor := [
             f"{name} ({1 - one.overlap:.0%})" for name, one in values.items() if one.overlap < _POOR_OVERLAP
