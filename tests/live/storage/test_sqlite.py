@@ -1,6 +1,7 @@
 """What is particular to a store in a file."""
 
 import ctypes
+import errno
 import multiprocessing
 import os
 import re
@@ -9,6 +10,7 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -267,6 +269,29 @@ def test_erase_clears_the_copies_that_rebalancing_leaves_while_others_write(path
         assert remains is None and bool(erased_in_file(path, erased)) != wipes
     assert execute(path, "PRAGMA integrity_check") == [("ok",)]
     assert execute(path, "SELECT count(1) FROM decisions") == [(12_200 - count + 2 * len(erased),)]
+
+
+def test_erase_leaves_the_locks_of_this_programs_own_connections(path):
+    """Without them, another process would take itself for the last, and delete the log that is in use."""
+    read = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute('ANALYZE'); db.close()"
+    with closing(sqlite3.connect(path, isolation_level=None)) as own:
+        own.execute("CREATE TABLE notes (text)")
+        with sacb.Bandit.open(path) as bandit:
+            bandit.decide(CUSTOMER, unit="gone")
+            assert bandit.erase("gone") == 1
+        subprocess.run([sys.executable, "-c", read, path], check=True)
+        assert Path(f"{path}-wal").exists()
+
+
+def test_erase_says_so_if_the_disk_refuses_the_zeros(path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(wiping, "_wipe_pages", refuse)
+    with sacb.Bandit.open(path) as bandit:
+        bandit.decide(CUSTOMER, unit="gone")
+        with pytest.warns(sacb.ErasureWarning, match="full"):
+            assert bandit.erase("gone") == 1
 
 
 def test_erase_needs_little_room(path, monkeypatch):

@@ -210,10 +210,11 @@ class SQLiteStore(Store):
 
     def scrub(self, at_any_size: bool) -> str | None:
         for _ in range(_LOG_ATTEMPTS):
-            with self.reading() as records:
+            # In this order, so that if the file is replaced meanwhile, the new one is not written unlocked.
+            with wiping.opened(self.path) as raw, self.reading() as records:
                 if not wiping.can_wipe(records.db):
                     return self._vacuum(records.db) if at_any_size else needs_rewrite("this file")
-                if wiping.wipe(self._file, records.db):
+                if wiping.wipe(self._file, records.db, raw):
                     return None
             time.sleep(0.1)
         return _LOG_IN_USE

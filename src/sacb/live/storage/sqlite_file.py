@@ -15,7 +15,6 @@ import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,7 @@ _finding = ProcessLocal(threading.Lock(), lambda _: threading.Lock())
 
 @dataclass
 class _Pool:
-    """`guard` is held to change the other fields, `writer` for a turn, and `wiper` to use `raw`."""
+    """`guard` is held to change the other fields, and `writer` for a turn."""
 
     path: Path
     idle: list[sqlite3.Connection] = field(default_factory=list)
@@ -51,15 +50,10 @@ class _Pool:
     inode: int = 0
     guard: threading.Condition = field(default_factory=lambda: threading.Condition(threading.Lock()))
     writer: threading.Lock = field(default_factory=threading.Lock)
-    wiper: threading.Lock = field(default_factory=threading.Lock)
-    raw: dict[int, FileIO] = field(default_factory=dict)
 
     def close_idle(self) -> None:
         while self.idle:
             self.idle.pop().close()
-        # Closing the file drops all of this process's locks on it, so that waits for the last connection.
-        while self.raw and not self.lent:
-            self.raw.popitem()[1].close()
 
     def renewed(self) -> "_Pool":
         """SQLite believes that it holds the parent's locks until every inherited connection is closed."""
@@ -116,14 +110,6 @@ class SQLiteFile:
             else:
                 db.close()
             pool.guard.notify_all()
-
-    @contextmanager
-    def raw(self) -> Iterator[FileIO]:
-        """The file's own bytes, for one thread at a time, which must have borrowed a connection."""
-        with (pool := self._pool.get()).wiper:
-            if (inode := pool.inode) not in pool.raw:
-                pool.raw[inode] = FileIO(self._path, "r+")
-            yield pool.raw[inode]
 
     @contextmanager
     def turn(self) -> Iterator[int]:

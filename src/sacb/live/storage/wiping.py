@@ -12,9 +12,15 @@ can run while a read transaction is open that began with an empty log.
 import os
 import sqlite3
 import struct
-from collections.abc import Iterable
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from io import FileIO
+from pathlib import Path
 
+from sacb.live.errors import OutageError
+from sacb.live.forking import ProcessLocal
 from sacb.live.storage.sqlite_file import SQLiteFile, empty_log, patiently, pragma
 
 # A b-tree page's first byte is its kind, which gives the size of its header.
@@ -24,6 +30,35 @@ _MAX_PAGES = 2**24
 # The page that starts here is never used, and Windows does not let it be read.
 _LOCK_OFFSET = 2**30
 _LOG_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
+_descriptors = ProcessLocal(list[int](), lambda _: [])
+_wiping = ProcessLocal(threading.Lock(), lambda _: threading.Lock())
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[FileIO]:
+    """The file's own bytes, for one thread at a time."""
+    try:
+        with _wiping.get(), _open(path) as raw:
+            yield raw
+    except OSError as error:
+        raise OutageError(f"{path} cannot be written: {error.strerror}") from error
+
+
+def _open(path: Path) -> FileIO:
+    """Except on Windows, the descriptor stays open until the file has been deleted.
+
+    To close it would drop all of this process's locks on the file, also those of connections that are not
+    ours. Another process would then take itself for the last, and delete the log while it is in use.
+    """
+    if sys.platform == "win32":
+        return FileIO(path, "r+")
+    kept, wanted = _descriptors.get(), path.stat()
+    for deleted in [one for one in kept if not os.fstat(one).st_nlink]:
+        kept.remove(deleted)
+        os.close(deleted)
+    if (own := next((one for one in kept if os.path.samestat(os.fstat(one), wanted)), None)) is None:
+        kept.append(own := os.open(path, os.O_RDWR))
+    return FileIO(own, "r+", closefd=False)
 
 
 def can_wipe(db: sqlite3.Connection) -> bool:
@@ -31,10 +66,10 @@ def can_wipe(db: sqlite3.Connection) -> bool:
     return pragma(db, "page_count") < _MAX_PAGES and not pragma(db, "auto_vacuum")
 
 
-def wipe(file: SQLiteFile, db: sqlite3.Connection) -> bool:
+def wipe(file: SQLiteFile, db: sqlite3.Connection, raw: FileIO) -> bool:
     """Return False if a long read or a full disk kept the log from being emptied."""
     size = pragma(db, "page_size")
-    with file.raw() as raw, db:
+    with db:
         with file.turn() as log:
             if not _hold_still(db, log):
                 return False
