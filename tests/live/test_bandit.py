@@ -305,6 +305,66 @@ def test_a_past_log_counts_once_even_if_it_has_grown(create):
     assert bandit.status()["past"] == 32
 
 
+def test_a_past_log_counts_once_after_an_erasure_and_leaves_no_trace_of_it(create):
+    past = customers(30).assign(arm=OFFERS["arms"] * 10, reward=[0, 1] * 15, unit=range(30))
+    kept = []
+    for erased in (19, 99):
+        bandit = create()
+        bandit.warm_start(past[:20].replace({"unit": {19: erased}}))
+        assert bandit.erase(erased) == 1
+        kept.append(bandit._store.state().setup.to_json().replace(bandit._store.state().setup.revision, ""))
+    assert kept[0] == kept[1]
+    bandit.add_feature("basket", "number")
+    logs = past[:19], past[25:], past[:25].drop(19), past[:25].drop(19)[::-1], past[25:]
+    assert [bandit.warm_start(log) for log in logs] == [0, 5, 5, 0, 0]
+
+
+def test_a_call_just_after_another_process_has_changed_the_store(create):
+    """Its first try goes by the state from before the change."""
+    bandit = create(seed=None)
+    with sacb.Bandit.open(bandit.name) as other:
+        other.add_arm("new")
+        assert bandit.decide(CUSTOMER, iter(["new"])).arm == "new"
+        other.retire_arm("new")
+        made = bandit.decide([CUSTOMER], [iter(["new", "none"])], id=iter("a"), unit=iter("u"))
+        assert made.loc[0, ["id", "arm"]].tolist() == ["a", "none"]
+        other.configure(holdout=0.5)
+        first = other.decide(CUSTOMER, id="b", unit="v")
+        assert bandit.decide(CUSTOMER, id="b", unit="v")._asdict() == first._asdict()
+
+
+def test_an_export_keeps_the_rows_of_a_prune_that_was_cut_short(create, monkeypatch):
+    bandit = create(clock=(clock := Clock()), wait=60)
+    bandit.decide(customers(300))
+    clock.now += 1000
+    bandit.decide(CUSTOMER, unit="gone")
+    copy, before = bandit.history(), pd.Timestamp(clock.now - 500, unit="s", tz="UTC")
+    delete = bandit._store.delete_decisions
+
+    def delete_and_fail(ids):
+        delete(ids)
+        raise sacb.OutageError("the disk is full")
+
+    monkeypatch.setattr(bandit._store, "delete_decisions", delete_and_fail)
+    with pytest.raises(sacb.OutageError):
+        bandit.prune(before)
+    bandit.erase("gone")
+    assert pd.Timestamp(bandit.history(copy.attrs["cursor"]).attrs["replaces_since"]) > copy["time"][0]
+
+
+def test_the_log_has_the_rewards_of_an_upload_that_has_just_come_in_pieces(create):
+    bandit, bought = create(clock=(clock := Clock()), wait=3600, silence=0, lazy=True), []
+    for _ in range(3):
+        ids, time = bandit.decide(customers(40))["id"].tolist(), clock.now + 60
+        clock.now += 86_400
+        for piece in (ids[:5], ids[-5:]):
+            bandit.reward(piece, 1, time=time)
+            bought, clock.now = bought + piece, clock.now + 5
+    log = bandit.log()
+    assert len(log) == 120 and (log["reward"] == log["id"].isin(bought)).all()
+    assert bandit.status()["mean_reward"] == pytest.approx(0.25)
+
+
 def test_warm_start(create):
     bandit, past = create(), customers(1500).assign(offer=OFFERS["arms"] * 500)
     assert bandit.warm_start(past.assign(won=past["offer"] == best_offers(past)), "offer", "won") == 1500

@@ -20,7 +20,7 @@ from sacb.live.errors import SuccessesOnlyWarning, UnknownIdError
 from sacb.live.learning.learner import Progress
 from sacb.live.learning.model import Model
 from sacb.live.names import label
-from sacb.live.requests import Request, each
+from sacb.live.requests import Request, each, reusable
 from sacb.live.rewards import (
     NONE_SKIPPED,
     Skipped,
@@ -155,14 +155,14 @@ class Bandit(Upkeep):
                 for each slot. Their ids end in ":1", ":2", ... With fewer eligible arms, a slate is shorter.
         """
         call = {"context": context, "eligible": eligible, "id": id, "unit": unit, "slots": slots}
-        return self._decide([call])[0]
+        return self._decide([reusable(call)])[0]
 
     def decide_each(self, calls: Sequence[Mapping[str, Any]]) -> list[Any]:
         """Make several calls of `decide`, each a dict of its arguments, with one commit if none is refused.
 
         Returns what each call would have returned, or the exception that it would have raised.
         """
-        return each(self._decide, calls)
+        return each(self._decide, list(map(reusable, calls)))
 
     def reward(
         self,

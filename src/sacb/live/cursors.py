@@ -56,7 +56,7 @@ def changes(
     if not is_log:
         return Changes(is_changed, np.nan)
     # A log's rewards are less the refunds that are still expected, so they change without a report.
-    is_changed[old] |= then.is_final & ~np.isclose(reading.rewards[old], then.rewards, rtol=1e-9, atol=0)
+    is_changed[old] |= then.is_final & ~np.isclose(reading.forecasts[old], then.forecasts, rtol=1e-9, atol=0)
     # A decision that is new to the cursor may still have been exported, if others committed out of order.
     has_left = ~old & np.isin(reading.statuses, (Status.VOID, Status.LOST))
     has_left[old] = then.is_final & ~reading.is_final[old]

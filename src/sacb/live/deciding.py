@@ -79,6 +79,8 @@ class Decider:
         elif made and not self._store.add_decisions(state, made, must_be_next=seed is not None):
             self._is_alone &= self._store.state().version != state.version
             return None
+        elif not (made or turn) and self._store.state().version != state.version:
+            return None  # No write has checked the state, and the answer to a retry depends on it too.
         stored |= {decision.id: decision for decision in made}
         unnamed = {one.arm for one in stored.values()} - names.keys()
         names |= {arm: state.setup.arms[arm].name for arm in unnamed}

@@ -129,7 +129,7 @@ class Record:
             "time": _as_times(times),
             "arm": _texts(names[arms.astype(np.int64)]),
             "probability": cells["probability"].astype(np.float64),
-            "reward": reading.rewards[rows] - costs if is_log else reported,
+            "reward": reading.forecasts[rows] - costs if is_log else reported,
         }
 
         def add(name: str, values: Any, is_used: Any = True) -> None:

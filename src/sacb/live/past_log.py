@@ -1,10 +1,11 @@
 """Reads a warm start's frame into rows for the store."""
 
-import hashlib
 import warnings
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import accumulate, compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from sacb.live import cells, validation
 from sacb.live.errors import RowError, SuccessesOnlyWarning
 from sacb.live.names import ATTRIBUTE_PREFIX, DEDUCTED_COST, column_name, label
 from sacb.live.setup import MAX_SLOTS, Setup
+from sacb.live.storage import Store
 from sacb.live.storage.schema import as_cells, as_texts
 from sacb.live.validation import FindArms
 from sacb.policies.core import inputs
@@ -22,6 +24,8 @@ from sacb.spelling import name_key
 
 EXPORTED_NUMBERS = "slot", DEDUCTED_COST, "holdout_share", "holdout_hash"
 _MIN_ROWS_TO_WARN = 20
+# What makes two rows the same. Attributes do not, since a row without any gets those of the day.
+_COMPARED = "arm", "value", "probability", "unit", "context", "slot"
 
 
 def rows(
@@ -67,15 +71,44 @@ def rows(
     return list(compress(zip(*parts, strict=True), ~(hashes < shares)))
 
 
-def digests(rows: list[Any]) -> list[str]:
-    """A digest of the first row, of the first two, and so on. Each is a sum, so their order plays no part.
+def unlearned(rows: list[Any], store: Store, setup: Setup) -> tuple[list[Any], list[range]]:
+    """The rows that are new, and the numbers of the stored rows of an earlier log that this one begins with.
 
-    By these a store knows a log that it has learned, also one that has grown since. It cannot go by single
-    rows, since equal rows may well be different decisions.
+    Only a whole log is recognised, in any order, since equal rows may well be different decisions. It is
+    compared with the rows that remain of it, since a digest would be a trace of those that were erased.
     """
-    texts = as_texts([(*row[:-2], row[-1]) for row in rows])  # Without attributes, which may have changed.
-    hashes = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
-    return [f"{total:x}" for total in accumulate(map(int.from_bytes, hashes))]
+    logs = [[range(*span) for span in log] for log in setup.warm_starts]
+    pages = store.pages("past", _COMPARED, 0, next_number(setup) - 1)
+    stored = list(chain.from_iterable(pages))
+    numbers, width = [row[0] for row in stored], len(setup.features)
+    contexts = as_texts(as_cells([row[-2] for row in stored], width))  # A feature may have been added since.
+    old = [(*row[1:-2], context, row[-1]) for row, context in zip(stored, contexts, strict=True)]
+    given = [(*row[:-2], row[-1]) for row in rows] if logs else []
+
+    def places(log: list[range]) -> list[range]:
+        return [range(bisect_left(numbers, span.start), bisect_left(numbers, span.stop)) for span in log]
+
+    for log in sorted(logs, key=lambda log: sum(map(len, places(log))), reverse=True):
+        known = Counter(old[place] for place in chain(*places(log)))
+        if known <= Counter(given[: sum(map(len, log))]):
+            new = []
+            for row, key in zip(rows, given, strict=True):
+                known[key] -= 1
+                if known[key] < 0:
+                    new.append(row)
+            return new, log
+    return rows, []
+
+
+def next_number(setup: Setup) -> int:
+    """The first that no recorded log has had, even for a row that was erased."""
+    return max((log[-1][1] for log in setup.warm_starts), default=1)
+
+
+def extended(log: list[range], new: range) -> list[list[int]]:
+    """A log's numbers as the setup keeps them. Adjacent ranges are joined."""
+    spans = [*log[:-1], range(log[-1].start, new.stop)] if log and log[-1].stop == new.start else [*log, new]
+    return [[span.start, span.stop] for span in spans]
 
 
 def _numbers(columns: Mapping[Any, Any], name: str, count: int, setup: Setup) -> Floats:

@@ -94,6 +94,16 @@ class Request(NamedTuple):
         return frame.assign(slot=slots).set_axis(index[np.cumsum(slots == 1) - 1])
 
 
+def reusable(call: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments with any generators as lists, since it may take several tries."""
+    return {name: _listed(value) for name, value in call.items()}
+
+
+def _listed(value: Any) -> Any:
+    first = value[0] if isinstance(value, list | tuple) and value else None
+    return list(map(_listed, value)) if isinstance(value, Iterator) or isinstance(first, Iterator) else value
+
+
 def each(make_all: Callable[[Sequence[Any]], list[Any]], calls: Sequence[Any]) -> list[Any]:
     """Each call's result or exception. `make_all` gives the results, or raises and stores nothing."""
     try:

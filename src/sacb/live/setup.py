@@ -65,7 +65,7 @@ class Setup:
     A context may leave out the `optional` features, which were added later. `silence` is None only in a store
     from format 1 that has yet to be told. `revision` changes whenever the model must be rebuilt. The
     `salt` of the units' hashes is made with the first holdout, and then stays. `pruned_before` is the latest
-    time before which decisions were pruned, and `warm_starts` has a digest of each past log that was given.
+    time before which decisions were pruned, and `warm_starts` has each past log's ranges of row numbers.
     """
 
     features: dict[str, str]
@@ -95,7 +95,7 @@ class Setup:
     optional: Sequence[str] = ()
     spread: float = DEFAULT_SPREAD
     pruned_before: float = 0.0
-    warm_starts: Sequence[str] = ()
+    warm_starts: Sequence[list[list[int]]] = ()
     revision: str = field(default_factory=new_token)
 
     @classmethod

@@ -172,7 +172,7 @@ def _counts(journal: Journal, reading: Reading, setup: Setup, arms: list[Arm], r
     parts = [reading.statuses[rows] == status for status in Status]
     parts += [
         is_final,
-        is_final * (gains + base - costs),
+        np.where(is_final, reading.forecasts[rows] - costs, 0.0),
         shares,
         (shares > 0) * gains + shares * (base - costs),
     ]

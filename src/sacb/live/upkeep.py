@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
@@ -150,14 +151,18 @@ class Upkeep:
             unit: The column of units, so that `erase` finds their rows. By default "unit", if any.
         """
         rows = past_log.rows(log, self._state().setup, self._store.find_arms, arm, reward, probability, unit)
-        digests = past_log.digests(rows)
-        with deadlines.for_rows(len(rows)), self._changing() as (records, setup):
-            known = set(setup.warm_starts)
-            learned = max((count for count, digest in enumerate(digests, 1) if digest in known), default=0)
-            if rows := rows[learned:]:
-                records.add_past(rows)
-                records.save_setup(setup.revised(warm_starts=[*setup.warm_starts, digests[-1]]))
-        return len(rows)
+        while True:
+            # They are compared before the lock is taken, and again if the stored rows have changed meanwhile.
+            new, earlier = past_log.unlearned(rows, self._store, seen := self._state().setup)
+            if not new:
+                return 0
+            with deadlines.for_rows(len(new)), self._changing() as (records, setup):
+                if setup.revision == seen.revision:
+                    first = max(records.last("past") + 1, past_log.next_number(setup))
+                    records.add_past(new, first)
+                    numbers = past_log.extended(earlier, range(first, first + len(new)))
+                    records.save_setup(setup.revised(warm_starts=[*setup.warm_starts, numbers]))
+                    return len(new)
 
     def erase(self, unit: Any, *, rewrite: bool = False) -> int:
         """Remove all rows of one unit or of many from the store and the model, and return their number.
@@ -203,17 +208,18 @@ class Upkeep:
             raise InputError(
                 f"decisions may still be waiting for rewards: choose an earlier {argument('before')}"
             )
+        # First, so that no export takes the rows for erased ones while this runs, or if it is cut short.
+        with self._changing() as (records, setup):
+            records.save_setup(replace(setup, pruned_before=max(setup.pruned_before, time)))
         pages = self._store.pages("decisions", ["id", "time"], 0, state.last_decision)
         old = (id for rows in pages for _, id, made_at in rows if made_at < time)
-        return self._delete_in_steps(old, lambda records, ids: records.delete_decisions("id", ids), time)
+        return self._delete_in_steps(old, lambda records, ids: records.delete_decisions("id", ids))
 
     def back_up(self, path: StrPath) -> None:
         """Copy the store to a new file, while others go on using it."""
         storage.back_up(self._where, path)
 
-    def _delete_in_steps(
-        self, ids: Iterable[str], last_step: Callable[[Records, list[str]], int], before: float = 0.0
-    ) -> int:
+    def _delete_in_steps(self, ids: Iterable[str], last_step: Callable[[Records, list[str]], int]) -> int:
         """The last step also calls for a new model, so a call that was cut short can be made again."""
         count, step = 0, list[str]()
         for id in ids:
@@ -222,7 +228,7 @@ class Upkeep:
             step.append(id)
         with self._changing() as (records, setup):
             if count := count + last_step(records, step):
-                records.save_setup(setup.revised(pruned_before=max(setup.pruned_before, before)))
+                records.save_setup(setup.revised())
         return count
 
     def _state(self, records: Records | None = None) -> StoreState:

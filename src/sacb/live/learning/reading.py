@@ -31,7 +31,8 @@ class Reading(NamedTuple):
 
     Attributes:
         values: The reward so far. Without a report it is `silence`, or else NaN, as it is if void.
-        rewards: The value that it is expected to end at, after refunds and further orders.
+        forecasts: The value that it is expected to end at, after refunds and further orders.
+        rewards: The forecast that goes with its weight. It is `silence` while its upload is left unread.
         weights: How much it counts, so that each arm's weighted mean is its final mean in the best slot.
         is_reported: Whether it has a reward on record, as a lost one may too.
         is_final: Whether it is fit for evaluation. With a `silence`, that goes by its time alone.
@@ -39,6 +40,7 @@ class Reading(NamedTuple):
     """
 
     values: Floats
+    forecasts: Floats
     rewards: Floats
     weights: Floats
     statuses: Ints
@@ -60,16 +62,16 @@ def read(journal: Journal, setup: Setup, now: float) -> Reading:
         values = np.where(has_value | is_void, values, silence)
         is_final = is_expired & ~(is_void | fed.is_lost | fed.is_awaited)
 
-    rewards, hits = values.copy(), np.zeros(len(arms), np.bool_)
+    forecasts, hits = values.copy(), np.zeros(len(arms), np.bool_)
     # While the feed has stopped, a lack of refunds says nothing.
     growth = delays.growth(arms, firsts, laters, now if fed.stopped_at is None else fed.stopped_at)
-    rewards[firsts.owners] += (values[firsts.owners] - base) * (growth - 1)
+    forecasts[firsts.owners] += (values[firsts.owners] - base) * (growth - 1)
     if (growth != 1).any():
         fed = fed._replace(lasts=min(fed.lasts, _FORECAST_LASTS))
     shares = fed.shares * ~is_void
     hits[firsts.owners] = shares[firsts.owners] > 0
     # To withdraw these rows and add them again later would show the model a run of successes.
-    rewards[fed.is_unread], hits[fed.is_unread] = base, False
+    rewards, hits = np.where(fed.is_unread, base, forecasts), hits & ~fed.is_unread
     worth = slots.worth(places, lengths, hits * overlaps, shares * overlaps)
     statuses = np.select(
         [is_void, fed.is_lost, has_value, is_expired & ~fed.is_awaited],
@@ -78,7 +80,7 @@ def read(journal: Journal, setup: Setup, now: float) -> Reading:
     )
     weights = censored_weights(arms, hits, shares * slots.of_rows(worth, places))
     return Reading(
-        values, rewards, weights, statuses, has_value, is_final, worth, fed._replace(shares=shares)
+        values, forecasts, rewards, weights, statuses, has_value, is_final, worth, fed._replace(shares=shares)
     )
 
 

@@ -172,9 +172,9 @@ class Records(ABC):
     def add_reports(self, reports: Sequence[Report]) -> None:
         self.insert("reports", reports, _REPORT_COLUMNS)
 
-    def add_past(self, rows: Iterable[Sequence[Any]]) -> None:
-        """A row is (arm, reward, probability, unit, context, attributes, slot)."""
-        self.insert("past", [(number, *row) for number, row in enumerate(rows, self.last("past") + 1)])
+    def add_past(self, rows: Iterable[Sequence[Any]], first: int) -> None:
+        """A row is (arm, reward, probability, unit, context, attributes, slot). `first` numbers the first."""
+        self.insert("past", [(number, *row) for number, row in enumerate(rows, first)])
 
     def count_past(self) -> int:
         return self._value("SELECT count(1) FROM @past")
