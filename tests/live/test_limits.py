@@ -8,6 +8,7 @@ import pytest
 from helpers import Clock
 
 import sacb
+from sacb.live import storage
 
 DAY = 86_400
 
@@ -128,3 +129,14 @@ def test_limits_on_the_command_line(command):
     command("change", "s.db", "--stock", "b=2")
     limits = json.loads(command("status", "s.db", "--json").out)["limits"]
     assert (sorted(limits), limits["stock:b"]["left"]) == (["cap:a", "cap:c", "stock:b"], 2)
+
+
+def test_a_restore_keeps_the_spent_stock_of_an_arm_that_its_backup_has_retired(tmp_path):
+    with create(tmp_path / "s", ["coupon", "gift", "none"], stock={"coupon": 50}) as bandit:
+        bandit.retire_arm("coupon")
+        bandit.back_up(tmp_path / "backup")
+        bandit.add_arm("coupon")
+        bandit.decide([{}] * 20, ["coupon"])
+        storage.restore(tmp_path / "backup", tmp_path / "s")
+        bandit.add_arm("coupon")
+        assert bandit.status()["limits"]["stock:coupon"]["left"] == 30

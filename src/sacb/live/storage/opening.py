@@ -101,9 +101,10 @@ def restore(backup: StrPath, store: StrPath) -> Path | None:
 
 def _keep_spent(records: Records, spending: list[Spending]) -> None:
     """Money and stock that went out since the backup do not come back with it."""
-    limits, restored = records.setup()[1].limits, {row.name: row for row in records.all_spending()}
+    stocks = {f"stock:{arm}" for arm in records.setup()[1].stock}  # Also of retired arms, which may return.
+    restored = {row.name: row for row in records.all_spending()}
     for row in spending:
-        is_limited = row.name in limits.keys() - {BUDGET} or row.name.startswith(f"{BUDGET}:")
+        is_limited = row.name in stocks or row.name.startswith(f"{BUDGET}:")
         if is_limited and row.spent > (old := restored.get(row.name, Spending(row.name))).spent:
             records.save_spending([old._replace(spent=row.spent)])
 
