@@ -41,6 +41,7 @@ def describe(record: "Record", summary: Summary, progress: Progress) -> dict[str
     metrics = guardrails.lifts(record.metrics, setup.control_in_use)
     ages, changes = state.now - times, times[np.isin(numbers, summary.changes[-3:])].tolist()
     warnings = [
+        *_feed_warnings(journal, state, reading),
         *learning_warnings(progress),
         *metrics.worse(tuple(setup.higher_is_better)),
         *unassigned,
@@ -50,7 +51,6 @@ def describe(record: "Record", summary: Summary, progress: Progress) -> dict[str
             if name.startswith("stock:") and not one["left"]
         ),
         *_silence_warnings(setup, reading),
-        *_feed_warnings(journal, state, reading),
         *(
             f"The feature {name!r} is missing from {share:.0%} of the latest decisions."
             for name, share in missing
@@ -113,9 +113,8 @@ def _feed_warnings(journal: Journal, state: StoreState, reading: Reading) -> lis
     if not reading.is_reported.any():
         is_overdue = (times < state.now - min(wait, _DAY)).sum() >= _FEWEST
         return ["No reward has ever been reported. Check the feed of rewards."] * int(is_overdue)
-    if (
-        setup.silent_reward is None
-    ):  # Silence teaches nothing here, but it still shows that a feed has stopped.
+    if setup.silent_reward is None:
+        # Silence teaches nothing here, but it still shows that a feed has stopped.
         reading = read(journal, replace(setup, silence=0.0, wait=wait, sticky=None), state.now)
     if (since := reading.feed.stopped_at) is None or state.now - since < min(wait, _DAY / 24):
         return []
