@@ -300,13 +300,13 @@ def test_arms_come_and_go_repeatably(create):
 
 def test_a_past_log_counts_once_even_if_it_has_grown(create):
     bandit, past = create(), customers(30).assign(arm=OFFERS["arms"] * 10, reward=[0, 1] * 15)
-    logs = past[:20], past[:20][::-1], past, past, past.iloc[[25, 25]]
-    assert [bandit.warm_start(log) for log in logs] == [20, 0, 10, 0, 2]
-    assert bandit.status()["past"] == 32
+    logs = past[:20], past[:20][::-1], past, past, past.iloc[[25, 25]], past.iloc[[25, 25]]
+    assert [bandit.warm_start(log) for log in logs] == [20, 0, 10, 0, 2, 2]
+    assert bandit.status()["past"] == 34
 
 
 def test_a_past_log_counts_once_after_an_erasure_and_leaves_no_trace_of_it(create):
-    past = customers(30).assign(arm=OFFERS["arms"] * 10, reward=[0, 1] * 15, unit=range(30))
+    past = customers(48).assign(arm=OFFERS["arms"] * 16, reward=[0, 1] * 24, unit=range(48))
     kept = []
     for erased in (19, 99):
         bandit = create()
@@ -316,7 +316,7 @@ def test_a_past_log_counts_once_after_an_erasure_and_leaves_no_trace_of_it(creat
     assert kept[0] == kept[1]
     bandit.add_feature("basket", "number")
     logs = past[:19], past[25:], past[:25].drop(19), past[:25].drop(19)[::-1], past[25:]
-    assert [bandit.warm_start(log) for log in logs] == [0, 5, 5, 0, 0]
+    assert [bandit.warm_start(log) for log in logs] == [0, 23, 5, 0, 0]
 
 
 def test_a_call_just_after_another_process_has_changed_the_store(create):

@@ -24,6 +24,8 @@ from sacb.spelling import name_key
 
 EXPORTED_NUMBERS = "slot", DEDUCTED_COST, "holdout_share", "holdout_hash"
 _MIN_ROWS_TO_WARN = 20
+# Shorter logs can be equal by chance, as when a history is given row by row, so they always count.
+_MIN_ROWS_TO_RECOGNISE = 20
 # What makes two rows the same. Attributes do not, since a row without any gets those of the day.
 _COMPARED = "arm", "value", "probability", "unit", "context", "slot"
 
@@ -78,6 +80,7 @@ def unlearned(rows: list[Any], store: Store, setup: Setup) -> tuple[list[Any], l
     compared with the rows that remain of it, since a digest would be a trace of those that were erased.
     """
     logs = [[range(*span) for span in log] for log in setup.warm_starts]
+    logs = [log for log in logs if sum(map(len, log)) >= _MIN_ROWS_TO_RECOGNISE]
     pages = store.pages("past", _COMPARED, 0, next_number(setup) - 1)
     stored = list(chain.from_iterable(pages))
     numbers, width = [row[0] for row in stored], len(setup.features)
