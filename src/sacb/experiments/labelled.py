@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sacb import arguments
-from sacb.errors import InputError, argument
+from sacb.errors import InputError
 from sacb.experiments.batches import Batch, Rows
 from sacb.experiments.factories import policy_factories
 from sacb.experiments.rank_map import RankMap
@@ -53,10 +53,11 @@ class LabelledData:
                 f"but column {label!r} has {len(self.classes):,}"
             )
         self.ids = roles.columns_with(table, roles.ANY_ID, keep=[label, *exclude, *include, *categories])
+        if set(table.columns) <= {*map(table.find, [label, *exclude]), *self.ids}:
+            self.ids = []  # With no other column, a count such as the step of a series must be the feature.
         self.features = table.features([label, *exclude, *self.ids], categories)
         if not self.features.names:
-            hint = f". If an id is one, pass {argument('include', self.ids)}" if self.ids else ""
-            raise InputError(f"{path} has no feature column besides the label{hint}")
+            raise InputError(f"{path} has no feature column besides the label")
         self.best_arm = int(np.bincount(self.labels).argmax())
 
     def environment(self, horizon: int | None = None, *, keep_order: bool = False) -> Environment:
