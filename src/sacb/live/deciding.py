@@ -99,11 +99,11 @@ class Decider:
                 request = request._replace(eligible=only)
             if ledger and len(own) > 1:  # A shadow price could not track a batch that is sorted.
                 random.Random(0).shuffle(own)
-            own_rows = [rows[at] for at in own]
-            for some, question, draws in self._answers(setup, ledger, request, own_rows, bits[own]):
+            own_rows, own_bits = [rows[at] for at in own], bits.take(own, axis=0)
+            for some, question, draws in self._answers(setup, ledger, request, own_rows, own_bits):
                 made += _decisions(state, request, some, question, draws)
                 owners += [row for row in some for _ in range(question.slots)]
-        return [made[at] for at in sorted(range(len(made)), key=owners.__getitem__)]
+        return made if owners == rows else [made[at] for at in np.argsort(owners, kind="stable").tolist()]
 
     def _answers(
         self,
@@ -200,7 +200,7 @@ def _decisions(
 ) -> Iterator[NewDecision]:
     """One for each row and slot."""
     length, stats = question.slots, draws.stats.reshape(-1, len(question.arms))
-    drawn = stats[np.arange(len(stats)), draws.columns.ravel()]
+    drawn = stats.take(np.arange(0, stats.size, stats.shape[1]) + draws.columns.ravel())
     arms = list(map(state.setup.arms.__getitem__, drawn["arm"].tolist()))
     kept = _kept_stats(state.setup, stats, draws.columns.ravel())
     blob, size = kept.tobytes(), kept.shape[1] * kept.itemsize

@@ -68,7 +68,7 @@ class SQLiteRecords(Records):
         cells = list(zip(*rows, strict=True))
         if columns:  # Python takes longer to bind a None than a value, so empty columns are left out.
             named = zip(columns.split(","), cells, strict=True)
-            used = {name: own for name, own in named if own.count(None) < len(own)}
+            used = {name: own for name, own in named if own[0] is not None or own.count(None) < len(own)}
             columns, cells = f"({','.join(used)})", list(used.values())
         # A statement with many rows takes half the time for each.
         marks, step = f"({','.join('?' * len(cells))})", LIST_LIMIT // len(cells) + 1
