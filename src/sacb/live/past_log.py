@@ -81,12 +81,14 @@ def unlearned(rows: list[Any], store: Store, setup: Setup) -> tuple[list[Any], l
     """
     logs = [[range(*span) for span in log] for log in setup.warm_starts]
     logs = [log for log in logs if sum(map(len, log)) >= _MIN_ROWS_TO_RECOGNISE]
+    if not logs:
+        return rows, []
     pages = store.pages("past", _COMPARED, 0, next_number(setup) - 1)
     stored = list(chain.from_iterable(pages))
     numbers, width = [row[0] for row in stored], len(setup.features)
     contexts = as_texts(as_cells([row[-2] for row in stored], width))  # A feature may have been added since.
     old = [(*row[1:-2], context, row[-1]) for row, context in zip(stored, contexts, strict=True)]
-    given = [(*row[:-2], row[-1]) for row in rows] if logs else []
+    given = [(*row[:-2], row[-1]) for row in rows]
 
     def places(log: list[range]) -> list[range]:
         return [range(bisect_left(numbers, span.start), bisect_left(numbers, span.stop)) for span in log]

@@ -43,6 +43,11 @@ def new_token() -> str:
     return secrets.token_hex(8)
 
 
+def reward_window(wait: float | None, sticky: float | None) -> float | None:
+    """How long after a decision its reward may come. A sticky one can be shown again until it ends."""
+    return wait and wait + (sticky or 0.0)
+
+
 def usual_control(names: Sequence[str]) -> str | None:
     return next((name for key in CONTROL_NAMES for name in names if label_key(name) == key), None)
 
@@ -163,8 +168,7 @@ class Setup:
 
     @property
     def window(self) -> float | None:
-        """How long after a decision its reward may come. A sticky one can be shown again until it ends."""
-        return self.wait and self.wait + (self.sticky or 0.0)
+        return reward_window(self.wait, self.sticky)
 
     @property
     def control_in_use(self) -> str | None:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from sacb.evaluation.report.health import duration
 from sacb.live import Bandit
+from sacb.live.setup import reward_window
 from sacb.plots.page import render
 from sacb.server import examples
 from sacb.server.access import Tokens
@@ -43,7 +44,7 @@ def page(document: dict[str, Any], bandit: Bandit, key: str, url: str, tokens: T
         for name, schema in document["components"]["schemas"].items()
         if "properties" in schema
     }
-    # A sticky decision can be shown again until it ends, so its reward has that much longer.
+    window = reward_window(settings["wait"], settings["sticky"])
     return render(
         "api.html",
         routes=routes,
@@ -56,7 +57,7 @@ def page(document: dict[str, Any], bandit: Bandit, key: str, url: str, tokens: T
         more_arms=len(arms[_MOST_ARMS_SHOWN:]),
         features=bandit.features,
         settings=settings,
-        wait=settings["wait"] and duration(settings["wait"] + (settings["sticky"] or 0)),
+        wait=window and duration(window),
         sticky=settings["sticky"] and duration(settings["sticky"]),
         not_sticky=NOT_STICKY,
         unit=examples.UNIT,

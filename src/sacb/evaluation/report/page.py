@@ -17,6 +17,7 @@ from sacb.evaluation.result import Result
 from sacb.files import StrPath, replacing
 from sacb.inference.intervals import Estimate, Z
 from sacb.live import is_store
+from sacb.live.setup import reward_window
 from sacb.plots import evaluation as plots
 from sacb.plots.fitted_model import FittedModel
 from sacb.plots.page import render
@@ -63,11 +64,11 @@ def front_page(found: Result | TooFewRows, stalls: list[str]) -> str:
 
 def _too_early(log: Log) -> Claim:
     need = f"The first figures come once two arms have {MIN_ARM_ROWS} settled rewards each."
-    if not log.status or not (settings := log.status["settings"])["wait"]:
+    settings = log.status["settings"] if log.status else {}
+    if not log.status or not (window := reward_window(settings["wait"], settings["sticky"])):
         return Claim("Too early to tell.", need)
-    wait = health.duration(settings["wait"] + (settings["sticky"] or 0))
     start = "" if log.status["rewarded"] else "No reward has been reported yet. "
-    return Claim("Too early to tell.", start + need, f"A reward may take {wait}.")
+    return Claim("Too early to tell.", start + need, f"A reward may take {health.duration(window)}.")
 
 
 def _colours(log: Log, first: list[int]) -> dict[int, str]:

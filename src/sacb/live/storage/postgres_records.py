@@ -16,7 +16,7 @@ from psycopg.pq import TransactionStatus
 from sacb.live import deadlines
 from sacb.live.errors import RaceError
 from sacb.live.storage.postgres_pool import Connection
-from sacb.live.storage.records import LIST_LIMIT, Records, in_pieces
+from sacb.live.storage.records import LIST_LIMIT, Records, in_pieces, with_values
 from sacb.live.storage.schema import JOURNAL, VERSION, Head, NewDecision, Report, as_texts
 
 # The server ends a transaction whose process has said nothing for so long, since it may have frozen.
@@ -62,7 +62,7 @@ def _adding(decisions: Sequence[NewDecision]) -> tuple[str, list[str]]:
     """A statement and its parameter. Empty columns are left out, since the server plans it afresh."""
     columns = dict(zip(NewDecision._fields, zip(*decisions, strict=True), strict=True))
     columns["arm_stats"] = tuple(f"\\x{made.arm_stats.hex()}" for made in decisions)
-    used = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
+    used = with_values(columns.items())
     rows = [dict(zip(used, row, strict=True)) for row in zip(*used.values(), strict=True)]
     return _ADD_DECISIONS.format(", ".join(used)), as_texts([rows])
 

@@ -20,6 +20,11 @@ def in_pieces(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
     return (values[start : start + LIST_LIMIT] for start in range(0, len(values), LIST_LIMIT))
 
 
+def with_values(columns: Iterable[tuple[str, Sequence[Any]]]) -> dict[str, Sequence[Any]]:
+    """Of named columns, those in which some cell is not None."""
+    return {name: cells for name, cells in columns if cells[0] is not None or cells.count(None) < len(cells)}
+
+
 def _range_of(table: str, of_metrics: bool = False) -> str:
     kind = " AND metric IS NOT NULL" if of_metrics else " AND metric IS NULL"
     return "number > ? AND number <= ?" + (kind if table == "reports" else "")

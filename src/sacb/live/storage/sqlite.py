@@ -20,7 +20,7 @@ from sacb.live.errors import (
     UnusableStoreError,
 )
 from sacb.live.storage import migration, new_file, wiping
-from sacb.live.storage.records import DECISION_COLUMNS, LIST_LIMIT, Records
+from sacb.live.storage.records import DECISION_COLUMNS, LIST_LIMIT, Records, with_values
 from sacb.live.storage.schema import VERSION, Head, NewDecision
 from sacb.live.storage.sqlite_file import (
     SQLiteFile,
@@ -65,10 +65,9 @@ class SQLiteRecords(Records):
         return f"IN ({', '.join('?' * len(values))})", values
 
     def _insert_many(self, table: str, columns: str, rows: Sequence[Sequence[Any]]) -> None:
-        cells = list(zip(*rows, strict=True))
+        cells: list[Sequence[Any]] = list(zip(*rows, strict=True))
         if columns:  # Python takes longer to bind a None than a value, so empty columns are left out.
-            named = zip(columns.split(","), cells, strict=True)
-            used = {name: own for name, own in named if own[0] is not None or own.count(None) < len(own)}
+            used = with_values(zip(columns.split(","), cells, strict=True))
             columns, cells = f"({','.join(used)})", list(used.values())
         # A statement with many rows takes half the time for each.
         marks, step = f"({','.join('?' * len(cells))})", LIST_LIMIT // len(cells) + 1
